@@ -1,0 +1,207 @@
+//! Decodes as little of a JPEG as covers a rectangle.
+
+use std::borrow::Cow;
+use std::ffi::c_int;
+
+use turbojpeg_sys as tj;
+
+use crate::handle::Handle;
+use crate::{Error, markers};
+
+/// Real progressive files have about ten scans. Thousands would take minutes to decode.
+const MAX_SCANS: c_int = 500;
+/// Subsampled colour is interpolated from its neighbours, so a region's outer columns are wrong.
+const CHROMA_MARGIN: u32 = 4;
+
+/// A rectangle of pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Rect {
+    pub left: u32,
+    pub top: u32,
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Rect {
+    /// All of a picture of this size.
+    pub fn whole(width: u32, height: u32) -> Self {
+        Self { left: 0, top: 0, width, height }
+    }
+
+    /// The number of pixels.
+    pub fn area(self) -> usize {
+        self.width as usize * self.height as usize
+    }
+}
+
+/// How decoded pixels are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// One byte.
+    Gray,
+    /// Red, green, blue and an unused byte, which makes resizing faster.
+    Rgbx,
+}
+
+impl Format {
+    /// Bytes in a pixel.
+    pub fn pixel_size(self) -> usize {
+        match self {
+            Self::Gray => 1,
+            Self::Rgbx => 4,
+        }
+    }
+}
+
+/// What the front of a pixel buffer holds: dense rows of one part of a picture.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Region {
+    pub rect: Rect,
+    pub format: Format,
+}
+
+/// A JPEG whose header has been read.
+pub struct Jpeg<'a> {
+    data: Cow<'a, [u8]>,
+    handle: Handle,
+    width: u32,
+    height: u32,
+}
+
+impl<'a> Jpeg<'a> {
+    /// Reads the header, and checks that the file is whole.
+    pub fn new(data: &'a [u8]) -> Result<Self, Error> {
+        if markers::is_truncated(data) {
+            return Err(Error::Truncated);
+        }
+        let data = markers::tidied(data);
+        let handle = read_header(&data)?;
+        let side = |parameter| u32::try_from(handle.get(parameter)).ok().filter(|&side| side > 0);
+        // A stream of tables alone reads without an error, and has no size.
+        let (width, height) = side(tj::TJPARAM_TJPARAM_JPEGWIDTH)
+            .zip(side(tj::TJPARAM_TJPARAM_JPEGHEIGHT))
+            .ok_or_else(|| Error::Damaged("it holds no picture".into()))?;
+        match handle.get(tj::TJPARAM_TJPARAM_PRECISION) {
+            8 => Ok(Self { data, handle, width, height }),
+            bits => Err(Error::Precision(bits)),
+        }
+    }
+
+    /// Width and height as stored.
+    pub fn size(&self) -> (u32, u32) {
+        (self.width, self.height)
+    }
+
+    /// The EXIF block, from its TIFF header on.
+    pub fn exif(&self) -> Option<&[u8]> {
+        markers::exif(&self.data)
+    }
+
+    /// Decodes a region that contains `wanted` into the front of `pixels`, growing it as needed.
+    /// Only the pixels of `wanted` are exact.
+    ///
+    /// A grey picture comes as [`Format::Gray`] and a CMYK one as [`Format::Rgbx`], whatever is preferred.
+    pub fn decode(self, wanted: Rect, preferred: Format, pixels: &mut Vec<u8>) -> Result<Region, Error> {
+        let fits = |start: u32, len, side| len > 0 && start.checked_add(len).is_some_and(|end| end <= side);
+        if !fits(wanted.left, wanted.width, self.width) || !fits(wanted.top, wanted.height, self.height) {
+            return Err(Error::OutOfBounds);
+        }
+        let whole = Rect::whole(self.width, self.height);
+        let Some(rect) = self.widened(wanted) else {
+            return self.decompress(&self.handle, whole, preferred, pixels);
+        };
+        match self.decompress(&self.handle, rect, preferred, pixels) {
+            // Some unusual sampling factors pass for usual ones, but have wider blocks.
+            Err(Error::Damaged(message)) if message.contains("Unexplained mismatch") => {
+                self.decompress(&read_header(&self.data)?, whole, preferred, pixels)
+            }
+            result => result,
+        }
+    }
+
+    /// The smallest region that can be decoded alone and gets `wanted` right, if there is one.
+    fn widened(&self, wanted: Rect) -> Option<Rect> {
+        if self.handle.get(tj::TJPARAM_TJPARAM_LOSSLESS) != 0 {
+            return None;
+        }
+        let (block_width, margin) = match self.handle.get(tj::TJPARAM_TJPARAM_SUBSAMP) {
+            tj::TJSAMP_TJSAMP_444 | tj::TJSAMP_TJSAMP_GRAY => (8, 0),
+            tj::TJSAMP_TJSAMP_440 | tj::TJSAMP_TJSAMP_441 => (8, CHROMA_MARGIN),
+            tj::TJSAMP_TJSAMP_422 | tj::TJSAMP_TJSAMP_420 => (16, CHROMA_MARGIN),
+            tj::TJSAMP_TJSAMP_411 => (32, CHROMA_MARGIN),
+            _ => return None,
+        };
+        let left = wanted.left.saturating_sub(margin) / block_width * block_width;
+        let right = (wanted.left + wanted.width + margin).min(self.width);
+        Some(Rect { left, width: right - left, ..wanted })
+    }
+
+    fn decompress(
+        &self,
+        handle: &Handle,
+        rect: Rect,
+        preferred: Format,
+        pixels: &mut Vec<u8>,
+    ) -> Result<Region, Error> {
+        let (format, layout) = match (handle.get(tj::TJPARAM_TJPARAM_COLORSPACE) as tj::TJCS, preferred) {
+            (tj::TJCS_TJCS_CMYK | tj::TJCS_TJCS_YCCK, _) => (Format::Rgbx, tj::TJPF_TJPF_CMYK),
+            (tj::TJCS_TJCS_GRAY, _) | (tj::TJCS_TJCS_YCbCr, Format::Gray) => {
+                (Format::Gray, tj::TJPF_TJPF_GRAY)
+            }
+            _ => (Format::Rgbx, tj::TJPF_TJPF_RGBX),
+        };
+        let len = rect.area() * format.pixel_size();
+        if pixels.len() < len {
+            pixels.try_reserve_exact(len - pixels.len()).map_err(|_| Error::OutOfMemory)?;
+            pixels.resize(len, 0);
+        }
+        let whole = Rect::whole(self.width, self.height);
+        handle
+            .set(tj::TJPARAM_TJPARAM_MAXPIXELS, whole.area().try_into().map_err(|_| Error::OutOfMemory)?)?;
+        if handle.get(tj::TJPARAM_TJPARAM_PROGRESSIVE) != 0 {
+            handle.set(tj::TJPARAM_TJPARAM_SCANLIMIT, MAX_SCANS)?;
+        }
+        if rect != whole {
+            let [x, y, w, h] = [rect.left, rect.top, rect.width, rect.height].map(|value| value as c_int);
+            // SAFETY: the instance is live.
+            handle.check(unsafe { tj::tj3SetCroppingRegion(handle.raw(), tj::tjregion { x, y, w, h }) })?;
+        }
+        // SAFETY: the instance has read this header and no other, so it writes exactly `rect` in
+        // `layout`: the `len` bytes that `pixels` was just grown to.
+        handle.check(unsafe {
+            tj::tj3Decompress8(
+                handle.raw(),
+                self.data.as_ptr(),
+                self.data.len() as _,
+                pixels.as_mut_ptr(),
+                0,
+                layout,
+            )
+        })?;
+        if layout == tj::TJPF_TJPF_CMYK {
+            inks_to_rgb(&mut pixels[..len]);
+        }
+        Ok(Region { rect, format })
+    }
+}
+
+fn read_header(data: &[u8]) -> Result<Handle, Error> {
+    let handle = Handle::new(tj::TJINIT_TJINIT_DECOMPRESS)?;
+    // Colour profiles are not applied, so a broken one is no reason to warn.
+    handle.set(tj::TJPARAM_TJPARAM_SAVEMARKERS, 0)?;
+    // SAFETY: the instance is live, and reads only `data`.
+    handle.check(unsafe { tj::tj3DecompressHeader(handle.raw(), data.as_ptr(), data.len() as _) })?;
+    Ok(handle)
+}
+
+/// Inks are stored inverted, as Adobe writes them and Pillow assumes, so each is a share of light.
+fn inks_to_rgb(pixels: &mut [u8]) {
+    for pixel in pixels.as_chunks_mut::<4>().0 {
+        let black = u32::from(pixel[3]);
+        for ink in &mut pixel[..3] {
+            *ink = ((u32::from(*ink) * black + 127) / 255) as u8;
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! JPEG bytes and a rectangle to pixels. A part of tarfeed, with no stable interface of its own.
+//!
+//! Invariant: the pixels of a rectangle equal the same pixels of a full decode.
+
+mod decode;
+mod encode;
+mod handle;
+mod markers;
+
+pub use decode::{Format, Jpeg, Rect, Region};
+pub use encode::{Encoding, Subsampling, encode};
+
+/// Why a JPEG could not be decoded or encoded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file ends before the picture does.
+    #[error("the JPEG is truncated")]
+    Truncated,
+    /// libjpeg-turbo refused the data, in these words.
+    #[error("the JPEG is damaged ({0})")]
+    Damaged(String),
+    /// A valid JPEG with samples of this many bits.
+    #[error("the JPEG has {0}-bit samples, and only 8-bit ones are supported")]
+    Precision(i32),
+    /// The caller's rectangle or buffer does not fit the picture.
+    #[error("the rectangle does not fit the picture")]
+    OutOfBounds,
+    /// No memory was to be had for the pixels.
+    #[error("there is not enough memory for the JPEG's pixels")]
+    OutOfMemory,
+}
