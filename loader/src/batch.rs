@@ -1,0 +1,64 @@
+//! What one step hands to one rank.
+
+use std::ffi::OsString;
+
+use crate::array::Array;
+use crate::error::{Error, Result};
+use crate::shard::Blob;
+
+/// One output for all the samples of a batch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Column {
+    /// From an [`Image`](crate::Image) or an [`Int`](crate::Int).
+    Array(Array),
+    /// From [`Bytes`](crate::Bytes).
+    Bytes(Vec<Blob>),
+}
+
+/// The samples of one step on one rank.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Batch {
+    /// Each sample's key.
+    pub keys: Vec<OsString>,
+    /// Each output, with its name.
+    pub columns: Vec<(String, Column)>,
+}
+
+impl Batch {
+    /// The number of samples.
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Whether there are no samples.
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    /// The array output of this name.
+    pub fn array(&self, name: &str) -> Result<&Array> {
+        match self.column(name) {
+            Some(Column::Array(array)) => Ok(array),
+            _ => Err(self.missing("array", name)),
+        }
+    }
+
+    /// The bytes output of this name.
+    pub fn bytes(&self, name: &str) -> Result<&[Blob]> {
+        match self.column(name) {
+            Some(Column::Bytes(blobs)) => Ok(blobs),
+            _ => Err(self.missing("bytes output", name)),
+        }
+    }
+
+    fn column(&self, wanted: &str) -> Option<&Column> {
+        self.columns.iter().find(|(name, _)| name == wanted).map(|(_, column)| column)
+    }
+
+    fn missing(&self, kind: &str, name: &str) -> Error {
+        let names: Vec<_> = self.columns.iter().map(|(name, _)| name).collect();
+        Error::usage(format!("the batch has no {kind} named {name:?}"), format!("its outputs are {names:?}"))
+    }
+}

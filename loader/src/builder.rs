@@ -1,0 +1,163 @@
+//! A loader's settings, their defaults and their limits.
+
+use std::sync::Arc;
+
+use crate::dataset::Dataset;
+use crate::engine::Recipe;
+use crate::error::{Error, ErrorKind, Result};
+use crate::fields::Field;
+use crate::loader::{Loader, Settings};
+use crate::memory::{BatchMemory, HostMemory};
+use crate::order::{Order, Schedule, Shuffle, Tail};
+
+const MAX_BATCH_SIZE: usize = 1 << 24;
+const MAX_WORLD_SIZE: usize = 1 << 24;
+const MAX_THREADS: usize = 4096;
+const MAX_PREFETCH: usize = 4096;
+/// By default, batches that are made ahead take about this much memory.
+const PREFETCH_BYTES: usize = 64 << 20;
+
+/// The settings of a [`Loader`], from [`Loader::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct LoaderBuilder {
+    data: Dataset,
+    batch_size: usize,
+    fields: Vec<(String, Field)>,
+    shuffle: Shuffle,
+    seed: u64,
+    epochs: Option<u64>,
+    tail: Tail,
+    rank: usize,
+    world_size: usize,
+    threads: Option<usize>,
+    prefetch: Option<usize>,
+    memory: Arc<dyn BatchMemory>,
+}
+
+impl LoaderBuilder {
+    pub(crate) fn new(data: Dataset, batch_size: usize) -> Self {
+        Self {
+            data,
+            batch_size,
+            fields: Vec::new(),
+            shuffle: Shuffle::default(),
+            seed: 0,
+            epochs: None,
+            tail: Tail::default(),
+            rank: 0,
+            world_size: 1,
+            threads: None,
+            prefetch: None,
+            memory: Arc::new(HostMemory),
+        }
+    }
+
+    /// Adds an output. Only the members that outputs name are read.
+    pub fn field(mut self, name: impl Into<String>, field: impl Into<Field>) -> Self {
+        self.fields.push((name.into(), field.into()));
+        self
+    }
+
+    /// How each epoch is ordered.
+    pub fn shuffle(self, shuffle: Shuffle) -> Self {
+        Self { shuffle, ..self }
+    }
+
+    /// Decides the order and every crop. It must be the same on all ranks.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Makes one pass run this many epochs, with batches that span them.
+    pub fn epochs(self, epochs: u64) -> Self {
+        Self { epochs: Some(epochs), ..self }
+    }
+
+    /// What happens to the samples that do not fill the last step.
+    pub fn tail(self, tail: Tail) -> Self {
+        Self { tail, ..self }
+    }
+
+    /// Which of how many processes this is.
+    pub fn rank(self, rank: usize, world_size: usize) -> Self {
+        Self { rank, world_size, ..self }
+    }
+
+    /// Worker threads. The default is this process's share of the usable CPUs.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Batches to make ahead.
+    pub fn prefetch(self, prefetch: usize) -> Self {
+        Self { prefetch: Some(prefetch), ..self }
+    }
+
+    /// Where batches are written: a GPU's pinned memory, for one.
+    pub fn memory(self, memory: Arc<dyn BatchMemory>) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// Checks the settings. No thread starts before the first batch is asked for.
+    pub fn build(self) -> Result<Loader> {
+        check_batch_size(self.batch_size)?;
+        check_range("world_size", self.world_size, MAX_WORLD_SIZE)?;
+        let threads = check_range("threads", self.threads.unwrap_or_else(default_threads), MAX_THREADS)?;
+        if self.rank >= self.world_size {
+            let cause = format!("rank {} does not exist in a world of {}", self.rank, self.world_size);
+            return Err(Error::usage(cause, "count ranks from 0"));
+        }
+        if self.epochs == Some(0) {
+            return Err(Error::usage("epochs is 0", "give at least 1, or leave it out"));
+        }
+        if self.data.is_empty() {
+            let remedy = "name members like 0001.jpg and 0001.cls; `tar -tf` lists what a shard holds";
+            return Err(Error::new(ErrorKind::Shard, "the shards hold no samples", remedy));
+        }
+        let recipe = Recipe::new(&self.fields, self.tail == Tail::Pad, self.memory.converts())?;
+        let by_memory = (PREFETCH_BYTES / (recipe.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
+        let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
+        let prefetch =
+            check_range("prefetch", self.prefetch.unwrap_or(by_memory.max(to_occupy_threads)), MAX_PREFETCH)?;
+        let samples = self.data.len();
+        let (rank, world_size) = (self.rank as u64, self.world_size as u64);
+        Ok(Loader::new(Settings {
+            data: self.data,
+            order: Arc::new(Order::new(samples, self.shuffle, self.seed)),
+            schedule: Schedule {
+                samples,
+                epochs: self.epochs,
+                steps: None,
+                tail: self.tail,
+                rank,
+                world_size,
+            },
+            recipe: Arc::new(recipe),
+            memory: self.memory,
+            batch_size: self.batch_size as u64,
+            shuffled: self.shuffle != Shuffle::Off,
+            threads,
+            prefetch,
+        }))
+    }
+}
+
+pub(crate) fn check_batch_size(batch_size: usize) -> Result<u64> {
+    check_range("batch_size", batch_size, MAX_BATCH_SIZE).map(|size| size as u64)
+}
+
+fn check_range(name: &str, value: usize, most: usize) -> Result<usize> {
+    if (1..=most).contains(&value) {
+        return Ok(value);
+    }
+    Err(Error::usage(format!("{name} is {value}"), format!("give a number from 1 to {most}")))
+}
+
+/// The ranks that torchrun starts all see the same CPUs, and must share them. Slurm states the share.
+fn default_threads() -> usize {
+    let variable = |name| std::env::var(name).ok()?.parse::<usize>().ok().filter(|&count| count > 0);
+    let usable = std::thread::available_parallelism().map_or(1, usize::from);
+    let allotted = variable("SLURM_CPUS_PER_TASK").map_or(usable, |cpus| cpus.min(usable));
+    (allotted / variable("LOCAL_WORLD_SIZE").unwrap_or(1)).clamp(1, MAX_THREADS)
+}

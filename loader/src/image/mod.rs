@@ -1,0 +1,76 @@
+//! Picture files to rows of a batch: read the header, pick the crop, decode that, resize, pack.
+
+mod exif;
+mod geometry;
+mod pack;
+mod picture;
+mod png;
+mod resize;
+mod spec;
+mod webp;
+
+use exif::Orientation;
+use fast_image_resize::Resizer;
+pub(crate) use geometry::{Choice, Geometry};
+use picture::{Picture, front};
+pub use spec::{Crop, Image, Interpolation, Layout, Mode, Size};
+use tarfeed_jpeg::Region;
+
+use crate::error::Result;
+use crate::memory::Conversion;
+
+/// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
+const LARGEST_KEPT: usize = 64 << 20;
+
+/// One worker's scratch space, which is reused from picture to picture.
+#[derive(Default)]
+pub(crate) struct Renderer {
+    decoded: Vec<u8>,
+    upright: Vec<u8>,
+    resized: Vec<u8>,
+    resizer: Resizer,
+}
+
+impl Renderer {
+    /// Fills `row`, as interleaved bytes unless there is a conversion.
+    pub(crate) fn render(
+        &mut self,
+        data: &[u8],
+        spec: &Image,
+        choice: Choice,
+        conversion: Option<&Conversion>,
+        row: &mut [u8],
+    ) -> Result<Geometry> {
+        let picture = Picture::new(data, spec.mode)?;
+        let orientation = if spec.exif { Orientation::of(picture.exif()) } else { Orientation::default() };
+        let size = orientation.upright_size(picture.size());
+        let geometry = Geometry::new(spec, choice, size.0, size.1);
+        let interpolation =
+            if spec.mode == Mode::Index { Interpolation::Nearest } else { spec.interpolation };
+        let needed = resize::needed(geometry, interpolation);
+
+        let region = picture.decode(orientation.stored(needed, size), spec.mode, &mut self.decoded)?;
+        let source = if orientation == Orientation::default() {
+            (region, &self.decoded[..])
+        } else {
+            orientation.turn(region, &self.decoded, needed, size, &mut self.upright);
+            (Region { rect: needed, ..region }, &self.upright[..])
+        };
+
+        let (width, height) = (geometry.x.output as usize, geometry.y.output as usize);
+        let resized = front(&mut self.resized, width * height * region.format.pixel_size())?;
+        resize::resize(&mut self.resizer, geometry, interpolation, source, resized)?;
+        if geometry.flipped {
+            pack::mirror(resized, region.format, width);
+        }
+        pack::pack(resized, region.format, spec.channels(), conversion, row);
+        Ok(geometry)
+    }
+
+    /// Call after each picture, good or bad.
+    pub(crate) fn trim(&mut self) {
+        if self.decoded.len() > LARGEST_KEPT {
+            *self = Self::default();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A picture of any supported type, whose header has been read.
+
+use tarfeed_jpeg::{Format, Jpeg, Rect, Region};
+
+use super::png::Png;
+use super::spec::Mode;
+use super::webp::Webp;
+use crate::error::{Error, Result, quoted};
+
+/// A gigabyte of pixels.
+const MAX_PIXELS: u64 = 1 << 28;
+
+pub(super) enum Picture<'a> {
+    Jpeg(Jpeg<'a>),
+    Png(Box<Png<'a>>),
+    Webp(Webp<'a>),
+}
+
+impl<'a> Picture<'a> {
+    /// The type is told from the content, since many `.jpg` files are something else.
+    pub(super) fn new(data: &'a [u8], mode: Mode) -> Result<Self> {
+        let picture = match data {
+            [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?),
+            [0x89, b'P', b'N', b'G', ..] => Self::Png(Box::new(Png::new(data, mode)?)),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Self::Webp(Webp::new(data)?),
+            [] => return Err(unreadable("the picture is empty (0 bytes)")),
+            _ => {
+                let start = quoted(&data[..data.len().min(16)]);
+                return Err(unreadable(format!(
+                    "it is not a JPEG, PNG or WebP picture (it begins with {start})"
+                )));
+            }
+        };
+        let (width, height) = picture.size();
+        if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+            return Err(unreadable(format!(
+                "the picture has {width} x {height} pixels, and the limit is 268 million"
+            )));
+        }
+        Ok(picture)
+    }
+
+    /// Width and height as stored.
+    pub(super) fn size(&self) -> (u32, u32) {
+        match self {
+            Self::Jpeg(jpeg) => jpeg.size(),
+            Self::Png(png) => png.size(),
+            Self::Webp(webp) => webp.size(),
+        }
+    }
+
+    pub(super) fn exif(&self) -> Option<&[u8]> {
+        match self {
+            Self::Jpeg(jpeg) => jpeg.exif(),
+            Self::Png(png) => png.exif(),
+            Self::Webp(webp) => webp.exif(),
+        }
+    }
+
+    /// Decodes at least `wanted` into the front of `pixels`. Only for [`Mode::Rgb`] can the result
+    /// have colour, and even then a grey picture stays grey.
+    pub(super) fn decode(self, wanted: Rect, mode: Mode, pixels: &mut Vec<u8>) -> Result<Region> {
+        let region = match self {
+            Self::Jpeg(jpeg) => {
+                let preferred = if mode == Mode::Gray { Format::Gray } else { Format::Rgbx };
+                jpeg.decode(wanted, preferred, pixels).map_err(from_jpeg)?
+            }
+            Self::Png(png) => png.decode(pixels)?,
+            Self::Webp(webp) => webp.decode(pixels)?,
+        };
+        if mode == Mode::Rgb || region.format == Format::Gray {
+            return Ok(region);
+        }
+        for at in 0..region.rect.area() {
+            let [red, green, blue, _] = pixels.as_chunks().0[at].map(u32::from);
+            if mode == Mode::Index && (red != green || green != blue) {
+                let remedy = "store masks as palette or grey PNG files, or use another mode";
+                return Err(Error::bad_sample(
+                    "mode \"index\" needs one value a pixel, and the picture has colours",
+                    remedy,
+                ));
+            }
+            // Pillow's weights, which sum to 65536.
+            pixels[at] = ((red * 19_595 + green * 38_470 + blue * 7_471 + 32_768) >> 16) as u8;
+        }
+        Ok(Region { format: Format::Gray, ..region })
+    }
+}
+
+pub(super) fn unreadable(cause: impl Into<String>) -> Error {
+    Error::bad_sample(cause, "replace or remove the sample")
+}
+
+fn from_jpeg(error: tarfeed_jpeg::Error) -> Error {
+    match error {
+        tarfeed_jpeg::Error::OutOfMemory => {
+            Error::new(crate::ErrorKind::Io, error.to_string(), "use fewer threads")
+        }
+        _ => unreadable(error.to_string()),
+    }
+}
+
+/// The first `len` bytes of a buffer that is reused, and so only ever grows.
+pub(super) fn front(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
+    if buffer.len() < len {
+        buffer.try_reserve_exact(len - buffer.len()).map_err(|_| Error::out_of_memory(len))?;
+        buffer.resize(len, 0);
+    }
+    Ok(&mut buffer[..len])
+}

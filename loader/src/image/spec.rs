@@ -1,0 +1,303 @@
+//! What a user asks of an image: its size, crop, colours and element type.
+
+use crate::array::DType;
+use crate::error::{Error, Result};
+use crate::fields::Source;
+use crate::memory::Conversion;
+
+const LONGEST_SIDE: u32 = 16_384;
+
+/// A size in pixels: one number for a square, or `(height, width)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Size {
+    /// Both sides; or, for [`Image::resize`], the shorter one.
+    Side(u32),
+    /// Height, then width.
+    Exact(u32, u32),
+}
+
+impl Size {
+    pub(super) fn height_and_width(self) -> (u32, u32) {
+        match self {
+            Self::Side(side) => (side, side),
+            Self::Exact(height, width) => (height, width),
+        }
+    }
+}
+
+impl From<u32> for Size {
+    fn from(side: u32) -> Self {
+        Self::Side(side)
+    }
+}
+
+impl From<(u32, u32)> for Size {
+    fn from((height, width): (u32, u32)) -> Self {
+        Self::Exact(height, width)
+    }
+}
+
+/// Which part of a picture is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Crop {
+    /// torchvision's `Resize`, then `CenterCrop`.
+    #[default]
+    Center,
+    /// torchvision's `RandomResizedCrop`.
+    Random,
+    /// All of it, stretched.
+    None,
+}
+
+/// Pillow's resampling filters. All but `Nearest` antialias.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Interpolation {
+    Nearest,
+    #[default]
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+/// What a pixel holds. Alpha is dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Three channels.
+    #[default]
+    Rgb,
+    /// One channel of brightness.
+    Gray,
+    /// One channel of stored values, as in a segmentation mask. They are never blended.
+    Index,
+}
+
+/// The order of an image's dimensions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Layout {
+    /// `[batch, channels, height, width]`
+    #[default]
+    Chw,
+    /// `[batch, height, width, channels]`
+    Hwc,
+}
+
+/// Decodes a JPEG, PNG or WebP field, and crops and resizes it into an array.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Image {
+    pub(crate) source: Source,
+    pub(super) size: Size,
+    pub(super) crop: Crop,
+    pub(super) resize: Option<Size>,
+    pub(super) scale: (f64, f64),
+    pub(super) ratio: (f64, f64),
+    pub(super) flip: bool,
+    pub(crate) like: Option<String>,
+    pub(super) interpolation: Interpolation,
+    pub(super) mode: Mode,
+    layout: Layout,
+    pub(crate) dtype: DType,
+    mean: Option<Vec<f32>>,
+    std: Option<Vec<f32>>,
+    pub(super) exif: bool,
+    pub(crate) report_crop: bool,
+}
+
+impl Image {
+    /// A centre crop of this size from the field `jpg`, `jpeg`, `png` or `webp`, as RGB bytes in planes.
+    pub fn new(size: impl Into<Size>) -> Self {
+        Self {
+            source: Source::new("jpg;jpeg;png;webp"),
+            size: size.into(),
+            crop: Crop::default(),
+            resize: None,
+            scale: (0.08, 1.0),
+            ratio: (3.0 / 4.0, 4.0 / 3.0),
+            flip: false,
+            like: None,
+            interpolation: Interpolation::default(),
+            mode: Mode::default(),
+            layout: Layout::default(),
+            dtype: DType::U8,
+            mean: None,
+            std: None,
+            exif: false,
+            report_crop: false,
+        }
+    }
+
+    /// The field to read, or alternatives split by `;`.
+    pub fn source(self, source: &str) -> Self {
+        Self { source: Source::new(source), ..self }
+    }
+
+    /// Which part of the picture to keep.
+    pub fn crop(self, crop: Crop) -> Self {
+        Self { crop, ..self }
+    }
+
+    /// The size to scale to before a centre crop.
+    pub fn resize(self, size: impl Into<Size>) -> Self {
+        Self { resize: Some(size.into()), ..self }
+    }
+
+    /// The bounds of a random crop's share of the area.
+    pub fn scale(self, low: f64, high: f64) -> Self {
+        Self { scale: (low, high), ..self }
+    }
+
+    /// The bounds of a random crop's width over its height.
+    pub fn ratio(self, low: f64, high: f64) -> Self {
+        Self { ratio: (low, high), ..self }
+    }
+
+    /// Mirrors half of the images.
+    pub fn flip(self, flip: bool) -> Self {
+        Self { flip, ..self }
+    }
+
+    /// Takes the crop and the flip from the image output of this name.
+    pub fn like(self, output: impl Into<String>) -> Self {
+        Self { like: Some(output.into()), ..self }
+    }
+
+    /// The filter for resizing.
+    pub fn interpolation(self, interpolation: Interpolation) -> Self {
+        Self { interpolation, ..self }
+    }
+
+    /// What a pixel holds.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The order of the dimensions.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// Bytes, or floats that are `(x / 255 - mean) / std`.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// What to subtract from floats: one value, or one for each channel.
+    pub fn mean(self, mean: impl Into<Vec<f32>>) -> Self {
+        Self { mean: Some(mean.into()), ..self }
+    }
+
+    /// What to divide floats by: one value, or one for each channel.
+    pub fn std(self, std: impl Into<Vec<f32>>) -> Self {
+        Self { std: Some(std.into()), ..self }
+    }
+
+    /// Turns pictures upright by their EXIF orientation before cropping.
+    pub fn exif(self, exif: bool) -> Self {
+        Self { exif, ..self }
+    }
+
+    /// Adds an output `<name>_crop` of five `i32` a sample: left, top, width, height and flipped.
+    pub fn report_crop(self, report_crop: bool) -> Self {
+        Self { report_crop, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let require = |holds: bool, cause: &str, remedy: &str| {
+            if holds { Ok(()) } else { Err(Error::usage(cause, remedy)) }
+        };
+        for (height, width) in
+            [Some(self.size), self.resize].into_iter().flatten().map(Size::height_and_width)
+        {
+            let sound = [height, width].iter().all(|side| (1..=LONGEST_SIDE).contains(side));
+            require(sound, &format!("an image cannot be {height} x {width}"), "use sides from 1 to 16384")?;
+        }
+        for (name, (low, high)) in [("scale", self.scale), ("ratio", self.ratio)] {
+            let sound = 0.0 < low && low <= high && high.is_finite();
+            require(
+                sound,
+                &format!("{name} is ({low}, {high})"),
+                "give two positive numbers, the lower first",
+            )?;
+        }
+        let plain = Self::new(self.size);
+        require(
+            self.like.is_none()
+                || (self.crop, self.resize, self.flip) == (plain.crop, plain.resize, plain.flip),
+            "an image with `like` takes its crop and flip from the other output",
+            "leave out crop, resize and flip",
+        )?;
+        require(
+            self.resize.is_none() || self.crop == Crop::Center,
+            "resize applies only before a centre crop",
+            "leave it out, or set crop to \"center\"",
+        )?;
+        require(
+            self.crop == Crop::Random || (self.scale, self.ratio) == (plain.scale, plain.ratio),
+            "scale and ratio apply only to a random crop",
+            "leave them out, or set crop to \"random\"",
+        )?;
+        let is_float = matches!(self.dtype, DType::F16 | DType::BF16 | DType::F32);
+        require(
+            self.dtype == DType::U8 || is_float && self.mode != Mode::Index,
+            &format!("an image of this mode cannot be {}", self.dtype.name()),
+            "use uint8, or for pictures also float16, bfloat16 or float32",
+        )?;
+        for (name, values) in [("mean", &self.mean), ("std", &self.std)] {
+            let Some(values) = values else { continue };
+            require(
+                is_float,
+                &format!("{name} cannot apply to uint8"),
+                "set dtype to float16, bfloat16 or float32",
+            )?;
+            let sound = |value: &f32| value.is_finite() && (name == "mean" || *value != 0.0);
+            require(
+                [1, self.channels()].contains(&values.len()) && values.iter().all(sound),
+                &format!("{name} is {values:?}, for {} channels", self.channels()),
+                "give one finite number or one for each channel, and no std of zero",
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn channels(&self) -> usize {
+        if self.mode == Mode::Rgb { 3 } else { 1 }
+    }
+
+    /// The dimensions of one sample.
+    pub(crate) fn shape(&self) -> Vec<usize> {
+        let (height, width) = self.size.height_and_width();
+        match self.layout {
+            Layout::Chw => vec![self.channels(), height as usize, width as usize],
+            Layout::Hwc => vec![height as usize, width as usize, self.channels()],
+        }
+    }
+
+    /// `None` if interleaved bytes are the result already.
+    pub(crate) fn conversion(&self) -> Option<Conversion> {
+        let (channels, (height, width)) = (self.channels(), self.size.height_and_width());
+        let planar = self.layout == Layout::Chw && channels > 1;
+        let mut table = Vec::new();
+        for channel in 0..channels {
+            let pick =
+                |values: &Option<Vec<f32>>| values.as_ref().map(|values| values[channel % values.len()]);
+            for byte in 0..=u8::MAX {
+                let value = (f32::from(byte) / 255.0 - pick(&self.mean).unwrap_or(0.0))
+                    / pick(&self.std).unwrap_or(1.0);
+                match self.dtype {
+                    DType::F32 => table.extend(value.to_ne_bytes()),
+                    DType::F16 => table.extend(half::f16::from_f32(value).to_ne_bytes()),
+                    DType::BF16 => table.extend(half::bf16::from_f32(value).to_ne_bytes()),
+                    _ => table.push(byte),
+                }
+            }
+        }
+        let (pixels, element_size) = (height as usize * width as usize, self.dtype.size());
+        (planar || element_size > 1).then_some(Conversion { pixels, channels, planar, element_size, table })
+    }
+}

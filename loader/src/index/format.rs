@@ -1,0 +1,165 @@
+//! The bytes of an index file, as docs/formats.md describes them.
+
+use std::fs::Metadata;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
+use xxhash_rust::xxh3::xxh3_64;
+use zerocopy::little_endian::{I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::tar::{Extent, SIGNATURE_BITS};
+
+pub(crate) const MAGIC: [u8; 8] = *b"TFINDEX\0";
+const VERSION: u32 = 1;
+const LACKS_END_BLOCKS: u32 = 1;
+
+const FIELD_BITS: u32 = 20;
+pub(super) const MAX_FIELDS: usize = 1 << FIELD_BITS;
+pub(super) const MAX_SHARD_SIZE: u64 = 1 << (64 - SIGNATURE_BITS);
+
+pub(super) type Tag = [u8; 8];
+pub(super) const SAMPLES: Tag = *b"samples\0";
+pub(super) const MEMBERS: Tag = *b"members\0";
+pub(super) const KEYS: Tag = *b"keys\0\0\0\0";
+pub(super) const FIELD_ENDS: Tag = *b"fieldend";
+pub(super) const FIELD_NAMES: Tag = *b"fields\0\0";
+
+/// Which version of a shard an index was made from.
+#[derive(Clone, Copy, PartialEq, Eq, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(crate) struct Stamp {
+    size: U64,
+    modified: I64,
+    changed: I64,
+}
+
+impl Stamp {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        let nanos = |seconds: i64, nanos| seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos).into();
+        Self {
+            size: metadata.len().into(),
+            modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
+            changed: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    pub(crate) fn size(self) -> u64 {
+        self.size.get()
+    }
+}
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    version: U32,
+    flags: U32,
+    stamp: Stamp,
+    section_count: U64,
+}
+
+/// Each section has its own checksum, so that a large optional one costs nothing until it is used.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Section {
+    tag: Tag,
+    offset: U64,
+    len: U64,
+    checksum: U64,
+}
+
+/// A sample's key and members start where those of the one before it end.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct SampleRecord {
+    pub(super) key_end: U32,
+    pub(super) members_end: U32,
+}
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct MemberRecord {
+    offset_and_field: U64,
+    size_and_signature: U64,
+}
+
+impl MemberRecord {
+    /// `field` must be below [`MAX_FIELDS`], and the extent within [`MAX_SHARD_SIZE`].
+    pub(super) fn new(field: u32, extent: Extent) -> Self {
+        Self {
+            offset_and_field: (extent.offset << FIELD_BITS | u64::from(field)).into(),
+            size_and_signature: (extent.size << SIGNATURE_BITS | u64::from(extent.signature)).into(),
+        }
+    }
+
+    pub(super) fn field(&self) -> usize {
+        self.offset_and_field.get() as usize % MAX_FIELDS
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        Extent {
+            offset: self.offset_and_field.get() >> FIELD_BITS,
+            size: self.size_and_signature.get() >> SIGNATURE_BITS,
+            signature: self.size_and_signature.get() as u32 % (1 << SIGNATURE_BITS),
+        }
+    }
+}
+
+pub(super) fn write(stamp: Stamp, lacks_end_blocks: bool, sections: &[(Tag, &[u8])]) -> Vec<u8> {
+    let flags = if lacks_end_blocks { LACKS_END_BLOCKS } else { 0 };
+    let section_count = (sections.len() as u64).into();
+    let header = Header { magic: MAGIC, version: VERSION.into(), flags: flags.into(), stamp, section_count };
+    let mut bytes = header.as_bytes().to_vec();
+    let mut offset = size_of::<Header>() + sections.len() * size_of::<Section>() + size_of::<U64>();
+    for &(tag, body) in sections {
+        let [start, len, checksum] = [offset as u64, body.len() as u64, xxh3_64(body)].map(U64::new);
+        bytes.extend(Section { tag, offset: start, len, checksum }.as_bytes());
+        offset += body.len().next_multiple_of(8);
+    }
+    bytes.extend(xxh3_64(&bytes).to_le_bytes());
+    bytes.reserve_exact(offset - bytes.len());
+    for (_, body) in sections {
+        bytes.extend(*body);
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+    }
+    bytes
+}
+
+/// The header and section table of a file in which both are sound.
+pub(super) struct Contents<'a> {
+    bytes: &'a [u8],
+    header: &'a Header,
+    sections: &'a [Section],
+}
+
+impl<'a> Contents<'a> {
+    pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
+        let (header, rest) = Header::ref_from_prefix(bytes).ok()?;
+        let count = header.section_count.get().try_into().ok()?;
+        let (sections, rest) = <[Section]>::ref_from_prefix_with_elems(rest, count).ok()?;
+        let (checksum, _) = U64::ref_from_prefix(rest).ok()?;
+        let sound = checksum.get() == xxh3_64(&bytes[..bytes.len() - rest.len()]);
+        (sound && header.magic == MAGIC && header.version == VERSION).then_some(Self {
+            bytes,
+            header,
+            sections,
+        })
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        self.header.stamp
+    }
+
+    pub(super) fn lacks_end_blocks(&self) -> bool {
+        self.header.flags.get() & LACKS_END_BLOCKS != 0
+    }
+
+    /// Where a section is, if it is present and sound.
+    pub(super) fn section(&self, tag: Tag) -> Option<Range<usize>> {
+        let section = self.sections.iter().find(|section| section.tag == tag)?;
+        let start = usize::try_from(section.offset.get()).ok()?;
+        let range = start..start.checked_add(section.len.get().try_into().ok()?)?;
+        (xxh3_64(self.bytes.get(range.clone())?) == section.checksum.get()).then_some(range)
+    }
+}

@@ -1,0 +1,143 @@
+//! A shard's index: each sample's key, and the byte range of each of its fields.
+//!
+//! The stored bytes are used as they are. They are checked once, when loaded; after that no lookup
+//! panics, even if a mapped index is cut short underneath.
+
+mod build;
+mod format;
+mod names;
+mod store;
+
+use std::ops::Range;
+
+use format::{Contents, MemberRecord, SampleRecord};
+pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
+pub(crate) use store::{INDEX_SUFFIX, Origin, Store};
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+use crate::io::Storage;
+use crate::tar::Extent;
+
+pub(crate) struct Index {
+    storage: Storage,
+    stamp: Stamp,
+    lacks_end_blocks: bool,
+    samples: Range<usize>,
+    members: Range<usize>,
+    keys: Range<usize>,
+    fields: Vec<Box<str>>,
+}
+
+impl Index {
+    /// `None` if the bytes are damaged or of another version.
+    fn new(storage: Storage) -> Option<Self> {
+        let bytes = storage.bytes();
+        let contents = Contents::read(bytes)?;
+        let names = std::str::from_utf8(&bytes[contents.section(format::FIELD_NAMES)?]).ok()?;
+        let ends = <[U32]>::ref_from_bytes(&bytes[contents.section(format::FIELD_ENDS)?]).ok()?;
+        let mut start = 0;
+        let fields = ends.iter().map(|end| {
+            let end = end.get() as usize;
+            names.get(std::mem::replace(&mut start, end)..end).map(Box::from)
+        });
+        let index = Self {
+            stamp: contents.stamp(),
+            lacks_end_blocks: contents.lacks_end_blocks(),
+            samples: contents.section(format::SAMPLES)?,
+            members: contents.section(format::MEMBERS)?,
+            keys: contents.section(format::KEYS)?,
+            fields: fields.collect::<Option<_>>()?,
+            storage,
+        };
+        Some(index)
+    }
+
+    fn records<T: FromBytes + KnownLayout + Immutable>(&self, section: &Range<usize>) -> &[T] {
+        <[T]>::ref_from_bytes(&self.storage.bytes()[section.clone()]).unwrap_or_default()
+    }
+
+    /// A sample's share of the section whose ends `end` reads.
+    fn share(&self, sample: usize, end: impl Fn(&SampleRecord) -> U32) -> Range<usize> {
+        let records = self.records::<SampleRecord>(&self.samples);
+        let end_of = |sample| records.get(sample).map_or(0, |record| end(record).get() as usize);
+        sample.checked_sub(1).map_or(0, end_of)..end_of(sample)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.samples.len() / size_of::<SampleRecord>()
+    }
+
+    pub(crate) fn shard_size(&self) -> u64 {
+        self.stamp.size()
+    }
+
+    pub(crate) fn lacks_end_blocks(&self) -> bool {
+        self.lacks_end_blocks
+    }
+
+    /// False once the file of a mapped index has been cut, after which lookups find nothing.
+    pub(crate) fn is_intact(&self) -> bool {
+        self.storage.is_intact()
+    }
+
+    pub(crate) fn key(&self, sample: usize) -> &[u8] {
+        self.storage.bytes()[self.keys.clone()].get(self.share(sample, |it| it.key_end)).unwrap_or_default()
+    }
+
+    /// A sample's fields, in the order of the shard.
+    pub(crate) fn members(&self, sample: usize) -> impl Iterator<Item = (&str, Extent)> + Clone {
+        let all = self.records::<MemberRecord>(&self.members);
+        let own = all.get(self.share(sample, |it| it.members_end)).unwrap_or_default();
+        own.iter().filter_map(|member| Some((&**self.fields.get(member.field())?, member.extent())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn index_bytes() -> Vec<u8> {
+        let mut builder = ::tar::Builder::new(Vec::new());
+        for path in ["a.jpg", "a.cls", "b.jpg"] {
+            let mut header = ::tar::Header::new_gnu();
+            header.set_size(2);
+            builder.append_data(&mut header, path, &b"xy"[..]).unwrap();
+        }
+        build::build(&builder.into_inner().unwrap()[..], Stamp::default(), &|_| Ok(())).unwrap()
+    }
+
+    fn load(bytes: Vec<u8>) -> Option<Vec<String>> {
+        let index = Index::new(Storage::from(bytes))?;
+        let describe = |n| format!("{:?} {:?}", index.key(n), index.members(n).collect::<Vec<_>>());
+        Some((0..index.len()).map(describe).collect())
+    }
+
+    #[test]
+    fn no_damage_changes_what_an_index_says() {
+        let good = index_bytes();
+        let expected = load(good.clone()).unwrap();
+        assert_eq!(expected.len(), 2);
+        for at in 0..good.len() {
+            let mut flipped = good.clone();
+            flipped[at] ^= 0x10;
+            for damaged in [flipped, good[..at].to_vec()] {
+                // Only padding may change unnoticed.
+                assert!(load(damaged).is_none_or(|samples| good[at] == 0 && samples == expected), "{at}");
+            }
+        }
+    }
+
+    #[test]
+    fn unknown_sections_are_passed_over() {
+        let good = index_bytes();
+        let contents = Contents::read(&good).unwrap();
+        let known = [format::SAMPLES, format::MEMBERS, format::KEYS, format::FIELD_ENDS, format::FIELD_NAMES];
+        let mut sections = vec![(*b"unknown\0", &b"anything"[..])];
+        sections.extend(known.map(|tag| (tag, &good[contents.section(tag).unwrap()])));
+        assert_eq!(
+            load(format::write(Stamp::default(), false, &sections)).unwrap(),
+            load(good.clone()).unwrap()
+        );
+    }
+}

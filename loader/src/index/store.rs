@@ -1,0 +1,143 @@
+//! Finds a shard's index beside it or in the user's cache, or makes one.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use super::{Index, Stamp, build};
+use crate::error::{Error, Result};
+use crate::io::Storage;
+use crate::tar::{self, BLOCK, Window};
+
+pub(crate) const INDEX_SUFFIX: &str = ".tfi";
+
+/// Samples whose headers are compared when an index was copied along with its shard.
+const SPOT_CHECKS: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Beside,
+    Cache,
+    Scan,
+}
+
+pub(crate) struct Store {
+    cache: Option<PathBuf>,
+    write_beside: bool,
+    warned: Once,
+}
+
+impl Store {
+    /// With `write_beside`, each shard ends up with an index next to it, and the cache is not written.
+    pub(crate) fn new(write_beside: bool) -> Self {
+        let configured =
+            std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let root = configured.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        Self { cache: root.map(|root| root.join("tarfeed/index")), write_beside, warned: Once::new() }
+    }
+
+    /// `advance` is told of the shard's bytes as they are scanned.
+    pub(crate) fn index(
+        &self,
+        path: &Path,
+        file: &File,
+        stamp: Stamp,
+        advance: &dyn Fn(u64) -> Result<()>,
+    ) -> Result<(Index, Origin)> {
+        let mut beside = path.as_os_str().to_owned();
+        beside.push(INDEX_SUFFIX);
+        let beside = PathBuf::from(beside);
+        let cached = self.cached_path(path);
+        let current = |path: &Path| load(path).filter(|index| index.stamp == stamp);
+
+        // Copying changes a shard's times, so an index beside it may also prove itself by content. The
+        // cache comes first then, and so does a scan if the aim is to write a good index.
+        let (exact, copied) = match load(&beside) {
+            Some(index) if index.stamp == stamp => (Some(index), None),
+            other => (None, other.filter(|_| !self.write_beside)),
+        };
+        let found = exact
+            .map(|index| (index, Origin::Beside))
+            .or_else(|| Some((current(cached.as_ref()?)?, Origin::Cache)))
+            .or_else(|| Some((copied.filter(|index| looks_right(index, file, stamp))?, Origin::Beside)));
+        let (index, origin) = match found {
+            Some(found) => found,
+            None => {
+                let bytes = build::build(Window::new(file, stamp.size()), stamp, advance)?;
+                (
+                    Index::new(bytes.into()).ok_or_else(|| Error::internal("a new index is unreadable"))?,
+                    Origin::Scan,
+                )
+            }
+        };
+
+        let bytes = index.storage.bytes();
+        let saved = match origin {
+            Origin::Cache | Origin::Scan if self.write_beside => {
+                save(&beside, bytes).map_err(|error| Error::io(&format!("write {beside:?}"), &error))?;
+                Some(beside)
+            }
+            Origin::Scan => cached.filter(|cached| self.save_to_cache(cached, bytes)),
+            _ => None,
+        };
+        // Mapped, the index is shared by the ranks of a machine and can be paged out.
+        Ok((saved.and_then(|saved| current(&saved)).unwrap_or(index), origin))
+    }
+
+    fn cached_path(&self, shard: &Path) -> Option<PathBuf> {
+        let hash = xxhash_rust::xxh3::xxh3_128(shard.canonicalize().ok()?.as_os_str().as_encoded_bytes());
+        Some(self.cache.as_ref()?.join(format!("{hash:032x}{INDEX_SUFFIX}")))
+    }
+
+    fn save_to_cache(&self, path: &Path, bytes: &[u8]) -> bool {
+        let folder = path.parent().unwrap_or(path);
+        let saved = std::fs::create_dir_all(folder).and_then(|()| save(path, bytes));
+        if let Err(error) = &saved {
+            self.warned.call_once(|| {
+                tracing::warn!(
+                    "cannot keep indexes in {folder:?}: {error}; shards will be scanned at every start \
+                     until XDG_CACHE_HOME names a writable folder, or `tarfeed index` is run on them"
+                );
+            });
+        }
+        saved.is_ok()
+    }
+}
+
+fn load(path: &Path) -> Option<Index> {
+    Index::new(Storage::read(path).ok()?)
+}
+
+/// Not synced to disk: an index that a crash damages fails its checksums and is made again.
+fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::Builder::new()
+        .prefix(".tfi-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    file.write_all(bytes)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// What this misses is caught when the member is read, since every read compares its header too.
+fn looks_right(index: &Index, file: &File, stamp: Stamp) -> bool {
+    let Some(last) = index.len().checked_sub(1) else { return false };
+    let checks = SPOT_CHECKS.min(last + 1);
+    let mut members = (0..checks).flat_map(|n| index.members(last * n / (checks - 1).max(1)));
+    let mut block = [0; BLOCK as usize];
+    let header_matches = |(_, extent): (_, tar::Extent)| {
+        file.read_exact_at(&mut block, extent.with_header().start).is_ok()
+            && tar::signature(&block) == extent.signature
+    };
+    index.shard_size() == stamp.size() && members.all(header_matches) && nothing_was_appended(index, file)
+}
+
+/// Archives are padded to whole records, so a few more members may leave the size as it was.
+fn nothing_was_appended(index: &Index, file: &File) -> bool {
+    let ends = (0..index.len()).flat_map(|n| index.members(n)).map(|(_, extent)| extent.with_header().end);
+    let end = ends.max().unwrap_or(0).next_multiple_of(BLOCK);
+    let mut tail = vec![0; index.shard_size().saturating_sub(end).min(64 << 10) as usize];
+    file.read_exact_at(&mut tail, end).is_ok() && tail.iter().all(|&byte| byte == 0)
+}

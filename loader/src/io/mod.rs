@@ -1,0 +1,67 @@
+//! Gets bytes from disks: mappings, plain reads and io_uring.
+
+mod files;
+mod mapping;
+mod ring;
+mod sigbus;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use files::{OpenFiles, open_regular, read_range, will_need};
+pub(crate) use mapping::Mapping;
+pub(crate) use ring::{Request, Ring};
+pub(crate) use sigbus::arm as arm_sigbus_guard;
+
+/// Below this, a copy costs less than a mapping, of which a process may have only so many.
+const SMALLEST_MAPPED: u64 = 64 << 10;
+/// The kernel reads ahead only so much for one request, and drops the rest without a word.
+const LARGEST_ADVICE: u64 = 512 << 10;
+
+/// Shared bytes of a file, mapped or copied.
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Mapped(Arc<Mapping>),
+    Owned(Arc<Vec<u8>>),
+}
+
+impl Storage {
+    /// All of a file.
+    pub(crate) fn read(path: &Path) -> std::io::Result<Self> {
+        let (file, metadata) = open_regular(path)?;
+        let len = metadata.len();
+        match (len >= SMALLEST_MAPPED).then(|| Mapping::new(&file, len)).flatten() {
+            Some(mapping) => Ok(Self::Mapped(Arc::new(mapping))),
+            None => Ok(read_range(&file, 0..len)?.into()),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Mapped(mapping) => mapping.bytes(),
+            Self::Owned(bytes) => bytes,
+        }
+    }
+
+    /// See [`Mapping::is_intact`].
+    pub(crate) fn is_intact(&self) -> bool {
+        match self {
+            Self::Mapped(mapping) => mapping.is_intact(),
+            Self::Owned(_) => true,
+        }
+    }
+}
+
+impl From<Vec<u8>> for Storage {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Owned(Arc::new(bytes))
+    }
+}
+
+fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    range
+        .clone()
+        .step_by(LARGEST_ADVICE as usize)
+        .map(move |start| start..range.end.min(start + LARGEST_ADVICE))
+}

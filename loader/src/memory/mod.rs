@@ -1,0 +1,61 @@
+//! Where workers write batches. The default is ordinary memory; a GPU crate supplies pinned memory
+//! through these traits, which most programs never touch.
+
+mod host;
+
+use std::any::Any;
+
+pub(crate) use host::HostMemory;
+
+use crate::error::Result;
+
+/// A source of memory for the arrays of batches.
+pub trait BatchMemory: Send + Sync {
+    /// Whether it applies a [`Conversion`] itself. If so, workers write images as interleaved bytes.
+    fn converts(&self) -> bool;
+
+    /// A pool for one array of every batch, of which workers write `row_bytes` for each sample. It
+    /// should keep up to `spares` returned buffers.
+    fn pool(
+        &self,
+        row_bytes: usize,
+        conversion: Option<&Conversion>,
+        spares: usize,
+    ) -> Result<Box<dyn BufferPool>>;
+}
+
+/// Hands out buffers, and takes them back when they are dropped.
+pub trait BufferPool: Send + Sync {
+    /// A buffer for at least `rows` samples that nothing else reads or writes. It may wait for a
+    /// device, but never for the holder of another buffer.
+    fn take(&self, rows: usize) -> Result<Box<dyn Buffer>>;
+}
+
+/// The memory of one array of one batch.
+pub trait Buffer: Any + Send + Sync {
+    /// Where workers write. It is aligned to 64 bytes.
+    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// Called once, on a worker, when the first `rows` samples have been written.
+    fn filled(&mut self, rows: usize) -> Result<()>;
+
+    /// The finished array, if it stays in host memory.
+    fn on_host(&self) -> Option<&[u8]>;
+}
+
+/// Turns an image's interleaved bytes into its final elements and layout.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Conversion {
+    /// Pixels in an image.
+    pub pixels: usize,
+    /// Values in a pixel.
+    pub channels: usize,
+    /// Whether the result holds one channel after another.
+    pub planar: bool,
+    /// Bytes in an element of the result.
+    pub element_size: usize,
+    /// For each channel, the 256 elements that its bytes become. Every device uses this same table,
+    /// which is why they agree to the bit.
+    pub table: Vec<u8>,
+}

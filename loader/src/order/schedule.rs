@@ -1,0 +1,142 @@
+//! Cuts a run's positions into steps, and deals each step to the ranks.
+
+use crate::error::{Error, Result};
+
+/// Far more than any run reaches, and far enough from overflow.
+const ENDLESS: u64 = 1 << 62;
+
+/// What happens to the samples at the end that do not fill a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tail {
+    /// They make a short step. If that would leave a rank empty, the step before gives up samples.
+    #[default]
+    Short,
+    /// They are left out.
+    Drop,
+    /// The step is filled with repeats, which a `__valid__` column marks.
+    Pad,
+}
+
+/// A point between two steps. It is the same on all ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursor {
+    pub(crate) position: u64,
+    pub(crate) steps: u64,
+}
+
+/// The positions that all ranks together take in one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Step {
+    start: u64,
+    /// Positions from here up to `padded_end` are repeats.
+    end: u64,
+    padded_end: u64,
+    pub(crate) next: Cursor,
+    /// Whether it ends a pass: an epoch, or the run if that has a set length.
+    pub(crate) is_last: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Schedule {
+    pub(crate) samples: u64,
+    pub(crate) epochs: Option<u64>,
+    pub(crate) steps: Option<u64>,
+    pub(crate) tail: Tail,
+    pub(crate) rank: u64,
+    pub(crate) world_size: u64,
+}
+
+impl Schedule {
+    /// Whether one pass is the whole run, not one epoch.
+    pub(crate) fn has_totals(&self) -> bool {
+        self.epochs.is_some() || self.steps.is_some()
+    }
+
+    /// Where an epoch starts.
+    pub(crate) fn start_of(&self, epoch: u64) -> Result<u64> {
+        self.check_position(epoch.saturating_mul(self.samples))
+    }
+
+    pub(crate) fn check_position(&self, position: u64) -> Result<u64> {
+        let too_far = || Error::usage("a run cannot go past 2^62 samples", "use a smaller epoch or offset");
+        Some(position).filter(|&position| position < ENDLESS).ok_or_else(too_far)
+    }
+
+    /// The position at which the pass that holds `position` runs out of samples.
+    pub(crate) fn pass_end(&self, position: u64) -> u64 {
+        match (self.epochs, self.steps) {
+            (Some(epochs), _) => epochs.saturating_mul(self.samples).min(ENDLESS),
+            (None, Some(_)) => ENDLESS,
+            (None, None) => (position / self.samples + 1) * self.samples,
+        }
+    }
+
+    fn positions_left(&self, at: Cursor) -> u64 {
+        self.pass_end(at.position).saturating_sub(at.position)
+    }
+
+    fn steps_allowed(&self, at: Cursor) -> u64 {
+        self.steps.map_or(u64::MAX, |steps| steps.saturating_sub(at.steps))
+    }
+
+    /// How many steps remain in the pass.
+    pub(crate) fn steps_left(&self, at: Cursor, batch_size: u64) -> u64 {
+        let (left, width) = (self.positions_left(at), self.world_size * batch_size);
+        let steps = if self.tail == Tail::Drop { left / width } else { left.div_ceil(width) };
+        steps.min(self.steps_allowed(at))
+    }
+
+    /// Refuses a pass that would be empty by its settings, or would end with a rank left out.
+    pub(crate) fn check(&self, at: Cursor, batch_size: u64) -> Result<()> {
+        let (left, width, ranks) = (self.positions_left(at), self.world_size * batch_size, self.world_size);
+        if self.tail == Tail::Drop && self.pass_end(0) < width {
+            let cause = format!(
+                "drop_last leaves nothing of {} samples, since a step takes {width} ({ranks} x {batch_size})",
+                self.pass_end(0)
+            );
+            return Err(Error::usage(cause, "use a smaller batch_size, or turn drop_last off"));
+        }
+        let (tail, full_steps) = (left % width, left / width);
+        let leaves_rank_empty = (1..ranks).contains(&tail) && full_steps < self.steps_allowed(at);
+        if self.tail == Tail::Short && leaves_rank_empty && (full_steps == 0 || batch_size == 1) {
+            let cause = format!(
+                "{left} samples cannot give each of {ranks} ranks equally many batches of up to {batch_size}"
+            );
+            return Err(Error::usage(
+                cause,
+                "set drop_last to leave out the rest, or pad_last to fill the last step",
+            ));
+        }
+        Ok(())
+    }
+
+    /// `None` if the pass has no more steps. [`Schedule::check`] must have accepted `at`.
+    pub(crate) fn step(&self, at: Cursor, batch_size: u64) -> Option<Step> {
+        let steps_left = self.steps_left(at, batch_size);
+        if steps_left == 0 {
+            return None;
+        }
+        let (left, width) = (self.positions_left(at), self.world_size * batch_size);
+        let lends_to_tail = self.tail == Tail::Short && steps_left == 2 && left < width + self.world_size;
+        let end = at.position + if lends_to_tail { left - self.world_size } else { left.min(width) };
+        let is_last = steps_left == 1;
+        let position = if is_last && !self.has_totals() { self.pass_end(at.position) } else { end };
+        Some(Step {
+            start: at.position,
+            end,
+            padded_end: if self.tail == Tail::Pad { at.position + width } else { end },
+            next: Cursor { position, steps: at.steps + 1 },
+            is_last,
+        })
+    }
+
+    /// This rank's positions in a step, each with whether it is more than padding.
+    pub(crate) fn rows(&self, step: Step) -> impl Iterator<Item = (u64, bool)> + use<> {
+        let first =
+            step.start + (self.rank + self.world_size - step.start % self.world_size) % self.world_size;
+        (first..step.padded_end).step_by(self.world_size as usize).map(move |position| {
+            (step.start + (position - step.start) % (step.end - step.start), position < step.end)
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! Where a loader's time goes.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::time::{Duration, Instant};
+
+/// Workers that decode for this share of their time are what holds the loader back.
+const SATURATED: f64 = 0.85;
+
+/// The stage that sets the pace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Bottleneck {
+    /// Workers wait for storage.
+    Read,
+    /// Workers are busy.
+    Decode,
+    /// Workers wait for memory that a GPU is still copying from.
+    Copy,
+    /// Batches are ready before they are asked for.
+    Consumer,
+}
+
+impl Bottleneck {
+    /// `read`, `decode`, `copy` or `consumer`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Decode => "decode",
+            Self::Copy => "copy",
+            Self::Consumer => "consumer",
+        }
+    }
+}
+
+/// How one stage spent its time, summed over its threads.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct StageTimes {
+    /// Doing its job.
+    pub working: Duration,
+    /// Waiting for the stage before it.
+    pub starved: Duration,
+    /// Waiting for the stage after it.
+    pub blocked: Duration,
+}
+
+/// Counts and times since a loader started, or since [`Loader::reset_stats`](crate::Loader::reset_stats).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// `io_uring` or `pread`.
+    pub io: &'static str,
+    /// Worker threads.
+    pub threads: usize,
+    /// Batches handed over.
+    pub batches: u64,
+    /// Samples in them.
+    pub samples: u64,
+    /// Bytes of the fields that those were made from.
+    pub bytes: u64,
+    /// The time that all this covers.
+    pub elapsed: Duration,
+    /// The thread that fetches ranges ahead of the workers.
+    pub read: StageTimes,
+    /// The workers.
+    pub decode: StageTimes,
+    /// The caller, which is starved while it waits for a batch.
+    pub consumer: StageTimes,
+    /// The stage that sets the pace.
+    pub bottleneck: Bottleneck,
+}
+
+/// Adds up the stretches in which it runs. One thread starts and stops it, and any may read it.
+pub(crate) struct Stopwatch {
+    origin: Instant,
+    /// Twice the nanoseconds so far; or while running, twice that less the start, plus one.
+    state: AtomicI64,
+}
+
+impl Default for Stopwatch {
+    fn default() -> Self {
+        Self { origin: Instant::now(), state: AtomicI64::new(0) }
+    }
+}
+
+impl Stopwatch {
+    fn now(&self) -> i64 {
+        self.origin.elapsed().as_nanos() as i64
+    }
+
+    pub(crate) fn set_running(&self, running: bool) {
+        let state = self.state.load(Relaxed);
+        match (state & 1 == 1, running) {
+            (false, true) => self.state.store(state - 2 * self.now() + 1, Relaxed),
+            (true, false) => self.state.store(state + 2 * self.now() - 1, Relaxed),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn nanos(&self) -> u64 {
+        let state = self.state.load(Relaxed);
+        ((state >> 1) + if state & 1 == 1 { self.now() } else { 0 }).max(0) as u64
+    }
+}
+
+/// What the loader's threads count, in nanoseconds. Nothing is ever taken away.
+#[derive(Default)]
+pub(crate) struct Clocks {
+    pub(crate) uses_io_uring: AtomicBool,
+    /// Runs while samples have been asked for that have not reached the workers.
+    pub(crate) fetching: Stopwatch,
+    /// Runs instead while batch memory is awaited.
+    pub(crate) awaiting_memory: Stopwatch,
+    pub(crate) decoding: AtomicU64,
+    /// Workers reading for themselves, or idle while `fetching` ran.
+    pub(crate) starved: AtomicU64,
+}
+
+/// What the caller counts, and where the clocks stood when it began to.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) batches: u64,
+    pub(crate) samples: u64,
+    pub(crate) bytes: u64,
+    pub(crate) waited: Duration,
+    started: Option<Instant>,
+    clocks_at_start: [u64; 4],
+}
+
+impl Clocks {
+    fn read(&self) -> [u64; 4] {
+        [
+            self.fetching.nanos(),
+            self.awaiting_memory.nanos(),
+            self.decoding.load(Relaxed),
+            self.starved.load(Relaxed),
+        ]
+    }
+}
+
+impl Tally {
+    pub(crate) fn starting_now(clocks: &Clocks) -> Self {
+        Self { started: Some(Instant::now()), clocks_at_start: clocks.read(), ..Self::default() }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.is_some()
+    }
+
+    pub(crate) fn stats(&self, clocks: &Clocks, threads: usize) -> Stats {
+        let now = clocks.read();
+        let [fetching, awaiting_memory, decoding, starved] =
+            std::array::from_fn(|n| Duration::from_nanos(now[n].saturating_sub(self.clocks_at_start[n])));
+        let elapsed = self.started.map_or(Duration::ZERO, |started| started.elapsed());
+        let stage = |total: Duration, working, starved| StageTimes {
+            working,
+            starved,
+            blocked: total.saturating_sub(working + starved),
+        };
+        let worker_time = elapsed * threads as u32;
+        let decode = stage(worker_time, decoding, starved);
+        let bottleneck = if decode.working > worker_time.mul_f64(SATURATED) {
+            Bottleneck::Decode
+        } else if decode.starved > decode.blocked {
+            Bottleneck::Read
+        } else if awaiting_memory * threads as u32 > decode.blocked / 2 {
+            Bottleneck::Copy
+        } else if self.waited > elapsed / 2 {
+            // Too few samples were under way to keep every worker busy.
+            if decode.working >= decode.starved { Bottleneck::Decode } else { Bottleneck::Read }
+        } else {
+            Bottleneck::Consumer
+        };
+        Stats {
+            io: if clocks.uses_io_uring.load(Relaxed) { "io_uring" } else { "pread" },
+            threads,
+            batches: self.batches,
+            samples: self.samples,
+            bytes: self.bytes,
+            elapsed,
+            read: stage(elapsed, fetching, Duration::ZERO),
+            decode,
+            consumer: stage(elapsed, elapsed.saturating_sub(self.waited), self.waited),
+            bottleneck,
+        }
+    }
+}

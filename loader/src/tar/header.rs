@@ -1,0 +1,101 @@
+//! One 512-byte tar header, and the PAX records that may amend it.
+
+pub(crate) const BLOCK: u64 = 512;
+
+pub(crate) type Block = [u8; BLOCK as usize];
+
+const CHECKSUM: std::ops::Range<usize> = 148..156;
+
+/// Bits in a [`signature`].
+pub(crate) const SIGNATURE_BITS: u32 = 24;
+
+/// A hash of a header's name, size, time and checksum. The index keeps one for each member and every
+/// read compares it, so a stale index or a replaced shard cannot pass for the right one.
+pub(crate) fn signature(header: &Block) -> u32 {
+    (xxhash_rust::xxh3::xxh3_64(&header[..CHECKSUM.end]) >> (64 - SIGNATURE_BITS)) as u32
+}
+
+pub(super) struct Header<'a>(&'a Block);
+
+impl<'a> Header<'a> {
+    /// `None` unless the checksum holds. Some old writers summed signed bytes.
+    pub(super) fn new(block: &'a Block) -> Option<Self> {
+        let stored = i32::try_from(number(&block[CHECKSUM])?).ok()?;
+        let sum_of = |value: fn(u8) -> i32| {
+            let sum = |bytes: &[u8]| bytes.iter().map(|&byte| value(byte)).sum::<i32>();
+            sum(block) - sum(&block[CHECKSUM]) + sum(b"        ")
+        };
+        (stored == sum_of(i32::from) || stored == sum_of(|byte| i32::from(byte as i8))).then_some(Self(block))
+    }
+
+    pub(super) fn type_flag(&self) -> u8 {
+        self.0[156]
+    }
+
+    pub(super) fn size(&self) -> Option<u64> {
+        number(&self.0[124..136])
+    }
+
+    pub(super) fn path(&self) -> Vec<u8> {
+        let name = until_nul(&self.0[..100]);
+        // GNU's format keeps times where ustar has the prefix.
+        match until_nul(&self.0[345..500]) {
+            prefix @ [_, ..] if &self.0[257..263] == b"ustar\0" => [prefix, b"/", name].concat(),
+            _ => name.to_vec(),
+        }
+    }
+
+    pub(super) fn link_target(&self) -> Vec<u8> {
+        until_nul(&self.0[157..257]).to_vec()
+    }
+}
+
+pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
+}
+
+/// Octal text, or GNU's base 256 for what does not fit.
+fn number(field: &[u8]) -> Option<u64> {
+    match field {
+        [0x80, rest @ ..] => {
+            rest.iter().try_fold(0_u64, |sum, &byte| Some(sum.checked_mul(256)? + u64::from(byte)))
+        }
+        _ => until_nul(field).trim_ascii().iter().try_fold(0, |sum, &digit| {
+            matches!(digit, b'0'..=b'7').then(|| sum * 8 + u64::from(digit - b'0'))
+        }),
+    }
+}
+
+/// What extension headers say of the member that follows them.
+#[derive(Default)]
+pub(super) struct Overrides {
+    pub(super) path: Option<Vec<u8>>,
+    pub(super) link_target: Option<Vec<u8>>,
+    pub(super) size: Option<u64>,
+    pub(super) sparse: bool,
+}
+
+impl Overrides {
+    /// Takes in `LENGTH KEY=VALUE\n` records. Values may hold any byte, so only the lengths are trusted.
+    pub(super) fn add_pax(&mut self, mut records: &[u8]) -> Option<()> {
+        while records.first().is_some_and(|&byte| byte != 0) {
+            let space = records.iter().position(|&byte| byte == b' ')?;
+            let (record, rest) = records.split_at_checked(decimal(&records[..space])?.try_into().ok()?)?;
+            let pair = record.get(space + 1..)?.strip_suffix(b"\n")?;
+            let equals = pair.iter().position(|&byte| byte == b'=')?;
+            match (&pair[..equals], &pair[equals + 1..]) {
+                (_, []) => {}
+                (b"path" | b"GNU.sparse.name", value) => self.path = Some(value.to_vec()),
+                (b"linkpath", value) => self.link_target = Some(value.to_vec()),
+                (b"size", value) => self.size = Some(decimal(value)?),
+                (key, _) => self.sparse |= key.starts_with(b"GNU.sparse."),
+            }
+            records = rest;
+        }
+        Some(())
+    }
+}
+
+fn decimal(text: &[u8]) -> Option<u64> {
+    std::str::from_utf8(text).ok()?.parse().ok()
+}
