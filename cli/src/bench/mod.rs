@@ -1,0 +1,162 @@
+//! `bench`: runs a standard workload on a source, once for each thread count.
+
+mod measure;
+mod process;
+mod report;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shuffle};
+use tarfeed_gpu::Gpu;
+
+use crate::inspect::Source;
+
+const SIZE: u32 = 224;
+const EVAL_RESIZE: u32 = 256;
+const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
+const PICTURE_FIELDS: [&str; 4] = ["jpg", "jpeg", "png", "webp"];
+/// The fields that this many samples from all over the data share are taken to be in every one.
+const SURVEYED_SAMPLES: u64 = 1000;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    pub(crate) source: Source,
+    #[command(flatten)]
+    pub(crate) options: Options,
+}
+
+#[derive(clap::Args, Clone)]
+pub(crate) struct Options {
+    /// What to do with each sample
+    #[arg(long, value_enum, default_value = "train")]
+    workload: Workload,
+    /// Thread counts to try, such as 1,2,4 [default: all usable CPUs]
+    #[arg(long, value_delimiter = ',', value_name = "N,...")]
+    threads: Vec<usize>,
+    /// Samples in a batch
+    #[arg(long, default_value_t = 128, value_name = "N")]
+    batch_size: usize,
+    /// How long to measure each thread count
+    #[arg(long, default_value = "5", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// Drop the shards from the page cache first, and read no sample twice
+    #[arg(long)]
+    cold: bool,
+    /// cpu, cuda, cuda:N or auto. On a GPU, images are also normalised to float16
+    #[arg(long, default_value = "cpu", value_parser = parse_device)]
+    device: Device,
+    /// The field to load [default: the picture, or for raw every field]
+    #[arg(long, value_name = "NAME")]
+    field: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Workload {
+    /// Shuffle, decode, random resized crop to 224, flip
+    Train,
+    /// Decode, shorter side to 256, centre crop to 224
+    Eval,
+    /// Copy out the stored bytes, in order
+    Raw,
+}
+
+#[derive(Clone, Copy)]
+enum Device {
+    Cpu,
+    Cuda(usize),
+    Auto,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001 to 86400")
+}
+
+fn parse_device(text: &str) -> Result<Device, &'static str> {
+    match text {
+        "cpu" => Ok(Device::Cpu),
+        "auto" => Ok(Device::Auto),
+        "cuda" => Ok(Device::Cuda(0)),
+        _ => (text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()))
+            .map(Device::Cuda)
+            .ok_or("use cpu, cuda, cuda:N or auto"),
+    }
+}
+
+pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let gpu = match options.device {
+        Device::Cuda(ordinal) => Some(Gpu::new(ordinal)?),
+        Device::Auto if tarfeed_gpu::device_count().is_ok_and(|count| count > 0) => Some(Gpu::new(0)?),
+        Device::Cpu | Device::Auto => None,
+    };
+    let started = Instant::now();
+    let data = source.open()?;
+    let opening = started.elapsed();
+
+    let mut builder =
+        workload(&data, options, gpu.is_some())?.epochs(if options.cold { 1 } else { u64::MAX });
+    if let Some(gpu) = &gpu {
+        builder = builder.memory(gpu.clone());
+    }
+    let builders: Vec<_> = match &options.threads[..] {
+        [] => vec![builder],
+        counts => counts.iter().map(|&threads| builder.clone().threads(threads)).collect(),
+    };
+    let loaders = builders.into_iter().map(LoaderBuilder::build).collect::<tarfeed::Result<Vec<_>>>()?;
+    let mut runs = Vec::new();
+    for loader in loaders {
+        if options.cold {
+            data.shards().try_for_each(|shard| process::drop_from_page_cache(shard.path()))?;
+        }
+        runs.push(measure::measure(loader, gpu.as_deref(), options.seconds, options.cold)?);
+    }
+
+    let batch_bytes = options.batch_size * (SIZE * SIZE * 3) as usize;
+    let gpu = gpu.map(|gpu| anyhow::Ok((gpu.name()?, gpu.measure_copy_rate(batch_bytes)?))).transpose()?;
+    let report = report::Report { options, data: &data, opening, gpu, runs };
+    Ok(if json { writeln!(out, "{}", report.json()) } else { report.write(out) }?)
+}
+
+fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBuilder> {
+    let surveyed = SURVEYED_SAMPLES.min(data.len());
+    let samples = || (0..surveyed).filter_map(|n| data.get(n * (data.len() / surveyed)));
+    let mut shared: Vec<&str> =
+        samples().take(1).flat_map(|sample| sample.fields()).map(|(name, _)| name).collect();
+    samples().for_each(|sample| shared.retain(|&wanted| sample.fields().any(|(name, _)| name == wanted)));
+    let has_pictures =
+        samples().any(|sample| sample.fields().any(|(name, _)| PICTURE_FIELDS.contains(&name)));
+
+    let mut builder = Loader::builder(data.clone(), options.batch_size);
+    let source = options.field.clone().unwrap_or_else(|| PICTURE_FIELDS.join(";"));
+    if options.workload == Workload::Raw {
+        if options.field.is_some() || has_pictures {
+            builder = builder.field("main", Bytes::new(&source));
+        }
+        shared.retain(|name| options.field.is_none() && !PICTURE_FIELDS.contains(name));
+        return Ok(shared
+            .iter()
+            .fold(builder, |builder, name| builder.field(format!(".{name}"), Bytes::new(name))));
+    }
+    if options.field.is_none() && !has_pictures && !data.is_empty() {
+        let cause = format!("the samples have no {source} field, only {shared:?}");
+        let remedy = "name the picture with --field, or use --workload raw";
+        return Err(tarfeed::Error::new(tarfeed::ErrorKind::Usage, cause, remedy).into());
+    }
+
+    let mut image = Image::new(SIZE).source(&source);
+    if on_gpu {
+        image = image.dtype(DType::F16).mean(IMAGENET_MEAN).std(IMAGENET_STD);
+    }
+    if shared.contains(&"cls") {
+        builder = builder.field("label", Int::new("cls"));
+    }
+    Ok(match options.workload {
+        Workload::Train => builder.field("image", image.crop(Crop::Random).flip(true)).shuffle(Shuffle::Full),
+        _ => builder.field("image", image.resize(EVAL_RESIZE)),
+    })
+}

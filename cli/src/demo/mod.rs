@@ -1,0 +1,87 @@
+//! `demo`: writes shards of made-up photos, and benchmarks them.
+
+mod photo;
+
+use std::fs::Permissions;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::ProgressBar;
+use tarfeed::OpenOptions;
+
+use crate::bench;
+use crate::inspect::Source;
+use crate::terminal::progress_bar;
+
+const SHARDS: u64 = 4;
+const CLASSES: u64 = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Where to keep the shards, as demo-0.tar to demo-3.tar [default: a temporary folder]
+    folder: Option<PathBuf>,
+    /// How many photos to make, at about 110 KB each
+    #[arg(long, default_value_t = 2000, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    samples: u32,
+    #[command(flatten)]
+    options: bench::Options,
+}
+
+pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let temporary;
+    let folder = match &arguments.folder {
+        Some(folder) => folder,
+        None => {
+            temporary =
+                tempfile::tempdir().context("cannot make a temporary folder; name a folder to use")?;
+            temporary.path()
+        }
+    };
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {folder:?}"))?;
+    let sources: Vec<PathBuf> = (0..SHARDS).map(|shard| folder.join(format!("demo-{shard}.tar"))).collect();
+    write_shards(folder, &sources, arguments.samples.into())?;
+    // Indexes beside the shards go when they do, unlike ones in the cache.
+    OpenOptions::new().write_indexes(true).open(&sources)?;
+    bench::run(
+        &bench::Arguments { source: Source { sources }, options: arguments.options.clone() },
+        json,
+        out,
+    )
+}
+
+fn write_shards(folder: &Path, paths: &[PathBuf], samples: u64) -> Result<()> {
+    let bar = &progress_bar("making photos", samples);
+    std::thread::scope(|scope| {
+        let writers: Vec<_> = (paths.iter().zip(0..))
+            .map(|(path, shard)| {
+                let numbers = samples * shard / SHARDS..samples * (shard + 1) / SHARDS;
+                let advice =
+                    move || format!("cannot write {path:?}; name a writable folder with room for the shards");
+                scope.spawn(move || write_shard(folder, path, numbers, bar).with_context(advice))
+            })
+            .collect();
+        writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?)
+    })
+}
+
+fn write_shard(folder: &Path, path: &Path, numbers: Range<u64>, bar: &ProgressBar) -> Result<()> {
+    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    let mut archive = tar::Builder::new(BufWriter::new(file.as_file()));
+    for number in numbers {
+        for (field, data) in
+            [("jpg", photo::photo(number)?), ("cls", (number % CLASSES).to_string().into_bytes())]
+        {
+            let mut header = tar::Header::new_ustar();
+            header.set_size(data.len() as u64);
+            header.set_mode(0o644);
+            archive.append_data(&mut header, format!("{number:06}.{field}"), &data[..])?;
+        }
+        bar.inc(1);
+    }
+    archive.into_inner()?.flush()?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! The `tarfeed` command, as a library so that the Python wheel can install it too.
+
+mod bench;
+mod demo;
+mod inspect;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+
+use clap::{Parser, Subcommand};
+
+const BAD_DATA: u8 = 1;
+const BAD_USAGE: u8 = 2;
+
+/// Reads WebDataset tar shards as they are and keeps GPUs fed
+#[derive(Parser)]
+#[command(name = "tarfeed", version, after_help = "Try `tarfeed demo` first.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Log what is being done
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Count the shards, samples and fields of a source
+    Info(inspect::Source),
+    /// List samples, with the size of each field
+    Ls(inspect::Listing),
+    /// Write each shard's index beside it, so that no user or machine has to scan it again
+    Index(inspect::Source),
+    /// Measure loading speed and name the bottleneck
+    Bench(bench::Arguments),
+    /// Make photo-like shards and benchmark them
+    Demo(demo::Arguments),
+}
+
+/// Runs a command line, the program's name included, and returns its exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, verbose, json } = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            _ = error.print();
+            return if error.use_stderr() { BAD_USAGE } else { 0 };
+        }
+    };
+    terminal::start_logging(verbose);
+    let out = &mut std::io::BufWriter::new(std::io::stdout().lock());
+    let result = match command {
+        Command::Info(source) => inspect::info(&source, json, out),
+        Command::Ls(listing) => inspect::list(&listing, json, out),
+        Command::Index(source) => inspect::index(&source, json, out),
+        Command::Bench(arguments) => bench::run(&arguments, json, out),
+        Command::Demo(arguments) => demo::run(&arguments, json, out),
+    };
+    let flushed = out.flush();
+    match result.and_then(|()| Ok(flushed?)) {
+        Ok(()) => 0,
+        // The reader, `head` say, has seen enough.
+        Err(error) if error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe) => 0,
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "tarfeed: {error:#}");
+            let kind = error.downcast_ref().map(tarfeed::Error::kind);
+            if matches!(kind, Some(tarfeed::ErrorKind::Usage | tarfeed::ErrorKind::Device)) {
+                BAD_USAGE
+            } else {
+                BAD_DATA
+            }
+        }
+    }
+}
