@@ -1,0 +1,78 @@
+//! Batches as dicts of lists and of arrays that a framework has yet to wrap.
+
+use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
+use tarfeed::{Batch, Blob, Column, DType};
+
+use crate::dataset::key;
+use crate::errors::to_python;
+
+pub(crate) fn to_dict(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyDict>> {
+    let dict = PyDict::new(py);
+    let keys = batch.keys.iter().map(|name| key(py, name)).collect::<PyResult<Vec<_>>>()?;
+    dict.set_item("__key__", keys)?;
+    for (name, column) in batch.columns {
+        match column {
+            Column::Array(array) => dict.set_item(name, Array(Some(array)))?,
+            Column::Bytes(blobs) => dict.set_item(name, to_list(py, &blobs)?)?,
+            _ => return Err(PyTypeError::new_err(format!("output {name:?} has no Python form"))),
+        }
+    }
+    Ok(dict)
+}
+
+fn to_list<'py>(py: Python<'py>, blobs: &[Blob]) -> PyResult<Bound<'py, PyList>> {
+    let copy = |blob: &Blob| blob.read(|bytes| PyBytes::new(py, bytes)).map_err(to_python);
+    PyList::new(py, blobs.iter().map(copy).collect::<PyResult<Vec<_>>>()?)
+}
+
+/// Owns an array's memory. NumPy keeps it as the base of its view; a GPU's is used up by `deliver`.
+#[pyclass(module = "tarfeed._native")]
+pub(crate) struct Array(Option<tarfeed::Array>);
+
+fn delivered() -> PyErr {
+    PyRuntimeError::new_err("the array has been delivered already")
+}
+
+#[pymethods]
+impl Array {
+    #[getter]
+    fn dtype(&self) -> PyResult<&'static str> {
+        Ok(self.0.as_ref().ok_or_else(delivered)?.dtype().name())
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.as_ref().ok_or_else(delivered)?.shape())
+    }
+
+    /// NumPy has no bfloat16, so that comes as its bits.
+    #[getter]
+    fn __array_interface__<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let interface = PyDict::new(py);
+        interface.set_item("shape", self.shape(py)?)?;
+        let array = self.0.as_mut().ok_or_else(delivered)?;
+        let kind = match array.dtype() {
+            DType::Bool => 'b',
+            DType::U8 => 'u',
+            DType::F16 | DType::F32 => 'f',
+            _ => 'i',
+        };
+        let order = if cfg!(target_endian = "little") { '<' } else { '>' };
+        interface.set_item("typestr", format!("{order}{kind}{}", array.dtype().size()))?;
+        let bytes = array.bytes_mut().ok_or_else(|| PyRuntimeError::new_err("the array is on a GPU"))?;
+        let read_only = false;
+        interface.set_item("data", (bytes.as_mut_ptr() as usize, read_only))?;
+        interface.set_item("version", 3)?;
+        Ok(interface)
+    }
+
+    /// Queues the writing of the array into a tensor of its shape and type, at `address`.
+    fn deliver(&mut self, py: Python<'_>, address: u64, stream: usize) -> PyResult<()> {
+        let array = self.0.take_if(|array| array.bytes().is_none()).ok_or_else(delivered)?;
+        // SAFETY: the package passes a tensor that it has just allocated on that stream, and the
+        // framework reuses a tensor's memory only in the order of its stream.
+        py.detach(|| unsafe { tarfeed_gpu::deliver(array, address, stream) }).map_err(to_python)
+    }
+}

@@ -1,0 +1,104 @@
+//! The Python specs as the loader's fields.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tarfeed::{Bytes, Crop, DType, Image, Int, Interpolation, Layout, Mode, Size};
+
+use crate::errors::to_python;
+
+#[pyclass(frozen, module = "tarfeed._native")]
+pub(crate) struct Field(pub(crate) tarfeed::Field);
+
+#[derive(FromPyObject)]
+enum Sides {
+    One(u32),
+    Two(u32, u32),
+}
+
+impl From<Sides> for Size {
+    fn from(sides: Sides) -> Self {
+        match sides {
+            Sides::One(side) => side.into(),
+            Sides::Two(height, width) => (height, width).into(),
+        }
+    }
+}
+
+/// The attributes of a `tarfeed.Image`, which has checked their types.
+#[derive(FromPyObject)]
+struct ImageSpec {
+    source: String,
+    size: Sides,
+    crop: String,
+    resize: Option<Sides>,
+    scale: (f64, f64),
+    ratio: (f64, f64),
+    flip: bool,
+    like: Option<String>,
+    interpolation: String,
+    mode: String,
+    layout: String,
+    dtype: String,
+    mean: Option<Vec<f32>>,
+    std: Option<Vec<f32>>,
+    exif: bool,
+    report_crop: bool,
+}
+
+/// The value that goes with the name that was given for an argument.
+pub(crate) fn choose<T: Copy>(argument: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    choices.iter().find(|(name, _)| *name == given).map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| name).collect();
+        PyValueError::new_err(format!("{argument} is {given:?}; use one of {names:?}"))
+    })
+}
+
+impl Field {
+    fn checked(field: impl Into<tarfeed::Field>) -> PyResult<Self> {
+        let field = field.into();
+        field.check().map_err(to_python)?;
+        Ok(Self(field))
+    }
+}
+
+#[pymethods]
+impl Field {
+    #[staticmethod]
+    fn image(spec: ImageSpec) -> PyResult<Self> {
+        let crops = [("center", Crop::Center), ("random", Crop::Random), ("none", Crop::None)];
+        let interpolations = [
+            ("bilinear", Interpolation::Bilinear),
+            ("bicubic", Interpolation::Bicubic),
+            ("lanczos", Interpolation::Lanczos),
+            ("nearest", Interpolation::Nearest),
+        ];
+        let modes = [("rgb", Mode::Rgb), ("gray", Mode::Gray), ("index", Mode::Index)];
+        let dtypes = [DType::U8, DType::F16, DType::BF16, DType::F32].map(|dtype| (dtype.name(), dtype));
+        let mut image = Image::new(spec.size)
+            .source(&spec.source)
+            .crop(choose("crop", &spec.crop, &crops)?)
+            .scale(spec.scale.0, spec.scale.1)
+            .ratio(spec.ratio.0, spec.ratio.1)
+            .flip(spec.flip)
+            .interpolation(choose("interpolation", &spec.interpolation, &interpolations)?)
+            .mode(choose("mode", &spec.mode, &modes)?)
+            .layout(choose("layout", &spec.layout, &[("chw", Layout::Chw), ("hwc", Layout::Hwc)])?)
+            .dtype(choose("dtype", &spec.dtype, &dtypes)?)
+            .exif(spec.exif)
+            .report_crop(spec.report_crop);
+        image = spec.resize.into_iter().fold(image, Image::resize);
+        image = spec.like.into_iter().fold(image, Image::like);
+        image = spec.mean.into_iter().fold(image, Image::mean);
+        Self::checked(spec.std.into_iter().fold(image, Image::std))
+    }
+
+    #[staticmethod]
+    fn integer(source: &str, path: Option<&str>) -> PyResult<Self> {
+        Self::checked(path.into_iter().fold(Int::new(source), Int::path))
+    }
+
+    #[staticmethod]
+    fn raw(source: &str) -> PyResult<Self> {
+        Self::checked(Bytes::new(source))
+    }
+}

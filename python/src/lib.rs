@@ -1,0 +1,33 @@
+//! The native half of the Python package. It converts values and delegates; `_native.pyi` describes it.
+
+mod batch;
+mod dataset;
+mod errors;
+mod fields;
+mod loader;
+mod logging;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{batch::Array, dataset::Dataset, fields::Field, loader::Loader, loader::Ready};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn cuda_device_count(py: Python<'_>) -> PyResult<usize> {
+        py.detach(tarfeed_gpu::device_count).map_err(crate::errors::to_python)
+    }
+
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| tarfeed_cli::run(arguments))
+    }
+}

@@ -1,0 +1,59 @@
+"""Checks the types of arguments. Their ranges and combinations are the native loader's to check."""
+
+import operator
+from typing import Any
+
+LARGEST = 2**63 - 1
+
+
+def whole(name: str, value: Any, largest: int = LARGEST) -> int:
+    """`value` as an int that is not negative. NumPy's and torch's integers count."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} is {value!r}; give a whole number")
+    number = operator.index(value)
+    if not 0 <= number <= largest:
+        raise ValueError(
+            f"{name} is {number}, which is {'negative' if number < 0 else 'too large'}; correct it"
+        )
+    return number
+
+
+def optional_whole(name: str, value: Any) -> int | None:
+    return None if value is None else whole(name, value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Refuses a probability or a word, which would otherwise pass for true."""
+    if value not in (True, False):
+        raise TypeError(f"{name} is {value!r}; give True or False")
+    return bool(value)
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {value!r}; give a string")
+    return value
+
+
+def numbers(name: str, value: Any, count: int | None = None) -> tuple[float, ...]:
+    """A number, or a sequence or array of them, as a tuple."""
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        values = tuple(
+            map(float, plain if hasattr(plain, "__iter__") and not isinstance(plain, str) else [plain])
+        )
+    except (TypeError, ValueError):
+        values = ()
+    if not values or count not in (None, len(values)):
+        raise TypeError(f"{name} is {value!r}; give {count or 'one or more'} numbers")
+    return values
+
+
+def sides(name: str, value: Any) -> int | tuple[int, int]:
+    """One side, or a height and a width."""
+    largest = 2**32 - 1
+    if not isinstance(value, tuple | list):
+        return whole(name, value, largest)
+    if len(value) != 2:
+        raise TypeError(f"{name} is {value!r}; give one number, or (height, width)")
+    return whole(name, value[0], largest), whole(name, value[1], largest)
