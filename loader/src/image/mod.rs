@@ -10,9 +10,9 @@ mod spec;
 mod webp;
 
 use exif::Orientation;
-use fast_image_resize::Resizer;
 pub(crate) use geometry::{Choice, Geometry};
 use picture::{Picture, front};
+use resize::Resizer;
 pub use spec::{Crop, Image, Interpolation, Layout, Mode, Size};
 use tarfeed_jpeg::Region;
 
@@ -59,10 +59,7 @@ impl Renderer {
 
         let (width, height) = (geometry.x.output as usize, geometry.y.output as usize);
         let resized = front(&mut self.resized, width * height * region.format.pixel_size())?;
-        resize::resize(&mut self.resizer, geometry, interpolation, source, resized)?;
-        if geometry.flipped {
-            pack::mirror(resized, region.format, width);
-        }
+        self.resizer.resize(geometry, interpolation, source, resized)?;
         pack::pack(resized, region.format, spec.channels(), conversion, row);
         Ok(geometry)
     }

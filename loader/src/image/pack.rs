@@ -4,16 +4,6 @@ use tarfeed_jpeg::Format;
 
 use crate::memory::Conversion;
 
-pub(super) fn mirror(pixels: &mut [u8], format: Format, width: usize) {
-    fn reverse_rows<P>(pixels: &mut [P], width: usize) {
-        pixels.chunks_exact_mut(width).for_each(<[P]>::reverse);
-    }
-    match format {
-        Format::Gray => reverse_rows(pixels, width),
-        Format::Rgbx => reverse_rows(pixels.as_chunks_mut::<4>().0, width),
-    }
-}
-
 /// Without a conversion, `row` gets interleaved bytes. Grey fills all `channels`.
 pub(super) fn pack(
     pixels: &[u8],
