@@ -1,0 +1,40 @@
+# Sourced by the other scripts: installs what is missing, and builds the wheel into .venv.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+
+install_system_packages() {
+  local missing=() sudo=()
+  command -v cargo >/dev/null || { say "cargo was not found; install Rust 1.88 or later with rustup"; exit 1; }
+  command -v cmake >/dev/null || missing+=(cmake)
+  command -v nasm >/dev/null || [[ $(uname -m) != x86_64 ]] || missing+=(nasm)
+  { command -v c++ && command -v make; } >/dev/null || missing+=(build-essential)
+  python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  ((${#missing[@]})) || return 0
+  command -v apt-get >/dev/null || { say "please install: ${missing[*]}"; exit 1; }
+  say "installing with apt-get: ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+}
+
+# Takes the name of a dependency group in pyproject.toml.
+install_python_packages() {
+  if [[ ! -x .venv/bin/uv ]]; then
+    say "making a virtual environment in .venv"
+    python3 -m venv .venv
+    .venv/bin/pip install --quiet uv
+  fi
+  export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
+  say "installing the Python packages of the $1 group into .venv, if they are missing"
+  uv pip install --quiet --compile-bytecode --group "$1"
+}
+
+install_wheel() {
+  say "building the wheel into dist/, which takes a few minutes the first time"
+  rm -f dist/tarfeed-*.whl
+  maturin build --release --out dist
+  uv pip install --quiet --compile-bytecode --no-deps --reinstall dist/tarfeed-*.whl
+}

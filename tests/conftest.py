@@ -1,0 +1,34 @@
+import pytest
+from support import encode, photo, write_tar
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Keeps each test from the user's cache and settings. Returns where its indexes go."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_CPUS_PER_TASK", "TARFEED_IO"):
+        monkeypatch.delenv(name, raising=False)
+    return folder / "tarfeed/index"
+
+
+@pytest.fixture(params=["io_uring", "pread"])
+def backend(request, cache, monkeypatch):
+    monkeypatch.setenv("TARFEED_IO", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of three shards with 20 JPEGs each, of many sizes, labelled with their numbers."""
+    folder = tmp_path_factory.mktemp("photos")
+    for shard in range(3):
+        members = []
+        for n in range(shard * 20, shard * 20 + 20):
+            image = photo(n, 90 + n * 37 % 400, 80 + n * 53 % 300)
+            members += [
+                (f"{n:03}.jpg", encode(image, quality=90, subsampling=n % 3)),
+                (f"{n:03}.cls", b"%d" % n),
+            ]
+        write_tar(folder / f"photos-{shard}.tar", members)
+    return folder

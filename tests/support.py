@@ -1,0 +1,74 @@
+"""Makes pictures and shards, and runs programs."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def photo(seed=0, width=160, height=120):
+    """Blotches at several scales, so that a crop that is off by a pixel shows."""
+    rng = np.random.default_rng(seed)
+    layers = [Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)) for side in (3, 12, 60)]
+    layers = [np.asarray(layer.resize((width, height), Image.Resampling.BICUBIC)) for layer in layers]
+    return Image.fromarray(np.average(layers, axis=0, weights=[3, 2, 2]).astype(np.uint8))
+
+
+def encode(image, kind="JPEG", **options):
+    out = io.BytesIO()
+    image.save(out, kind, **options)
+    return out.getvalue()
+
+
+def tar_bytes(members, kind=tarfile.PAX_FORMAT):
+    """Members are (name, bytes) or a ready TarInfo."""
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=kind) as archive:
+        for member in members:
+            if isinstance(member, tarfile.TarInfo):
+                archive.addfile(member)
+            else:
+                header = tarfile.TarInfo(member[0])
+                header.size = len(member[1])
+                archive.addfile(header, io.BytesIO(member[1]))
+    return out.getvalue()
+
+
+def write_tar(path, members, kind=tarfile.PAX_FORMAT):
+    path.write_bytes(tar_bytes(members, kind))
+    return path
+
+
+def write_numbers(folder, sizes):
+    """Shards of these sizes, whose samples have their number as key and as `cls`."""
+    folder.mkdir(exist_ok=True)
+    starts = np.cumsum([0, *sizes])
+    for shard in range(len(sizes)):
+        numbers = range(starts[shard], starts[shard + 1])
+        write_tar(folder / f"part-{shard:04}.tar", [(f"{n}.cls", b"%d" % n) for n in numbers])
+    return folder
+
+
+def run(*command, env=None, **options):
+    env = os.environ | {name: str(value) for name, value in (env or {}).items()}
+    return subprocess.run(
+        list(map(str, command)), env=env, capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def run_python(code, *arguments, **options):
+    """Runs `code` in a new interpreter that has imported sys and tarfeed."""
+    return run(sys.executable, "-c", "import sys, tarfeed\n" + textwrap.dedent(code), *arguments, **options)
+
+
+def output_of(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
