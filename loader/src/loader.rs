@@ -137,7 +137,7 @@ impl Loader {
         self.tally.batches += 1;
         self.tally.samples += batch.len() as u64;
         self.tally.bytes += bytes;
-        self.ask_ahead();
+        self.ask_ahead(self.settings.prefetch);
         Ok(Some(batch))
     }
 
@@ -182,16 +182,17 @@ impl Loader {
         {
             running.ahead.clear();
         }
-        self.ask_ahead();
+        // After a start or a jump the caller is waiting, and later steps would take CPU time from it.
+        self.ask_ahead(1);
         self.waiting_since.get_or_insert_with(Instant::now);
         Ok(Some(step))
     }
 
     /// Runs on into the next epoch, so that its first batches are ready too.
-    fn ask_ahead(&mut self) {
-        let Settings { schedule, batch_size, prefetch, .. } = self.settings;
+    fn ask_ahead(&mut self, steps: usize) {
+        let Settings { schedule, batch_size, .. } = self.settings;
         let Some(Running { ahead, engine, .. }) = &mut self.running else { return };
-        while ahead.len() < prefetch {
+        while ahead.len() < steps {
             let at = ahead.back().map_or(self.cursor, |pending| pending.step.next);
             match schedule.check(at, batch_size).ok().and_then(|()| schedule.step(at, batch_size)) {
                 Some(step) => ahead.push_back(engine.submit(step)),

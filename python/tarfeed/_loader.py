@@ -7,7 +7,7 @@ from typing import Any, Literal
 from . import _native, _ranks
 from ._arguments import optional_whole, whole
 from ._dataset import Dataset, Source, open
-from ._delivery import Delivery, Destination
+from ._delivery import Delivery, Destination, require
 from ._settings import Settings, checked_fields, shuffle_name, tail_name
 from ._specs import Spec
 
@@ -110,6 +110,8 @@ class Loader:
         self._native.begin_pass()
         self._pass = object()
         self._native.ready()
+        # A first import takes as long as a first batch, so it is done while that is being made.
+        require("numpy", "tarfeed")
         return _Batches(self, self._pass, delivery)
 
     def stats(self) -> dict[str, Any]:

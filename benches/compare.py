@@ -1,0 +1,88 @@
+"""Times tarfeed beside other loaders on your own photos.
+
+    python benches/compare.py PHOTOS tarfeed webdataset spdl=other-venv/bin/python
+
+A loader may be given the Python that has it installed, and a thread count, as in tarfeed:1. Each round
+runs them in turn, each in a new process, so that a noisy machine treats them alike. Ratios are medians
+over the rounds, to the last loader named.
+"""
+
+import argparse
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from contenders import BATCH_SIZE, CONTENDERS
+from shards import find_photos, write_photo_shards
+
+WORKLOADS = ["train", "eval", "raw"]
+# Left alone, glibc hands each freed picture back to the kernel, which slows the rivals most.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+def time_one(name: str, workload: str, threads: str, seconds: str, *shards: str) -> None:
+    """Prints samples a second. Workers finish their batches together, so they are counted together."""
+    batches, workers = CONTENDERS[name](list(shards), workload, int(threads)), int(threads)
+
+    def take(count: int) -> int:
+        for _ in range(count):
+            next(batches)
+        return count * BATCH_SIZE
+
+    take(4 * workers)
+    samples, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < float(seconds):
+        samples += take(workers)
+    print(samples / elapsed, flush=True)
+    for child in multiprocessing.active_children():
+        child.kill()
+    os._exit(0)
+
+
+def rate(loader: str, workload: str, shards: list[Path], args: argparse.Namespace) -> float:
+    named = re.fullmatch(rf"({'|'.join(CONTENDERS)})(?::(\d+))?(?:=(.+))?", loader)
+    if named is None:
+        sys.exit(f"{loader} is not a loader; choose from {', '.join(CONTENDERS)}")
+    settings = [named[1], workload, named[2] or args.threads, args.seconds, *shards]
+    command = [named[3] or sys.executable, __file__, "--time-one", *map(str, settings)]
+    cache = {"XDG_CACHE_HOME": str(shards[0].parent)}
+    done = subprocess.run(command, env=os.environ | KEEP_FREED_MEMORY | cache, capture_output=True, text=True)
+    return (
+        float(done.stdout) if done.stdout else sys.exit(f"{done.stderr}\n{loader} failed; is it installed?")
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("photos", type=Path, help="a folder with JPEG files")
+    parser.add_argument("loaders", nargs="+", metavar="LOADER[:THREADS][=PYTHON]", help=", ".join(CONTENDERS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=3)
+    args = parser.parse_args()
+    names = [loader.partition("=")[0] for loader in args.loaders]
+
+    with tempfile.TemporaryDirectory() as folder:
+        shards = write_photo_shards(find_photos(args.photos), Path(folder))
+        print(f"{'workload':10}{'loader':14}{'samples/s':>10}  x {names[-1]} (lowest to highest)")
+        for workload in args.workloads:
+            rounds = [
+                [rate(loader, workload, shards, args) for loader in args.loaders] for _ in range(args.rounds)
+            ]
+            for number, name in enumerate(names):
+                ratios = [rates[number] / rates[-1] for rates in rounds]
+                figures = f"{median(rates[number] for rates in rounds):10.0f}  {median(ratios):.2f}"
+                print(f"{workload:10}{name:14}{figures} ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--time-one"]:
+        time_one(*sys.argv[2:])
+    main()

@@ -1,0 +1,31 @@
+"""Turns a folder of photos into shards for the benchmarks."""
+
+import io
+import random
+import sys
+import tarfile
+from pathlib import Path
+
+
+def find_photos(folder: Path) -> list[Path]:
+    photos = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    return photos or sys.exit(f"there are no JPEG files in {folder}")
+
+
+def add(archive: tarfile.TarFile, name: str, data: bytes) -> None:
+    header = tarfile.TarInfo(name)
+    header.size = len(data)
+    archive.addfile(header, io.BytesIO(data))
+
+
+def write_photo_shards(photos: list[Path], folder: Path, shards: int = 8, each: int = 500) -> list[Path]:
+    """Draws photos at random, with repeats if there are few, and labels them with their numbers."""
+    draws = random.Random(0)
+    paths = [folder / f"photos-{shard}.tar" for shard in range(shards)]
+    for shard, path in enumerate(paths):
+        with tarfile.open(path, "w") as archive:
+            for key in range(shard * each, (shard + 1) * each):
+                number = draws.randrange(len(photos))
+                add(archive, f"{key:07}.jpg", photos[number].read_bytes())
+                add(archive, f"{key:07}.cls", b"%d" % number)
+    return paths
