@@ -24,6 +24,9 @@ pub struct Batch {
     pub keys: Vec<OsString>,
     /// Each output, with its name.
     pub columns: Vec<(String, Column)>,
+    /// Each sample's fields, with their names. Empty unless
+    /// [`LoaderBuilder::whole_samples`](crate::LoaderBuilder::whole_samples) is set.
+    pub samples: Vec<Vec<(String, Blob)>>,
 }
 
 impl Batch {

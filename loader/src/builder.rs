@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::bad_samples::OnError;
 use crate::dataset::Dataset;
 use crate::engine::Recipe;
 use crate::error::{Error, ErrorKind, Result};
@@ -9,6 +10,7 @@ use crate::fields::Field;
 use crate::loader::{Loader, Settings};
 use crate::memory::{BatchMemory, HostMemory};
 use crate::order::{Order, Schedule, Shuffle, Tail};
+use crate::state::Fingerprint;
 
 const MAX_BATCH_SIZE: usize = 1 << 24;
 const MAX_WORLD_SIZE: usize = 1 << 24;
@@ -27,6 +29,10 @@ pub struct LoaderBuilder {
     shuffle: Shuffle,
     seed: u64,
     epochs: Option<u64>,
+    steps: Option<u64>,
+    offset: u64,
+    whole_samples: bool,
+    on_error: OnError,
     tail: Tail,
     rank: usize,
     world_size: usize,
@@ -44,6 +50,10 @@ impl LoaderBuilder {
             shuffle: Shuffle::default(),
             seed: 0,
             epochs: None,
+            steps: None,
+            offset: 0,
+            whole_samples: false,
+            on_error: OnError::default(),
             tail: Tail::default(),
             rank: 0,
             world_size: 1,
@@ -59,6 +69,16 @@ impl LoaderBuilder {
         self
     }
 
+    /// Also hands over every field of each sample as it is stored, in [`Batch::samples`](crate::Batch::samples).
+    pub fn whole_samples(self, whole_samples: bool) -> Self {
+        Self { whole_samples, ..self }
+    }
+
+    /// What happens to a bad sample.
+    pub fn on_error(self, on_error: OnError) -> Self {
+        Self { on_error, ..self }
+    }
+
     /// How each epoch is ordered.
     pub fn shuffle(self, shuffle: Shuffle) -> Self {
         Self { shuffle, ..self }
@@ -72,6 +92,17 @@ impl LoaderBuilder {
     /// Makes one pass run this many epochs, with batches that span them.
     pub fn epochs(self, epochs: u64) -> Self {
         Self { epochs: Some(epochs), ..self }
+    }
+
+    /// Makes one pass run this many steps, with batches that span epochs. With
+    /// [`epochs`](Self::epochs) as well, the first to be reached ends the run.
+    pub fn steps(self, steps: u64) -> Self {
+        Self { steps: Some(steps), ..self }
+    }
+
+    /// Starts at this position, which counts samples over all ranks and epochs.
+    pub fn offset(self, offset: u64) -> Self {
+        Self { offset, ..self }
     }
 
     /// What happens to the samples that do not fill the last step.
@@ -108,38 +139,47 @@ impl LoaderBuilder {
             let cause = format!("rank {} does not exist in a world of {}", self.rank, self.world_size);
             return Err(Error::usage(cause, "count ranks from 0"));
         }
-        if self.epochs == Some(0) {
-            return Err(Error::usage("epochs is 0", "give at least 1, or leave it out"));
+        for (name, total) in [("epochs", self.epochs), ("steps", self.steps)] {
+            if total == Some(0) {
+                return Err(Error::usage(format!("{name} is 0"), "give at least 1, or leave it out"));
+            }
         }
         if self.data.is_empty() {
             let remedy = "name members like 0001.jpg and 0001.cls; `tar -tf` lists what a shard holds";
             return Err(Error::new(ErrorKind::Shard, "the shards hold no samples", remedy));
         }
-        let recipe = Recipe::new(&self.fields, self.tail == Tail::Pad, self.memory.converts())?;
+        let recipe =
+            Recipe::new(&self.fields, self.whole_samples, self.tail == Tail::Pad, self.memory.converts())?;
         let by_memory = (PREFETCH_BYTES / (recipe.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
         let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
         let prefetch =
             check_range("prefetch", self.prefetch.unwrap_or(by_memory.max(to_occupy_threads)), MAX_PREFETCH)?;
         let samples = self.data.len();
         let (rank, world_size) = (self.rank as u64, self.world_size as u64);
-        Ok(Loader::new(Settings {
+        let schedule =
+            Schedule { samples, epochs: self.epochs, steps: self.steps, tail: self.tail, rank, world_size };
+        let offset = schedule.check_position(self.offset)?;
+        if offset > schedule.pass_end(offset) {
+            let cause = format!(
+                "offset {offset} is past the end of the run, which has {} samples",
+                schedule.pass_end(0)
+            );
+            return Err(Error::usage(cause, "use a smaller offset, or more epochs"));
+        }
+        let settings = Settings {
+            fingerprint: Fingerprint::of(&self.data),
+            shuffle: self.shuffle,
+            order: Order::new(self.data.starts(), self.shuffle, self.seed),
             data: self.data,
-            order: Arc::new(Order::new(samples, self.shuffle, self.seed)),
-            schedule: Schedule {
-                samples,
-                epochs: self.epochs,
-                steps: None,
-                tail: self.tail,
-                rank,
-                world_size,
-            },
+            schedule,
             recipe: Arc::new(recipe),
             memory: self.memory,
+            on_error: self.on_error,
             batch_size: self.batch_size as u64,
-            shuffled: self.shuffle != Shuffle::Off,
             threads,
             prefetch,
-        }))
+        };
+        Ok(Loader::new(settings, offset))
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Dataset(Arc<Shards>);
 struct Shards {
     list: Vec<Arc<Shard>>,
     /// The number of each shard's first sample, and then the total.
-    starts: Vec<u64>,
+    starts: Arc<[u64]>,
     files: OpenFiles,
 }
 
@@ -36,7 +36,11 @@ impl Dataset {
             starts.push(starts[starts.len() - 1] + shard.samples());
         }
         let files = OpenFiles::new(shards.len());
-        Self(Arc::new(Shards { list: shards.into_iter().map(Arc::new).collect(), starts, files }))
+        Self(Arc::new(Shards {
+            list: shards.into_iter().map(Arc::new).collect(),
+            starts: starts.into(),
+            files,
+        }))
     }
 
     /// The number of samples.
@@ -68,6 +72,10 @@ impl Dataset {
     pub(crate) fn place(&self, number: u64) -> Place {
         let shard = self.0.starts.partition_point(|&start| start <= number) - 1;
         Place { shard, sample: (number - self.0.starts[shard]) as usize }
+    }
+
+    pub(crate) fn starts(&self) -> Arc<[u64]> {
+        self.0.starts.clone()
     }
 
     pub(crate) fn shard(&self, shard: usize) -> &Arc<Shard> {

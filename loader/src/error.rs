@@ -101,6 +101,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn and_also(mut self, cause: &str) -> Self {
+        self.0.cause += &format!(", and {cause}");
+        self
+    }
+
     /// What sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

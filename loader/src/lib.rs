@@ -21,6 +21,7 @@
 //! ```
 
 mod array;
+mod bad_samples;
 mod batch;
 mod builder;
 mod dataset;
@@ -34,12 +35,15 @@ mod loader;
 pub mod memory;
 mod open;
 mod order;
+mod position;
 mod shard;
 mod source;
+mod state;
 mod stats;
 mod tar;
 
 pub use array::{Array, DType, Element};
+pub use bad_samples::OnError;
 pub use batch::{Batch, Column};
 pub use builder::LoaderBuilder;
 pub use dataset::{Dataset, Sample};

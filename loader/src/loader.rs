@@ -1,16 +1,19 @@
-//! Keeps a run's position, and asks the engine for the steps that follow it.
+//! Hands over a run's batches one by one, and asks the engine for those that follow.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::bad_samples::{OnError, Warnings};
 use crate::batch::Batch;
-use crate::builder::LoaderBuilder;
+use crate::builder::{LoaderBuilder, check_batch_size};
 use crate::dataset::Dataset;
 use crate::engine::{Engine, Finished, Pending, Plan, Ready, Recipe};
 use crate::error::Result;
 use crate::memory::BatchMemory;
-use crate::order::{Cursor, Order, Schedule, Step};
+use crate::order::{Cursor, Order, Schedule, Shuffle, Step};
+use crate::position::Position;
+use crate::state::Fingerprint;
 use crate::stats::{Clocks, Stats, Tally};
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
@@ -18,12 +21,14 @@ const HELD_BATCHES: usize = 2;
 
 pub(crate) struct Settings {
     pub(crate) data: Dataset,
-    pub(crate) order: Arc<Order>,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) shuffle: Shuffle,
+    pub(crate) order: Order,
     pub(crate) schedule: Schedule,
     pub(crate) recipe: Arc<Recipe>,
     pub(crate) memory: Arc<dyn BatchMemory>,
+    pub(crate) on_error: OnError,
     pub(crate) batch_size: u64,
-    pub(crate) shuffled: bool,
     pub(crate) threads: usize,
     pub(crate) prefetch: usize,
 }
@@ -33,18 +38,15 @@ pub(crate) struct Settings {
 /// A *pass* runs to the end of the epoch, or of the run if that has a set length.
 pub struct Loader {
     settings: Settings,
-    /// After the last batch that was handed over.
-    cursor: Cursor,
-    /// Where an unfinished pass began.
-    pass_start: Option<Cursor>,
-    /// A pass has handed over its last batch, and has yet to say so.
-    pass_ended: bool,
-    /// `cursor` and `pass_start` as they were before the last batch.
-    before_last: Option<(Cursor, Option<Cursor>)>,
+    position: Position,
+    /// As things were before the last batch.
+    before_last: Option<(Position, Tally)>,
+    last_batch_size: u64,
     running: Option<Running>,
     clocks: Arc<Clocks>,
     tally: Tally,
     waiting_since: Option<Instant>,
+    warnings: Warnings,
 }
 
 struct Running {
@@ -60,18 +62,17 @@ impl Loader {
         LoaderBuilder::new(data, batch_size)
     }
 
-    pub(crate) fn new(settings: Settings) -> Self {
-        let (cursor, clocks, tally) = Default::default();
+    pub(crate) fn new(settings: Settings, offset: u64) -> Self {
         Self {
-            settings,
-            cursor,
-            pass_start: None,
-            pass_ended: false,
+            position: Position::at(Cursor { position: offset, steps: 0 }),
             before_last: None,
+            last_batch_size: settings.batch_size,
             running: None,
-            clocks,
-            tally,
+            clocks: Arc::default(),
+            tally: Tally::default(),
             waiting_since: None,
+            warnings: Warnings::default(),
+            settings,
         }
     }
 
@@ -80,21 +81,50 @@ impl Loader {
         self.settings.schedule.steps_left(Cursor::default(), self.settings.batch_size)
     }
 
+    /// The steps from here to the end of the pass.
+    pub fn steps_left(&self) -> u64 {
+        self.position.steps_left(&self.settings.schedule, self.settings.batch_size)
+    }
+
+    /// The samples, over all ranks, that the pass has beyond its full steps and hands over in short
+    /// batches. Zero if every batch is full.
+    pub fn short_tail(&self) -> u64 {
+        self.settings.schedule.short_tail(self.position.cursor, self.settings.batch_size)
+    }
+
     /// The epoch of the next batch.
     pub fn epoch(&self) -> u64 {
-        self.cursor.position / self.settings.schedule.samples
+        self.position.cursor.position / self.settings.schedule.samples
     }
 
     /// Goes to the start of an epoch, unless the next batch is of that epoch already.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
         if epoch != self.epoch() {
-            self.jump(Cursor { position: self.settings.schedule.start_of(epoch)?, ..self.cursor });
+            self.jump(Cursor { position: self.settings.schedule.start_of(epoch)?, ..self.position.cursor });
         }
         Ok(())
     }
 
+    /// The position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
+    pub fn state(&self) -> String {
+        self.settings.fingerprint.save(&self.settings.order, self.position.cursor)
+    }
+
+    /// Goes on from a [`Loader::state`], reading nothing that came before it. The world size, batch
+    /// size and threads may differ, and the shards may have moved; other data, seed or shuffle is refused.
+    pub fn load_state(&mut self, state: &str) -> Result<()> {
+        let Settings { fingerprint, order, shuffle, .. } = &self.settings;
+        let (method, cursor) = fingerprint.load(state, order, *shuffle)?;
+        if method != order.method {
+            self.close();
+            self.settings.order.method = method;
+        }
+        self.jump(cursor);
+        Ok(())
+    }
+
     fn jump(&mut self, cursor: Cursor) {
-        (self.cursor, self.pass_start, self.pass_ended, self.before_last) = (cursor, None, false, None);
+        (self.position, self.before_last) = (Position::at(cursor), None);
     }
 
     /// The batches of one pass. It stops after an error.
@@ -108,71 +138,85 @@ impl Loader {
 
     /// What [`Loader::iter`] does first, for a caller that goes on with [`Loader::next_batch`].
     pub fn begin_pass(&mut self) {
-        let start = self.pass_start.unwrap_or(self.cursor);
-        let repeated = self.cursor.steps - start.steps;
-        if repeated > 1 && self.settings.shuffled {
+        self.before_last = None;
+        let repeated = self.position.begin_pass();
+        if repeated > 0 {
+            self.warnings.total(self.settings.on_error, "in the loop that stopped early");
+        }
+        if repeated > 1 && self.settings.shuffle != Shuffle::Off {
             tracing::warn!(
                 "the last loop over this loader stopped early, so this one repeats its {repeated} batches; \
-                 to go on instead, keep the iterator, or call set_epoch for a new epoch"
+                 to go on instead, keep the iterator, use read, or call set_epoch for a new epoch"
             );
         }
-        self.jump(start);
-        self.pass_start = Some(start);
     }
 
     /// The next batch of the pass, or `None` at its end. An error leaves the position as it was.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let Some(step) = self.prepare()? else {
-            self.end_pass();
-            return Ok(None);
-        };
-        let finished = self.running.as_mut().and_then(|running| running.ahead.pop_front()).map(Pending::wait);
-        self.tally.waited += self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
-        let Some(Finished { batch, bytes }) = finished.transpose()? else { return Ok(None) };
-        self.before_last = Some((self.cursor, self.pass_start));
-        self.cursor = step.next;
-        if step.is_last {
-            (self.pass_start, self.pass_ended) = (None, true);
-        }
-        self.tally.batches += 1;
-        self.tally.samples += batch.len() as u64;
-        self.tally.bytes += bytes;
-        self.ask_ahead(self.settings.prefetch);
-        Ok(Some(batch))
+        self.take_step(self.settings.batch_size)
+    }
+
+    /// One step outside any pass, at `batch_size` or else the loader's own. All ranks must ask for the
+    /// same size. It gives `None` once where a pass would end, and then goes on to the next epoch, if any.
+    pub fn read(&mut self, batch_size: Option<usize>) -> Result<Option<Batch>> {
+        let batch = self.take_step(self.size_or_default(batch_size)?)?;
+        self.position.commit();
+        Ok(batch)
+    }
+
+    /// Starts work on the next step, and returns a way to wait for it with a time limit.
+    pub fn ready(&mut self, batch_size: Option<usize>) -> Result<Ready> {
+        let step = self.prepare(self.size_or_default(batch_size)?)?;
+        let front = step.and_then(|_| self.running.as_ref()?.ahead.front());
+        Ok(front.map_or(Ready::NOW, |pending| pending.ready.clone()))
     }
 
     /// Takes back the last batch, so that it comes again. For a caller that failed to pass it on.
     pub fn unread(&mut self) {
-        if let Some((cursor, pass_start)) = self.before_last {
-            self.jump(cursor);
-            self.pass_start = pass_start;
+        if let Some(before) = self.before_last.take() {
+            (self.position, self.tally) = before;
         }
     }
 
-    /// Starts work on the next batch, and returns a way to wait for it with a time limit.
-    pub fn ready(&mut self) -> Result<Ready> {
-        let front = self.prepare()?.and_then(|_| self.running.as_ref()?.ahead.front());
-        Ok(front.map_or(Ready::NOW, |pending| pending.ready.clone()))
+    fn size_or_default(&self, batch_size: Option<usize>) -> Result<u64> {
+        batch_size.map_or(Ok(self.settings.batch_size), check_batch_size)
     }
 
-    fn end_pass(&mut self) {
-        let schedule = &self.settings.schedule;
-        let mut cursor = self.cursor;
-        if !self.pass_ended && !schedule.has_totals() {
-            // Too little of the epoch was left for a step, and the tail is dropped.
-            cursor.position = schedule.pass_end(cursor.position);
+    fn take_step(&mut self, batch_size: u64) -> Result<Option<Batch>> {
+        let Some(step) = self.prepare(batch_size)? else {
+            self.position.end_pass(&self.settings.schedule);
+            self.before_last = None;
+            return Ok(None);
+        };
+        let finished = self.running.as_mut().and_then(|running| running.ahead.pop_front()).map(Pending::wait);
+        self.tally.waited += self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
+        let Some(Finished { batch, bytes, bad }) = finished.transpose()? else { return Ok(None) };
+
+        let Settings { on_error, schedule, prefetch, .. } = self.settings;
+        bad.iter().for_each(|error| self.warnings.note(error, on_error));
+        if step.is_last {
+            let period = if schedule.has_totals() {
+                "in the run".into()
+            } else {
+                format!("in epoch {}", self.epoch())
+            };
+            self.warnings.total(on_error, &period);
         }
-        self.jump(cursor);
+        self.before_last = Some((self.position, self.tally));
+        self.position.advance(step);
+        self.tally.count(batch.len(), bytes, bad.len());
+        // While the size keeps changing there is no telling what the next step will be.
+        if std::mem::replace(&mut self.last_batch_size, batch_size) == batch_size {
+            self.ask_ahead(prefetch, batch_size);
+        }
+        Ok(Some(batch))
     }
 
     /// Makes sure that the next step, if there is one, is at the front of those under way.
-    fn prepare(&mut self) -> Result<Option<Step>> {
-        let Settings { schedule, batch_size, .. } = self.settings;
-        if self.pass_ended {
+    fn prepare(&mut self, batch_size: u64) -> Result<Option<Step>> {
+        let Some(step) = self.position.next_step(&self.settings.schedule, batch_size)? else {
             return Ok(None);
-        }
-        schedule.check(self.cursor, batch_size)?;
-        let Some(step) = schedule.step(self.cursor, batch_size) else { return Ok(None) };
+        };
         self.leave_parents_threads();
         if self.running.is_none() {
             self.running = Some(self.start()?);
@@ -183,21 +227,20 @@ impl Loader {
             running.ahead.clear();
         }
         // After a start or a jump the caller is waiting, and later steps would take CPU time from it.
-        self.ask_ahead(1);
+        self.ask_ahead(1, batch_size);
         self.waiting_since.get_or_insert_with(Instant::now);
         Ok(Some(step))
     }
 
     /// Runs on into the next epoch, so that its first batches are ready too.
-    fn ask_ahead(&mut self, steps: usize) {
-        let Settings { schedule, batch_size, .. } = self.settings;
+    fn ask_ahead(&mut self, steps: usize, batch_size: u64) {
         let Some(Running { ahead, engine, .. }) = &mut self.running else { return };
         while ahead.len() < steps {
-            let at = ahead.back().map_or(self.cursor, |pending| pending.step.next);
-            match schedule.check(at, batch_size).ok().and_then(|()| schedule.step(at, batch_size)) {
-                Some(step) => ahead.push_back(engine.submit(step)),
-                None => break,
-            }
+            let at = ahead.back().map_or(self.position.cursor, |pending| pending.step.next);
+            let Ok(Some(step)) = Position::at(at).next_step(&self.settings.schedule, batch_size) else {
+                break;
+            };
+            ahead.push_back(engine.submit(step));
         }
     }
 
@@ -212,6 +255,7 @@ impl Loader {
             schedule: settings.schedule,
             recipe: settings.recipe.clone(),
             pools: settings.recipe.pools(&*settings.memory, settings.prefetch + HELD_BATCHES)?,
+            on_error: settings.on_error,
             threads: settings.threads,
             clocks: self.clocks.clone(),
         })?;
@@ -220,13 +264,17 @@ impl Loader {
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
     fn leave_parents_threads(&mut self) {
-        std::mem::forget(self.running.take_if(|running| running.process != std::process::id()));
+        if let Some(running) = self.running.take_if(|running| running.process != std::process::id()) {
+            std::mem::forget(running);
+            self.warnings = Warnings::default();
+        }
     }
 
     /// Ends the threads and frees their memory. The position stays, and asking for a batch starts them again.
     pub fn close(&mut self) {
         self.leave_parents_threads();
         (self.running, self.waiting_since) = (None, None);
+        self.warnings.total(self.settings.on_error, "before the loader was closed");
     }
 
     /// Where the time has gone.
@@ -236,7 +284,7 @@ impl Loader {
 
     /// Starts the statistics afresh, to leave out a warm-up.
     pub fn reset_stats(&mut self) {
-        self.tally = Tally::starting_now(&self.clocks);
+        (self.tally, self.before_last) = (Tally::starting_now(&self.clocks), None);
     }
 }
 

@@ -153,6 +153,11 @@ impl Blob {
         self.len() == 0
     }
 
+    /// The path of the shard that holds them.
+    pub fn url(&self) -> &Path {
+        self.shard.path()
+    }
+
     /// Lends the bytes to `read`, and fails afterwards if the shard was cut or changed meanwhile.
     pub fn read<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         self.excerpt.with(self.extent, |bytes| Ok(read(bytes))).map_err(|error| {

@@ -59,6 +59,8 @@ pub struct Stats {
     pub samples: u64,
     /// Bytes of the fields that those were made from.
     pub bytes: u64,
+    /// Samples that were skipped or replaced.
+    pub bad_samples: u64,
     /// The time that all this covers.
     pub elapsed: Duration,
     /// The thread that fetches ranges ahead of the workers.
@@ -120,9 +122,10 @@ pub(crate) struct Clocks {
 /// What the caller counts, and where the clocks stood when it began to.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
-    pub(crate) batches: u64,
-    pub(crate) samples: u64,
-    pub(crate) bytes: u64,
+    batches: u64,
+    samples: u64,
+    bytes: u64,
+    bad_samples: u64,
     pub(crate) waited: Duration,
     started: Option<Instant>,
     clocks_at_start: [u64; 4],
@@ -142,6 +145,13 @@ impl Clocks {
 impl Tally {
     pub(crate) fn starting_now(clocks: &Clocks) -> Self {
         Self { started: Some(Instant::now()), clocks_at_start: clocks.read(), ..Self::default() }
+    }
+
+    pub(crate) fn count(&mut self, samples: usize, bytes: u64, bad_samples: usize) {
+        self.batches += 1;
+        self.samples += samples as u64;
+        self.bytes += bytes;
+        self.bad_samples += bad_samples as u64;
     }
 
     pub(crate) fn has_started(&self) -> bool {
@@ -178,6 +188,7 @@ impl Tally {
             batches: self.batches,
             samples: self.samples,
             bytes: self.bytes,
+            bad_samples: self.bad_samples,
             elapsed,
             read: stage(elapsed, fetching, Duration::ZERO),
             decode,

@@ -71,9 +71,9 @@ fn write_shard(folder: &Path, path: &Path, numbers: Range<u64>, bar: &ProgressBa
     let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
     let mut archive = tar::Builder::new(BufWriter::new(file.as_file()));
     for number in numbers {
-        for (field, data) in
-            [("jpg", photo::photo(number)?), ("cls", (number % CLASSES).to_string().into_bytes())]
-        {
+        let class = number % CLASSES;
+        let photo = photo::photo(number, class as f32 / CLASSES as f32)?;
+        for (field, data) in [("jpg", photo), ("cls", class.to_string().into_bytes())] {
             let mut header = tar::Header::new_ustar();
             header.set_size(data.len() as u64);
             header.set_mode(0o644);

@@ -16,11 +16,14 @@ struct Ellipse {
     grain: f32,
 }
 
-pub(super) fn photo(seed: u64) -> Result<Vec<u8>, tarfeed_jpeg::Error> {
+/// `tint`, from 0 to 1, goes round the colour wheel. It colours the backdrop, so that a model can learn it.
+pub(super) fn photo(seed: u64, tint: f32) -> Result<Vec<u8>, tarfeed_jpeg::Error> {
     let mut rng = Rng::with_seed(seed);
     let (width, height) = SIZES[rng.usize(..SIZES.len())];
     let colour = |rng: &mut Rng| [(); 3].map(|()| 40.0 + rng.f32() * 175.0);
-    let (sky, ground) = (colour(&mut rng), colour(&mut rng));
+    let sky =
+        [0.0, 1.0, 2.0].map(|third| 128.0 + 90.0 * (std::f32::consts::TAU * (tint + third / 3.0)).cos());
+    let ground = sky.map(|value| value * 0.6 + rng.f32() * 40.0);
     let shapes: [Ellipse; SHAPES] = std::array::from_fn(|_| Ellipse {
         centre: [width, height].map(|side| rng.f32() * f32::from(side)),
         radii: [(); 2].map(|()| 20.0 + rng.f32() * 110.0),

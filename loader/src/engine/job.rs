@@ -1,89 +1,25 @@
-//! One batch in the making, from the request for it to its delivery.
+//! One batch in the making: its tasks, and its assembly by whoever finishes the last of them.
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::OnceLock;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-
-use super::Plan;
+use super::promise::{Finished, Promise, abandoned};
+use super::recipe::Recipe;
 use super::slot::Claim;
 use crate::array::Array;
 use crate::batch::{Batch, Column};
-use crate::dataset::Place;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
-use crate::order::Step;
 use crate::shard::{Blob, Excerpt};
-
-/// A batch, and what the statistics need to know of it.
-pub(crate) struct Finished {
-    pub(crate) batch: Batch,
-    pub(crate) bytes: u64,
-}
-
-/// The makers' end of a request. Dropping it wakes whoever waits.
-pub(super) struct Promise {
-    result: Sender<Result<Finished>>,
-    /// Never sent on, only dropped, and after `result` has been filled.
-    _ended: Sender<()>,
-    wanted: std::sync::Weak<()>,
-}
-
-impl Promise {
-    /// False once the request has been dropped, after which work on it is wasted.
-    pub(super) fn is_wanted(&self) -> bool {
-        self.wanted.strong_count() > 0
-    }
-
-    pub(super) fn fulfil(self, result: Result<Finished>) {
-        _ = self.result.send(result);
-    }
-}
-
-/// The caller's end of a request. Dropping it cancels the work.
-pub(crate) struct Pending {
-    pub(crate) step: Step,
-    result: Receiver<Result<Finished>>,
-    pub(crate) ready: Ready,
-    _wanted: Arc<()>,
-}
-
-impl Pending {
-    pub(super) fn new(step: Step) -> (Self, Promise) {
-        let (result_sender, result) = crossbeam_channel::bounded(1);
-        let (ended, ready) = crossbeam_channel::bounded(0);
-        let wanted = Arc::new(());
-        let promise = Promise { result: result_sender, _ended: ended, wanted: Arc::downgrade(&wanted) };
-        (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted }, promise)
-    }
-
-    pub(crate) fn wait(self) -> Result<Finished> {
-        self.result.recv().unwrap_or_else(|_| Err(Error::internal("a thread of the loader has panicked")))
-    }
-}
-
-/// Tells when the next step can be read without waiting. It does not borrow the loader, so any thread
-/// can wait on it, and waiting consumes nothing.
-#[derive(Clone, Debug)]
-pub struct Ready(Option<Receiver<()>>);
-
-impl Ready {
-    pub(crate) const NOW: Self = Self(None);
-
-    /// Waits at most `timeout`, and says whether the step is ready.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        self.0.as_ref().is_none_or(|ended| ended.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout))
-    }
-}
 
 /// One sample to be made.
 #[derive(Clone, Copy)]
 pub(super) struct Row {
     pub(super) position: u64,
-    pub(super) place: Place,
+    /// The sample's number in the dataset.
+    pub(super) sample: u64,
     pub(super) is_valid: bool,
 }
 
@@ -92,19 +28,35 @@ pub(super) struct Made {
     pub(super) key: OsString,
     /// One for each bytes output.
     pub(super) blobs: Vec<Blob>,
+    /// Every field, if the recipe keeps whole samples.
+    pub(super) members: Vec<(String, Blob)>,
     pub(super) bytes: u64,
 }
 
 impl Made {
     pub(super) fn new(key: &[u8]) -> Self {
-        Self { key: OsStr::from_bytes(key).to_owned(), blobs: Vec::new(), bytes: 0 }
+        Self { key: OsStr::from_bytes(key).to_owned(), blobs: Vec::new(), members: Vec::new(), bytes: 0 }
     }
+}
+
+/// What became of a row that did not fail its step.
+pub(super) struct Outcome {
+    /// `None` if it was skipped.
+    pub(super) made: Option<Made>,
+    /// Why it was skipped or replaced.
+    pub(super) fault: Option<Error>,
 }
 
 pub(super) struct Job {
     pub(super) rows: Vec<Row>,
-    pub(super) outcomes: Vec<OnceLock<Result<Made>>>,
+    pub(super) outcomes: Vec<OnceLock<Result<Outcome>>>,
     pub(super) promise: Promise,
+}
+
+impl Job {
+    pub(super) fn new(rows: Vec<Row>, promise: Promise) -> Self {
+        Self { outcomes: rows.iter().map(|_| OnceLock::new()).collect(), rows, promise }
+    }
 }
 
 /// A range of a shard that a task needs. If it has not been fetched, the worker reads it.
@@ -122,43 +74,51 @@ pub(super) struct Task {
 
 impl Task {
     /// Gives up the rows. Whoever is last to do so delivers the batch.
-    pub(super) fn finish(self, plan: &Plan) {
+    pub(super) fn finish(self, recipe: &Recipe) {
         if let Some((buffers, job)) = self.claim.release()
             && job.promise.is_wanted()
         {
-            job.promise.fulfil(assemble(plan, buffers, job.outcomes));
+            job.promise.fulfil(assemble(recipe, buffers, job.outcomes));
         }
     }
 }
 
 /// Of several bad samples the first is reported, whichever failed first.
 fn assemble(
-    plan: &Plan,
-    buffers: Vec<Box<dyn Buffer>>,
-    outcomes: Vec<OnceLock<Result<Made>>>,
+    recipe: &Recipe,
+    mut buffers: Vec<Box<dyn Buffer>>,
+    outcomes: Vec<OnceLock<Result<Outcome>>>,
 ) -> Result<Finished> {
-    let unmade = || Err(Error::internal("a thread of the loader has panicked"));
-    let samples = outcomes.into_iter().map(|outcome| outcome.into_inner().unwrap_or_else(unmade));
-    let samples: Vec<Made> = samples.collect::<Result<_>>()?;
-    let (rows, bytes) = (samples.len(), samples.iter().map(|made| made.bytes).sum());
-    let (keys, mut blobs): (Vec<_>, Vec<_>) =
-        samples.into_iter().map(|made| (made.key, made.blobs.into_iter())).unzip();
+    let (mut keys, mut blobs, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
+    let (mut bad, mut bytes) = (Vec::new(), 0);
+    for (row, outcome) in outcomes.into_iter().enumerate() {
+        let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
+        bad.extend(fault);
+        let Some(made) = made else { continue };
+        if keys.len() < row {
+            for (buffer, size) in buffers.iter_mut().zip(recipe.arrays.iter().map(|spec| spec.row_bytes())) {
+                buffer.bytes_mut().copy_within(row * size..(row + 1) * size, keys.len() * size);
+            }
+        }
+        keys.push(made.key);
+        blobs.push(made.blobs.into_iter());
+        samples.extend(recipe.keeps_samples.then_some(made.members));
+        bytes += made.bytes;
+    }
 
-    let mut arrays = buffers.into_iter().zip(&plan.recipe.arrays).map(|(mut buffer, spec)| {
-        buffer.filled(rows)?;
-        let array = Array { dtype: spec.dtype, shape: [&[rows], &spec.shape[..]].concat(), buffer };
+    let mut arrays = buffers.into_iter().zip(&recipe.arrays).map(|(mut buffer, spec)| {
+        buffer.filled(keys.len())?;
+        let array = Array { dtype: spec.dtype, shape: [&[keys.len()], &spec.shape[..]].concat(), buffer };
         Ok((spec.name.clone(), Column::Array(array)))
     });
     let mut columns = Vec::new();
-    for output in &plan.recipe.outputs {
+    for output in &recipe.outputs {
         if output.arrays.is_empty() {
-            columns.push(Ok((
-                output.name.clone(),
-                Column::Bytes(blobs.iter_mut().filter_map(Iterator::next).collect()),
-            )));
+            let own = blobs.iter_mut().filter_map(Iterator::next).collect();
+            columns.push(Ok((output.name.clone(), Column::Bytes(own))));
         }
         columns.extend(arrays.by_ref().take(output.arrays.len()));
     }
     let columns = columns.into_iter().chain(arrays).collect::<Result<_>>()?;
-    Ok(Finished { batch: Batch { keys, columns }, bytes })
+    Ok(Finished { batch: Batch { keys, columns, samples }, bytes, bad })
 }

@@ -3,9 +3,12 @@
 //!
 //! Invariant: a batch is a function of its step and the [`Plan`]. Threads only decide when it is ready.
 
+#[cfg(test)]
+mod hand_over_tests;
 mod job;
 mod planner;
 mod prefetch;
+mod promise;
 mod recipe;
 mod slot;
 mod worker;
@@ -15,12 +18,13 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use job::Promise;
-pub use job::Ready;
-pub(crate) use job::{Finished, Pending};
 use prefetch::Prefetcher;
+use promise::Promise;
+pub use promise::Ready;
+pub(crate) use promise::{Finished, Pending};
 pub(crate) use recipe::Recipe;
 
+use crate::bad_samples::OnError;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::io::Ring;
@@ -34,11 +38,12 @@ const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 /// All that the threads need to know. It never changes.
 pub(crate) struct Plan {
     pub(crate) data: Dataset,
-    pub(crate) order: Arc<Order>,
+    pub(crate) order: Order,
     pub(crate) schedule: Schedule,
     pub(crate) recipe: Arc<Recipe>,
     /// One for each of the recipe's arrays.
     pub(crate) pools: Vec<Box<dyn BufferPool>>,
+    pub(crate) on_error: OnError,
     pub(crate) threads: usize,
     pub(crate) clocks: Arc<Clocks>,
 }

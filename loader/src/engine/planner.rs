@@ -1,12 +1,11 @@
 //! Cuts a step into tasks, each with the byte ranges that it needs.
 
-use std::sync::OnceLock;
-
 use super::Plan;
-use super::job::{Job, Promise, Row, Span, Task};
+use super::job::{Job, Row, Span, Task};
+use super::promise::Promise;
 use super::slot::Claim;
 use crate::error::Result;
-use crate::order::Step;
+use crate::order::{Lookup, Step};
 
 /// A task has about this much to read or write, so that a photo is one and tiny samples share its cost.
 const TASK_BYTES: u64 = 64 << 10;
@@ -15,12 +14,8 @@ const MOST_TASK_ROWS: usize = 64;
 const LARGEST_GAP: u64 = 4 << 10;
 
 /// If there is no memory for the batch, the promise gets the error and there are no tasks.
-pub(super) fn plan_tasks(plan: &Plan, step: Step, promise: Promise) -> Vec<Task> {
-    let row = |(position, is_valid)| Row {
-        position,
-        place: plan.data.place(plan.order.sample(position)),
-        is_valid,
-    };
+pub(super) fn plan_tasks(plan: &Plan, lookup: &mut Lookup, step: Step, promise: Promise) -> Vec<Task> {
+    let row = |(position, is_valid)| Row { position, sample: lookup.sample(position), is_valid };
     let rows: Vec<Row> = plan.schedule.rows(step).map(row).collect();
 
     plan.clocks.fetching.set_running(false);
@@ -40,8 +35,8 @@ pub(super) fn plan_tasks(plan: &Plan, step: Step, promise: Promise) -> Vec<Task>
 
     let count = rows.len();
     let most_rows = count.div_ceil(plan.threads).clamp(1, MOST_TASK_ROWS);
-    let outcomes = rows.iter().map(|_| OnceLock::new()).collect();
-    let mut rest = Claim::new(buffers, count, Job { rows, outcomes, promise });
+
+    let mut rest = Claim::new(buffers, count, Job::new(rows, promise));
     let mut tasks = Vec::new();
     loop {
         let (mut spans, mut taken, mut bytes) = (Vec::new(), 0, 0);
@@ -60,25 +55,25 @@ pub(super) fn plan_tasks(plan: &Plan, step: Step, promise: Promise) -> Vec<Task>
     }
 }
 
-/// Adds the members that the outputs name, and returns their size.
+/// Adds the members that the recipe needs, and returns their size.
 fn add_spans(plan: &Plan, row: &Row, spans: &mut Vec<Span>) -> u64 {
-    let shard = plan.data.shard(row.place.shard);
-    let members = shard.index.members(row.place.sample);
+    let place = plan.data.place(row.sample);
+    let shard = plan.data.shard(place.shard);
+    let members = shard.index.members(place.sample);
     let mut bytes = 0;
-    for (_, extent) in
-        plan.recipe.outputs.iter().filter_map(|output| output.field.source().find(members.clone()))
-    {
+    let named = plan.recipe.outputs.iter().filter_map(|output| output.field.source().find(members.clone()));
+    for (_, extent) in members.clone().filter(|_| plan.recipe.keeps_samples).chain(named) {
         let range = extent.with_header();
         bytes += extent.size;
         match spans.last_mut() {
             Some(last)
-                if last.shard == row.place.shard
+                if last.shard == place.shard
                     && range.start <= last.range.end + LARGEST_GAP
                     && last.range.start <= range.end + LARGEST_GAP =>
             {
                 last.range = last.range.start.min(range.start)..last.range.end.max(range.end);
             }
-            _ => spans.push(Span { shard: row.place.shard, range, fetched: None }),
+            _ => spans.push(Span { shard: place.shard, range, fetched: None }),
         }
     }
     bytes

@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use super::Plan;
-use super::job::{Promise, Span, Task};
+use super::job::{Span, Task};
 use super::planner::plan_tasks;
+use super::promise::Promise;
 use crate::io::{self, Mapping, Request, Ring};
-use crate::order::Step;
+use crate::order::{Lookup, Step};
 use crate::shard::Excerpt;
 
 /// A task's number, and which of its spans.
@@ -18,6 +19,7 @@ pub(super) type Tag = (u64, usize);
 
 pub(super) struct Prefetcher {
     plan: Arc<Plan>,
+    lookup: Lookup,
     ring: Option<Ring<Tag>>,
     workers: Sender<Task>,
     /// `None` for a shard that is not to be mapped.
@@ -32,7 +34,16 @@ impl Prefetcher {
     pub(super) fn new(plan: Arc<Plan>, ring: Option<Ring<Tag>>, workers: Sender<Task>) -> Self {
         plan.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
         let (mappings, waiting, unasked) = Default::default();
-        Self { plan, ring, workers, mappings, waiting, unasked, tasks_made: 0 }
+        Self {
+            lookup: Lookup::new(plan.order.clone()),
+            plan,
+            ring,
+            workers,
+            mappings,
+            waiting,
+            unasked,
+            tasks_made: 0,
+        }
     }
 
     /// Returns when the loader has hung up.
@@ -63,7 +74,7 @@ impl Prefetcher {
         if self.ring.is_some() {
             io::arm_sigbus_guard();
         }
-        for task in plan_tasks(&self.plan, step, promise) {
+        for task in plan_tasks(&self.plan, &mut self.lookup, step, promise) {
             if self.ring.is_none() || task.spans.is_empty() {
                 self.advise(&task);
                 _ = self.workers.send(task);

@@ -56,6 +56,8 @@ pub(crate) struct Recipe {
     pub(super) valid: Option<usize>,
     /// Numbers of outputs, with each leader before those that follow it.
     pub(super) sequence: Vec<usize>,
+    /// Whether every member of a sample is read and handed over.
+    pub(super) keeps_samples: bool,
 }
 
 /// Where one sample's outputs go.
@@ -72,7 +74,12 @@ pub(super) struct Scratch {
 }
 
 impl Recipe {
-    pub(crate) fn new(fields: &[(String, Field)], padded: bool, memory_converts: bool) -> Result<Self> {
+    pub(crate) fn new(
+        fields: &[(String, Field)],
+        keeps_samples: bool,
+        padded: bool,
+        memory_converts: bool,
+    ) -> Result<Self> {
         let (mut outputs, mut arrays) = (Vec::new(), Vec::new());
         for (name, field) in fields {
             field.check()?;
@@ -114,7 +121,7 @@ impl Recipe {
         });
         let mut sequence: Vec<usize> = (0..outputs.len()).collect();
         sequence.sort_by_key(|&output| outputs[output].leader.is_some());
-        Ok(Self { outputs, arrays, valid, sequence })
+        Ok(Self { outputs, arrays, valid, sequence, keeps_samples })
     }
 
     /// Bytes of batch memory for each sample.

@@ -45,7 +45,11 @@ impl BufferPool for HostPool {
                 map
             }
         };
-        Ok(Box::new(Large { map: Some(map), spares: Arc::downgrade(&self.spares) }))
+        Ok(Box::new(Large {
+            map: Some(map),
+            spares: Arc::downgrade(&self.spares),
+            process: std::process::id(),
+        }))
     }
 }
 
@@ -73,6 +77,8 @@ struct Large {
     /// `None` only while being dropped.
     map: Option<MmapMut>,
     spares: Weak<ArrayQueue<MmapMut>>,
+    /// A forked child's copy of the queue may be stuck halfway through another thread's turn.
+    process: u32,
 }
 
 impl Buffer for Large {
@@ -91,7 +97,9 @@ impl Buffer for Large {
 
 impl Drop for Large {
     fn drop(&mut self) {
-        if let (Some(map), Some(spares)) = (self.map.take(), self.spares.upgrade()) {
+        if let (Some(map), Some(spares)) = (self.map.take(), self.spares.upgrade())
+            && self.process == std::process::id()
+        {
             _ = spares.push(map);
         }
     }

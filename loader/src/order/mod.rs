@@ -1,15 +1,23 @@
 //! Which sample stands at each position of a run, and which positions make each step.
 //!
-//! Invariant: both are pure functions of the settings. Nothing here does I/O or knows of threads.
+//! Invariant: both are pure functions of the settings. Nothing here does I/O or knows of threads. Saved
+//! states depend on every detail, as docs/formats.md spells out.
 
 mod permutation;
 mod random;
 mod schedule;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::sync::Arc;
 
 use permutation::Permutation;
 pub(crate) use random::{Purpose, Random};
 pub use schedule::Tail;
 pub(crate) use schedule::{Cursor, Schedule, Step};
+use window::WindowedEpoch;
+pub(crate) use window::Windows;
 
 /// How the samples of an epoch are ordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,36 +26,87 @@ pub enum Shuffle {
     /// As they are stored.
     #[default]
     Off,
+    /// `Full` for plain local shards; or whichever a loaded state has.
+    Auto,
     /// A new permutation of all samples for each epoch.
     Full,
+    /// Shuffled shards, read in many runs at once and shuffled within windows of each. A rank reads
+    /// only its share of the data, in long stretches.
+    Window,
 }
 
+/// A [`Shuffle`] with all its choices made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    Off,
+    Full,
+    Window(Windows),
+}
+
+#[derive(Clone)]
 pub(crate) struct Order {
-    samples: u64,
-    shuffle: Shuffle,
-    seed: u64,
+    /// The number of each shard's first sample, and then the total, which is not zero.
+    starts: Arc<[u64]>,
+    pub(crate) method: Method,
+    pub(crate) seed: u64,
 }
 
 impl Order {
-    /// `samples` must not be zero.
-    pub(crate) fn new(samples: u64, shuffle: Shuffle, seed: u64) -> Self {
-        Self { samples, shuffle, seed }
+    pub(crate) fn new(starts: Arc<[u64]>, shuffle: Shuffle, seed: u64) -> Self {
+        let method = match shuffle {
+            Shuffle::Off => Method::Off,
+            Shuffle::Auto | Shuffle::Full => Method::Full,
+            Shuffle::Window => Method::Window(Windows::for_samples(starts[starts.len() - 1])),
+        };
+        Self { starts, method, seed }
     }
 
-    /// The number of the sample at a position of the run.
-    pub(crate) fn sample(&self, position: u64) -> u64 {
-        let (epoch, index) = (position / self.samples, position % self.samples);
-        match self.shuffle {
-            Shuffle::Off => index,
-            Shuffle::Full => {
-                Permutation::new(self.samples, Random::new(Purpose::FullShuffle, &[self.seed, epoch]))
-                    .get(index)
-            }
-        }
+    fn samples(&self) -> u64 {
+        self.starts[self.starts.len() - 1]
     }
 
     /// The generator for one choice about one position. `subject` tells choices of a purpose apart.
     pub(crate) fn random(&self, purpose: Purpose, position: u64, subject: u64) -> Random {
-        Random::new(purpose, &[self.seed, position / self.samples, position % self.samples, subject])
+        Random::new(purpose, &[self.seed, position / self.samples(), position % self.samples(), subject])
+    }
+
+    /// Another sample to try at `position`, in place of `bad`. Later attempts reach further, to get
+    /// out of a damaged stretch.
+    pub(crate) fn substitute(&self, position: u64, bad: u64, attempt: u64) -> u64 {
+        const NEAREST_REACH: u64 = 32;
+        let mut random = self.random(Purpose::Substitute, position, attempt);
+        let reach = NEAREST_REACH + attempt * attempt;
+        let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(self.samples() - 1));
+        let pick = first + random.below(last - first);
+        (pick + u64::from(pick >= bad)).min(last)
+    }
+}
+
+/// Looks up positions in an [`Order`], and remembers what an epoch's positions have in common.
+pub(crate) struct Lookup {
+    order: Order,
+    windowed: Option<WindowedEpoch>,
+}
+
+impl Lookup {
+    pub(crate) fn new(order: Order) -> Self {
+        Self { order, windowed: None }
+    }
+
+    /// The number of the sample at a position of the run.
+    pub(crate) fn sample(&mut self, position: u64) -> u64 {
+        let (samples, seed) = (self.order.samples(), self.order.seed);
+        let (epoch, index) = (position / samples, position % samples);
+        match self.order.method {
+            Method::Off => index,
+            Method::Full => {
+                Permutation::new(samples, Random::new(Purpose::FullShuffle, &[seed, epoch])).get(index)
+            }
+            Method::Window(windows) => {
+                self.windowed.take_if(|windowed| windowed.epoch != epoch);
+                let lay_out = || WindowedEpoch::new(windows, &self.order.starts, seed, epoch);
+                self.windowed.get_or_insert_with(lay_out).sample(index, samples)
+            }
+        }
     }
 }

@@ -7,6 +7,9 @@
 pub(crate) enum Purpose {
     FullShuffle = 1,
     Augmentation = 2,
+    ShardShuffle = 3,
+    WindowShuffle = 4,
+    Substitute = 5,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;

@@ -37,7 +37,7 @@ pub(crate) struct Step {
     pub(crate) is_last: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Schedule {
     pub(crate) samples: u64,
     pub(crate) epochs: Option<u64>,
@@ -87,6 +87,12 @@ impl Schedule {
         steps.min(self.steps_allowed(at))
     }
 
+    /// The positions beyond the full steps, if the pass gets that far and makes a short step of them.
+    pub(crate) fn short_tail(&self, at: Cursor, batch_size: u64) -> u64 {
+        let (left, width) = (self.positions_left(at), self.world_size * batch_size);
+        if self.tail == Tail::Short && left / width < self.steps_allowed(at) { left % width } else { 0 }
+    }
+
     /// Refuses a pass that would be empty by its settings, or would end with a rank left out.
     pub(crate) fn check(&self, at: Cursor, batch_size: u64) -> Result<()> {
         let (left, width, ranks) = (self.positions_left(at), self.world_size * batch_size, self.world_size);
@@ -97,9 +103,8 @@ impl Schedule {
             );
             return Err(Error::usage(cause, "use a smaller batch_size, or turn drop_last off"));
         }
-        let (tail, full_steps) = (left % width, left / width);
-        let leaves_rank_empty = (1..ranks).contains(&tail) && full_steps < self.steps_allowed(at);
-        if self.tail == Tail::Short && leaves_rank_empty && (full_steps == 0 || batch_size == 1) {
+        let leaves_rank_empty = (1..ranks).contains(&self.short_tail(at, batch_size));
+        if leaves_rank_empty && (left < width || batch_size == 1) {
             let cause = format!(
                 "{left} samples cannot give each of {ranks} ranks equally many batches of up to {batch_size}"
             );
