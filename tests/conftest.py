@@ -1,5 +1,10 @@
+import os
+
 import pytest
-from support import encode, photo, write_tar
+from support import encode, photo, write_numbers, write_tar
+
+# Before JAX starts, here or in a child.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +21,12 @@ def cache(tmp_path_factory, monkeypatch):
 def backend(request, cache, monkeypatch):
     monkeypatch.setenv("TARFEED_IO", request.param)
     return request.param
+
+
+@pytest.fixture
+def ten(tmp_path):
+    """Shards of the numbers 0 to 9."""
+    return write_numbers(tmp_path / "ten", [4, 0, 6])
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,11 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import tarfeed
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
+NUMBER = {"n": tarfeed.Int("cls")}
 
 
 def photo(seed=0, width=160, height=120):
@@ -55,6 +57,15 @@ def write_numbers(folder, sizes):
         numbers = range(starts[shard], starts[shard + 1])
         write_tar(folder / f"part-{shard:04}.tar", [(f"{n}.cls", b"%d" % n) for n in numbers])
     return folder
+
+
+def numbers(batches):
+    """Each batch's `NUMBER` output."""
+    return [batch["n"].tolist() for batch in batches]
+
+
+def flat(batches):
+    return [number for batch in numbers(batches) for number in batch]
 
 
 def run(*command, env=None, **options):

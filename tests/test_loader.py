@@ -6,23 +6,9 @@ import numpy as np
 import pytest
 import tarfeed
 import torch
-from support import write_numbers
+from support import NUMBER, flat, numbers, write_numbers
 
-NUMBER = {"n": tarfeed.Int("cls")}
 AUGMENTED = {"image": tarfeed.Image(size=64, crop="random", flip=True), "n": tarfeed.Int("cls")}
-
-
-def numbers(batches):
-    return [batch["n"].tolist() for batch in batches]
-
-
-def flat(batches):
-    return [number for batch in numbers(batches) for number in batch]
-
-
-@pytest.fixture
-def ten(tmp_path):
-    return write_numbers(tmp_path, [4, 0, 6])
 
 
 def test_a_for_is_one_epoch(ten):
@@ -155,6 +141,9 @@ def test_stats_count_what_was_handed_over(ten, monkeypatch):
         ({"batch_size": "8"}, "whole number"),
         ({"threads": 0}, "threads is 0"),
         ({"epochs": 0}, "epochs is 0"),
+        ({"steps": 0}, "steps is 0"),
+        ({"offset": 21, "epochs": 2}, "past the end"),
+        ({"on_error": "ignore"}, "use one of"),
         ({"shuffle": 1000}, "shuffle is 1000"),
         ({"rank": 2, "world_size": 2}, "count ranks from 0"),
         ({"drop_last": True, "pad_last": True}, "choose one"),

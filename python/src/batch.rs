@@ -1,30 +1,42 @@
 //! Batches as dicts of lists and of arrays that a framework has yet to wrap.
 
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyTuple};
 use tarfeed::{Batch, Blob, Column, DType};
 
 use crate::dataset::key;
 use crate::errors::to_python;
 
-pub(crate) fn to_dict(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyDict>> {
-    let dict = PyDict::new(py);
-    let keys = batch.keys.iter().map(|name| key(py, name)).collect::<PyResult<Vec<_>>>()?;
-    dict.set_item("__key__", keys)?;
+/// The batch's keys and outputs, and its whole samples if it has them.
+pub(crate) fn to_python_values(
+    py: Python<'_>,
+    batch: Batch,
+) -> PyResult<(Bound<'_, PyDict>, Vec<Bound<'_, PyDict>>)> {
+    let samples = batch.samples.iter().map(|members| {
+        let sample = PyDict::new(py);
+        sample.set_item(intern!(py, "__url__"), members.first().map(|(_, blob)| blob.url().as_os_str()))?;
+        members.iter().try_for_each(|(name, blob)| sample.set_item(name, copy(py, blob)?)).map(|()| sample)
+    });
+    let samples = samples.collect::<PyResult<_>>()?;
+
+    let outputs = PyDict::new(py);
+    outputs
+        .set_item("__key__", batch.keys.iter().map(|name| key(py, name)).collect::<PyResult<Vec<_>>>()?)?;
     for (name, column) in batch.columns {
         match column {
-            Column::Array(array) => dict.set_item(name, Array(Some(array)))?,
-            Column::Bytes(blobs) => dict.set_item(name, to_list(py, &blobs)?)?,
+            Column::Array(array) => outputs.set_item(name, Array(Some(array)))?,
+            Column::Bytes(blobs) => outputs
+                .set_item(name, blobs.iter().map(|blob| copy(py, blob)).collect::<PyResult<Vec<_>>>()?)?,
             _ => return Err(PyTypeError::new_err(format!("output {name:?} has no Python form"))),
         }
     }
-    Ok(dict)
+    Ok((outputs, samples))
 }
 
-fn to_list<'py>(py: Python<'py>, blobs: &[Blob]) -> PyResult<Bound<'py, PyList>> {
-    let copy = |blob: &Blob| blob.read(|bytes| PyBytes::new(py, bytes)).map_err(to_python);
-    PyList::new(py, blobs.iter().map(copy).collect::<PyResult<Vec<_>>>()?)
+fn copy<'py>(py: Python<'py>, blob: &Blob) -> PyResult<Bound<'py, PyBytes>> {
+    blob.read(|bytes| PyBytes::new(py, bytes)).map_err(to_python)
 }
 
 /// Owns an array's memory. NumPy keeps it as the base of its view; a GPU's is used up by `deliver`.

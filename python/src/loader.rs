@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use tarfeed::{Shuffle, StageTimes, Tail};
+use tarfeed::{OnError, Shuffle, StageTimes, Tail};
 use tarfeed_gpu::Gpu;
 
 use crate::dataset::Dataset;
@@ -20,6 +20,9 @@ struct Settings {
     shuffle: String,
     seed: u64,
     epochs: Option<u64>,
+    steps: Option<u64>,
+    offset: u64,
+    on_error: String,
     tail: String,
     threads: Option<usize>,
     prefetch: Option<usize>,
@@ -34,25 +37,34 @@ impl Loader {
     fn new(
         py: Python<'_>,
         data: &Dataset,
-        fields: Vec<(String, Py<Field>)>,
+        fields: Option<Vec<(String, Py<Field>)>>,
         settings: Settings,
         ranks: (usize, usize),
         gpu: Option<usize>,
     ) -> PyResult<Self> {
         use tarfeed::LoaderBuilder as Builder;
+        let shuffles = [
+            ("off", Shuffle::Off),
+            ("auto", Shuffle::Auto),
+            ("full", Shuffle::Full),
+            ("window", Shuffle::Window),
+        ];
+        let tails = [("short", Tail::Short), ("drop", Tail::Drop), ("pad", Tail::Pad)];
+        let policies = [("raise", OnError::Raise), ("skip", OnError::Skip), ("replace", OnError::Replace)];
         let mut builder = tarfeed::Loader::builder(data.0.clone(), settings.batch_size)
-            .shuffle(choose("shuffle", &settings.shuffle, &[("off", Shuffle::Off), ("full", Shuffle::Full)])?)
-            .tail(choose(
-                "tail",
-                &settings.tail,
-                &[("short", Tail::Short), ("drop", Tail::Drop), ("pad", Tail::Pad)],
-            )?)
+            .shuffle(choose("shuffle", &settings.shuffle, &shuffles)?)
+            .tail(choose("tail", &settings.tail, &tails)?)
+            .on_error(choose("on_error", &settings.on_error, &policies)?)
+            .whole_samples(fields.is_none())
+            .offset(settings.offset)
             .seed(settings.seed)
             .rank(ranks.0, ranks.1);
         builder = fields
             .into_iter()
+            .flatten()
             .fold(builder, |builder, (name, field)| builder.field(name, field.get().0.clone()));
         builder = settings.epochs.into_iter().fold(builder, Builder::epochs);
+        builder = settings.steps.into_iter().fold(builder, Builder::steps);
         builder = settings.threads.into_iter().fold(builder, Builder::threads);
         builder = settings.prefetch.into_iter().fold(builder, Builder::prefetch);
         if let Some(ordinal) = gpu {
@@ -63,6 +75,22 @@ impl Loader {
 
     fn steps(&self) -> u64 {
         self.0.steps()
+    }
+
+    fn steps_left(&self) -> u64 {
+        self.0.steps_left()
+    }
+
+    fn short_tail(&self) -> u64 {
+        self.0.short_tail()
+    }
+
+    fn state(&self) -> String {
+        self.0.state()
+    }
+
+    fn load_state(&mut self, state: &str) -> PyResult<()> {
+        self.0.load_state(state).map_err(to_python)
     }
 
     fn epoch(&self) -> u64 {
@@ -77,33 +105,44 @@ impl Loader {
         self.0.begin_pass();
     }
 
-    fn ready(&mut self) -> PyResult<Ready> {
-        self.0.ready().map(Ready).map_err(to_python)
+    fn ready(&mut self, batch_size: Option<usize>) -> PyResult<Ready> {
+        self.0.ready(batch_size).map(Ready).map_err(to_python)
     }
 
-    /// Takes the batch that is ready, and returns what `finish` makes of it. If that fails, the batch
-    /// does not count as handed over.
-    fn next_batch<'py>(
+    /// Takes the batch that is ready, as the pass's next or else as a read of `batch_size`, and returns
+    /// what `finish` makes of its outputs and samples. If that fails, it does not count as handed over.
+    fn take<'py>(
         this: &Bound<'py, Self>,
+        batch_size: Option<usize>,
         finish: &Bound<'py, PyAny>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let next = this.try_borrow_mut()?.0.next_batch();
+        let next = match batch_size {
+            Some(_) => this.try_borrow_mut()?.0.read(batch_size),
+            None => this.try_borrow_mut()?.0.next_batch(),
+        };
         let Some(next) = next.map_err(to_python)? else { return Ok(None) };
-        let finished = batch::to_dict(this.py(), next).and_then(|dict| finish.call1((dict,)));
+        let parts = logging::flush(this.py()).and_then(|()| batch::to_python_values(this.py(), next));
+        let finished = parts.and_then(|parts| finish.call1(parts));
         if finished.is_err() {
             this.try_borrow_mut()?.0.unread();
         }
         finished.map(Some)
     }
 
-    fn close(&mut self) {
-        self.0.close();
+    fn close(this: &Bound<'_, Self>) -> PyResult<()> {
+        this.try_borrow_mut()?.0.close();
+        logging::flush(this.py())
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let stats = self.0.stats();
-        let dict = [("batches", stats.batches), ("samples", stats.samples), ("bytes", stats.bytes)]
-            .into_py_dict(py)?;
+        let dict = [
+            ("batches", stats.batches),
+            ("samples", stats.samples),
+            ("bytes", stats.bytes),
+            ("bad_samples", stats.bad_samples),
+        ]
+        .into_py_dict(py)?;
         dict.set_item("seconds", stats.elapsed.as_secs_f64())?;
         dict.set_item("threads", stats.threads)?;
         dict.set_item("io", stats.io)?;

@@ -1,20 +1,17 @@
 """The Loader: how samples are fed."""
 
+import json
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, Literal
 
 from . import _native, _ranks
-from ._arguments import optional_whole, whole
+from ._arguments import flag, optional_whole, text, whole
 from ._dataset import Dataset, Source, open
-from ._delivery import Delivery, Destination, require
+from ._delivery import Destination
+from ._feed import Batch, Batches, Feed
 from ._settings import Settings, checked_fields, shuffle_name, tail_name
 from ._specs import Spec
-
-Batch = dict[str, Any]
-
-# Python handles Ctrl-C only between native calls, so no wait is longer than this.
-WAIT_SECONDS = 0.05
 
 
 class Loader:
@@ -25,74 +22,96 @@ class Loader:
 
     Args:
         data: A Dataset, or a source for `tarfeed.open`.
-        fields: Output names and their specs, such as `{"label": tarfeed.Int("cls")}`.
+        fields: Output names and their specs, such as `{"label": tarfeed.Int("cls")}`. Without it, a
+            batch has `__url__` and every field of its samples.
         batch_size: Samples in a batch, on each rank.
-        shuffle: `True` or `"full"` gives each epoch a new permutation of all samples.
+        shuffle: `"full"` permutes all samples anew for each epoch. `"window"` mixes less, and lets each
+            rank read only its share of the data. `True` picks for you.
         seed: Decides the order and every crop. It must be the same on all ranks.
         epochs: Makes one `for` run this many epochs, with batches that span them.
+        steps: Makes one `for` run this many steps. With `epochs` too, the first reached ends the run.
+        offset: The position to start at, which counts samples over all ranks and epochs.
         drop_last: Leave out the samples that do not fill the last step.
         pad_last: Fill the last step with repeats. Every batch then has a bool array `__valid__`.
-        rank: This process's number. By default from `torch.distributed` or `RANK`, at first use.
+        rank: This process's number. By default from `torch.distributed`, JAX or `RANK`, at first use.
         world_size: The number of processes. By default found as `rank` is.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"auto"` or a `torch.device`.
-        format: `"numpy"`, the default on a CPU, or `"torch"`.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"auto"`, a device of torch or JAX, or a JAX Sharding.
+        format: `"numpy"`, the default on a CPU, `"torch"` or `"jax"`.
         threads: Worker threads. By default this rank's share of the usable CPUs.
         prefetch: Batches to make ahead. By default two to four.
+        on_error: For a bad sample: `"raise"`, `"skip"` it, or `"replace"` it with one from nearby.
+        progress: Show a progress bar on standard error, on rank 0.
     """
 
     def __init__(
         self,
         data: Dataset | Source,
-        fields: Mapping[str, Spec],
+        fields: Mapping[str, Spec] | None = None,
         *,
         batch_size: int,
-        shuffle: bool | Literal["full"] = False,
+        shuffle: bool | Literal["full", "window"] = False,
         seed: int = 0,
         epochs: int | None = None,
+        steps: int | None = None,
+        offset: int = 0,
         drop_last: bool = False,
         pad_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         device: Any = "cpu",
-        format: Literal["numpy", "torch"] | None = None,
+        format: Literal["numpy", "torch", "jax"] | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
+        on_error: Literal["raise", "skip", "replace"] = "raise",
+        progress: bool = False,
     ) -> None:
-        self._fields = checked_fields(fields)
+        self._fields = None if fields is None else checked_fields(fields)
         self._settings = Settings(
             batch_size=whole("batch_size", batch_size),
             shuffle=shuffle_name(shuffle),
             seed=operator.index(seed) % 2**64,
             epochs=optional_whole("epochs", epochs),
+            steps=optional_whole("steps", steps),
+            offset=whole("offset", offset),
+            on_error=text("on_error", on_error),
             tail=tail_name(drop_last, pad_last),
             threads=optional_whole("threads", threads),
             prefetch=optional_whole("prefetch", prefetch),
         )
         self._given_ranks = optional_whole("rank", rank), optional_whole("world_size", world_size)
         self._destination = Destination(device, format)
+        if self._destination.is_sharded and on_error == "skip":
+            raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
+        self._progress = flag("progress", progress)
         self._data = data if isinstance(data, Dataset) else open(data)
-        self._delivery: Delivery | None = None
-        self._pass: object | None = None
-        # Until first use, one for a single CPU checks the settings and keeps the position.
-        both_given = rank is not None and world_size is not None
-        self._native = self._build(_ranks.detect(*self._given_ranks) if both_given else (0, 1), None)
+        self._unsettle()
+
+    def _unsettle(self) -> None:
+        """Until first use, a native loader for the CPU checks the settings and keeps the position."""
+        self._feed: Feed | None = None
+        self._ranks = (0, 1) if None in self._given_ranks else _ranks.detect(*self._given_ranks)
+        self._native = self._build(self._ranks, None)
 
     def _build(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
-        fields = [(name, spec._field()) for name, spec in self._fields.items()]
+        fields = (
+            None if self._fields is None else [(name, spec._field()) for name, spec in self._fields.items()]
+        )
         return _native.Loader(self._data._native, fields, self._settings, ranks, gpu)
 
-    def _settle(self) -> Delivery:
+    def _settle(self) -> Feed:
         """Fixes the ranks and the device, which a program may set up after it has made the loader."""
-        if self._delivery is None:
-            delivery = self._destination.resolve()
-            native = self._build(_ranks.detect(*self._given_ranks), delivery.gpu)
-            native.set_epoch(self._native.epoch())
-            self._native, self._delivery = native, delivery
-        return self._delivery
+        if self._feed is None:
+            delivery, ranks = self._destination.resolve(), _ranks.detect(*self._given_ranks)
+            native = self._build(ranks, delivery.gpu)
+            native.load_state(self._native.state())
+            label = "run" if self._settings.epochs or self._settings.steps else "epoch {epoch}"
+            self._feed = Feed(native, delivery, label if self._progress and ranks[0] == 0 else None)
+            self._native, self._ranks = native, ranks
+        return self._feed
 
     def __len__(self) -> int:
         """The steps of a `for` that starts at the beginning. It is the same on all ranks."""
-        native = self._native if self._delivery else self._build(_ranks.detect(*self._given_ranks), None)
+        native = self._native if self._feed else self._build(_ranks.detect(*self._given_ranks), None)
         return native.steps()
 
     @property
@@ -104,15 +123,66 @@ class Loader:
         """Goes to the start of `epoch`, unless the next batch is of that epoch already."""
         self._native.set_epoch(whole("epoch", epoch))
 
+    @property
+    def sampler(self) -> "_Sampler":
+        """Has `set_epoch`, for code that was written for torch's `DistributedSampler`."""
+        return _Sampler(self)
+
+    batch_sampler = None
+    """Lightning looks at this on whatever has a `sampler`."""
+
     def __iter__(self) -> Iterator[Batch]:
         """If the last `for` was left unfinished, this one starts where that one did."""
-        delivery = self._settle()
-        self._native.begin_pass()
-        self._pass = object()
-        self._native.ready()
-        # A first import takes as long as a first batch, so it is done while that is being made.
-        require("numpy", "tarfeed")
-        return _Batches(self, self._pass, delivery)
+        return self._begin_pass()
+
+    def __aiter__(self) -> AsyncIterator[Batch]:
+        """As `for`, without blocking the event loop."""
+        return self._begin_pass()
+
+    def _begin_pass(self) -> Batches:
+        feed = self._settle()
+        feed.begin_pass()
+        feed.delivery.check_sizes(self._settings.batch_size, feed.native.short_tail(), self._ranks[1])
+        feed.start_work()
+        return Batches(feed)
+
+    def read(self, n: int | None = None) -> Batch | None:
+        """One step, at batch size `n` or else the loader's own. All ranks must pass the same `n`.
+
+        Returns `None` once where a `for` would end. After that it goes on to the next epoch, if any.
+        """
+        feed = self._settle()
+        return feed.take(self._read_size(feed, n), feed.loops)
+
+    async def read_async(self, n: int | None = None) -> Batch | None:
+        """As `read`, without blocking the event loop. A cancelled call consumes nothing."""
+        feed = self._settle()
+        return await feed.take_async(self._read_size(feed, n), feed.loops)
+
+    def _read_size(self, feed: Feed, n: int | None) -> int:
+        size = self._settings.batch_size if n is None else whole("n", n)
+        feed.delivery.check_sizes(size, 0, self._ranks[1])
+        return size
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed over, as a small dict that is fit for JSON.
+
+        It is the same on all ranks, so one of them can save it for all.
+        """
+        state: dict[str, Any] = json.loads(self._native.state())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a `state_dict`, with any world size, batch size or threads, wherever the shards are.
+
+        Raises:
+            ValueError: The state is of other shards, another seed or another kind of shuffle.
+        """
+        if not isinstance(state, Mapping):
+            raise TypeError(
+                f"the state is of type {type(state).__name__}; give the dict that state_dict returned"
+            )
+        self._native.load_state(json.dumps(state, default=_plain))
 
     def stats(self) -> dict[str, Any]:
         """Counts, each stage's seconds working, starved and blocked, and the `bottleneck` they point to."""
@@ -120,8 +190,8 @@ class Loader:
 
     def close(self) -> None:
         """Ends the threads and frees their memory. A new `for` would start them again."""
-        self._pass = None
-        self._native.close()
+        if self._feed:
+            self._feed.close()
 
     def __enter__(self) -> "Loader":
         return self
@@ -129,29 +199,26 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> tuple[dict[str, Any], str]:
+        """A copy, in a spawned process say, has the position, and settles its own ranks and device."""
+        settings = {name: value for name, value in vars(self).items() if name not in ("_feed", "_native")}
+        return settings, self._native.state()
 
-class _Batches:
-    """One pass. Unlike a generator, it can go on after a Ctrl-C or an error."""
+    def __setstate__(self, pickled: tuple[dict[str, Any], str]) -> None:
+        vars(self).update(pickled[0])
+        self._unsettle()
+        self._native.load_state(pickled[1])
 
-    def __init__(self, loader: Loader, token: object, delivery: Delivery) -> None:
-        self._loader, self._token, self._delivery = loader, token, delivery
-        self._ended = False
 
-    def __iter__(self) -> "_Batches":
-        return self
+class _Sampler:
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch = loader.set_epoch
 
-    def __next__(self) -> Batch:
-        while not self._ended:
-            if self._loader._pass is not self._token:
-                raise RuntimeError(
-                    "the loader was closed, or a newer loop has taken it over; iterate it anew"
-                )
-            native = self._loader._native
-            ready = native.ready()
-            if not ready.wait(0):
-                ready.wait(WAIT_SECONDS)
-            elif (batch := native.next_batch(self._delivery)) is not None:
-                return batch
-            else:
-                self._ended = True
-        raise StopIteration
+
+def _plain(value: Any) -> Any:
+    """Checkpoint libraries give numbers back as arrays, and dicts as mappings of their own."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "item"):
+        return value.item()
+    raise TypeError(f"the state holds a {type(value).__name__}; give the dict that state_dict returned")

@@ -10,7 +10,7 @@ def detect(rank: int | None, world_size: int | None) -> tuple[int, int]:
         return rank or 0, 1
     if rank is not None and world_size is not None:
         return rank, world_size
-    found = _from_torch() or _from_environment()
+    found = _from_torch() or _from_jax() or _from_environment()
     if found is None and (rank or world_size is not None):
         given, missing = ("rank", "world_size") if rank else ("world_size", "rank")
         raise ValueError(f"{given} was given, and {missing} cannot be detected; give both")
@@ -24,6 +24,14 @@ def _from_torch() -> tuple[int, int] | None:
     if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
         return None
     return distributed.get_rank(), distributed.get_world_size()
+
+
+def _from_jax() -> tuple[int, int] | None:
+    # Asking a JAX that has not joined its cluster would start it alone, and it could not join later.
+    jax = sys.modules.get("jax")
+    if jax is None or not jax.distributed.is_initialized():
+        return None
+    return jax.process_index(), jax.process_count()
 
 
 def _from_environment() -> tuple[int, int] | None:

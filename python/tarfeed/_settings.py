@@ -14,15 +14,18 @@ class Settings:
     shuffle: str
     seed: int
     epochs: int | None
+    steps: int | None
+    offset: int
+    on_error: str
     tail: str
     threads: int | None
     prefetch: int | None
 
 
 def shuffle_name(shuffle: Any) -> str:
-    if shuffle not in (False, True, "full"):
-        raise ValueError(f'shuffle is {shuffle!r}; use False, True or "full"')
-    return "full" if shuffle else "off"
+    if shuffle not in (False, True, "full", "window"):
+        raise ValueError(f'shuffle is {shuffle!r}; use False, True, "full" or "window"')
+    return shuffle if isinstance(shuffle, str) else "auto" if shuffle else "off"
 
 
 def tail_name(drop_last: Any, pad_last: Any) -> str:

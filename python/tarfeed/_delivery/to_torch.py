@@ -1,0 +1,38 @@
+"""Batches as torch tensors."""
+
+from typing import Any
+
+from .. import _native
+from .._errors import Error
+from .base import Delivery, require
+
+
+def has_cuda() -> bool:
+    try:
+        return _native.cuda_device_count() > 0
+    except Error:
+        return False
+
+
+class TorchDelivery(Delivery):
+    def __init__(self, kind: str, ordinal: int | None) -> None:
+        if kind == "cuda":
+            _native.cuda_device_count()  # raises the error that says why there is no GPU
+        self._torch = torch = require("torch", 'format="torch"')
+        if kind == "cuda" and not torch.cuda.is_available():
+            raise Error('this build of torch cannot use the GPU; install one with CUDA, or use device="cpu"')
+        if kind == "cuda" or (kind == "auto" and has_cuda() and torch.cuda.is_available()):
+            self.gpu = torch.cuda.current_device() if ordinal is None else ordinal
+        self._device = torch.device("cpu") if self.gpu is None else torch.device("cuda", self.gpu)
+
+    def from_native(self, name: str, array: _native.Array) -> Any:
+        torch, dtype = self._torch, getattr(self._torch, array.dtype)
+        if self.gpu is None:
+            return torch.from_numpy(require("numpy", "tarfeed").asarray(array)).view(dtype)
+        # torch allocates the result on the caller's stream, so it is a tensor like any other.
+        tensor = torch.empty(array.shape, dtype=dtype, device=self._device)
+        array.deliver(tensor.data_ptr(), torch.cuda.current_stream(self._device).cuda_stream)
+        return tensor
+
+    def from_numpy(self, name: str, array: Any) -> Any:
+        return self._torch.from_numpy(array).to(self._device)
