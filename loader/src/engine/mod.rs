@@ -35,6 +35,8 @@ use crate::stats::Clocks;
 /// A thread that is stuck on a dead disk for longer is left to end by itself.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 
+type ThreadBody = Box<dyn FnOnce() + Send>;
+
 /// All that the threads need to know. It never changes.
 pub(crate) struct Plan {
     pub(crate) data: Dataset,
@@ -71,7 +73,7 @@ impl Engine {
         let (step_sender, steps) = crossbeam_channel::unbounded();
         let (task_sender, tasks) = crossbeam_channel::unbounded();
         let prefetcher = Prefetcher::new(plan.clone(), ring()?, task_sender);
-        let mut bodies: Vec<(&str, Box<dyn FnOnce() + Send>)> =
+        let mut bodies: Vec<(&str, ThreadBody)> =
             vec![("tarfeed-fetch", Box::new(move || prefetcher.run(&steps)))];
         for _ in 0..plan.threads {
             let (plan, tasks) = (plan.clone(), tasks.clone());
@@ -79,7 +81,7 @@ impl Engine {
         }
 
         let (alive, running) = crossbeam_channel::bounded(0);
-        let spawn = |(name, body): (&str, Box<dyn FnOnce() + Send>)| {
+        let spawn = |(name, body): (&str, ThreadBody)| {
             let alive = alive.clone();
             std::thread::Builder::new().name(name.into()).spawn(move || {
                 body();
