@@ -55,10 +55,8 @@ impl Drop for Handle {
     }
 }
 
-/// Many cameras pad a scan. Spare bytes before a restart marker, though, mean lost blocks.
+/// Many cameras pad the last scan. Only a file's first warning is told, so this is the only one that
+/// cannot be hiding a later one.
 fn is_padding_warning(message: &str) -> bool {
-    message
-        .split_once("extraneous bytes before marker 0x")
-        .and_then(|(_, code)| u8::from_str_radix(code, 16).ok())
-        .is_some_and(|code| !(0xD0..=0xD7).contains(&code))
+    message.ends_with("extraneous bytes before marker 0xd9")
 }

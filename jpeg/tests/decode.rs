@@ -112,6 +112,17 @@ fn harmless_faults_are_accepted_and_hide_no_damage() {
 }
 
 #[test]
+fn padding_between_scans_hides_no_damage() {
+    let good = noise(64, 64, Encoding { progressive: true, ..Encoding::default() });
+    let first_scan = position(&good, 0xDA);
+    let after_it = first_scan + position(&good[first_scan..], 0xC4);
+    assert!(
+        whole(&[&good[..after_it], &[7; 32], &good[after_it..good.len() / 2], &[0xFF, 0xD9]].concat())
+            .is_err()
+    );
+}
+
+#[test]
 fn a_rectangle_outside_the_picture_is_refused() {
     let data = noise(16, 16, Encoding::default());
     for rect in [Rect::whole(17, 1), Rect::whole(0, 1), Rect { top: u32::MAX, ..Rect::whole(2, 2) }] {
