@@ -29,17 +29,19 @@ def permuted(items, purpose, *parts):
     return [pick(index) for index in range(len(items))]
 
 
-def epoch_order(sizes, shuffle, seed, epoch, runs=48, window=256):
+def epoch_order(sizes, shuffle, seed, epoch, runs=192, window=128):
     samples = list(range(sum(sizes)))
     if shuffle != "window":
         return permuted(samples, 1, seed, epoch) if shuffle else samples
     shards = [samples[sum(sizes[:n]) : sum(sizes[: n + 1])] for n in range(len(sizes))]
     line = [sample for shard in permuted(shards, 3, seed, epoch) for sample in shard]
-    for run in range(runs):
+    longer, used = len(samples) % runs, min(runs, len(samples))
+    turns = permuted(range(longer), 6, seed, epoch, 0) + permuted(range(longer, used), 6, seed, epoch, longer)
+    for run in range(used):
         length = len(samples[run::runs])
         own, line = line[:length], line[length:]
         windows = [own[start : start + window] for start in range(0, length, window)]
-        samples[run::runs] = [
+        samples[turns.index(run) :: runs] = [
             s for n, part in enumerate(windows) for s in permuted(part, 4, seed, epoch, run, n)
         ]
     return samples

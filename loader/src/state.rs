@@ -8,6 +8,8 @@ use crate::error::{Error, Result, quoted};
 use crate::order::{Cursor, Method, Order, Shuffle, Windows};
 
 const VERSION: u64 = 1;
+/// Far more than any loader makes. Each takes memory.
+const MOST_RUNS: u64 = 1 << 20;
 
 /// What identifies data wherever it has been moved to.
 #[derive(Clone)]
@@ -61,9 +63,12 @@ impl Fingerprint {
         let method = match text(saved, "shuffle")? {
             "off" => Method::Off,
             "full" => Method::Full,
-            "window" => {
-                Method::Window(Windows { runs: number(saved, "runs", 1)?, size: number(saved, "window", 1)? })
-            }
+            "window" => Method::Window(Windows {
+                runs: Some(number(saved, "runs", 1)?)
+                    .filter(|&runs| runs <= MOST_RUNS)
+                    .ok_or_else(|| malformed("has too many \"runs\""))?,
+                size: number(saved, "window", 1)?,
+            }),
             other => return Err(malformed(&format!("has the unknown shuffle {}", quoted(other.as_bytes())))),
         };
 

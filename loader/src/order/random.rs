@@ -10,6 +10,7 @@ pub(crate) enum Purpose {
     ShardShuffle = 3,
     WindowShuffle = 4,
     Substitute = 5,
+    RunShuffle = 6,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;

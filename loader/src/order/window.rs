@@ -6,9 +6,9 @@
 use super::permutation::Permutation;
 use super::random::{Purpose, Random};
 
-const WINDOW: u64 = 256;
+const WINDOW: u64 = 128;
 /// Three times a power of two, so that most world sizes divide the number of runs.
-const FEWEST_RUNS: u64 = 48;
+const FEWEST_RUNS: u64 = 192;
 const MOST_RUNS: u64 = 3072;
 /// More runs mix better and suit more ranks, but each has a window of data in use.
 const SHORTEST_RUN: u64 = 8192;
@@ -37,6 +37,8 @@ pub(super) struct WindowedEpoch {
     pub(super) epoch: u64,
     /// For each shard in the line, where it ends there, and where it ends in the dataset.
     ends: Vec<(u64, u64)>,
+    /// Which run has each turn. The longer ones go first, since the last round has only them.
+    turns: Vec<u64>,
 }
 
 impl WindowedEpoch {
@@ -50,13 +52,22 @@ impl WindowedEpoch {
             end += starts[shard + 1] - starts[shard];
             (end, starts[shard + 1])
         });
-        Self { windows, seed, epoch, ends: ends.collect() }
+        let samples = starts[shards as usize];
+        let longer_runs = samples % windows.runs;
+        let turns = [0..longer_runs, longer_runs..windows.runs.min(samples)].into_iter().flat_map(|runs| {
+            let order = Permutation::new(
+                runs.end - runs.start,
+                Random::new(Purpose::RunShuffle, &[seed, epoch, runs.start]),
+            );
+            runs.clone().map(move |turn| runs.start + order.get(turn - runs.start))
+        });
+        Self { windows, seed, epoch, ends: ends.collect(), turns: turns.collect() }
     }
 
     /// `index` must be below `samples`, the total.
     pub(super) fn sample(&self, index: u64, samples: u64) -> u64 {
         let Windows { runs, size } = self.windows;
-        let (run, in_run) = (index % runs, index / runs);
+        let (run, in_run) = (self.turns[(index % runs) as usize], index / runs);
         let (shortest, longer_runs) = (samples / runs, samples % runs);
         let (run_start, run_len) =
             (run * shortest + run.min(longer_runs), shortest + u64::from(run < longer_runs));
