@@ -76,6 +76,8 @@ def test_batches_that_cannot_be_sharded_are_refused_at_the_start(ten):
     ]:
         with pytest.raises(ValueError, match=words):
             iter(loader(**options))
+    with pytest.raises(ValueError, match="drop_last or pad_last"):
+        loader(offset=8).read()
     assert numbers(loader(pad_last=True))[-1] == [8, 9, 8, 9] and len(list(loader(steps=2))) == 2
 
 

@@ -86,8 +86,9 @@ def test_a_dataset_is_a_sequence_that_survives_pickling_and_chdir(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     data = tarfeed.open("*.tar")
     assert list(pickle.loads(pickle.dumps(data))) == list(data)
-    unread = tarfeed.open("*.tar")
+    unread, pickled = tarfeed.open("*.tar"), pickle.dumps(data)
     monkeypatch.chdir("/")
+    assert pickle.loads(pickled)[4]["cls"] == b"4"
     assert len(unread) == 5
     assert unread[2] == unread[-3] == {"__key__": "2", "__url__": "part-0001.tar", "cls": b"2"}
     with pytest.raises(IndexError):

@@ -108,3 +108,50 @@ def test_on_a_screen_the_bar_redraws_one_line_that_fits(ten, monkeypatch, screen
 def test_only_rank_zero_shows_a_bar(ten, capsys):
     list(tarfeed.Loader(ten, NUMBER, batch_size=2, progress=True, rank=1, world_size=2))
     assert capsys.readouterr().err == ""
+
+
+def test_readers_that_share_an_iterator_all_stop_at_its_end(photos):
+    loader = tarfeed.Loader(photos, SLOW, batch_size=10)
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(itertools.chain(*pool.map(flat, [iter(loader)] * 3))) == list(range(60))
+
+    async def drain(batches):
+        return flat([batch async for batch in batches])
+
+    async def main():
+        return await asyncio.gather(*map(drain, [aiter(loader)] * 3))
+
+    assert sorted(itertools.chain(*asyncio.run(main()))) == list(range(60)) and loader.epoch == 2
+
+
+def test_async_reads_are_served_in_turn_and_a_plain_one_may_cut_in(photos):
+    async def main():
+        loader = tarfeed.Loader(photos, SLOW, batch_size=1, threads=1)
+        reads = asyncio.gather(loader.read_async(20), loader.read_async(21))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return numbers([loader.read(2), *await reads])
+
+    assert asyncio.run(main()) == [[0, 1], list(range(2, 22)), list(range(22, 43))]
+
+
+def test_a_read_is_refused_only_for_its_own_step(ten):
+    loader = tarfeed.Loader(ten, NUMBER, batch_size=3, rank=0, world_size=3)
+    assert numbers([loader.read(1), loader.read(1)]) == [[0], [3]]
+    with pytest.raises(ValueError, match="drop_last"):
+        loader.read(1)
+    assert numbers([loader.read(2)]) == [[6, 9]]
+
+
+def test_ctrl_c_while_the_bar_draws_loses_no_batch(ten, monkeypatch):
+    class Interrupting(io.StringIO):
+        def write(self, text):
+            if "5/5" in text:
+                monkeypatch.undo()
+                raise KeyboardInterrupt
+
+    batches = iter(tarfeed.Loader(ten, NUMBER, batch_size=2, progress=True))
+    monkeypatch.setattr(sys, "stderr", Interrupting())
+    with pytest.raises(KeyboardInterrupt):
+        list(batches)
+    assert numbers(batches) == [[8, 9]]

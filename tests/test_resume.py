@@ -204,3 +204,40 @@ def test_windows_mix_sorted_classes_better_than_a_buffer(tmp_path):
     buffered = webdataset.WebDataset(shards, shardshuffle=12, seed=0).shuffle(1000, seed=0)
     theirs = classes_per_batch([int(sample["cls"]) for sample in buffered])
     assert min(classes_per_batch(full), classes_per_batch(window)) > 1.5 * theirs
+
+
+def test_a_peek_is_no_step_of_the_run_after_set_epoch_or_pickling(ten):
+    loader = tarfeed.Loader(ten, NUMBER, batch_size=2, steps=4)
+    next(iter(loader))
+    assert flat(pickle.loads(pickle.dumps(loader))) == list(range(8))
+    loader.set_epoch(1)
+    assert len(list(loader)) == 4
+
+
+def test_a_peek_that_ends_an_epoch_on_one_rank_is_warned_of(ten, caplog):
+    loader = tarfeed.Loader(ten, NUMBER, batch_size=2, offset=8, rank=0, world_size=2)
+    next(iter(loader))
+    assert len(list(loader)) == 3 and "only step that was left" in caplog.text
+
+
+def test_a_group_that_appears_after_a_peek_is_followed(ten, monkeypatch):
+    loader = tarfeed.Loader(ten, NUMBER, batch_size=2)
+    next(iter(loader))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len(loader) == 3 and flat(loader) == [1, 3, 5, 7, 9]
+
+
+def test_loading_the_present_state_changes_nothing(ten):
+    loader = tarfeed.Loader(ten, NUMBER, batch_size=4)
+    assert len([loader.load_state_dict(loader.state_dict()) for _ in itertools.islice(loader, 9)]) == 3
+
+
+def test_an_epoch_past_the_end_of_the_run_is_refused(ten):
+    with pytest.raises(ValueError, match="past the end"):
+        tarfeed.Loader(ten, NUMBER, batch_size=4, epochs=2).set_epoch(3)
+
+
+def test_windows_shuffle_even_a_tiny_shard(tmp_path):
+    loader = tarfeed.Loader(write_numbers(tmp_path, [40]), NUMBER, batch_size=40, shuffle="window")
+    assert len({tuple(flat(loader)) for _ in range(3)} | {tuple(range(40))}) == 4

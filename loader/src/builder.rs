@@ -159,13 +159,6 @@ impl LoaderBuilder {
         let schedule =
             Schedule { samples, epochs: self.epochs, steps: self.steps, tail: self.tail, rank, world_size };
         let offset = schedule.check_position(self.offset)?;
-        if offset > schedule.pass_end(offset) {
-            let cause = format!(
-                "offset {offset} is past the end of the run, which has {} samples",
-                schedule.pass_end(0)
-            );
-            return Err(Error::usage(cause, "use a smaller offset, or more epochs"));
-        }
         let settings = Settings {
             fingerprint: Fingerprint::of(&self.data),
             shuffle: self.shuffle,

@@ -100,7 +100,10 @@ impl Loader {
     /// Goes to the start of an epoch, unless the next batch is of that epoch already.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
         if epoch != self.epoch() {
-            self.jump(Cursor { position: self.settings.schedule.start_of(epoch)?, ..self.position.cursor });
+            self.jump(Cursor {
+                position: self.settings.schedule.start_of(epoch)?,
+                ..self.position.next_pass_start()
+            });
         }
         Ok(())
     }
@@ -108,6 +111,11 @@ impl Loader {
     /// The position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
     pub fn state(&self) -> String {
         self.settings.fingerprint.save(&self.settings.order, self.position.cursor)
+    }
+
+    /// As [`Loader::state`], but of where the next pass would start, which an unfinished one has not moved.
+    pub fn next_pass_state(&self) -> String {
+        self.settings.fingerprint.save(&self.settings.order, self.position.next_pass_start())
     }
 
     /// Goes on from a [`Loader::state`], reading nothing that came before it. The world size, batch
@@ -124,7 +132,8 @@ impl Loader {
     }
 
     fn jump(&mut self, cursor: Cursor) {
-        (self.position, self.before_last) = (Position::at(cursor), None);
+        self.position.jump(cursor);
+        self.before_last = None;
     }
 
     /// The batches of one pass. It stops after an error.
@@ -139,6 +148,12 @@ impl Loader {
     /// What [`Loader::iter`] does first, for a caller that goes on with [`Loader::next_batch`].
     pub fn begin_pass(&mut self) {
         self.before_last = None;
+        if self.position.was_ended_by_a_peek() && self.settings.schedule.world_size > 1 && self.steps() > 1 {
+            tracing::warn!(
+                "the last loop took the only step that was left of its epoch and stopped; \
+                 if that was a peek on some ranks only, load the state again to bring them back in step"
+            );
+        }
         let repeated = self.position.begin_pass();
         if repeated > 0 {
             self.warnings.total(self.settings.on_error, "in the loop that stopped early");
@@ -151,8 +166,12 @@ impl Loader {
         }
     }
 
-    /// The next batch of the pass, or `None` at its end. An error leaves the position as it was.
+    /// The next batch of the pass, or `None` from its end until the next one begins. An error leaves the position as it was.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        if self.position.pass_is_over {
+            return Ok(None);
+        }
+        self.check_pass()?;
         self.take_step(self.settings.batch_size)
     }
 
@@ -164,8 +183,14 @@ impl Loader {
         Ok(batch)
     }
 
-    /// Starts work on the next step, and returns a way to wait for it with a time limit.
+    /// Starts work on the next step of the pass, or on a read of `batch_size`, and returns a way to wait
+    /// for it with a time limit.
     pub fn ready(&mut self, batch_size: Option<usize>) -> Result<Ready> {
+        match batch_size {
+            None if self.position.pass_is_over => return Ok(Ready::NOW),
+            None => self.check_pass()?,
+            Some(_) => {}
+        }
         let step = self.prepare(self.size_or_default(batch_size)?)?;
         let front = step.and_then(|_| self.running.as_ref()?.ahead.front());
         Ok(front.map_or(Ready::NOW, |pending| pending.ready.clone()))
@@ -176,6 +201,10 @@ impl Loader {
         if let Some(before) = self.before_last.take() {
             (self.position, self.tally) = before;
         }
+    }
+
+    fn check_pass(&self) -> Result<()> {
+        self.position.check_pass(&self.settings.schedule, self.settings.batch_size)
     }
 
     fn size_or_default(&self, batch_size: Option<usize>) -> Result<u64> {

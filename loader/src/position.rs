@@ -7,21 +7,38 @@ use crate::order::{Cursor, Schedule, Step};
 pub(crate) struct Position {
     /// After the last batch that was handed over.
     pub(crate) cursor: Cursor,
-    /// Where an unfinished pass began.
+    /// Where the pass began, unless its steps have been made final.
     pass_start: Option<Cursor>,
-    /// A pass has handed over its last batch, and has yet to say so.
-    pass_ended: bool,
+    /// The last batch of an epoch or of the run has been handed over, and the caller has yet to be told.
+    at_end: bool,
+    /// The pass has told of its end, and has nothing more for whoever else is reading it.
+    pub(crate) pass_is_over: bool,
 }
 
 impl Position {
     /// Outside any pass.
     pub(crate) fn at(cursor: Cursor) -> Self {
-        Self { cursor, pass_start: None, pass_ended: false }
+        Self { cursor, pass_start: None, at_end: false, pass_is_over: false }
     }
 
-    /// Goes back to the start of an unfinished pass, and returns how many steps that undoes.
+    /// A jump to where it stands already does not hide the end of an epoch.
+    pub(crate) fn jump(&mut self, cursor: Cursor) {
+        *self = Self { cursor, pass_start: None, at_end: self.at_end && cursor == self.cursor, ..*self };
+    }
+
+    /// Where an unfinished pass began, or else here.
+    pub(crate) fn next_pass_start(&self) -> Cursor {
+        self.pass_start.filter(|_| !self.at_end).unwrap_or(self.cursor)
+    }
+
+    /// Whether a pass's first batch was also its last, and the caller asked for no more.
+    pub(crate) fn was_ended_by_a_peek(&self) -> bool {
+        self.at_end && self.pass_start.is_some_and(|start| start.steps + 1 == self.cursor.steps)
+    }
+
+    /// Returns how many steps of an unfinished pass that undoes.
     pub(crate) fn begin_pass(&mut self) -> u64 {
-        let start = self.pass_start.unwrap_or(self.cursor);
+        let start = self.next_pass_start();
         let undone = self.cursor.steps - start.steps;
         *self = Self { pass_start: Some(start), ..Self::at(start) };
         undone
@@ -33,32 +50,32 @@ impl Position {
     }
 
     pub(crate) fn steps_left(&self, schedule: &Schedule, batch_size: u64) -> u64 {
-        if self.pass_ended { 0 } else { schedule.steps_left(self.cursor, batch_size) }
+        if self.at_end { 0 } else { schedule.steps_left(self.cursor, batch_size) }
+    }
+
+    pub(crate) fn check_pass(&self, schedule: &Schedule, batch_size: u64) -> Result<()> {
+        if self.at_end { Ok(()) } else { schedule.check_pass(self.cursor, batch_size) }
     }
 
     /// `None` at the end of the pass.
     pub(crate) fn next_step(&self, schedule: &Schedule, batch_size: u64) -> Result<Option<Step>> {
-        if self.pass_ended {
+        if self.at_end {
             return Ok(None);
         }
-        schedule.check(self.cursor, batch_size)?;
+        schedule.check_step(self.cursor, batch_size)?;
         Ok(schedule.step(self.cursor, batch_size))
     }
 
     pub(crate) fn advance(&mut self, step: Step) {
-        *self = Self {
-            cursor: step.next,
-            pass_start: self.pass_start.filter(|_| !step.is_last),
-            pass_ended: step.is_last,
-        };
+        (self.cursor, self.at_end) = (step.next, step.is_last);
     }
 
     /// Call when the caller has been told that there is no next step.
     pub(crate) fn end_pass(&mut self, schedule: &Schedule) {
-        if !self.pass_ended && !schedule.has_totals() {
+        if !self.at_end && !schedule.has_totals() {
             // Too little of the epoch was left for a step, and the tail is dropped.
             self.cursor.position = schedule.pass_end(self.cursor.position);
         }
-        *self = Self::at(self.cursor);
+        *self = Self { pass_is_over: true, ..Self::at(self.cursor) };
     }
 }

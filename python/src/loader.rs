@@ -89,6 +89,10 @@ impl Loader {
         self.0.state()
     }
 
+    fn next_pass_state(&self) -> String {
+        self.0.next_pass_state()
+    }
+
     fn load_state(&mut self, state: &str) -> PyResult<()> {
         self.0.load_state(state).map_err(to_python)
     }

@@ -21,6 +21,7 @@ class Dataset:
 
     def __init__(self, native: _native.Dataset) -> None:
         self._native = native
+        self._folder = _working_folder()
 
     def __len__(self) -> int:
         return len(self._native)
@@ -38,7 +39,19 @@ class Dataset:
         return f"<tarfeed.Dataset of {len(self)} samples in {len(self._native.shards())} shards>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return open, (self._native.shards(),)
+        return _reopen, (self._native.shards(), self._folder)
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+def _reopen(shards: list[str], folder: str) -> Dataset:
+    """Relative names still mean the same files in a process that works in another folder."""
+    return open(shards if folder == _working_folder() else [os.path.join(folder, shard) for shard in shards])
 
 
 def open(source: Source) -> Dataset:

@@ -2,8 +2,12 @@
 
 import atexit
 import os
+import threading
+import time
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -16,6 +20,14 @@ Batch = dict[str, Any]
 
 # Python handles Ctrl-C only between native calls, so no wait is longer than this.
 WAIT_SECONDS = 0.05
+TURN_SECONDS = 0.001
+
+
+class _Reader:
+    """A call that waits for a batch."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
 
 
 class Feed:
@@ -29,7 +41,7 @@ class Feed:
         self.native, self.delivery = native, delivery
         self._bar_label = bar_label
         self._bar: Bar | None = None
-        self._handed_over = 0
+        self._readers: list[_Reader] = []
         self.loops = 0
         """Counts up when a loop begins and when the loader is closed, which ends the loops before."""
         _FEEDS.add(self)
@@ -45,46 +57,55 @@ class Feed:
         require("numpy", "tarfeed")
 
     def take(self, batch_size: int | None, loop: int) -> Batch | None:
-        for ready in self._waits(batch_size, loop):
-            ready.wait(WAIT_SECONDS)
-        return self._hand_over(batch_size)
+        with self._in_line() as reader:
+            # A task of this thread that is ahead in the line cannot move until this call returns.
+            while wait := self._next_wait(batch_size, loop, self._readers[0].thread == reader.thread):
+                wait()
+            return self.native.take(batch_size, self._finish)
 
     async def take_async(self, batch_size: int | None, loop: int) -> Batch | None:
         """The batch is taken after the last `await`, so a cancelled call consumes nothing."""
         import asyncio
 
         await asyncio.sleep(0)  # other tasks get their turn even if every batch is ready
-        for ready in self._waits(batch_size, loop):
-            await asyncio.get_running_loop().run_in_executor(None, ready.wait, WAIT_SECONDS)
-        return self._hand_over(batch_size)
+        with self._in_line() as reader:
+            while wait := self._next_wait(batch_size, loop, self._readers[0] is reader):
+                await asyncio.get_running_loop().run_in_executor(None, wait)
+            return self.native.take(batch_size, self._finish)
 
-    def _waits(self, batch_size: int | None, loop: int) -> Generator[_native.Ready, None, None]:
-        """Yields something to wait on until the next step is ready."""
+    @contextmanager
+    def _in_line(self) -> Iterator[_Reader]:
+        """Readers are served in turn. Two that asked for different sizes would cancel each other's work."""
+        reader = _Reader()
+        try:
+            self._readers.append(reader)
+            yield reader
+        finally:
+            with suppress(ValueError):
+                self._readers.remove(reader)
+
+    def _next_wait(self, batch_size: int | None, loop: int, is_first: bool) -> Callable[[], object] | None:
+        """A short wait that does not need the GIL, or `None` if the step can be taken now."""
+        if self.loops != loop:
+            raise RuntimeError("the loader was closed, or a newer loop has taken it over; iterate it anew")
+        if not is_first:
+            return partial(time.sleep, TURN_SECONDS)
+        ready = self.native.ready(batch_size)
         self._start_bar()
-        ready, handed_over = None, None
-        while True:
-            if self.loops != loop:
-                raise RuntimeError(
-                    "the loader was closed, or a newer loop has taken it over; iterate it anew"
-                )
-            # Asking again is only for when another reader took the step. Two that kept asking for
-            # different sizes would cancel each other's work for ever.
-            if ready is None or handed_over != self._handed_over:
-                ready, handed_over = self.native.ready(batch_size), self._handed_over
-            if not ready.wait(0):
-                yield ready
-            elif handed_over == self._handed_over:
-                return
+        return None if ready.wait(0) else partial(ready.wait, WAIT_SECONDS)
 
-    def _hand_over(self, batch_size: int | None) -> Batch | None:
-        self._handed_over += 1
-        batch = self.native.take(batch_size, self.delivery)
+    def _finish(self, outputs: Batch, samples: list[Batch]) -> Batch:
+        """All that can fail or be interrupted is in here, where the native loader then takes the batch back."""
+        batch = self.delivery(outputs, samples)
         if self._bar:
             left = self.native.steps_left()
-            self._bar.move_to(max(self.native.steps() - left, 0) if batch else self.native.steps())
-            if batch is None or left == 0:
+            self._bar.move_to(max(self.native.steps() - left, 0))
+            if left == 0:
                 self._finish_bar()
         return batch
+
+    def forget_readers(self) -> None:
+        self._readers.clear()
 
     def _start_bar(self) -> None:
         if self._bar_label and not self._bar and (left := self.native.steps_left()):
@@ -118,11 +139,12 @@ class Batches:
         return self
 
     def __next__(self) -> Batch:
-        return self._or_end(self._feed.take(None, self._loop) if self._feed else None, StopIteration)
+        feed = self._feed
+        return self._or_end(feed.take(None, self._loop) if feed else None, StopIteration)
 
     async def __anext__(self) -> Batch:
-        batch = await self._feed.take_async(None, self._loop) if self._feed else None
-        return self._or_end(batch, StopAsyncIteration)
+        feed = self._feed
+        return self._or_end(await feed.take_async(None, self._loop) if feed else None, StopAsyncIteration)
 
     def _or_end(self, batch: Batch | None, end: type[Exception]) -> Batch:
         if batch is None:
@@ -132,7 +154,14 @@ class Batches:
 
 
 _FEEDS: "weakref.WeakSet[Feed]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_FEEDS.clear)
+
+
+def _forget_parents_readers() -> None:
+    for feed in list(_FEEDS):
+        feed.forget_readers()
+
+
+os.register_at_fork(after_in_child=_forget_parents_readers)
 
 
 @atexit.register

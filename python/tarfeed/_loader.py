@@ -98,12 +98,20 @@ class Loader:
         )
         return _native.Loader(self._data._native, fields, self._settings, ranks, gpu)
 
-    def _settle(self) -> Feed:
+    def _current_ranks(self, jax_is_running: bool = False) -> tuple[int, int]:
+        """A group that appears after first use is followed too, or all its ranks would read the same."""
+        ranks = _ranks.detect(*self._given_ranks, jax_is_running)
+        return self._ranks if self._feed and ranks[1] == 1 else ranks
+
+    def _settle(self, for_pass: bool) -> Feed:
         """Fixes the ranks and the device, which a program may set up after it has made the loader."""
-        if self._feed is None:
-            delivery, ranks = self._destination.resolve(), _ranks.detect(*self._given_ranks)
+        delivery = self._feed.delivery if self._feed else self._destination.resolve()
+        ranks = self._current_ranks(self._destination.is_jax)
+        if self._feed is None or ranks != self._ranks:
+            delivery = self._destination.resolve() if self._feed else delivery
             native = self._build(ranks, delivery.gpu)
-            native.load_state(self._native.state())
+            native.load_state(self._native.next_pass_state() if for_pass else self._native.state())
+            self.close()
             label = "run" if self._settings.epochs or self._settings.steps else "epoch {epoch}"
             self._feed = Feed(native, delivery, label if self._progress and ranks[0] == 0 else None)
             self._native, self._ranks = native, ranks
@@ -111,8 +119,8 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a `for` that starts at the beginning. It is the same on all ranks."""
-        native = self._native if self._feed else self._build(_ranks.detect(*self._given_ranks), None)
-        return native.steps()
+        ranks = self._current_ranks()
+        return (self._native if ranks == self._ranks else self._build(ranks, None)).steps()
 
     @property
     def epoch(self) -> int:
@@ -140,7 +148,7 @@ class Loader:
         return self._begin_pass()
 
     def _begin_pass(self) -> Batches:
-        feed = self._settle()
+        feed = self._settle(for_pass=True)
         feed.begin_pass()
         feed.delivery.check_sizes(self._settings.batch_size, feed.native.short_tail(), self._ranks[1])
         feed.start_work()
@@ -151,12 +159,12 @@ class Loader:
 
         Returns `None` once where a `for` would end. After that it goes on to the next epoch, if any.
         """
-        feed = self._settle()
+        feed = self._settle(for_pass=False)
         return feed.take(self._read_size(feed, n), feed.loops)
 
     async def read_async(self, n: int | None = None) -> Batch | None:
         """As `read`, without blocking the event loop. A cancelled call consumes nothing."""
-        feed = self._settle()
+        feed = self._settle(for_pass=False)
         return await feed.take_async(self._read_size(feed, n), feed.loops)
 
     def _read_size(self, feed: Feed, n: int | None) -> int:
@@ -200,9 +208,9 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> tuple[dict[str, Any], str]:
-        """A copy, in a spawned process say, has the position, and settles its own ranks and device."""
+        """A copy, in a spawned process say, starts where a `for` would, on its own ranks and device."""
         settings = {name: value for name, value in vars(self).items() if name not in ("_feed", "_native")}
-        return settings, self._native.state()
+        return settings, self._native.next_pass_state()
 
     def __setstate__(self, pickled: tuple[dict[str, Any], str]) -> None:
         vars(self).update(pickled[0])

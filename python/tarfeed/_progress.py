@@ -1,5 +1,6 @@
 """A progress bar on standard error."""
 
+import contextlib
 import shutil
 import sys
 import time
@@ -48,6 +49,7 @@ class Bar:
 
 
 def _write(text: str) -> None:
-    if sys.stderr is not None:
+    """A bar that cannot be shown is no reason to stop a run."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stderr.write(text)
         sys.stderr.flush()

@@ -4,13 +4,13 @@ import os
 import sys
 
 
-def detect(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def detect(rank: int | None, world_size: int | None, jax_is_running: bool = False) -> tuple[int, int]:
     """Fills in whichever of the two was not given."""
     if world_size == 1:
         return rank or 0, 1
     if rank is not None and world_size is not None:
         return rank, world_size
-    found = _from_torch() or _from_jax() or _from_environment()
+    found = _from_torch() or _from_jax(jax_is_running) or _from_environment()
     if found is None and (rank or world_size is not None):
         given, missing = ("rank", "world_size") if rank else ("world_size", "rank")
         raise ValueError(f"{given} was given, and {missing} cannot be detected; give both")
@@ -26,12 +26,12 @@ def _from_torch() -> tuple[int, int] | None:
     return distributed.get_rank(), distributed.get_world_size()
 
 
-def _from_jax() -> tuple[int, int] | None:
+def _from_jax(is_running: bool) -> tuple[int, int] | None:
     # Asking a JAX that has not joined its cluster would start it alone, and it could not join later.
     jax = sys.modules.get("jax")
-    if jax is None or not jax.distributed.is_initialized():
+    if jax is None or not (is_running or getattr(jax.distributed, "is_initialized", bool)()):
         return None
-    return jax.process_index(), jax.process_count()
+    return (jax.process_index(), jax.process_count()) if jax.process_count() > 1 else None
 
 
 def _from_environment() -> tuple[int, int] | None:

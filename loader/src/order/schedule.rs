@@ -58,9 +58,14 @@ impl Schedule {
         self.check_position(epoch.saturating_mul(self.samples))
     }
 
+    /// Refuses a position past the end of the run.
     pub(crate) fn check_position(&self, position: u64) -> Result<u64> {
-        let too_far = || Error::usage("a run cannot go past 2^62 samples", "use a smaller epoch or offset");
-        Some(position).filter(|&position| position < ENDLESS).ok_or_else(too_far)
+        let end = if self.has_totals() { self.pass_end(0) } else { ENDLESS };
+        if position > end {
+            let cause = format!("position {position} is past the end of the run, which is at {end}");
+            return Err(Error::usage(cause, "use a smaller epoch or offset, or more epochs"));
+        }
+        Ok(position)
     }
 
     /// The position at which the pass that holds `position` runs out of samples.
@@ -93,8 +98,13 @@ impl Schedule {
         if self.tail == Tail::Short && left / width < self.steps_allowed(at) { left % width } else { 0 }
     }
 
+    /// Refuses only what would go wrong in the next step, for a caller whose later steps may differ in size.
+    pub(crate) fn check_step(&self, at: Cursor, batch_size: u64) -> Result<()> {
+        if self.steps_left(at, batch_size) <= 2 { self.check_pass(at, batch_size) } else { Ok(()) }
+    }
+
     /// Refuses a pass that would be empty by its settings, or would end with a rank left out.
-    pub(crate) fn check(&self, at: Cursor, batch_size: u64) -> Result<()> {
+    pub(crate) fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()> {
         let (left, width, ranks) = (self.positions_left(at), self.world_size * batch_size, self.world_size);
         if self.tail == Tail::Drop && self.pass_end(0) < width {
             let cause = format!(
@@ -116,7 +126,7 @@ impl Schedule {
         Ok(())
     }
 
-    /// `None` if the pass has no more steps. [`Schedule::check`] must have accepted `at`.
+    /// `None` if the pass has no more steps. [`Schedule::check_step`] must have accepted `at`.
     pub(crate) fn step(&self, at: Cursor, batch_size: u64) -> Option<Step> {
         let steps_left = self.steps_left(at, batch_size);
         if steps_left == 0 {

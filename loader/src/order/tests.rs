@@ -40,7 +40,7 @@ fn every_epoch_holds_every_sample_once_however_it_is_looked_up() {
 
 #[test]
 fn with_windows_a_rank_touches_about_its_share_of_the_shards() {
-    let (shards, each) = (2000, 20);
+    let (shards, each) = (10_000, 20);
     let mut lookup = Lookup::new(Order::new(starts(vec![each; shards as usize]), Shuffle::Window, 0));
     for (ranks, sharers) in [(2, 2), (3, 3), (8, 8), (16, 16), (10, 2), (7, 1)] {
         let positions = (shards * each..2 * shards * each).filter(|position| position % ranks == 1);
@@ -104,7 +104,7 @@ fn passes_agree_with_the_model_from_any_point_on_any_number_of_ranks() {
         let mut at = if rng.bool() { Cursor::default() } else { resumed };
         let (expected, pass_end) = (model(schedule, at, batch_size), schedule.pass_end(at.position));
         assert_eq!(
-            schedule.check(at, batch_size).is_ok(),
+            schedule.check_pass(at, batch_size).is_ok(),
             expected.is_some(),
             "{schedule:?} {at:?} {batch_size}"
         );
@@ -116,7 +116,7 @@ fn passes_agree_with_the_model_from_any_point_on_any_number_of_ranks() {
 
         assert_eq!(schedule.steps_left(at, batch_size), expected.len() as u64);
         for (number, positions) in expected.iter().enumerate() {
-            schedule.check(at, batch_size).unwrap();
+            schedule.check_pass(at, batch_size).unwrap();
             let step = schedule.step(at, batch_size).unwrap();
             for rank in 0..schedule.world_size {
                 schedule.rank = rank;

@@ -37,6 +37,10 @@ class Destination:
         if self._kind == "cuda" and self._format in (None, "numpy"):
             raise ValueError(NEEDS_FORMAT)
 
+    @property
+    def is_jax(self) -> bool:
+        return self._format == "jax"
+
     def resolve(self) -> Delivery:
         if self._jax_target is not None:
             return JaxDelivery(self._jax_target)

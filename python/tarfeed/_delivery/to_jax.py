@@ -1,6 +1,7 @@
 """Batches as JAX arrays, through JAX's own transfers."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 from .._errors import Error
@@ -27,6 +28,7 @@ class JaxDelivery(Delivery):
         array = self._narrowed(name, array)
         if not self._is_sharded:
             return self._jax.device_put(array, self._target)
+        self.check_sizes(len(array), 0, 1)
         return self._jax.make_array_from_process_local_data(self._sharding(array.ndim), array)
 
     def _narrowed(self, name: str, array: Any) -> Any:
@@ -53,16 +55,23 @@ class JaxDelivery(Delivery):
         spec = sharding.PartitionSpec(*self._target.spec[:dimensions])
         return sharding.NamedSharding(self._target.mesh, spec, memory_kind=self._target.memory_kind)
 
+    @cached_property
+    def _parts(self) -> int:
+        """How many pieces this process's batch is cut into."""
+        sharding = self._sharding(1)
+        slices = sharding.addressable_devices_indices_map((sharding.num_devices,)).values()
+        return len({rows.start for (rows,) in slices})
+
     def check_sizes(self, batch_size: int, short_tail: int, world_size: int) -> None:
         if not self._is_sharded:
             return
-        sharding = self._sharding(1)
-        slices = sharding.addressable_devices_indices_map((sharding.num_devices,)).values()
-        parts = len({rows.start for (rows,) in slices})
+        parts = self._parts
         if batch_size % parts:
             better = math.ceil(batch_size / parts) * parts
-            raise ValueError(f"a batch of {batch_size} cannot be split over {parts} devices; use {better}")
-        is_split = parts > 1 or not sharding.is_fully_addressable
+            raise ValueError(
+                f"a batch of {batch_size} cannot be split over {parts} devices; use {better}, with drop_last or pad_last"
+            )
+        is_split = parts > 1 or not self._target.is_fully_addressable
         if is_split and short_tail % (parts * world_size):
             raise ValueError(
                 f"the last {short_tail} samples cannot be split evenly over the devices; set drop_last or pad_last"
