@@ -1,8 +1,7 @@
-//! Takes delivery of arrays for a program that has no GPU framework of its own.
+//! Takes delivery of arrays for a benchmark, which has no GPU framework and does not read them.
 
 use std::sync::Arc;
 
-use cudarc::driver::result;
 use tarfeed::{Array, Result};
 
 use crate::context::Context;
@@ -13,7 +12,6 @@ pub struct Receiver {
     context: Arc<Context>,
     pub(crate) stream: Stream,
     memory: DeviceMemory,
-    len: usize,
 }
 
 impl Receiver {
@@ -22,7 +20,6 @@ impl Receiver {
             context: context.clone(),
             stream: Stream::new(context)?,
             memory: DeviceMemory::new(context, 0)?,
-            len: 0,
         })
     }
 
@@ -32,7 +29,6 @@ impl Receiver {
             self.synchronize()?;
             self.memory = DeviceMemory::new(&self.context, len)?;
         }
-        self.len = len;
         Ok(self.memory.address)
     }
 
@@ -46,17 +42,6 @@ impl Receiver {
     /// Waits until all that was received is there.
     pub fn synchronize(&self) -> Result<()> {
         self.stream.synchronize()
-    }
-
-    /// Copies the last array back to the host.
-    pub fn download(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.len];
-        self.synchronize()?;
-        // SAFETY: the device memory holds at least that many bytes, and the copy ends before the call does.
-        self.context.run("copy from the GPU", || unsafe {
-            result::memcpy_dtoh_sync(&mut bytes, self.memory.address)
-        })?;
-        Ok(bytes)
     }
 }
 

@@ -163,10 +163,6 @@ Status cuMemcpyDtoDAsync_v2(uintptr_t to, uintptr_t from, size_t size, Stream* s
   named(stream).queue.push_back([=] { require_live(from, size), memcpy((void*)to, (void*)from, size); });
   return OK;
 }
-Status cuMemcpyDtoH_v2(void* to, uintptr_t from, size_t size) {
-  IN_CONTEXT;
-  return require_live(from, size), memcpy(to, (void*)from, size), OK;
-}
 
 Status cuModuleLoadData(void** module, const char* ptx) { IN_CONTEXT; return loaded_ptx = ptx, *module = &loaded_ptx, OK; }
 Status cuModuleUnload(void*) { IN_CONTEXT; return OK; }
