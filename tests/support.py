@@ -68,6 +68,19 @@ def flat(batches):
     return [number for batch in numbers(batches) for number in batch]
 
 
+def keys(samples):
+    return [sample["__key__"] for sample in samples]
+
+
+def counted(samples):
+    """The numbers of samples from `write_numbers`."""
+    return list(map(int, keys(samples)))
+
+
+def fields_of(sample):
+    return {name: value for name, value in sample.items() if name not in ("__key__", "__url__")}
+
+
 def run(*command, env=None, **options):
     env = os.environ | {name: str(value) for name, value in (env or {}).items()}
     return subprocess.run(

@@ -12,9 +12,12 @@ import tarfeed
 import torch
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from support import NUMBER, flat, numbers, output_of, run_python, write_tar
-from tarfeed._delivery import Destination
 
 ARRAY_TYPES = {"numpy": np.ndarray, "torch": torch.Tensor, "jax": jax.Array}
+
+
+def collated(rows, format):
+    return tarfeed.Loader(tarfeed.from_rows(rows), batch_size=len(rows), format=format).read()
 
 
 def sharding(*spec, shape=(4,)):
@@ -156,9 +159,7 @@ def test_collation_stacks_what_agrees_and_lists_the_rest(format):
         "mixed": [{"a": 1}, True],
     }
     flat_samples = [{name: values[n] for name, values in (stacked | listed).items()} for n in (0, 1)]
-    batch = Destination("cpu", format).resolve()(
-        {}, [{"deep": {"er": sample}, **sample} for sample in flat_samples]
-    )
+    batch = collated([{"deep": {"er": sample}, **sample} for sample in flat_samples], format)
     for level in (batch, batch["deep"]["er"]):
         for name, values in stacked.items():
             assert (
@@ -169,10 +170,18 @@ def test_collation_stacks_what_agrees_and_lists_the_rest(format):
 
 
 def test_a_float_that_overflows_in_jax_is_an_error():
-    deliver = Destination("cpu", "jax").resolve()
-    assert deliver({}, [{"x": 0.1}, {"x": np.inf}])["x"].dtype == np.float32
+    assert collated([{"x": 0.1}, {"x": np.inf}], "jax")["x"].dtype == np.float32
     with pytest.raises(tarfeed.Error, match=r"'a\.x' holds 1e\+300"):
-        deliver({}, [{"a": {"x": 1e300}}])
+        collated([{"a": {"x": 1e300}}], "jax")
+
+
+@pytest.mark.parametrize("format", ARRAY_TYPES)
+@pytest.mark.parametrize("fields", [None, {"x": tarfeed.Array("x")}])
+def test_bfloat16_tensors_are_stacked(format, fields):
+    rows = [{"x": torch.tensor([n, 0.5], dtype=torch.bfloat16, requires_grad=True)} for n in (1, 2)]
+    stacked = tarfeed.Loader(tarfeed.from_rows(rows), fields, batch_size=2, format=format).read()["x"]
+    assert isinstance(stacked, ARRAY_TYPES[format]) and "bfloat16" in str(stacked.dtype)
+    assert stacked.tolist() == [[1, 0.5], [2, 0.5]]
 
 
 def test_a_missing_framework_is_named(ten, monkeypatch):

@@ -252,7 +252,12 @@ BAD_PICTURES = {
     "animation": encode(photo(), "WEBP", save_all=True, append_images=[photo(1)]),
     "60000 x 60000 pixels": huge_png(),
     "is empty": b"",
-    'begins with "GIF8': encode(photo(), "GIF"),
+    'begins with "DDS': encode(photo(), "DDS"),
+    "GIF is truncated": encode(photo(), "GIF")[:3000],
+    "BMP is truncated": encode(photo(), "BMP")[:3000],
+    "PNM is truncated": encode(photo(), "PPM")[:3000],
+    "TIFF is truncated": encode(photo(), "TIFF")[:3000],
+    "TIFF holds floats": encode(photo().convert("F"), "TIFF"),
 }
 
 

@@ -189,9 +189,11 @@ BAD_SHARDS = {
     "web page": b"<!DOCTYPE html>" + b"<p>Sign in</p>" * 100,
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\n",
     "a zip file": zipped(),
-    "gzip -dc": gzip.compress(GOOD),
-    "xz -dc": lzma.compress(GOOD),
-    "bzip2 -dc": bz2.compress(GOOD),
+    "gzip data is truncated": gzip.compress(GOOD)[:-3],
+    "compressed twice": gzip.compress(gzip.compress(GOOD)),
+    "it is JSON": b'{"error": "no such file"}',
+    "xz data is truncated": lzma.compress(GOOD)[:-20],
+    "bzip2 data is damaged": bz2.compress(GOOD) + b"and more",
     "not a tar archive": b"id,label\n" * 100,
 }
 

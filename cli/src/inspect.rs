@@ -25,7 +25,7 @@ impl Source {
         self.open_with(OpenOptions::new())
     }
 
-    fn open_with(&self, options: OpenOptions) -> tarfeed::Result<Dataset> {
+    pub(crate) fn open_with(&self, options: OpenOptions) -> tarfeed::Result<Dataset> {
         let mut bar = None;
         let options = options.progress(move |progress| {
             let bar = bar.get_or_insert_with(|| progress_bar("indexing", progress.shards as u64));
@@ -53,7 +53,7 @@ pub(crate) struct Listing {
 /// For each field, how many samples have it and their bytes in all.
 fn tally_fields(data: &Dataset) -> BTreeMap<&str, (u64, u64)> {
     let mut fields = BTreeMap::new();
-    for (name, bytes) in data.iter().flat_map(|sample| sample.fields()) {
+    for (name, bytes) in data.shards().flat_map(Shard::listing).flat_map(|(_, fields)| fields) {
         let (samples, total) = fields.entry(name).or_insert((0, 0));
         *samples += 1;
         *total += bytes;
@@ -63,7 +63,7 @@ fn tally_fields(data: &Dataset) -> BTreeMap<&str, (u64, u64)> {
 
 pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
     let data = source.open()?;
-    let (shards, bytes) = (data.shards().len(), data.shards().map(Shard::size).sum::<u64>());
+    let (shards, bytes) = (data.shards().count(), data.shards().map(Shard::size).sum::<u64>());
     let fields = tally_fields(&data);
     if json {
         let field = |(&name, &(samples, bytes)): (&&str, _)| {
@@ -73,13 +73,19 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
         return Ok(writeln!(
             out,
             "{}",
-            json!({"shards": shards, "samples": data.len(), "bytes": bytes, "fields": fields})
+            json!({"shards": shards, "samples": data.len().unwrap_or(0), "bytes": bytes, "fields": fields})
         )?);
     }
     let counts = || data.shards().map(Shard::samples);
     let (fewest, most) = (counts().min().unwrap_or(0), counts().max().unwrap_or(0));
     writeln!(out, "shards   {} ({})", count(shards as u64), size(bytes))?;
-    writeln!(out, "samples  {} ({} to {} a shard)", count(data.len()), count(fewest), count(most))?;
+    writeln!(
+        out,
+        "samples  {} ({} to {} a shard)",
+        count(data.len().unwrap_or(0)),
+        count(fewest),
+        count(most)
+    )?;
     writeln!(out, "\n{:<16} {:>14} {:>12} {:>12}", "field", "samples", "mean size", "total")?;
     for (name, &(samples, bytes)) in fields.iter().take(MOST_FIELDS_SHOWN) {
         let name = escaped(name.as_bytes());
@@ -93,19 +99,16 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
 
 pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Result<()> {
     let data = listing.source.open()?;
-    for sample in data.iter().take(listing.limit.unwrap_or(usize::MAX)) {
+    let samples = data.shards().flat_map(|shard| shard.listing().map(move |sample| (shard.path(), sample)));
+    for (shard, (key, fields)) in samples.take(listing.limit.unwrap_or(usize::MAX)) {
         if json {
-            let fields: Map<_, _> =
-                sample.fields().map(|(name, bytes)| (name.into(), Value::from(bytes))).collect();
-            let (shard, key) = (sample.url().to_string_lossy(), sample.key().to_string_lossy());
+            let fields: Map<_, _> = fields.map(|(name, bytes)| (name.into(), Value::from(bytes))).collect();
+            let (shard, key) = (shard.to_string_lossy(), key.to_string_lossy());
             writeln!(out, "{}", json!({"shard": shard, "key": key, "fields": fields}))?;
         } else {
-            let [shard, key] =
-                [sample.url().as_os_str(), sample.key()].map(|name| escaped(name.as_encoded_bytes()));
-            let fields: Vec<_> = sample
-                .fields()
-                .map(|(name, bytes)| format!("{}:{bytes}", escaped(name.as_bytes())))
-                .collect();
+            let [shard, key] = [shard.as_os_str(), key].map(|name| escaped(name.as_encoded_bytes()));
+            let fields: Vec<_> =
+                fields.map(|(name, bytes)| format!("{}:{bytes}", escaped(name.as_bytes()))).collect();
             writeln!(out, "{shard}\t{key}\t{}", fields.join(" "))?;
         }
     }
@@ -114,14 +117,14 @@ pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Resul
 
 pub(crate) fn index(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
     let data = source.open_with(OpenOptions::new().write_indexes(true))?;
-    let shards = data.shards().len() as u64;
+    let shards = data.shards().count() as u64;
     if json {
-        writeln!(out, "{}", json!({"shards": shards, "samples": data.len()}))?;
+        writeln!(out, "{}", json!({"shards": shards, "samples": data.len().unwrap_or(0)}))?;
     } else {
         writeln!(
             out,
             "indexed {} samples; each of {} shards has a .tfi file beside it",
-            count(data.len()),
+            count(data.len().unwrap_or(0)),
             count(shards)
         )?;
     }

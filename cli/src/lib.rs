@@ -3,7 +3,10 @@
 mod bench;
 mod demo;
 mod inspect;
+mod pack;
+mod preview;
 mod terminal;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -33,8 +36,14 @@ enum Command {
     Info(inspect::Source),
     /// List samples, with the size of each field
     Ls(inspect::Listing),
+    /// Decode everything, and list bad samples and missing fields
+    Verify(inspect::Source),
     /// Write each shard's index beside it, so that no user or machine has to scan it again
     Index(inspect::Source),
+    /// Make even shards of a folder of files, JSON Lines or other shards
+    Pack(pack::Arguments),
+    /// Draw a batch as the model would see it, with keys and labels
+    Preview(preview::Arguments),
     /// Measure loading speed and name the bottleneck
     Bench(bench::Arguments),
     /// Make photo-like shards and benchmark them
@@ -56,6 +65,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Info(source) => inspect::info(&source, json, out),
         Command::Ls(listing) => inspect::list(&listing, json, out),
         Command::Index(source) => inspect::index(&source, json, out),
+        Command::Verify(source) => verify::run(&source, json, out),
+        Command::Pack(arguments) => pack::run(&arguments, json, out),
+        Command::Preview(arguments) => preview::run(&arguments, json, out),
         Command::Bench(arguments) => bench::run(&arguments, json, out),
         Command::Demo(arguments) => demo::run(&arguments, json, out),
     };

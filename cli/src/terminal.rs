@@ -12,12 +12,21 @@ struct Log;
 
 impl Write for Log {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        BARS.suspend(|| std::io::stderr().write(line))
+        above_bars(|| std::io::stderr().write(line))
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
     }
+}
+
+pub(crate) fn above_bars<T>(write: impl FnOnce() -> T) -> T {
+    BARS.suspend(write)
+}
+
+/// An error that ends the command as bad usage.
+pub(crate) fn usage(cause: String, remedy: &str) -> anyhow::Error {
+    tarfeed::Error::new(tarfeed::ErrorKind::Usage, cause, remedy).into()
 }
 
 pub(crate) fn start_logging(verbose: bool) {

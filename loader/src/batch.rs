@@ -4,16 +4,18 @@ use std::ffi::OsString;
 
 use crate::array::Array;
 use crate::error::{Error, Result};
-use crate::shard::Blob;
+use crate::value::{Blob, Sample, Value};
 
 /// One output for all the samples of a batch.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Column {
-    /// From an [`Image`](crate::Image) or an [`Int`](crate::Int).
+    /// From the specs for images, numbers and arrays.
     Array(Array),
     /// From [`Bytes`](crate::Bytes).
     Bytes(Vec<Blob>),
+    /// From [`Text`](crate::Text) and [`Json`](crate::Json).
+    Values(Vec<Value>),
 }
 
 /// The samples of one step on one rank.
@@ -24,9 +26,9 @@ pub struct Batch {
     pub keys: Vec<OsString>,
     /// Each output, with its name.
     pub columns: Vec<(String, Column)>,
-    /// Each sample's fields, with their names. Empty unless
+    /// Each sample, with all its fields. Empty unless
     /// [`LoaderBuilder::whole_samples`](crate::LoaderBuilder::whole_samples) is set.
-    pub samples: Vec<Vec<(String, Blob)>>,
+    pub samples: Vec<Sample>,
 }
 
 impl Batch {
@@ -53,6 +55,14 @@ impl Batch {
         match self.column(name) {
             Some(Column::Bytes(blobs)) => Ok(blobs),
             _ => Err(self.missing("bytes output", name)),
+        }
+    }
+
+    /// The text or JSON output of this name.
+    pub fn values(&self, name: &str) -> Result<&[Value]> {
+        match self.column(name) {
+            Some(Column::Values(values)) => Ok(values),
+            _ => Err(self.missing("text or JSON output", name)),
         }
     }
 

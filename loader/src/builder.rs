@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use crate::bad_samples::OnError;
+use crate::course::{Course, Indexed, Streamed};
 use crate::dataset::Dataset;
 use crate::engine::Recipe;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fields::Field;
 use crate::loader::{Loader, Settings};
 use crate::memory::{BatchMemory, HostMemory};
-use crate::order::{Order, Schedule, Shuffle, Tail};
-use crate::state::Fingerprint;
+use crate::order::{Cursor, Schedule, Shuffle, Tail};
+use crate::threads;
 
 const MAX_BATCH_SIZE: usize = 1 << 24;
 const MAX_WORLD_SIZE: usize = 1 << 24;
-const MAX_THREADS: usize = 4096;
 const MAX_PREFETCH: usize = 4096;
 /// By default, batches that are made ahead take about this much memory.
 const PREFETCH_BYTES: usize = 64 << 20;
@@ -63,13 +63,14 @@ impl LoaderBuilder {
         }
     }
 
-    /// Adds an output. Only the members that outputs name are read.
+    /// Adds an output. Only the members that outputs name are read, unless a `map`, `select` or `cache`
+    /// comes first.
     pub fn field(mut self, name: impl Into<String>, field: impl Into<Field>) -> Self {
         self.fields.push((name.into(), field.into()));
         self
     }
 
-    /// Also hands over every field of each sample as it is stored, in [`Batch::samples`](crate::Batch::samples).
+    /// Also hands over each sample with all its fields, in [`Batch::samples`](crate::Batch::samples).
     pub fn whole_samples(self, whole_samples: bool) -> Self {
         Self { whole_samples, ..self }
     }
@@ -134,7 +135,7 @@ impl LoaderBuilder {
     pub fn build(self) -> Result<Loader> {
         check_batch_size(self.batch_size)?;
         check_range("world_size", self.world_size, MAX_WORLD_SIZE)?;
-        let threads = check_range("threads", self.threads.unwrap_or_else(default_threads), MAX_THREADS)?;
+        let threads = threads::checked(self.threads)?;
         if self.rank >= self.world_size {
             let cause = format!("rank {} does not exist in a world of {}", self.rank, self.world_size);
             return Err(Error::usage(cause, "count ranks from 0"));
@@ -145,8 +146,14 @@ impl LoaderBuilder {
             }
         }
         if self.data.is_empty() {
-            let remedy = "name members like 0001.jpg and 0001.cls; `tar -tf` lists what a shard holds";
-            return Err(Error::new(ErrorKind::Shard, "the shards hold no samples", remedy));
+            let (cause, remedy) = match self.data.graph().name {
+                "open" => (
+                    "the shards hold no samples",
+                    "name members like 0001.jpg and 0001.cls; `tar -tf` lists what a shard holds",
+                ),
+                _ => ("the dataset has no samples", "check its sources, and what its stages keep of them"),
+            };
+            return Err(Error::new(ErrorKind::Shard, cause, remedy));
         }
         let recipe =
             Recipe::new(&self.fields, self.whole_samples, self.tail == Tail::Pad, self.memory.converts())?;
@@ -154,25 +161,38 @@ impl LoaderBuilder {
         let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
         let prefetch =
             check_range("prefetch", self.prefetch.unwrap_or(by_memory.max(to_occupy_threads)), MAX_PREFETCH)?;
-        let samples = self.data.len();
-        let (rank, world_size) = (self.rank as u64, self.world_size as u64);
-        let schedule =
-            Schedule { samples, epochs: self.epochs, steps: self.steps, tail: self.tail, rank, world_size };
-        let offset = schedule.check_position(self.offset)?;
+        let (course, start) = self.course()?;
         let settings = Settings {
-            fingerprint: Fingerprint::of(&self.data),
-            shuffle: self.shuffle,
-            order: Order::new(self.data.starts(), self.shuffle, self.seed),
             data: self.data,
-            schedule,
+            course,
             recipe: Arc::new(recipe),
             memory: self.memory,
             on_error: self.on_error,
             batch_size: self.batch_size as u64,
+            world_size: self.world_size,
+            has_totals: self.epochs.is_some() || self.steps.is_some(),
+            shuffles: self.shuffle != Shuffle::Off,
+            seed: self.seed,
             threads,
             prefetch,
         };
-        Ok(Loader::new(settings, offset))
+        Ok(Loader::new(settings, start))
+    }
+
+    fn course(&self) -> Result<(Box<dyn Course>, Cursor)> {
+        let (data, rank, world_size) = (self.data.clone(), self.rank as u64, self.world_size as u64);
+        let samples = data.len().unwrap_or(0);
+        let schedule =
+            Schedule { samples, epochs: self.epochs, steps: self.steps, tail: self.tail, rank, world_size };
+        if data.len().is_some() {
+            let start = Cursor { position: schedule.check_position(self.offset)?, ..Cursor::default() };
+            return Ok((Box::new(Indexed::new(data, schedule, self.shuffle, self.seed)), start));
+        }
+        let replaces = self.on_error == OnError::Replace;
+        let course =
+            Streamed::new(data, schedule, (self.shuffle, self.seed), self.batch_size as u64, replaces)?;
+        let start = course.start_at(self.offset)?;
+        Ok((Box::new(course), start))
     }
 }
 
@@ -180,17 +200,9 @@ pub(crate) fn check_batch_size(batch_size: usize) -> Result<u64> {
     check_range("batch_size", batch_size, MAX_BATCH_SIZE).map(|size| size as u64)
 }
 
-fn check_range(name: &str, value: usize, most: usize) -> Result<usize> {
+pub(crate) fn check_range(name: &str, value: usize, most: usize) -> Result<usize> {
     if (1..=most).contains(&value) {
         return Ok(value);
     }
     Err(Error::usage(format!("{name} is {value}"), format!("give a number from 1 to {most}")))
-}
-
-/// The ranks that torchrun starts all see the same CPUs, and must share them. Slurm states the share.
-fn default_threads() -> usize {
-    let variable = |name| std::env::var(name).ok()?.parse::<usize>().ok().filter(|&count| count > 0);
-    let usable = std::thread::available_parallelism().map_or(1, usize::from);
-    let allotted = variable("SLURM_CPUS_PER_TASK").map_or(usable, |cpus| cpus.min(usable));
-    (allotted / variable("LOCAL_WORLD_SIZE").unwrap_or(1)).clamp(1, MAX_THREADS)
 }

@@ -19,8 +19,12 @@ pub enum ErrorKind {
     Io,
     /// A shard is damaged, is no tar archive, or has changed.
     Shard,
+    /// A stream has met links or scattered members, which only an indexed dataset can read.
+    NeedsIndex,
     /// One sample lacks a field or cannot be decoded.
     Sample,
+    /// The samples of a batch do not go together.
+    Batch,
     /// A GPU is missing or has failed.
     Device,
     /// The caller asked to stop.
@@ -41,13 +45,23 @@ struct Details {
     field: Option<String>,
     cause: String,
     remedy: String,
+    source: Option<Source>,
 }
 
+type Source = std::sync::Arc<dyn std::error::Error + Send + Sync>;
+
 impl Error {
-    /// An error with no place. For implementers of [`BatchMemory`](crate::memory::BatchMemory).
+    /// An error with no place. In a stage, the kind [`ErrorKind::Sample`] marks the sample as bad.
     pub fn new(kind: ErrorKind, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         let (cause, remedy) = (cause.into(), remedy.into());
-        Self(Box::new(Details { kind, shard: None, key: None, field: None, cause, remedy }))
+        Self(Box::new(Details { kind, shard: None, key: None, field: None, cause, remedy, source: None }))
+    }
+
+    /// Keeps the error that led to this one.
+    #[must_use]
+    pub fn because_of(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.0.source = Some(std::sync::Arc::new(source));
+        self
     }
 
     pub(crate) fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
@@ -56,6 +70,14 @@ impl Error {
 
     pub(crate) fn bad_shard(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::new(ErrorKind::Shard, cause, remedy)
+    }
+
+    pub(crate) fn damaged(cause: impl Into<String>) -> Self {
+        Self::bad_shard(cause, "fetch or write the shard again")
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::new(ErrorKind::Interrupted, "reading was stopped", "start it again")
     }
 
     pub(crate) fn bad_sample(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
@@ -71,13 +93,22 @@ impl Error {
         Self::new(ErrorKind::Io, format!("cannot allocate {bytes} bytes"), remedy)
     }
 
+    /// The error that one of our own readers has wrapped.
+    pub(crate) fn inside(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+
     /// `action` completes "cannot ...".
     pub(crate) fn io(action: &str, error: &io::Error) -> Self {
+        if let Some(wrapped) = Self::inside(error) {
+            return wrapped.clone();
+        }
         let (kind, remedy) = match error.raw_os_error() {
             Some(libc::ENOENT | libc::ENOTDIR) => (ErrorKind::NotFound, "check the path"),
             Some(libc::EACCES | libc::EPERM | libc::EROFS) => (ErrorKind::Io, "check its permissions"),
             Some(libc::EMFILE | libc::ENFILE) => (ErrorKind::Io, "raise `ulimit -n`"),
             Some(libc::ENOSPC | libc::EDQUOT) => (ErrorKind::Io, "free some disk space"),
+            Some(libc::EFBIG) => (ErrorKind::Io, "write smaller shards, or raise `ulimit -f`"),
             Some(libc::EAGAIN | libc::ENOMEM) => {
                 (ErrorKind::Io, "use fewer threads, or raise the process's limits")
             }
@@ -104,6 +135,16 @@ impl Error {
     pub(crate) fn and_also(mut self, cause: &str) -> Self {
         self.0.cause += &format!(", and {cause}");
         self
+    }
+
+    /// Damage that `on_error="skip"` may pass over, as opposed to a failure to read.
+    pub(crate) fn is_damage(&self) -> bool {
+        self.kind() == ErrorKind::Shard
+    }
+
+    /// What is wrong, without the place and the remedy.
+    pub fn cause(&self) -> &str {
+        &self.0.cause
     }
 
     /// What sort of thing went wrong.
@@ -148,7 +189,20 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Runs `work`, and turns a panic into an error.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(Error::internal(format!("a worker panicked ({message})")))
+    })
+}
 
 /// Bytes from a file, fit to show in a message: quoted, escaped and not too long.
 pub(crate) fn quoted(bytes: &[u8]) -> String {

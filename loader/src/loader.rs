@@ -7,28 +7,30 @@ use std::time::Instant;
 use crate::bad_samples::{OnError, Warnings};
 use crate::batch::Batch;
 use crate::builder::{LoaderBuilder, check_batch_size};
-use crate::dataset::Dataset;
-use crate::engine::{Engine, Finished, Pending, Plan, Ready, Recipe};
-use crate::error::Result;
+use crate::course::{Course, Position};
+use crate::dataset::{Dataset, Graph};
+use crate::engine::{Closing, Engine, Finished, Pending, Plan, Ready, Recipe};
+use crate::error::{ErrorKind, Result};
 use crate::memory::BatchMemory;
-use crate::order::{Cursor, Order, Schedule, Shuffle, Step};
-use crate::position::Position;
-use crate::state::Fingerprint;
+use crate::order::{Cursor, Step};
 use crate::stats::{Clocks, Stats, Tally};
+use crate::stream::Stop;
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
 const HELD_BATCHES: usize = 2;
 
 pub(crate) struct Settings {
     pub(crate) data: Dataset,
-    pub(crate) fingerprint: Fingerprint,
-    pub(crate) shuffle: Shuffle,
-    pub(crate) order: Order,
-    pub(crate) schedule: Schedule,
+    pub(crate) course: Box<dyn Course>,
     pub(crate) recipe: Arc<Recipe>,
     pub(crate) memory: Arc<dyn BatchMemory>,
     pub(crate) on_error: OnError,
     pub(crate) batch_size: u64,
+    pub(crate) world_size: usize,
+    /// Whether one pass is the whole run.
+    pub(crate) has_totals: bool,
+    pub(crate) shuffles: bool,
+    pub(crate) seed: u64,
     pub(crate) threads: usize,
     pub(crate) prefetch: usize,
 }
@@ -43,6 +45,9 @@ pub struct Loader {
     before_last: Option<(Position, Tally)>,
     last_batch_size: u64,
     running: Option<Running>,
+    closing: Closing,
+    /// The one that the threads belong to.
+    process: u32,
     clocks: Arc<Clocks>,
     tally: Tally,
     waiting_since: Option<Instant>,
@@ -50,10 +55,8 @@ pub struct Loader {
 }
 
 struct Running {
-    // Dropped first, which cancels the work, so that the engine's threads end at once.
     ahead: VecDeque<Pending>,
     engine: Engine,
-    process: u32,
 }
 
 impl Loader {
@@ -62,12 +65,14 @@ impl Loader {
         LoaderBuilder::new(data, batch_size)
     }
 
-    pub(crate) fn new(settings: Settings, offset: u64) -> Self {
+    pub(crate) fn new(settings: Settings, start: Cursor) -> Self {
         Self {
-            position: Position::at(Cursor { position: offset, steps: 0 }),
+            position: Position::at(start),
             before_last: None,
             last_batch_size: settings.batch_size,
             running: None,
+            closing: Closing::default(),
+            process: std::process::id(),
             clocks: Arc::default(),
             tally: Tally::default(),
             waiting_since: None,
@@ -76,33 +81,34 @@ impl Loader {
         }
     }
 
-    /// The steps of a pass that starts at the beginning. It is the same on all ranks.
-    pub fn steps(&self) -> u64 {
-        self.settings.schedule.steps_left(Cursor::default(), self.settings.batch_size)
+    /// The steps of a pass that starts at the beginning. It is the same on all ranks. A stream has none
+    /// unless `steps` alone ends its run.
+    pub fn steps(&self) -> Option<u64> {
+        self.settings.course.steps_left(Cursor::default(), self.settings.batch_size)
     }
 
-    /// The steps from here to the end of the pass.
-    pub fn steps_left(&self) -> u64 {
-        self.position.steps_left(&self.settings.schedule, self.settings.batch_size)
+    /// The steps from here to the end of the pass, if that can be known.
+    pub fn steps_left(&self) -> Option<u64> {
+        self.position.steps_left(&*self.settings.course, self.settings.batch_size)
     }
 
     /// The samples, over all ranks, that the pass has beyond its full steps and hands over in short
     /// batches. Zero if every batch is full.
     pub fn short_tail(&self) -> u64 {
-        self.settings.schedule.short_tail(self.position.cursor, self.settings.batch_size)
+        self.settings.course.short_tail(self.position.cursor, self.settings.batch_size)
     }
 
     /// The epoch of the next batch.
     pub fn epoch(&self) -> u64 {
-        self.position.cursor.position / self.settings.schedule.samples
+        self.settings.course.epoch(self.position.cursor)
     }
 
     /// Goes to the start of an epoch, unless the next batch is of that epoch already.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
         if epoch != self.epoch() {
             self.jump(Cursor {
-                position: self.settings.schedule.start_of(epoch)?,
-                ..self.position.next_pass_start()
+                steps: self.position.next_pass_start().steps,
+                ..self.settings.course.start_of(epoch)?
             });
         }
         Ok(())
@@ -110,22 +116,22 @@ impl Loader {
 
     /// The position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
     pub fn state(&self) -> String {
-        self.settings.fingerprint.save(&self.settings.order, self.position.cursor)
+        self.settings.course.save(self.position.cursor)
     }
 
     /// As [`Loader::state`], but of where the next pass would start, which an unfinished one has not moved.
     pub fn next_pass_state(&self) -> String {
-        self.settings.fingerprint.save(&self.settings.order, self.position.next_pass_start())
+        self.settings.course.save(self.position.next_pass_start())
     }
 
     /// Goes on from a [`Loader::state`], reading nothing that came before it. The world size, batch
     /// size and threads may differ, and the shards may have moved; other data, seed or shuffle is refused.
+    ///
+    /// A stream is read again up to the position, and needs the same world size and batch size.
     pub fn load_state(&mut self, state: &str) -> Result<()> {
-        let Settings { fingerprint, order, shuffle, .. } = &self.settings;
-        let (method, cursor) = fingerprint.load(state, order, *shuffle)?;
-        if method != order.method {
-            self.close();
-            self.settings.order.method = method;
+        let (cursor, has_another_order) = self.settings.course.load(state)?;
+        if has_another_order {
+            self.retire();
         }
         self.jump(cursor);
         Ok(())
@@ -148,7 +154,7 @@ impl Loader {
     /// What [`Loader::iter`] does first, for a caller that goes on with [`Loader::next_batch`].
     pub fn begin_pass(&mut self) {
         self.before_last = None;
-        if self.position.was_ended_by_a_peek() && self.settings.schedule.world_size > 1 && self.steps() > 1 {
+        if self.position.was_ended_by_a_peek() && self.settings.world_size > 1 && self.steps() != Some(1) {
             tracing::warn!(
                 "the last loop took the only step that was left of its epoch and stopped; \
                  if that was a peek on some ranks only, load the state again to bring them back in step"
@@ -158,7 +164,7 @@ impl Loader {
         if repeated > 0 {
             self.warnings.total(self.settings.on_error, "in the loop that stopped early");
         }
-        if repeated > 1 && self.settings.shuffle != Shuffle::Off {
+        if repeated > 1 && self.settings.shuffles {
             tracing::warn!(
                 "the last loop over this loader stopped early, so this one repeats its {repeated} batches; \
                  to go on instead, keep the iterator, use read, or call set_epoch for a new epoch"
@@ -204,7 +210,7 @@ impl Loader {
     }
 
     fn check_pass(&self) -> Result<()> {
-        self.position.check_pass(&self.settings.schedule, self.settings.batch_size)
+        self.position.check_pass(&*self.settings.course, self.settings.batch_size)
     }
 
     fn size_or_default(&self, batch_size: Option<usize>) -> Result<u64> {
@@ -212,30 +218,34 @@ impl Loader {
     }
 
     fn take_step(&mut self, batch_size: u64) -> Result<Option<Batch>> {
-        let Some(step) = self.prepare(batch_size)? else {
-            self.position.end_pass(&self.settings.schedule);
+        let pending = self.prepare(batch_size)?.and_then(|_| self.running.as_mut()?.ahead.pop_front());
+        let finished = pending.map_or(Ok(None), Pending::wait);
+        self.tally.waited += self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
+        let is_stream = self.settings.data.len().is_none();
+        if is_stream && finished.as_ref().is_err_and(|error| error.kind() != ErrorKind::Sample) {
+            // The only way to try again is to replay it.
+            self.retire();
+        }
+        let Some(Finished { batch, step, bytes, bad }) = finished? else {
+            self.position.end_pass(&*self.settings.course);
             self.before_last = None;
             return Ok(None);
         };
-        let finished = self.running.as_mut().and_then(|running| running.ahead.pop_front()).map(Pending::wait);
-        self.tally.waited += self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
-        let Some(Finished { batch, bytes, bad }) = finished.transpose()? else { return Ok(None) };
 
-        let Settings { on_error, schedule, prefetch, .. } = self.settings;
+        let Settings { on_error, has_totals, prefetch, .. } = self.settings;
         bad.iter().for_each(|error| self.warnings.note(error, on_error));
         if step.is_last {
-            let period = if schedule.has_totals() {
-                "in the run".into()
-            } else {
-                format!("in epoch {}", self.epoch())
-            };
+            let period = if has_totals { "in the run".into() } else { format!("in epoch {}", self.epoch()) };
             self.warnings.total(on_error, &period);
         }
         self.before_last = Some((self.position, self.tally));
         self.position.advance(step);
         self.tally.count(batch.len(), bytes, bad.len());
-        // While the size keeps changing there is no telling what the next step will be.
-        if std::mem::replace(&mut self.last_batch_size, batch_size) == batch_size {
+        // While the size keeps changing there is no telling what the next step will be. A stream's next
+        // epoch may never be wanted, and would start its commands again.
+        if std::mem::replace(&mut self.last_batch_size, batch_size) == batch_size
+            && !(is_stream && step.is_last)
+        {
             self.ask_ahead(prefetch, batch_size);
         }
         Ok(Some(batch))
@@ -243,7 +253,7 @@ impl Loader {
 
     /// Makes sure that the next step, if there is one, is at the front of those under way.
     fn prepare(&mut self, batch_size: u64) -> Result<Option<Step>> {
-        let Some(step) = self.position.next_step(&self.settings.schedule, batch_size)? else {
+        let Some(step) = self.position.next_step(&*self.settings.course, batch_size)? else {
             return Ok(None);
         };
         self.leave_parents_threads();
@@ -251,7 +261,7 @@ impl Loader {
             self.running = Some(self.start()?);
         }
         if let Some(running) = &mut self.running
-            && running.ahead.front().is_some_and(|pending| pending.step != step)
+            && running.ahead.front().is_some_and(|pending| !pending.step.asks_the_same(step))
         {
             running.ahead.clear();
         }
@@ -263,12 +273,10 @@ impl Loader {
 
     /// Runs on into the next epoch, so that its first batches are ready too.
     fn ask_ahead(&mut self, steps: usize, batch_size: u64) {
-        let Some(Running { ahead, engine, .. }) = &mut self.running else { return };
+        let Some(Running { ahead, engine }) = &mut self.running else { return };
         while ahead.len() < steps {
             let at = ahead.back().map_or(self.position.cursor, |pending| pending.step.next);
-            let Ok(Some(step)) = Position::at(at).next_step(&self.settings.schedule, batch_size) else {
-                break;
-            };
+            let Ok(Some(step)) = self.settings.course.step(at, batch_size) else { break };
             ahead.push_back(engine.submit(step));
         }
     }
@@ -277,33 +285,59 @@ impl Loader {
         if !self.tally.has_started() {
             self.reset_stats();
         }
-        let settings = &self.settings;
-        let engine = Engine::start(Plan {
-            data: settings.data.clone(),
-            order: settings.order.clone(),
-            schedule: settings.schedule,
-            recipe: settings.recipe.clone(),
-            pools: settings.recipe.pools(&*settings.memory, settings.prefetch + HELD_BATCHES)?,
-            on_error: settings.on_error,
-            threads: settings.threads,
+        let Settings { data, course, recipe, memory, on_error, threads, prefetch, .. } = &self.settings;
+        let plan = Plan {
+            pipeline: data.pipeline(&recipe.needs(), !recipe.keeps_samples),
+            recipe: recipe.clone(),
+            pools: recipe.pools(&**memory, prefetch + HELD_BATCHES)?,
+            on_error: *on_error,
+            threads: *threads,
             clocks: self.clocks.clone(),
-        })?;
-        Ok(Running { ahead: VecDeque::new(), engine, process: std::process::id() })
+        };
+        let stop = Stop::default();
+        let dealer = course.dealer(*threads, prefetch + 1, stop.clone());
+        Ok(Running {
+            ahead: VecDeque::new(),
+            engine: Engine::start(plan, dealer, data.len().is_none(), stop)?,
+        })
     }
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
     fn leave_parents_threads(&mut self) {
-        if let Some(running) = self.running.take_if(|running| running.process != std::process::id()) {
-            std::mem::forget(running);
+        if std::mem::replace(&mut self.process, std::process::id()) != self.process {
+            std::mem::forget((self.running.take(), std::mem::take(&mut self.closing)));
             self.warnings = Warnings::default();
         }
     }
 
-    /// Ends the threads and frees their memory. The position stays, and asking for a batch starts them again.
-    pub fn close(&mut self) {
+    fn retire(&mut self) {
         self.leave_parents_threads();
-        (self.running, self.waiting_since) = (None, None);
+        self.waiting_since = None;
+        if let Some(Running { ahead, engine }) = self.running.take() {
+            // Cancels the work, so that the threads end at once.
+            drop(ahead);
+            engine.retire(&mut self.closing);
+        }
+    }
+
+    /// Ends the threads and frees their memory, and waits for that as the result is dropped. The position
+    /// stays, and asking for a batch starts them again.
+    pub fn close(&mut self) -> Closing {
+        self.retire();
         self.warnings.total(self.settings.on_error, "before the loader was closed");
+        std::mem::take(&mut self.closing)
+    }
+
+    /// The tree of its dataset's stages, under its own settings.
+    pub fn graph(&self) -> Graph {
+        let Settings { data, batch_size, shuffles, seed, recipe, .. } = &self.settings;
+        let settings = vec![
+            ("fields", format!("{:?}", recipe.names().collect::<Vec<_>>())),
+            ("batch_size", batch_size.to_string()),
+            ("shuffle", shuffles.to_string()),
+            ("seed", seed.to_string()),
+        ];
+        Graph { name: "Loader", settings, inputs: [data.graph().clone()].into() }
     }
 
     /// Where the time has gone.

@@ -1,27 +1,35 @@
 //! Opens a source: lists its shards and indexes them in parallel.
 
+use std::ffi::{OsStr, OsString};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
 
 use crate::dataset::Dataset;
 use crate::error::{Error, ErrorKind, Result};
-use crate::index::Store;
-use crate::shard::Shard;
-use crate::source;
+use crate::members::Selector;
+use crate::shard::{Opener, Shard, Shards};
+use crate::source::{self, Named};
+use crate::stream::Streams;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Opens local tar shards: a path, a brace pattern, a glob, a folder, or several joined by `::`.
+/// Opens local tar or JSON Lines shards: a path, a brace pattern, a glob, a folder, or several joined by `::`.
 ///
 /// A shard without an index is scanned, and its index is kept in the user's cache folder.
 pub fn open(source: impl AsRef<Path>) -> Result<Dataset> {
     OpenOptions::new().open([source])
+}
+
+/// Reads shards front to back, with no index and no use of the disk. It also takes `-` for standard
+/// input, and `pipe:COMMAND` for a shell command's output.
+pub fn stream(source: impl AsRef<Path>) -> Result<Dataset> {
+    OpenOptions::new().stream([source])
 }
 
 /// How far opening has come.
@@ -38,11 +46,11 @@ pub struct OpenProgress {
 
 type Reporter<'a> = Box<dyn FnMut(OpenProgress) -> ControlFlow<()> + 'a>;
 
-/// [`open`] for several sources, or with other settings.
+/// [`open`] or [`stream`] for several sources, or with other settings.
 #[derive(Default)]
 #[must_use]
 pub struct OpenOptions<'a> {
-    write_indexes: bool,
+    opener: Opener,
     report: Option<Reporter<'a>>,
 }
 
@@ -52,9 +60,51 @@ impl<'a> OpenOptions<'a> {
         Self::default()
     }
 
+    /// Gives each member another name, before it is selected and grouped.
+    pub fn rename_files(
+        mut self,
+        rename: impl Fn(&OsStr) -> Result<OsString> + Send + Sync + 'static,
+    ) -> Self {
+        self.opener.filter.rename = Some(Arc::new(rename));
+        self
+    }
+
+    /// Keeps only the members whose names match one of the globs, in any letter case.
+    pub fn select_files(mut self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        self.opener.filter.select = Some(Selector::globs(globs)?);
+        Ok(self)
+    }
+
+    /// Keeps only the members whose names `select` accepts.
+    pub fn select_files_by(
+        mut self,
+        select: impl Fn(&OsStr) -> Result<bool> + Send + Sync + 'static,
+    ) -> Self {
+        self.opener.filter.select = Some(Selector::Function(Arc::new(select)));
+        self
+    }
+
+    /// Passes over damaged shards, members and lines with a warning. A failure to read is still an error.
+    pub fn skip_damage(mut self, skip: bool) -> Self {
+        self.opener.skips_damage = skip;
+        self
+    }
+
+    /// Where compressed shards are unpacked. By default in the user's cache folder.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.opener.cache_dir = Some(folder.into());
+        self
+    }
+
+    /// The most bytes of unpacked shards to keep. By default half of the space that they could have.
+    pub fn cache_size(mut self, bytes: u64) -> Self {
+        self.opener.cache_size = Some(bytes);
+        self
+    }
+
     /// Also leaves each shard's index beside it, as `<shard>.tfi`, where every user and machine finds it.
     pub fn write_indexes(mut self, write: bool) -> Self {
-        self.write_indexes = write;
+        self.opener.writes_indexes = write;
         self
     }
 
@@ -64,13 +114,20 @@ impl<'a> OpenOptions<'a> {
         self
     }
 
+    /// The sources as one stream. See [`stream`].
+    pub fn stream(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
+        let Opener { filter, skips_damage, .. } = self.opener;
+        Streams::new(source::expand(sources)?, filter, skips_damage).map(Dataset::of_streams)
+    }
+
     /// Opens the sources as one dataset. Of several bad shards, the error names the first.
     pub fn open(mut self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
-        let paths = source::expand(sources)?;
+        let paths: Vec<_> =
+            source::expand(sources)?.into_iter().map(Named::into_file).collect::<Result<_>>()?;
         let work = Work {
             results: paths.iter().map(|_| OnceLock::new()).collect(),
             first_failure: AtomicUsize::new(usize::MAX),
-            store: Store::new(self.write_indexes),
+            opener: self.opener,
             paths,
             next: AtomicUsize::new(0),
             done: AtomicUsize::new(0),
@@ -102,14 +159,15 @@ impl<'a> OpenOptions<'a> {
             }
             Ok(())
         })?;
-        work.results.into_iter().map_while(OnceLock::into_inner).collect::<Result<_>>().map(Dataset::new)
+        let shards = work.results.into_iter().map_while(OnceLock::into_inner).collect::<Result<_>>()?;
+        Ok(Dataset::of_shards(Shards::new(shards)))
     }
 }
 
 struct Work {
     paths: Vec<PathBuf>,
     results: Vec<OnceLock<Result<Shard>>>,
-    store: Store,
+    opener: Opener,
     next: AtomicUsize,
     done: AtomicUsize,
     scanned: AtomicU64,
@@ -124,7 +182,7 @@ impl Work {
             let number = self.next.fetch_add(1, Relaxed);
             let is_wanted = || !self.interrupted.load(Relaxed) && number < self.first_failure.load(Relaxed);
             let Some(path) = self.paths.get(number).filter(|_| is_wanted()) else { return };
-            let result = Shard::open(path, &self.store, &|bytes| {
+            let result = self.opener.open(path, &|bytes| {
                 self.scanned.fetch_add(bytes, Relaxed);
                 if is_wanted() { Ok(()) } else { Err(interrupted()) }
             });

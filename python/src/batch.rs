@@ -1,47 +1,51 @@
 //! Batches as dicts of lists and of arrays that a framework has yet to wrap.
 
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyTuple};
-use tarfeed::{Batch, Blob, Column, DType};
+use pyo3::types::{PyDict, PyTuple};
+use tarfeed::{Batch, Column};
 
-use crate::dataset::key;
 use crate::errors::to_python;
+use crate::values;
 
 /// The batch's keys and outputs, and its whole samples if it has them.
 pub(crate) fn to_python_values(
     py: Python<'_>,
     batch: Batch,
 ) -> PyResult<(Bound<'_, PyDict>, Vec<Bound<'_, PyDict>>)> {
-    let samples = batch.samples.iter().map(|members| {
-        let sample = PyDict::new(py);
-        sample.set_item(intern!(py, "__url__"), members.first().map(|(_, blob)| blob.url().as_os_str()))?;
-        members.iter().try_for_each(|(name, blob)| sample.set_item(name, copy(py, blob)?)).map(|()| sample)
-    });
-    let samples = samples.collect::<PyResult<_>>()?;
-
     let outputs = PyDict::new(py);
-    outputs
-        .set_item("__key__", batch.keys.iter().map(|name| key(py, name)).collect::<PyResult<Vec<_>>>()?)?;
+    outputs.set_item(
+        "__key__",
+        batch.keys.iter().map(|key| values::key(py, key)).collect::<PyResult<Vec<_>>>()?,
+    )?;
     for (name, column) in batch.columns {
         match column {
-            Column::Array(array) => outputs.set_item(name, Array(Some(array)))?,
-            Column::Bytes(blobs) => outputs
-                .set_item(name, blobs.iter().map(|blob| copy(py, blob)).collect::<PyResult<Vec<_>>>()?)?,
+            Column::Array(array) => outputs.set_item(name, Array::new(array))?,
+            Column::Values(list) => outputs.set_item(name, values::list(py, list)?)?,
+            Column::Bytes(blobs) => {
+                outputs.set_item(
+                    name,
+                    blobs.iter().map(|blob| values::bytes(py, blob)).collect::<PyResult<Vec<_>>>()?,
+                )?;
+            }
             _ => return Err(PyTypeError::new_err(format!("output {name:?} has no Python form"))),
         }
     }
-    Ok((outputs, samples))
-}
-
-fn copy<'py>(py: Python<'py>, blob: &Blob) -> PyResult<Bound<'py, PyBytes>> {
-    blob.read(|bytes| PyBytes::new(py, bytes)).map_err(to_python)
+    Ok((
+        outputs,
+        batch.samples.into_iter().map(|sample| values::sample(py, sample)).collect::<PyResult<_>>()?,
+    ))
 }
 
 /// Owns an array's memory. NumPy keeps it as the base of its view; a GPU's is used up by `deliver`.
 #[pyclass(module = "tarfeed._native")]
 pub(crate) struct Array(Option<tarfeed::Array>);
+
+impl Array {
+    pub(crate) fn new(array: tarfeed::Array) -> Self {
+        Self(Some(array))
+    }
+}
 
 fn delivered() -> PyErr {
     PyRuntimeError::new_err("the array has been delivered already")
@@ -65,14 +69,9 @@ impl Array {
         let interface = PyDict::new(py);
         interface.set_item("shape", self.shape(py)?)?;
         let array = self.0.as_mut().ok_or_else(delivered)?;
-        let kind = match array.dtype() {
-            DType::Bool => 'b',
-            DType::U8 => 'u',
-            DType::F16 | DType::F32 => 'f',
-            _ => 'i',
-        };
+
         let order = if cfg!(target_endian = "little") { '<' } else { '>' };
-        interface.set_item("typestr", format!("{order}{kind}{}", array.dtype().size()))?;
+        interface.set_item("typestr", format!("{order}{}", array.dtype().code().unwrap_or("i2")))?;
         let bytes = array.bytes_mut().ok_or_else(|| PyRuntimeError::new_err("the array is on a GPU"))?;
         let read_only = false;
         interface.set_item("data", (bytes.as_mut_ptr() as usize, read_only))?;

@@ -1,64 +1,220 @@
-//! Opening shards, and reading single samples.
+//! Datasets, their stages, and reading their samples.
 
 use std::ffi::OsStr;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
-use tarfeed::OpenOptions;
+use pyo3::types::PyDict;
+use pyo3::{PyTraverseError, PyVisit, intern};
+use tarfeed::rules::{extension, is_picture};
+use tarfeed::{Decode, Reading, Sample, Value};
 
-use crate::errors::to_python;
-use crate::logging;
+use crate::errors::{for_sample, to_python};
+use crate::open::{self, Options};
+use crate::{interpreter, logging, values};
+
+/// Python handles Ctrl-C only between waits.
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Dataset(pub(crate) tarfeed::Dataset);
 
-#[pymethods]
-impl Dataset {
-    #[new]
-    fn open(py: Python<'_>, sources: Vec<PathBuf>) -> PyResult<Self> {
-        logging::start();
-        let mut raised = None;
-        let opened = py.detach(|| {
-            let options = OpenOptions::new().progress(|_| {
-                raised = Python::attach(|py| py.check_signals().and_then(|()| logging::flush(py))).err();
-                if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
-            options.open(sources)
-        });
-        raised.map_or_else(|| logging::flush(py), Err)?;
-        opened.map(Self).map_err(to_python)
-    }
+fn checked(data: tarfeed::Result<tarfeed::Dataset>) -> PyResult<Dataset> {
+    data.map(Dataset).map_err(to_python)
+}
 
-    fn __len__(&self) -> usize {
-        self.0.len() as usize
-    }
-
-    fn shards(&self) -> Vec<&OsStr> {
-        self.0.shards().map(|shard| shard.path().as_os_str()).collect()
-    }
-
-    fn sample<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyDict>> {
-        let sample = self.0.get(number).ok_or_else(|| PyIndexError::new_err(number))?;
-        let dict = PyDict::new(py);
-        dict.set_item("__key__", key(py, sample.key())?)?;
-        dict.set_item("__url__", sample.url().as_os_str())?;
-        for (name, bytes) in py.detach(|| sample.read()).map_err(to_python)? {
-            dict.set_item(name, PyBytes::new(py, &bytes))?;
-        }
-        Ok(dict)
+/// `function` takes a field's name and value, and returns `NotImplemented` to decline.
+fn decoder(function: Py<PyAny>) -> impl Fn(&str, &Value) -> tarfeed::Result<Option<Value>> + Send + Sync {
+    move |name, value| {
+        for_sample("its decoder", |py| {
+            let decoded = function.bind(py).call1((name, values::value(py, value.clone())?))?;
+            Ok((!decoded.is(py.NotImplemented())).then(|| values::held(&decoded)))
+        })
     }
 }
 
-/// Bytes that are not UTF-8 become lone surrogates, as in `tarfile`, so that no two keys become one.
-pub(crate) fn key<'py>(py: Python<'py>, key: &OsStr) -> PyResult<Bound<'py, PyString>> {
-    match key.to_str() {
-        Some(text) => Ok(PyString::new(py, text)),
-        None => {
-            let bytes = PyBytes::new(py, key.as_encoded_bytes());
-            PyString::from_encoded_object(&bytes, Some(c"utf-8"), Some(c"surrogateescape"))
+#[pymethods]
+impl Dataset {
+    #[staticmethod]
+    fn open(py: Python<'_>, sources: Vec<PathBuf>, options: Options) -> PyResult<Self> {
+        open::open(py, sources, options).map(Self)
+    }
+
+    #[staticmethod]
+    fn stream(py: Python<'_>, sources: Vec<PathBuf>, options: Options) -> PyResult<Self> {
+        open::stream(py, sources, options).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_rows(len: u64, row: Py<PyAny>) -> Self {
+        interpreter::start();
+        Self(tarfeed::from_rows(len, move |number| {
+            for_sample("getting the row", |py| {
+                values::native_sample(Sample::new(number.to_string()), &row.bind(py).call1((number,))?)
+            })
+        }))
+    }
+
+    #[staticmethod]
+    fn concat(parts: Vec<Py<Self>>) -> PyResult<Self> {
+        checked(tarfeed::concat(parts.iter().map(|part| part.get().0.clone())))
+    }
+
+    #[staticmethod]
+    fn mix(parts: Vec<Py<Self>>, weights: Vec<f64>, seed: u64) -> PyResult<Self> {
+        checked(tarfeed::mix(parts.iter().map(|part| part.get().0.clone()).zip(weights), seed))
+    }
+
+    fn length(&self) -> Option<u64> {
+        self.0.len()
+    }
+
+    fn sources(&self) -> Vec<&OsStr> {
+        self.0.sources().into_iter().map(|path| path.as_os_str()).collect()
+    }
+
+    /// `own` is the user's decoder, with the extensions that it takes unless it wants to see all. `rest`
+    /// gets what only Python can decode: the bytes of `rest_extensions`, and with `pillow` the pictures.
+    fn decode(
+        &self,
+        flags: (bool, bool, bool),
+        own: Option<(Py<PyAny>, Option<Vec<String>>)>,
+        rest: Py<PyAny>,
+        rest_extensions: Vec<String>,
+    ) -> Self {
+        let (images, pillow, expand_json) = flags;
+        let mut decode = Decode::new().images(images).expand_json(expand_json);
+        if let Some((own, extensions)) = own {
+            let wants = move |name: &str, _: &Value| {
+                extensions.as_ref().is_none_or(|list| list.contains(&extension(name)))
+            };
+            decode = decode.before(wants, decoder(own));
         }
+        let is_left = move |name: &str, value: &Value| match value {
+            Value::Bytes(_) => rest_extensions.contains(&extension(name)),
+            Value::Array(_) => pillow && is_picture(name),
+            _ => false,
+        };
+        Self(self.0.decode(decode.after(is_left, decoder(rest))))
+    }
+
+    fn map(&self, function: Py<PyAny>) -> Self {
+        Self(self.0.map(move |sample| {
+            let base = Sample::new(sample.key());
+            for_sample("map's function", |py| {
+                values::native_sample(base, &function.bind(py).call1((values::sample(py, sample)?,))?)
+            })
+        }))
+    }
+
+    fn rename(&self, pairs: Vec<(String, String)>, keep: bool) -> PyResult<Self> {
+        checked(self.0.rename(pairs, keep))
+    }
+
+    fn associate(&self, look_up: Py<PyAny>) -> Self {
+        Self(self.0.associate(move |key| {
+            for_sample("associate's lookup", |py| {
+                let found = look_up.bind(py).call1((values::key(py, key)?,))?;
+                Ok(values::native_sample(Sample::default(), &found)?.into_fields().collect())
+            })
+        }))
+    }
+
+    fn trace(&self, label: &str) -> Self {
+        Self(self.0.trace(label))
+    }
+
+    fn cache(&self) -> Self {
+        Self(self.0.cache())
+    }
+
+    fn slice(&self, start: u64, stop: Option<u64>, step: u64) -> PyResult<Self> {
+        checked(self.0.slice(start..stop.unwrap_or(u64::MAX), step))
+    }
+
+    fn subsample(&self, py: Python<'_>, share: f64, seed: u64) -> PyResult<Self> {
+        checked(py.detach(|| self.0.subsample(share, seed)))
+    }
+
+    /// `numbers` are 64 bits each.
+    fn subset_of(&self, numbers: &[u8]) -> PyResult<Self> {
+        checked(
+            self.0.subset_of(numbers.as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes)).collect()),
+        )
+    }
+
+    fn select(&self, keep: Py<PyAny>) -> Self {
+        Self(self.0.select(move |sample| {
+            for_sample("select's function", |py| {
+                keep.bind(py).call1((values::sample(py, sample.clone())?,))?.is_truthy()
+            })
+        }))
+    }
+
+    fn shuffle(&self, buffer: usize, seed: u64) -> PyResult<Self> {
+        checked(self.0.shuffle(buffer, seed))
+    }
+
+    fn sample<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyAny>> {
+        let sample = py.detach(|| self.0.get(number));
+        logging::flush(py)?;
+        handed_over(py, sample)
+    }
+
+    /// `owner` is kept alive for as long as the iterator.
+    fn samples(
+        &self,
+        owner: Py<PyAny>,
+        share: (u64, u64),
+        epoch: u64,
+        threads: Option<usize>,
+        fields: Option<Vec<String>>,
+    ) -> PyResult<Samples> {
+        let fields: Option<Vec<&str>> =
+            fields.as_ref().map(|names| names.iter().map(String::as_str).collect());
+        let reading = Reading::new().share(share.0, share.1).epoch(epoch).fields(fields.as_deref());
+        let samples = self.0.read(threads.into_iter().fold(reading, Reading::threads)).map_err(to_python)?;
+        Ok(Samples { samples, owner: Some(owner) })
+    }
+}
+
+/// A `map` that returned something other than a dict has left it in one field.
+fn handed_over(py: Python<'_>, sample: tarfeed::Result<Sample>) -> PyResult<Bound<'_, PyAny>> {
+    let dict: Bound<'_, PyDict> = values::sample(py, sample.map_err(to_python)?)?;
+    Ok(dict.get_item(intern!(py, "__value__"))?.unwrap_or(dict.into_any()))
+}
+
+#[pyclass(module = "tarfeed._native")]
+pub(crate) struct Samples {
+    samples: tarfeed::Samples,
+    owner: Option<Py<PyAny>>,
+}
+
+#[pymethods]
+impl Samples {
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        // Letting go of the GIL needlessly could mean a long wait to get it back.
+        let mut is_ready = self.samples.wait(Duration::ZERO);
+        loop {
+            py.check_signals()?;
+            logging::flush(py)?;
+            if is_ready {
+                return self.samples.next().map(|sample| handed_over(py, sample)).transpose();
+            }
+            is_ready = py.detach(|| self.samples.wait(LONGEST_WAIT));
+        }
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.owner)
+    }
+
+    fn __clear__(&mut self) {
+        self.owner = None;
     }
 }

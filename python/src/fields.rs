@@ -2,12 +2,20 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tarfeed::{Bytes, Crop, DType, Image, Int, Interpolation, Layout, Mode, Size};
+use tarfeed::{
+    ArrayField, Bytes, Crop, DType, Float, Image, Int, Interpolation, Json, Layout, Mode, Size, Text, Value,
+};
 
 use crate::errors::to_python;
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Field(pub(crate) tarfeed::Field);
+
+#[derive(FromPyObject)]
+enum Number {
+    Whole(i64),
+    Real(f64),
+}
 
 #[derive(FromPyObject)]
 enum Sides {
@@ -95,6 +103,31 @@ impl Field {
     #[staticmethod]
     fn integer(source: &str, path: Option<&str>) -> PyResult<Self> {
         Self::checked(path.into_iter().fold(Int::new(source), Int::path))
+    }
+
+    #[staticmethod]
+    fn real(source: &str, path: Option<&str>) -> PyResult<Self> {
+        Self::checked(path.into_iter().fold(Float::new(source), Float::path))
+    }
+
+    #[staticmethod]
+    fn text(source: &str, path: Option<&str>) -> PyResult<Self> {
+        Self::checked(path.into_iter().fold(Text::new(source), Text::path))
+    }
+
+    #[staticmethod]
+    fn json(source: &str) -> PyResult<Self> {
+        Self::checked(Json::new(source))
+    }
+
+    #[staticmethod]
+    fn array(source: &str, pad: Option<Number>, length: Option<usize>) -> PyResult<Self> {
+        let pad = pad.map(|pad| match pad {
+            Number::Whole(number) => Value::Int(number),
+            Number::Real(number) => Value::Float(number),
+        });
+        let array = pad.into_iter().fold(ArrayField::new(source), ArrayField::pad);
+        Self::checked(length.into_iter().fold(array, ArrayField::length))
     }
 
     #[staticmethod]

@@ -4,8 +4,12 @@ mod batch;
 mod dataset;
 mod errors;
 mod fields;
+mod interpreter;
 mod loader;
 mod logging;
+mod open;
+mod values;
+mod writer;
 
 use pyo3::prelude::*;
 
@@ -16,7 +20,10 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{batch::Array, dataset::Dataset, fields::Field, loader::Loader, loader::Ready};
+    use super::{
+        batch::Array, dataset::Dataset, dataset::Samples, errors::BadSample, fields::Field,
+        interpreter::forget_threads, interpreter::shut_down, loader::Loader, loader::Ready, writer::Writer,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -24,6 +31,11 @@ mod _native {
     #[pyfunction]
     fn cuda_device_count(py: Python<'_>) -> PyResult<usize> {
         py.detach(tarfeed_gpu::device_count).map_err(crate::errors::to_python)
+    }
+
+    #[pyfunction]
+    fn extension(field: &str) -> String {
+        tarfeed::rules::extension(field)
     }
 
     #[pyfunction]

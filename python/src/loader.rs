@@ -9,7 +9,7 @@ use tarfeed::{OnError, Shuffle, StageTimes, Tail};
 use tarfeed_gpu::Gpu;
 
 use crate::dataset::Dataset;
-use crate::errors::to_python;
+use crate::errors::{from_loader, to_python};
 use crate::fields::{Field, choose};
 use crate::{batch, logging};
 
@@ -73,11 +73,11 @@ impl Loader {
         builder.build().map(Self).map_err(to_python)
     }
 
-    fn steps(&self) -> u64 {
+    fn steps(&self) -> Option<u64> {
         self.0.steps()
     }
 
-    fn steps_left(&self) -> u64 {
+    fn steps_left(&self) -> Option<u64> {
         self.0.steps_left()
     }
 
@@ -124,7 +124,7 @@ impl Loader {
             Some(_) => this.try_borrow_mut()?.0.read(batch_size),
             None => this.try_borrow_mut()?.0.next_batch(),
         };
-        let Some(next) = next.map_err(to_python)? else { return Ok(None) };
+        let Some(next) = next.map_err(from_loader)? else { return logging::flush(this.py()).map(|()| None) };
         let parts = logging::flush(this.py()).and_then(|()| batch::to_python_values(this.py(), next));
         let finished = parts.and_then(|parts| finish.call1(parts));
         if finished.is_err() {
@@ -134,7 +134,8 @@ impl Loader {
     }
 
     fn close(this: &Bound<'_, Self>) -> PyResult<()> {
-        this.try_borrow_mut()?.0.close();
+        let closing = this.try_borrow_mut()?.0.close();
+        this.py().detach(|| drop(closing));
         logging::flush(this.py())
     }
 
@@ -162,6 +163,14 @@ impl Loader {
         ];
         dict.set_item("stages", stages.into_py_dict(py)?)?;
         Ok(dict)
+    }
+}
+
+impl Drop for Loader {
+    /// The threads may need the GIL to end.
+    fn drop(&mut self) {
+        let closing = self.0.close();
+        Python::try_attach(|py| py.detach(|| drop(closing)));
     }
 }
 

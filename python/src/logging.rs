@@ -1,4 +1,4 @@
-//! Passes the loader's log to Python's `logging`. Its threads never take the GIL, so messages wait in
+//! Passes the loader's log to Python's `logging`. Its threads must not wait for the GIL, so messages stay in
 //! a queue for the next call from Python.
 
 use std::io::Write;

@@ -12,10 +12,29 @@ for batch in loader:
 """
 
 from . import _native
-from ._dataset import Dataset, open
+from ._dataset import Dataset
 from ._errors import Error
 from ._loader import Loader
-from ._specs import Bytes, Image, Int
+from ._sources import concat, from_rows, mix, open, stream
+from ._specs import Array, Bytes, Float, Image, Int, Json, Text
+from ._writer import ShardWriter
 
-__all__ = ["Bytes", "Dataset", "Error", "Image", "Int", "Loader", "open"]
+__all__ = [
+    "Array",
+    "Bytes",
+    "Dataset",
+    "Error",
+    "Float",
+    "Image",
+    "Int",
+    "Json",
+    "Loader",
+    "ShardWriter",
+    "Text",
+    "concat",
+    "from_rows",
+    "mix",
+    "open",
+    "stream",
+]
 __version__: str = _native.VERSION

@@ -1,7 +1,8 @@
 """Checks the types of arguments. Their ranges and combinations are the native loader's to check."""
 
 import operator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 LARGEST = 2**63 - 1
 
@@ -57,3 +58,24 @@ def sides(name: str, value: Any) -> int | tuple[int, int]:
     if len(value) != 2:
         raise TypeError(f"{name} is {value!r}; give one number, or (height, width)")
     return whole(name, value[0], largest), whole(name, value[1], largest)
+
+
+def seed_of(value: Any) -> int:
+    return operator.index(value) % 2**64
+
+
+def byte_count(name: str, value: Any) -> int | None:
+    """Sizes are often written like `1e9`."""
+    return optional_whole(name, int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def function(name: str, value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise TypeError(f"{name} is {value!r}; give a function")
+    return cast(Callable[..., Any], value)
+
+
+def names(name: str, value: Any) -> list[str]:
+    """A string, or several."""
+    many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return [text(name, one) for one in (value if many else [value])]

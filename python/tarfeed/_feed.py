@@ -36,9 +36,11 @@ class Feed:
     A `batch_size` of `None` means the next step of the pass, and a number means a read of that size.
     """
 
-    def __init__(self, native: _native.Loader, delivery: Delivery, bar_label: str | None) -> None:
-        """`bar_label` may have `{epoch}` in it."""
-        self.native, self.delivery = native, delivery
+    def __init__(
+        self, native: _native.Loader, data: object, delivery: Delivery, bar_label: str | None
+    ) -> None:
+        """`data` is kept alive, for its functions. `bar_label` may have `{epoch}` in it."""
+        self.native, self._data, self.delivery = native, data, delivery
         self._bar_label = bar_label
         self._bar: Bar | None = None
         self._readers: list[_Reader] = []
@@ -98,8 +100,8 @@ class Feed:
         """All that can fail or be interrupted is in here, where the native loader then takes the batch back."""
         batch = self.delivery(outputs, samples)
         if self._bar:
-            left = self.native.steps_left()
-            self._bar.move_to(max(self.native.steps() - left, 0))
+            left, total = self.native.steps_left(), self.native.steps()
+            self._bar.move_to(self._bar.done + 1 if left is None or total is None else max(total - left, 0))
             if left == 0:
                 self._finish_bar()
         return batch
@@ -108,11 +110,12 @@ class Feed:
         self._readers.clear()
 
     def _start_bar(self) -> None:
-        if self._bar_label and not self._bar and (left := self.native.steps_left()):
+        if self._bar_label and not self._bar and (left := self.native.steps_left()) != 0:
             from ._progress import Bar
 
             total = self.native.steps()
-            self._bar = Bar(self._bar_label.format(epoch=self.native.epoch()), max(total - left, 0), total)
+            done = 0 if left is None or total is None else max(total - left, 0)
+            self._bar = Bar(self._bar_label.format(epoch=self.native.epoch()), done, total)
 
     def _finish_bar(self) -> None:
         if self._bar:

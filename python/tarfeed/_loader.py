@@ -1,16 +1,17 @@
 """The Loader: how samples are fed."""
 
 import json
-import operator
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, Literal
 
 from . import _native, _ranks
-from ._arguments import flag, optional_whole, text, whole
-from ._dataset import Dataset, Source, open
+from ._arguments import flag, optional_whole, seed_of, text, whole
+from ._dataset import Dataset
 from ._delivery import Destination
 from ._feed import Batch, Batches, Feed
+from ._graph import Graph
 from ._settings import Settings, checked_fields, shuffle_name, tail_name
+from ._sources import Source, open
 from ._specs import Spec
 
 
@@ -23,10 +24,11 @@ class Loader:
     Args:
         data: A Dataset, or a source for `tarfeed.open`.
         fields: Output names and their specs, such as `{"label": tarfeed.Int("cls")}`. Without it, a
-            batch has `__url__` and every field of its samples.
+            batch has every field: numbers and arrays of one shape stacked, and the rest as lists.
         batch_size: Samples in a batch, on each rank.
         shuffle: `"full"` permutes all samples anew for each epoch. `"window"` mixes less, and lets each
-            rank read only its share of the data. `True` picks for you.
+            rank read only its share of the data. `True` picks for you; for a stream, it shuffles the shards
+            and then a buffer.
         seed: Decides the order and every crop. It must be the same on all ranks.
         epochs: Makes one `for` run this many epochs, with batches that span them.
         steps: Makes one `for` run this many steps. With `epochs` too, the first reached ends the run.
@@ -69,7 +71,7 @@ class Loader:
         self._settings = Settings(
             batch_size=whole("batch_size", batch_size),
             shuffle=shuffle_name(shuffle),
-            seed=operator.index(seed) % 2**64,
+            seed=seed_of(seed),
             epochs=optional_whole("epochs", epochs),
             steps=optional_whole("steps", steps),
             offset=whole("offset", offset),
@@ -91,6 +93,7 @@ class Loader:
         self._feed: Feed | None = None
         self._ranks = (0, 1) if None in self._given_ranks else _ranks.detect(*self._given_ranks)
         self._native = self._build(self._ranks, None)
+        self._fresh_state: str | None = self._native.state()
 
     def _build(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
         fields = (
@@ -110,17 +113,33 @@ class Loader:
         if self._feed is None or ranks != self._ranks:
             delivery = self._destination.resolve() if self._feed else delivery
             native = self._build(ranks, delivery.gpu)
-            native.load_state(self._native.next_pass_state() if for_pass else self._native.state())
+            state = self._native.next_pass_state() if for_pass else self._native.state()
+            if self._feed or state != self._fresh_state:
+                native.load_state(state)
             self.close()
             label = "run" if self._settings.epochs or self._settings.steps else "epoch {epoch}"
-            self._feed = Feed(native, delivery, label if self._progress and ranks[0] == 0 else None)
+            self._feed = Feed(
+                native, self._data, delivery, label if self._progress and ranks[0] == 0 else None
+            )
             self._native, self._ranks = native, ranks
         return self._feed
 
     def __len__(self) -> int:
         """The steps of a `for` that starts at the beginning. It is the same on all ranks."""
         ranks = self._current_ranks()
-        return (self._native if ranks == self._ranks else self._build(ranks, None)).steps()
+        steps = (self._native if ranks == self._ranks else self._build(ranks, None)).steps()
+        if steps is None:
+            raise TypeError("a loader over a stream has no length; set steps without epochs, or use open")
+        return steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def graph(self) -> Graph:
+        """The tree of the dataset's stages, under the loader's own settings. It prints readably."""
+        fields = self._fields and {name: type(spec).__name__ for name, spec in self._fields.items()}
+        settings = {name: value for name, value in vars(self._settings).items() if value is not None}
+        return Graph("Loader", {"fields": fields} | settings, (self._data.graph(),))
 
     @property
     def epoch(self) -> int:
@@ -183,6 +202,8 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a `state_dict`, with any world size, batch size or threads, wherever the shards are.
 
+        A stream is read again up to the position, and needs the same world size and batch size.
+
         Raises:
             ValueError: The state is of other shards, another seed or another kind of shuffle.
         """
@@ -190,7 +211,17 @@ class Loader:
             raise TypeError(
                 f"the state is of type {type(state).__name__}; give the dict that state_dict returned"
             )
-        self._native.load_state(json.dumps(state, default=_plain))
+        self._load(json.dumps(state, default=_plain))
+
+    def _load(self, state: str) -> None:
+        stream = json.loads(state).get("stream")
+        world_size = (self._given_ranks[1] or stream.get("world_size")) if isinstance(stream, dict) else None
+        if self._feed or None not in self._given_ranks or type(world_size) is not int or world_size < 1:
+            return self._native.load_state(state)
+        # A stream's position depends on the world size, which cannot be checked before first use.
+        native = self._build((0, world_size), None)
+        native.load_state(state)
+        self._native, self._ranks, self._fresh_state = native, (0, world_size), None
 
     def stats(self) -> dict[str, Any]:
         """Counts, each stage's seconds working, starved and blocked, and the `bottleneck` they point to."""
@@ -207,15 +238,17 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[dict[str, Any], str]:
+    def __getstate__(self) -> tuple[dict[str, Any], str | None]:
         """A copy, in a spawned process say, starts where a `for` would, on its own ranks and device."""
         settings = {name: value for name, value in vars(self).items() if name not in ("_feed", "_native")}
-        return settings, self._native.next_pass_state()
+        state = self._native.next_pass_state()
+        return settings, None if not self._feed and state == self._fresh_state else state
 
-    def __setstate__(self, pickled: tuple[dict[str, Any], str]) -> None:
+    def __setstate__(self, pickled: tuple[dict[str, Any], str | None]) -> None:
         vars(self).update(pickled[0])
         self._unsettle()
-        self._native.load_state(pickled[1])
+        if pickled[1] is not None:
+            self._load(pickled[1])
 
 
 class _Sampler:

@@ -13,8 +13,8 @@ BAR_WIDTH = 20
 class Bar:
     """Redraws one line in a terminal or a notebook. In a log file it adds a whole line now and then."""
 
-    def __init__(self, label: str, done: int, total: int) -> None:
-        self._label, self._first, self._done, self._total = label, done, done, total
+    def __init__(self, label: str, done: int, total: int | None) -> None:
+        self._label, self._first, self.done, self._total = label, done, done, total
         in_notebook = type(sys.stderr).__module__.startswith(("ipykernel", "google.colab"))
         self._redraws = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         self._started = self._drawn_at = time.monotonic()
@@ -22,24 +22,29 @@ class Bar:
         self._draw()
 
     def move_to(self, done: int) -> None:
-        self._done = done
+        self.done = done
         if time.monotonic() - self._drawn_at >= (REDRAW_SECONDS if self._redraws else LOG_SECONDS):
             self._draw()
 
     def finish(self) -> None:
-        if self._drawn != self._done:
+        if self._drawn != self.done:
             self._draw()
         if self._redraws:
             _write("\n")
 
     def _draw(self) -> None:
-        self._drawn, self._drawn_at = self._done, time.monotonic()
-        share = self._done / max(self._total, 1)
-        line = f"{self._label} [{'=' * int(share * BAR_WIDTH):{BAR_WIDTH}}] {self._done}/{self._total}"
-        if self._done > self._first:
-            rate = (self._done - self._first) / max(self._drawn_at - self._started, 1e-9)
-            minutes, seconds = divmod(round((self._total - self._done) / rate), 60)
-            line += f", {rate:.1f} steps/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+        self._drawn, self._drawn_at = self.done, time.monotonic()
+        if self._total is None:
+            line = f"{self._label} step {self.done}"
+        else:
+            filled = "=" * int(self.done / max(self._total, 1) * BAR_WIDTH)
+            line = f"{self._label} [{filled:{BAR_WIDTH}}] {self.done}/{self._total}"
+        if self.done > self._first:
+            rate = (self.done - self._first) / max(self._drawn_at - self._started, 1e-9)
+            line += f", {rate:.1f} steps/s"
+            if self._total is not None:
+                minutes, seconds = divmod(round((self._total - self.done) / rate), 60)
+                line += f", {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
         if self._redraws:
             # A line that wraps cannot be redrawn, and a shorter one must cover the last.
             self._width = min(max(self._width, len(line)), max(shutil.get_terminal_size().columns - 1, 1))

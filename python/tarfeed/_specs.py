@@ -5,12 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import flag, numbers, sides, text
+from ._arguments import flag, numbers, optional_whole, sides, text
 
 
 @dataclass(frozen=True)
 class Image:
-    """A JPEG, PNG or WebP field, decoded, cropped and resized into an array `[B, C, H, W]`.
+    """A picture, stored or decoded, cropped and resized into an array `[B, C, H, W]`.
 
     Args:
         source: The field, or alternatives split by `;`.
@@ -72,40 +72,88 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Int:
+class _OfField:
+    source: str
+
+    def __post_init__(self) -> None:
+        text("source", self.source)
+        self._field()
+
+    def _field(self) -> _native.Field:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _InsideField(_OfField):
+    path: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.path is not None:
+            text("path", self.path)
+        super().__post_init__()
+
+
+class Int(_InsideField):
     """A whole number, such as a class label, as an int64 array `[B]`.
 
     Args:
         source: The field, or alternatives split by `;`.
-        path: Where to look inside JSON or MessagePack, such as `"labels.0.id"`.
+        path: Where to look inside JSON, MessagePack, CBOR or a dict, such as `"labels.0.id"`.
     """
 
-    source: str
-    path: str | None = None
+    def _field(self) -> _native.Field:
+        return _native.Field.integer(self.source, self.path)
 
-    def __post_init__(self) -> None:
-        self._field()
+
+class Float(_InsideField):
+    """A number, as a float32 array `[B]`. Its arguments are those of `Int`."""
 
     def _field(self) -> _native.Field:
-        path = None if self.path is None else text("path", self.path)
-        return _native.Field.integer(text("source", self.source), path)
+        return _native.Field.real(self.source, self.path)
+
+
+class Text(_InsideField):
+    """UTF-8 text, as a list of `str`. Its arguments are those of `Int`."""
+
+    def _field(self) -> _native.Field:
+        return _native.Field.text(self.source, self.path)
+
+
+class Bytes(_OfField):
+    """A field as it is stored, as a list of `bytes`. `source` is the field, or alternatives split by `;`."""
+
+    def _field(self) -> _native.Field:
+        return _native.Field.raw(self.source)
+
+
+class Json(_OfField):
+    """A list of parsed values: JSON, or MessagePack or CBOR if the field is named so.
+
+    A value that has been decoded already is taken as it is, whatever its type.
+    """
+
+    def _field(self) -> _native.Field:
+        return _native.Field.json(self.source)
 
 
 @dataclass(frozen=True)
-class Bytes:
-    """A field as it is stored, as a list of `bytes`.
+class Array(_OfField):
+    """Arrays, tensors or lists of numbers, stacked into one array `[B, ...]`.
 
     Args:
         source: The field, or alternatives split by `;`.
+        pad: Fills the first dimension up to `length`, or else up to the batch's longest.
+        length: The size of the first dimension. A sample that is longer is bad.
     """
 
-    source: str
-
-    def __post_init__(self) -> None:
-        self._field()
+    _: KW_ONLY
+    pad: float | None = None
+    length: int | None = None
 
     def _field(self) -> _native.Field:
-        return _native.Field.raw(text("source", self.source))
+        if self.pad is not None:
+            numbers("pad", self.pad, 1)
+        return _native.Field.array(self.source, self.pad, optional_whole("length", self.length))
 
 
-Spec = Image | Int | Bytes
+Spec = Image | Int | Float | Text | Bytes | Json | Array

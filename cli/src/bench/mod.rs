@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shuffle};
+use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shard, Shuffle};
 use tarfeed_gpu::Gpu;
 
 use crate::inspect::Source;
+use crate::terminal::usage;
 
 const SIZE: u32 = 224;
 const EVAL_RESIZE: u32 = 256;
@@ -123,13 +124,13 @@ pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &m
 }
 
 fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBuilder> {
-    let surveyed = SURVEYED_SAMPLES.min(data.len());
-    let samples = || (0..surveyed).filter_map(|n| data.get(n * (data.len() / surveyed)));
-    let mut shared: Vec<&str> =
-        samples().take(1).flat_map(|sample| sample.fields()).map(|(name, _)| name).collect();
-    samples().for_each(|sample| shared.retain(|&wanted| sample.fields().any(|(name, _)| name == wanted)));
-    let has_pictures =
-        samples().any(|sample| sample.fields().any(|(name, _)| PICTURE_FIELDS.contains(&name)));
+    let step = (data.len().unwrap_or(0) / SURVEYED_SAMPLES).max(1) as usize;
+    let surveyed = data.shards().flat_map(Shard::listing).step_by(step);
+    let surveyed: Vec<Vec<&str>> =
+        surveyed.map(|(_, fields)| fields.map(|(name, _)| name).collect()).collect();
+    let mut shared = surveyed.first().cloned().unwrap_or_default();
+    shared.retain(|name| surveyed.iter().all(|names| names.contains(name)));
+    let has_pictures = surveyed.iter().flatten().any(|name| PICTURE_FIELDS.contains(name));
 
     let mut builder = Loader::builder(data.clone(), options.batch_size);
     let source = options.field.clone().unwrap_or_else(|| PICTURE_FIELDS.join(";"));
@@ -144,8 +145,7 @@ fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBui
     }
     if options.field.is_none() && !has_pictures && !data.is_empty() {
         let cause = format!("the samples have no {source} field, only {shared:?}");
-        let remedy = "name the picture with --field, or use --workload raw";
-        return Err(tarfeed::Error::new(tarfeed::ErrorKind::Usage, cause, remedy).into());
+        return Err(usage(cause, "name the picture with --field, or use --workload raw"));
     }
 
     let mut image = Image::new(SIZE).source(&source);

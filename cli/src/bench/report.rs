@@ -71,8 +71,8 @@ impl Report<'_> {
             "cold": self.options.cold,
             "device": self.device(),
             "copy_gb_per_s": self.gpu.as_ref().map(|(_, rate)| rate / 1e9),
-            "shards": self.data.shards().len(),
-            "samples": self.data.len(),
+            "shards": self.data.shards().count(),
+            "samples": self.data.len().unwrap_or(0),
             "open_ms": millis(self.opening),
             "runs": self.runs.iter().map(run).collect::<Vec<_>>(),
         })
@@ -80,7 +80,8 @@ impl Report<'_> {
 
     pub(super) fn write(&self, out: &mut impl Write) -> Result<()> {
         let Some(last) = self.runs.last() else { return Ok(()) };
-        let (samples, shards) = (count(self.data.len()), count(self.data.shards().len() as u64));
+        let (samples, shards) =
+            (count(self.data.len().unwrap_or(0)), count(self.data.shards().count() as u64));
         let bytes = size(self.data.shards().map(Shard::size).sum());
         writeln!(
             out,

@@ -2,18 +2,17 @@
 
 mod photo;
 
-use std::fs::Permissions;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
-use tarfeed::OpenOptions;
+use tarfeed::{OpenOptions, Sample, ShardWriter};
 
 use crate::bench;
 use crate::inspect::Source;
+use crate::pack::literal;
 use crate::terminal::progress_bar;
 
 const SHARDS: u64 = 4;
@@ -41,10 +40,12 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         }
     };
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {folder:?}"))?;
-    let sources: Vec<PathBuf> = (0..SHARDS).map(|shard| folder.join(format!("demo-{shard}.tar"))).collect();
-    write_shards(folder, &sources, arguments.samples.into())?;
+    let sources: Vec<PathBuf> = (0..SHARDS.min(arguments.samples.into()))
+        .map(|shard| folder.join(format!("demo-{shard}.tar")))
+        .collect();
+    write_shards(&sources, arguments.samples.into())?;
     // Indexes beside the shards go when they do, unlike ones in the cache.
-    OpenOptions::new().write_indexes(true).open(&sources)?;
+    _ = OpenOptions::new().write_indexes(true).open(&sources)?;
     bench::run(
         &bench::Arguments { source: Source { sources }, options: arguments.options.clone() },
         json,
@@ -52,36 +53,28 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     )
 }
 
-fn write_shards(folder: &Path, paths: &[PathBuf], samples: u64) -> Result<()> {
-    let bar = &progress_bar("making photos", samples);
+fn write_shards(paths: &[PathBuf], samples: u64) -> Result<()> {
+    let (bar, shards) = (&progress_bar("making photos", samples), paths.len() as u64);
     std::thread::scope(|scope| {
         let writers: Vec<_> = (paths.iter().zip(0..))
             .map(|(path, shard)| {
-                let numbers = samples * shard / SHARDS..samples * (shard + 1) / SHARDS;
+                let numbers = samples * shard / shards..samples * (shard + 1) / shards;
                 let advice =
                     move || format!("cannot write {path:?}; name a writable folder with room for the shards");
-                scope.spawn(move || write_shard(folder, path, numbers, bar).with_context(advice))
+                scope.spawn(move || write_shard(path, numbers, bar).with_context(advice))
             })
             .collect();
         writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?)
     })
 }
 
-fn write_shard(folder: &Path, path: &Path, numbers: Range<u64>, bar: &ProgressBar) -> Result<()> {
-    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    let mut archive = tar::Builder::new(BufWriter::new(file.as_file()));
+fn write_shard(path: &Path, numbers: Range<u64>, bar: &ProgressBar) -> Result<()> {
+    let mut writer = ShardWriter::new(literal(path))?.max_bytes(u64::MAX);
     for number in numbers {
         let class = number % CLASSES;
         let photo = photo::photo(number, class as f32 / CLASSES as f32)?;
-        for (field, data) in [("jpg", photo), ("cls", class.to_string().into_bytes())] {
-            let mut header = tar::Header::new_ustar();
-            header.set_size(data.len() as u64);
-            header.set_mode(0o644);
-            archive.append_data(&mut header, format!("{number:06}.{field}"), &data[..])?;
-        }
+        writer.write(&Sample::new(format!("{number:06}")).with("jpg", photo).with("cls", class as i64))?;
         bar.inc(1);
     }
-    archive.into_inner()?.flush()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(writer.finish().map(drop)?)
 }

@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use shuttle::thread;
 
-use super::job::{Job, Made, Outcome, Row, Task};
+use super::job::{Hand, Job, Made, Outcome, Row, Task};
 use super::promise::Pending;
-use super::recipe::Recipe;
+use super::recipe::{Pools, Recipe};
 use super::slot::Claim;
 use crate::memory::Buffer;
 use crate::order::{Cursor, Schedule, Tail};
+use crate::stages::{Body, Item};
 use crate::{ErrorKind, Int, Result};
 
 const ROWS: usize = 3;
@@ -66,9 +67,12 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
             Arc::new(Recipe::new(&[("n".into(), Int::new("cls").into())], false, false, false).unwrap());
         let schedule =
             Schedule { samples: 3, epochs: None, steps: None, tail: Tail::Short, rank: 0, world_size: 1 };
-        let (pending, promise) = Pending::new(schedule.step(Cursor::default(), 3).unwrap());
+        let step = schedule.step(Cursor::default(), 3).unwrap();
+        let (pending, promise) = Pending::new(step);
         let counts = Arc::new(Counts::default());
-        let job = Job::new(vec![Row { position: 0, sample: 0, is_valid: true }; ROWS], promise);
+        let item = Item { route: 0, body: Body::At(0), id: 0, luck: None, size: 0 };
+        let rows = vec![Row { item, position: 0, number: 0, is_valid: true }; ROWS];
+        let job = Job::new(Hand { step, rows, substitute: Box::new(|row, _| row.item.clone()) }, promise);
         let mut rest = Claim::new(vec![(Box::new(Counted(vec![0; ROWS * 8], counts.clone())), 8)], ROWS, job);
 
         let workers = [rest.split_front(1), rest.split_front(1), rest].map(|mut claim| {
@@ -80,10 +84,11 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
                 if claim.shared().promise.is_wanted() {
                     claim.row(0, row).fill(row as u8 + 1);
                     _ = claim.shared().outcomes[row]
-                        .set(Ok(Outcome { made: Some(Made::new(b"key")), fault: None }));
+                        .set(Ok(Outcome { made: Some(Made::default()), fault: None }));
                 }
                 switch();
-                Task { claim, spans: Vec::new() }.finish(&recipe);
+                Task { claim, spans: Vec::new() }
+                    .finish(&recipe, &Pools { fixed: Vec::new(), stacked: Vec::new() });
             })
         });
         switch();
@@ -98,7 +103,7 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
 
 /// Takes the batch at once if it is said to be ready, which must then not block.
 fn poll(pending: Pending) -> Box<dyn FnOnce() -> Result<Vec<u8>>> {
-    let take = |pending: Pending| Ok(pending.wait()?.batch.array("n")?.bytes().unwrap().to_vec());
+    let take = |pending: Pending| Ok(pending.wait()?.unwrap().batch.array("n")?.bytes().unwrap().to_vec());
     if pending.ready.wait(Duration::ZERO) {
         let taken = take(pending);
         return Box::new(|| taken);

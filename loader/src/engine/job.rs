@@ -1,42 +1,57 @@
 //! One batch in the making: its tasks, and its assembly by whoever finishes the last of them.
 
-use std::ffi::{OsStr, OsString};
-use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::sync::OnceLock;
 
 use super::promise::{Finished, Promise, abandoned};
-use super::recipe::Recipe;
+use super::recipe::{Loose, Pools, Recipe};
 use super::slot::Claim;
 use crate::array::Array;
 use crate::batch::{Batch, Column};
 use crate::error::{Error, Result};
+use crate::fields::Field;
 use crate::memory::Buffer;
-use crate::shard::{Blob, Excerpt};
+use crate::order::Step;
+use crate::shard::Span;
+use crate::stages::Item;
+use crate::value::Sample;
+
+/// Says which samples make a step. It runs on the prefetcher's thread.
+pub(crate) trait Dealer: Send {
+    /// `None` if the pass turns out to have ended before the step.
+    fn deal(&mut self, step: Step) -> Result<Option<Hand>>;
+}
+
+/// Another item to try for a row that is bad, given the number of the attempt.
+type Substitute = dyn Fn(&Row, u64) -> Item + Send + Sync;
+
+/// This rank's part of a step.
+pub(crate) struct Hand {
+    /// As it turned out to be.
+    pub(crate) step: Step,
+    pub(crate) rows: Vec<Row>,
+    pub(crate) substitute: Box<Substitute>,
+}
 
 /// One sample to be made.
-#[derive(Clone, Copy)]
-pub(super) struct Row {
-    pub(super) position: u64,
-    /// The sample's number in the dataset.
-    pub(super) sample: u64,
-    pub(super) is_valid: bool,
+#[derive(Clone)]
+pub(crate) struct Row {
+    pub(crate) item: Item,
+    pub(crate) position: u64,
+    /// The sample's number, if the dataset is indexed.
+    pub(crate) number: u64,
+    pub(crate) is_valid: bool,
 }
 
 /// What a sample gives besides its rows of the arrays.
+#[derive(Default)]
 pub(super) struct Made {
     pub(super) key: OsString,
-    /// One for each bytes output.
-    pub(super) blobs: Vec<Blob>,
-    /// Every field, if the recipe keeps whole samples.
-    pub(super) members: Vec<(String, Blob)>,
+    /// One for each output that has no array of a fixed shape.
+    pub(super) loose: Vec<Loose>,
+    /// If the recipe keeps whole samples.
+    pub(super) sample: Option<Sample>,
     pub(super) bytes: u64,
-}
-
-impl Made {
-    pub(super) fn new(key: &[u8]) -> Self {
-        Self { key: OsStr::from_bytes(key).to_owned(), blobs: Vec::new(), members: Vec::new(), bytes: 0 }
-    }
 }
 
 /// What became of a row that did not fail its step.
@@ -48,22 +63,15 @@ pub(super) struct Outcome {
 }
 
 pub(super) struct Job {
-    pub(super) rows: Vec<Row>,
+    pub(super) hand: Hand,
     pub(super) outcomes: Vec<OnceLock<Result<Outcome>>>,
     pub(super) promise: Promise,
 }
 
 impl Job {
-    pub(super) fn new(rows: Vec<Row>, promise: Promise) -> Self {
-        Self { outcomes: rows.iter().map(|_| OnceLock::new()).collect(), rows, promise }
+    pub(super) fn new(hand: Hand, promise: Promise) -> Self {
+        Self { outcomes: hand.rows.iter().map(|_| OnceLock::new()).collect(), hand, promise }
     }
-}
-
-/// A range of a shard that a task needs. If it has not been fetched, the worker reads it.
-pub(super) struct Span {
-    pub(super) shard: usize,
-    pub(super) range: Range<u64>,
-    pub(super) fetched: Option<Excerpt>,
 }
 
 /// Some rows of a batch, for one worker.
@@ -74,11 +82,11 @@ pub(super) struct Task {
 
 impl Task {
     /// Gives up the rows. Whoever is last to do so delivers the batch.
-    pub(super) fn finish(self, recipe: &Recipe) {
+    pub(super) fn finish(self, recipe: &Recipe, pools: &Pools) {
         if let Some((buffers, job)) = self.claim.release()
             && job.promise.is_wanted()
         {
-            job.promise.fulfil(assemble(recipe, buffers, job.outcomes));
+            job.promise.fulfil(assemble(recipe, pools, job.hand.step, buffers, job.outcomes).map(Some));
         }
     }
 }
@@ -86,10 +94,12 @@ impl Task {
 /// Of several bad samples the first is reported, whichever failed first.
 fn assemble(
     recipe: &Recipe,
+    pools: &Pools,
+    step: Step,
     mut buffers: Vec<Box<dyn Buffer>>,
     outcomes: Vec<OnceLock<Result<Outcome>>>,
 ) -> Result<Finished> {
-    let (mut keys, mut blobs, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
+    let (mut keys, mut loose, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
     let (mut bad, mut bytes) = (Vec::new(), 0);
     for (row, outcome) in outcomes.into_iter().enumerate() {
         let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
@@ -101,8 +111,8 @@ fn assemble(
             }
         }
         keys.push(made.key);
-        blobs.push(made.blobs.into_iter());
-        samples.extend(recipe.keeps_samples.then_some(made.members));
+        loose.push(made.loose.into_iter());
+        samples.extend(made.sample);
         bytes += made.bytes;
     }
 
@@ -111,14 +121,29 @@ fn assemble(
         let array = Array { dtype: spec.dtype, shape: [&[keys.len()], &spec.shape[..]].concat(), buffer };
         Ok((spec.name.clone(), Column::Array(array)))
     });
-    let mut columns = Vec::new();
+    let (mut columns, mut stacking_pools) = (Vec::new(), pools.stacked.iter());
     for output in &recipe.outputs {
-        if output.arrays.is_empty() {
-            let own = blobs.iter_mut().filter_map(Iterator::next).collect();
-            columns.push(Ok((output.name.clone(), Column::Bytes(own))));
-        }
         columns.extend(arrays.by_ref().take(output.arrays.len()));
+        if !output.arrays.is_empty() {
+            continue;
+        }
+        let (mut blobs, mut values, mut pieces) = (Vec::new(), Vec::new(), Vec::new());
+        loose.iter_mut().filter_map(Iterator::next).for_each(|own| match own {
+            Loose::Bytes(blob) => blobs.push(blob),
+            Loose::Value(value) => values.push(value),
+            Loose::Piece(piece) => pieces.push(piece),
+        });
+        let column = match &output.field {
+            Field::Bytes(_) => Ok(Column::Bytes(blobs)),
+            Field::Array(spec) => {
+                spec.stack(&pieces, &keys, &**stacking_pools.next().ok_or_else(abandoned)?).map(Column::Array)
+            }
+            _ => Ok(Column::Values(values)),
+        };
+        columns.push(
+            column.map(|column| (output.name.clone(), column)).map_err(|error| error.in_field(&output.name)),
+        );
     }
     let columns = columns.into_iter().chain(arrays).collect::<Result<_>>()?;
-    Ok(Finished { batch: Batch { keys, columns, samples }, bytes, bad })
+    Ok(Finished { batch: Batch { keys, columns, samples }, step, bytes, bad })
 }

@@ -15,98 +15,101 @@ mod worker;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
+pub(crate) use job::{Dealer, Hand, Row};
 use prefetch::Prefetcher;
 use promise::Promise;
 pub use promise::Ready;
 pub(crate) use promise::{Finished, Pending};
+use recipe::Pools;
 pub(crate) use recipe::Recipe;
 
 use crate::bad_samples::OnError;
-use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::io::Ring;
-use crate::memory::{BatchMemory, BufferPool};
-use crate::order::{Order, Schedule, Step};
+use crate::order::Step;
+use crate::stages::Pipeline;
 use crate::stats::Clocks;
+use crate::stream::Stop;
+use crate::threads;
 
 /// A thread that is stuck on a dead disk for longer is left to end by itself.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 
-type ThreadBody = Box<dyn FnOnce() + Send>;
-
 /// All that the threads need to know. It never changes.
 pub(crate) struct Plan {
-    pub(crate) data: Dataset,
-    pub(crate) order: Order,
-    pub(crate) schedule: Schedule,
+    pub(crate) pipeline: Pipeline,
     pub(crate) recipe: Arc<Recipe>,
-    /// One for each of the recipe's arrays.
-    pub(crate) pools: Vec<Box<dyn BufferPool>>,
+    pub(crate) pools: Pools,
     pub(crate) on_error: OnError,
     pub(crate) threads: usize,
     pub(crate) clocks: Arc<Clocks>,
 }
 
-impl Recipe {
-    pub(crate) fn pools(&self, memory: &dyn BatchMemory, spares: usize) -> Result<Vec<Box<dyn BufferPool>>> {
-        self.arrays
-            .iter()
-            .map(|array| memory.pool(array.row_bytes(), array.deferred.as_ref(), spares))
-            .collect()
-    }
-}
-
+/// Its threads end once it is gone.
 pub(crate) struct Engine {
-    /// `None` only while being dropped.
-    steps: Option<Sender<(Step, Promise)>>,
+    steps: Sender<(Step, Promise)>,
     threads: Vec<JoinHandle<()>>,
     /// Disconnects when every thread has ended.
     running: Receiver<()>,
+    stop: Stop,
 }
 
 impl Engine {
-    pub(crate) fn start(plan: Plan) -> Result<Self> {
+    /// A dealer that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
+    pub(crate) fn start(plan: Plan, dealer: Box<dyn Dealer>, is_stream: bool, stop: Stop) -> Result<Self> {
         let plan = Arc::new(plan);
         let (step_sender, steps) = crossbeam_channel::unbounded();
         let (task_sender, tasks) = crossbeam_channel::unbounded();
-        let prefetcher = Prefetcher::new(plan.clone(), ring()?, task_sender);
-        let mut bodies: Vec<(&str, ThreadBody)> =
-            vec![("tarfeed-fetch", Box::new(move || prefetcher.run(&steps)))];
-        for _ in 0..plan.threads {
-            let (plan, tasks) = (plan.clone(), tasks.clone());
-            bodies.push(("tarfeed-decode", Box::new(move || worker::run(&plan, &tasks))));
-        }
-
+        let prefetcher =
+            Prefetcher::new(plan.clone(), dealer, if is_stream { None } else { ring()? }, task_sender);
         let (alive, running) = crossbeam_channel::bounded(0);
-        let spawn = |(name, body): (&str, ThreadBody)| {
+        let spawn = |name, body: Box<dyn FnOnce() + Send>| {
             let alive = alive.clone();
-            std::thread::Builder::new().name(name.into()).spawn(move || {
+            threads::spawn(name, move || {
                 body();
                 drop(alive);
             })
         };
-        let threads = bodies.into_iter().map(spawn).collect::<std::io::Result<_>>();
-        let threads = threads.map_err(|error| Error::io("start a thread", &error))?;
-        Ok(Self { steps: Some(step_sender), threads, running })
+        let mut threads = vec![spawn("tarfeed-fetch", Box::new(move || prefetcher.run(&steps)))?];
+        for _ in 0..plan.threads {
+            let (plan, tasks) = (plan.clone(), tasks.clone());
+            threads.push(spawn("tarfeed-decode", Box::new(move || worker::run(&plan, &tasks)))?);
+        }
+        Ok(Self { steps: step_sender, threads, running, stop })
     }
 
     pub(crate) fn submit(&self, step: Step) -> Pending {
         let (pending, promise) = Pending::new(step);
-        if let Some(steps) = &self.steps {
-            _ = steps.send((step, promise));
-        }
+        _ = self.steps.send((step, promise));
         pending
+    }
+
+    /// Tells the threads to end, and adds them to those that `closing` waits for.
+    pub(crate) fn retire(self, closing: &mut Closing) {
+        self.stop.raise();
+        closing.0.retain(|(_, running)| running.try_recv() != Err(TryRecvError::Disconnected));
+        closing.0.push((self.threads, self.running));
     }
 }
 
-impl Drop for Engine {
+/// Threads that have been told to end. Dropping it waits for them, which must not be done while holding
+/// a lock that the user's functions take.
+#[derive(Default)]
+pub struct Closing(Vec<(Vec<JoinHandle<()>>, Receiver<()>)>);
+
+impl Drop for Closing {
     fn drop(&mut self) {
-        self.steps = None;
-        if self.running.recv_timeout(LONGEST_SHUTDOWN) != Err(RecvTimeoutError::Timeout) {
-            self.threads.drain(..).for_each(|thread| _ = thread.join());
+        let (deadline, own) = (Instant::now() + LONGEST_SHUTDOWN, std::thread::current().id());
+        for (threads, running) in self.0.drain(..) {
+            // A garbage collector can drop a loader on one of its own threads.
+            if threads.iter().all(|thread| thread.thread().id() != own)
+                && running.recv_deadline(deadline) != Err(RecvTimeoutError::Timeout)
+            {
+                threads.into_iter().for_each(|thread| _ = thread.join());
+            }
         }
     }
 }

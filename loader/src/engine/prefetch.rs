@@ -7,23 +7,29 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use super::Plan;
-use super::job::{Span, Task};
+use super::job::{Dealer, Task};
 use super::planner::plan_tasks;
 use super::promise::Promise;
 use crate::io::{self, Mapping, Request, Ring};
-use crate::order::{Lookup, Step};
-use crate::shard::Excerpt;
+use crate::order::Step;
+use crate::shard::{Excerpt, Span};
+
+/// A read of cached pages ends within its system call, while populating them takes two trips through the
+/// kernel's own threads. Up to this size the copy costs less.
+const LARGEST_COPIED: u64 = 32 << 10;
+
+/// By the shard's address. `None` for one that is not to be mapped.
+type Mappings = HashMap<usize, Option<Arc<Mapping>>>;
 
 /// A task's number, and which of its spans.
 pub(super) type Tag = (u64, usize);
 
 pub(super) struct Prefetcher {
     plan: Arc<Plan>,
-    lookup: Lookup,
+    dealer: Box<dyn Dealer>,
     ring: Option<Ring<Tag>>,
     workers: Sender<Task>,
-    /// `None` for a shard that is not to be mapped.
-    mappings: HashMap<usize, Option<Arc<Mapping>>>,
+    mappings: Mappings,
     /// Tasks whose bytes are on their way, each with how many of its spans are still to come.
     waiting: HashMap<u64, (Task, usize)>,
     unasked: VecDeque<Tag>,
@@ -31,19 +37,15 @@ pub(super) struct Prefetcher {
 }
 
 impl Prefetcher {
-    pub(super) fn new(plan: Arc<Plan>, ring: Option<Ring<Tag>>, workers: Sender<Task>) -> Self {
+    pub(super) fn new(
+        plan: Arc<Plan>,
+        dealer: Box<dyn Dealer>,
+        ring: Option<Ring<Tag>>,
+        workers: Sender<Task>,
+    ) -> Self {
         plan.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
         let (mappings, waiting, unasked) = Default::default();
-        Self {
-            lookup: Lookup::new(plan.order.clone()),
-            plan,
-            ring,
-            workers,
-            mappings,
-            waiting,
-            unasked,
-            tasks_made: 0,
-        }
+        Self { dealer, plan, ring, workers, mappings, waiting, unasked, tasks_made: 0 }
     }
 
     /// Returns when the loader has hung up.
@@ -74,9 +76,9 @@ impl Prefetcher {
         if self.ring.is_some() {
             io::arm_sigbus_guard();
         }
-        for task in plan_tasks(&self.plan, &mut self.lookup, step, promise) {
+        for task in plan_tasks(&self.plan, &mut *self.dealer, step, promise) {
             if self.ring.is_none() || task.spans.is_empty() {
-                self.advise(&task);
+                Self::advise(&task);
                 _ = self.workers.send(task);
                 continue;
             }
@@ -88,9 +90,9 @@ impl Prefetcher {
     }
 
     /// Without io_uring the workers read, and this gives the kernel a head start.
-    fn advise(&self, task: &Task) {
-        for span in &task.spans {
-            if let Ok(file) = self.plan.data.file(span.shard) {
+    fn advise(task: &Task) {
+        for span in task.spans.iter().filter(|span| !span.shards.overflows) {
+            if let Ok(file) = span.file() {
                 io::will_need(&file, span.range.clone());
             }
         }
@@ -103,8 +105,7 @@ impl Prefetcher {
         {
             let (task, _) = &self.waiting[&tag.0];
             let is_wanted = task.claim.shared().promise.is_wanted();
-            let request =
-                is_wanted.then(|| request(&self.plan, &mut self.mappings, &task.spans[tag.1])).flatten();
+            let request = is_wanted.then(|| request(&mut self.mappings, &task.spans[tag.1])).flatten();
             if request.zip(self.ring.as_mut()).is_none_or(|(request, ring)| ring.start(tag, request).is_err())
             {
                 self.arrived(tag, None);
@@ -139,15 +140,18 @@ impl Prefetcher {
 }
 
 /// `None` if the shard cannot be opened, which the worker will find out and report.
-fn request(plan: &Plan, mappings: &mut HashMap<usize, Option<Arc<Mapping>>>, span: &Span) -> Option<Request> {
-    let mapping = mappings.entry(span.shard).or_insert_with(|| {
-        let file = plan.data.file(span.shard).ok()?;
-        Mapping::new(&file, plan.data.shard(span.shard).size()).map(Arc::new)
-    });
-    match mapping {
-        Some(mapping) if span.range.end <= mapping.guarded_len() as u64 => {
+fn request(mappings: &mut Mappings, span: &Span) -> Option<Request> {
+    // Opening a shard may mean unpacking it again, which must not hold up the others.
+    if span.shards.overflows {
+        return None;
+    }
+    let is_small = span.range.end - span.range.start <= LARGEST_COPIED && span.is_kept_open();
+    let shard = &span.shards.list[span.shard];
+    let map = || Mapping::new(&*span.file().ok()?, shard.index.data_size()).map(Arc::new);
+    match (!is_small).then(|| mappings.entry(Arc::as_ptr(shard) as usize).or_insert_with(map)) {
+        Some(Some(mapping)) if span.range.end <= mapping.guarded_len() as u64 => {
             Some(Request::Populate(mapping.clone(), span.range.clone()))
         }
-        _ => Some(Request::Read(plan.data.file(span.shard).ok()?, span.range.clone())),
+        _ => Some(Request::Read(span.file().ok()?, span.range.clone())),
     }
 }

@@ -12,6 +12,8 @@ use crate::order::Step;
 /// A batch, and what the statistics and warnings need to know of it.
 pub(crate) struct Finished {
     pub(crate) batch: Batch,
+    /// As it turned out to be.
+    pub(crate) step: Step,
     pub(crate) bytes: u64,
     /// Why each skipped or replaced sample was bad.
     pub(crate) bad: Vec<Error>,
@@ -19,7 +21,7 @@ pub(crate) struct Finished {
 
 /// The makers' end. Dropping it wakes whoever waits.
 pub(super) struct Promise {
-    result: Sender<Result<Finished>>,
+    result: Sender<Result<Option<Finished>>>,
     /// Never sent on, only dropped, and after `result` has been filled.
     _ended: Sender<()>,
     wanted: Weak<()>,
@@ -31,7 +33,7 @@ impl Promise {
         self.wanted.strong_count() > 0
     }
 
-    pub(super) fn fulfil(self, result: Result<Finished>) {
+    pub(super) fn fulfil(self, result: Result<Option<Finished>>) {
         _ = self.result.send(result);
     }
 }
@@ -39,7 +41,7 @@ impl Promise {
 /// The caller's end. Dropping it cancels the work.
 pub(crate) struct Pending {
     pub(crate) step: Step,
-    result: Receiver<Result<Finished>>,
+    result: Receiver<Result<Option<Finished>>>,
     pub(crate) ready: Ready,
     _wanted: Arc<()>,
 }
@@ -53,7 +55,8 @@ impl Pending {
         (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted }, promise)
     }
 
-    pub(crate) fn wait(self) -> Result<Finished> {
+    /// `None` if a stream ended before the step.
+    pub(crate) fn wait(self) -> Result<Option<Finished>> {
         self.result.recv().unwrap_or_else(|_| Err(abandoned()))
     }
 }

@@ -6,13 +6,13 @@ use zerocopy::IntoBytes;
 
 use crate::array::DType;
 use crate::error::{Error, Result};
-use crate::fields::Field;
-use crate::image::{Choice, Geometry, Renderer};
-use crate::memory::Conversion;
-use crate::order::{Order, Purpose};
-use crate::shard::Blob;
+use crate::fields::{Bytes, Field, Json, Piece, with_picture};
+use crate::image::{Choice, Geometry, Image, Input, Renderer};
+use crate::memory::{BatchMemory, BufferPool, Conversion};
+use crate::order::{Luck, Purpose};
+use crate::stages::{Chunk, Needs};
+use crate::value::{Blob, Entry, KEY, Sample, Value};
 
-const KEY_COLUMN: &str = "__key__";
 const VALID_COLUMN: &str = "__valid__";
 
 /// One array of every batch.
@@ -57,7 +57,22 @@ pub(crate) struct Recipe {
     /// Numbers of outputs, with each leader before those that follow it.
     pub(super) sequence: Vec<usize>,
     /// Whether every member of a sample is read and handed over.
-    pub(super) keeps_samples: bool,
+    pub(crate) keeps_samples: bool,
+}
+
+/// Where a loader's batches get their memory.
+pub(crate) struct Pools {
+    /// One for each of the recipe's arrays.
+    pub(super) fixed: Vec<Box<dyn BufferPool>>,
+    /// One for each output whose shape depends on the batch. Their rows are single bytes.
+    pub(super) stacked: Vec<Box<dyn BufferPool>>,
+}
+
+/// A sample's part of an output that has no array of a fixed shape.
+pub(super) enum Loose {
+    Bytes(Blob),
+    Value(Value),
+    Piece(Piece),
 }
 
 /// Where one sample's outputs go.
@@ -94,7 +109,8 @@ impl Recipe {
                     }
                 }
                 Field::Int(_) => arrays.push(ArraySpec::new(name, DType::I64, Vec::new())),
-                Field::Bytes(_) => {}
+                Field::Float(_) => arrays.push(ArraySpec::new(name, DType::F32, Vec::new())),
+                Field::Text(_) | Field::Bytes(_) | Field::Json(_) | Field::Array(_) => {}
             }
             outputs.push(Output {
                 name: name.clone(),
@@ -106,7 +122,7 @@ impl Recipe {
             });
         }
         let lists = outputs.iter().filter(|output| output.arrays.is_empty()).map(|output| &output.name);
-        let mut taken = HashSet::from([KEY_COLUMN, VALID_COLUMN]);
+        let mut taken = HashSet::from([KEY, VALID_COLUMN]);
         if let Some(name) =
             arrays.iter().map(|array| &array.name).chain(lists).find(|name| !taken.insert(name))
         {
@@ -129,39 +145,98 @@ impl Recipe {
         self.arrays.iter().map(ArraySpec::row_bytes).sum()
     }
 
-    /// Makes one output of the sample at `position` from its field. Outputs must come in `sequence`.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(|output| output.name.as_str())
+    }
+
+    pub(crate) fn needs(&self) -> Needs {
+        let sources = self.outputs.iter().map(|output| output.field.source().clone());
+        if self.keeps_samples { Needs::all() } else { Needs::of(sources) }
+    }
+
+    pub(crate) fn pools(&self, memory: &dyn BatchMemory, spares: usize) -> Result<Pools> {
+        let fixed =
+            self.arrays.iter().map(|array| memory.pool(array.row_bytes(), array.deferred.as_ref(), spares));
+        let stacked = self.outputs.iter().filter(|output| matches!(output.field, Field::Array(_)));
+        Ok(Pools {
+            fixed: fixed.collect::<Result<_>>()?,
+            stacked: stacked.map(|_| memory.pool(1, None, spares)).collect::<Result<_>>()?,
+        })
+    }
+
+    /// Turns the foreign values that specs have to look into into native ones.
+    pub(super) fn make_native(&self, chunk: &mut Chunk) {
+        let is_due = |entry: &Entry| {
+            let looks_into =
+                |field: &Field| !matches!(field, Field::Json(_)) && field.source().has(&entry.name);
+            matches!(entry.value, Value::Foreign(_))
+                && self.outputs.iter().any(|output| looks_into(&output.field))
+        };
+        chunk.each_calling(
+            |sample| sample.entries.iter().any(is_due),
+            |sample, _, _| {
+                for entry in sample.entries.iter_mut().filter(|entry| is_due(entry)) {
+                    if let Value::Foreign(object) = &entry.value {
+                        entry.value = object.to_native().map_err(|error| error.in_field(&entry.name))?;
+                    }
+                }
+                Ok(())
+            },
+        );
+    }
+
+    /// Writes a sample's rows, and returns its other outputs.
     pub(super) fn fill(
         &self,
+        sample: &Sample,
+        luck: Luck,
+        scratch: &mut Scratch,
+        rows: &mut impl Rows,
+    ) -> Result<Vec<Loose>> {
+        let mut loose = Vec::new();
+        for &number in &self.sequence {
+            let output = &self.outputs[number];
+            let entry = output.field.source().find(sample)?;
+            let mut write = |bytes: &[u8]| rows.row(output.arrays.start).copy_from_slice(bytes);
+            let filled = match &output.field {
+                Field::Int(int) => int.take(&entry).map(|number| write(number.as_bytes())),
+                Field::Float(float) => float.take(&entry).map(|number| write(number.as_bytes())),
+                Field::Text(text) => text.take(&entry).map(|text| loose.push(Loose::Value(text))),
+                Field::Json(_) => Json::take(&entry).map(|value| loose.push(Loose::Value(value))),
+                Field::Bytes(_) => Bytes::take(&entry).map(|blob| loose.push(Loose::Bytes(blob))),
+                Field::Array(array) => array.take(&entry).map(|piece| loose.push(Loose::Piece(piece))),
+                Field::Image(image) => {
+                    with_picture(&entry, |input| self.render(number, image, input, luck, scratch, rows))
+                }
+            };
+            filled.map_err(|error| error.in_field(&entry.name))?;
+        }
+        Ok(loose)
+    }
+
+    fn render(
+        &self,
         number: usize,
-        (field, blob): (&str, &Blob),
-        (order, position): (&Order, u64),
+        image: &Image,
+        input: Input,
+        luck: Luck,
         scratch: &mut Scratch,
         rows: &mut impl Rows,
     ) -> Result<()> {
         let output = &self.outputs[number];
-        let read = |fill: &mut dyn FnMut(&[u8]) -> Result<()>| blob.excerpt.with(blob.extent, fill);
-        match &output.field {
-            Field::Image(image) => read(&mut |data| {
-                scratch.geometries.resize(self.outputs.len(), None);
-                let choice = match output.leader.and_then(|leader| scratch.geometries[leader]) {
-                    Some(geometry) => Choice::Follow(geometry),
-                    None => Choice::Draw(order.random(Purpose::Augmentation, position, output.name_hash)),
-                };
-                let row = rows.row(output.arrays.start);
-                let geometry = scratch.renderer.render(data, image, choice, output.conversion.as_ref(), row);
-                scratch.renderer.trim();
-                let geometry = *scratch.geometries[number].insert(geometry?);
-                if image.report_crop {
-                    rows.row(output.arrays.start + 1).copy_from_slice(geometry.report().as_bytes());
-                }
-                Ok(())
-            }),
-            Field::Int(int) => read(&mut |data| {
-                rows.row(output.arrays.start).copy_from_slice(int.parse(field, data)?.as_bytes());
-                Ok(())
-            }),
-            Field::Bytes(_) => read(&mut |_| Ok(())),
+        scratch.geometries.resize(self.outputs.len(), None);
+        let choice = match output.leader.and_then(|leader| scratch.geometries[leader]) {
+            Some(geometry) => Choice::Follow(geometry),
+            None => Choice::Draw(luck.random(Purpose::Augmentation, output.name_hash)),
+        };
+        let row = rows.row(output.arrays.start);
+        let geometry = scratch.renderer.render(input, image, choice, output.conversion.as_ref(), row);
+        scratch.renderer.trim();
+        let geometry = *scratch.geometries[number].insert(geometry?);
+        if image.report_crop {
+            rows.row(output.arrays.start + 1).copy_from_slice(geometry.report().as_bytes());
         }
+        Ok(())
     }
 }
 
@@ -169,7 +244,7 @@ impl Recipe {
 fn leader(name: &str, field: &Field, fields: &[(String, Field)]) -> Result<Option<usize>> {
     let (mut field, mut leader) = (field, None);
     for _ in 0..=fields.len() {
-        let Field::Image(crate::Image { like: Some(like), .. }) = field else { return Ok(leader) };
+        let Field::Image(Image { like: Some(like), .. }) = field else { return Ok(leader) };
         let number = fields.iter().position(|(name, field)| name == like && matches!(field, Field::Image(_)));
         let number = number.ok_or_else(|| {
             let cause = format!("output {name:?} is to be like {like:?}, and there is no image of that name");

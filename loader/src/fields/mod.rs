@@ -1,21 +1,29 @@
 //! What a batch holds: the specs that turn a sample's fields into outputs.
 
-mod int;
+mod arrays;
+mod scalars;
+mod source;
 
-pub use int::Int;
+pub use arrays::ArrayField;
+pub(crate) use arrays::Piece;
+pub use scalars::{Bytes, Float, Int, Json, Text};
+pub(crate) use source::{Source, with_picture};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::image::Image;
-use crate::tar::Extent;
 
-/// How one output of a batch is made.
+/// How one output of a batch is made. Each kind takes stored bytes or a decoded value.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Field {
     Image(Image),
     Int(Int),
+    Float(Float),
+    Text(Text),
     Bytes(Bytes),
+    Json(Json),
+    Array(ArrayField),
 }
 
 impl Field {
@@ -24,81 +32,29 @@ impl Field {
         self.source().check()?;
         match self {
             Self::Image(image) => image.check(),
-            Self::Int(_) | Self::Bytes(_) => Ok(()),
+            Self::Array(array) => array.check(),
+            _ => Ok(()),
         }
     }
 
     pub(crate) fn source(&self) -> &Source {
         match self {
             Self::Image(image) => &image.source,
-            Self::Int(int) => &int.source,
-            Self::Bytes(bytes) => &bytes.0,
+            Self::Int(Int(inside)) | Self::Float(Float(inside)) | Self::Text(Text(inside)) => &inside.source,
+            Self::Bytes(Bytes(source)) | Self::Json(Json(source)) => source,
+            Self::Array(array) => &array.source,
         }
     }
 }
 
-impl From<Image> for Field {
-    fn from(image: Image) -> Self {
-        Self::Image(image)
-    }
-}
-
-impl From<Int> for Field {
-    fn from(int: Int) -> Self {
-        Self::Int(int)
-    }
-}
-
-impl From<Bytes> for Field {
-    fn from(bytes: Bytes) -> Self {
-        Self::Bytes(bytes)
-    }
-}
-
-/// A field as it is stored.
-#[derive(Clone, Debug)]
-pub struct Bytes(Source);
-
-impl Bytes {
-    /// `source` names a field, or alternatives split by `;`.
-    pub fn new(source: &str) -> Self {
-        Self(Source::new(source))
-    }
-}
-
-/// Names of a field, of which the first that a sample has is used.
-#[derive(Clone, Debug)]
-pub(crate) struct Source(Vec<String>);
-
-impl Source {
-    pub(crate) fn new(names: &str) -> Self {
-        Self(names.split(';').map(|name| name.trim().to_lowercase()).collect())
-    }
-
-    fn check(&self) -> Result<()> {
-        if self.0.iter().any(String::is_empty) {
-            let cause = format!("the source {:?} has an empty name", self.0.join(";"));
-            return Err(Error::usage(
-                cause,
-                "name a field such as \"jpg\", or alternatives such as \"jpg;png\"",
-            ));
+macro_rules! fields_from {
+    ($($spec:ty => $variant:ident),*) => {$(
+        impl From<$spec> for Field {
+            fn from(spec: $spec) -> Self {
+                Self::$variant(spec)
+            }
         }
-        Ok(())
-    }
-
-    pub(crate) fn find<'a>(
-        &self,
-        members: impl Iterator<Item = (&'a str, Extent)> + Clone,
-    ) -> Option<(&'a str, Extent)> {
-        self.0.iter().find_map(|wanted| members.clone().find(|(name, _)| name == wanted))
-    }
-
-    /// The error for a sample that has only these fields.
-    pub(crate) fn missing<'a>(&self, present: impl Iterator<Item = &'a str>) -> Error {
-        const MOST_LISTED: usize = 20;
-        let cause =
-            format!("the sample has no such field, only {:?}", present.take(MOST_LISTED).collect::<Vec<_>>());
-        Error::bad_sample(cause, "name one of those as the source, or remove the sample")
-            .in_field(&self.0.join(";"))
-    }
+    )*};
 }
+
+fields_from!(Image => Image, Int => Int, Float => Float, Text => Text, Bytes => Bytes, Json => Json, ArrayField => Array);

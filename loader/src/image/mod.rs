@@ -1,26 +1,42 @@
 //! Picture files to rows of a batch: read the header, pick the crop, decode that, resize, pack.
 
+mod encode;
 mod exif;
 mod geometry;
+mod other;
 mod pack;
 mod picture;
 mod png;
+mod raster;
 mod resize;
 mod spec;
 mod webp;
 
+pub(crate) use encode::{PictureType, encode};
 use exif::Orientation;
 pub(crate) use geometry::{Choice, Geometry};
+pub(crate) use picture::Input;
 use picture::{Picture, front};
 use resize::Resizer;
 pub use spec::{Crop, Image, Interpolation, Layout, Mode, Size};
-use tarfeed_jpeg::Region;
+use tarfeed_jpeg::{Rect, Region};
 
+use crate::array::{Array, DType};
 use crate::error::Result;
 use crate::memory::Conversion;
 
 /// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
 const LARGEST_KEPT: usize = 64 << 20;
+
+/// All of a picture file, as RGB bytes `[height, width, 3]`.
+pub(crate) fn decode_whole(data: &[u8]) -> Result<Array> {
+    let picture = Picture::new(Input::File(data), Mode::Rgb)?;
+    let ((width, height), mut decoded, mut rgb) = (picture.size(), Vec::new(), Vec::new());
+    let Region { rect, format } = picture.decode(Rect::whole(width, height), Mode::Rgb, &mut decoded)?;
+    let pixels = &decoded[..rect.area() * format.pixel_size()];
+    pack::pack(pixels, format, 3, None, front(&mut rgb, rect.area() * 3)?);
+    Array::new(DType::U8, [height as usize, width as usize, 3], rgb)
+}
 
 /// One worker's scratch space, which is reused from picture to picture.
 #[derive(Default)]
@@ -35,13 +51,13 @@ impl Renderer {
     /// Fills `row`, as interleaved bytes unless there is a conversion.
     pub(crate) fn render(
         &mut self,
-        data: &[u8],
+        input: Input,
         spec: &Image,
         choice: Choice,
         conversion: Option<&Conversion>,
         row: &mut [u8],
     ) -> Result<Geometry> {
-        let picture = Picture::new(data, spec.mode)?;
+        let picture = Picture::new(input, spec.mode)?;
         let orientation = if spec.exif { Orientation::of(picture.exif()) } else { Orientation::default() };
         let size = orientation.upright_size(picture.size());
         let geometry = Geometry::new(spec, choice, size.0, size.1);

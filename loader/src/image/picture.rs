@@ -2,34 +2,54 @@
 
 use tarfeed_jpeg::{Format, Jpeg, Rect, Region};
 
+use super::other::{self, Other};
 use super::png::Png;
+use super::raster::Raster;
 use super::spec::Mode;
 use super::webp::Webp;
+use crate::array::Array;
 use crate::error::{Error, Result, quoted};
 
 /// A gigabyte of pixels.
-const MAX_PIXELS: u64 = 1 << 28;
+pub(super) const MAX_PIXELS: u64 = 1 << 28;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    File(&'a [u8]),
+    /// Pixels that have been decoded already.
+    Pixels(&'a Array),
+}
 
 pub(super) enum Picture<'a> {
     Jpeg(Jpeg<'a>),
     Png(Box<Png<'a>>),
     Webp(Webp<'a>),
+    Other(Other<'a>),
+    Raster(Raster<'a>),
 }
 
 impl<'a> Picture<'a> {
     /// The type is told from the content, since many `.jpg` files are something else.
-    pub(super) fn new(data: &'a [u8], mode: Mode) -> Result<Self> {
-        let picture = match data {
+    fn of_file(data: &'a [u8], mode: Mode) -> Result<Self> {
+        Ok(match data {
             [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?),
             [0x89, b'P', b'N', b'G', ..] => Self::Png(Box::new(Png::new(data, mode)?)),
             [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Self::Webp(Webp::new(data)?),
             [] => return Err(unreadable("the picture is empty (0 bytes)")),
-            _ => {
+            _ => Self::Other(Other::new(data, mode)?.ok_or_else(|| {
                 let start = quoted(&data[..data.len().min(16)]);
-                return Err(unreadable(format!(
-                    "it is not a JPEG, PNG or WebP picture (it begins with {start})"
-                )));
-            }
+                unreadable(format!(
+                    "it is not a JPEG, PNG, WebP, {} picture (it begins with {start})",
+                    other::NAMES
+                ))
+            })?),
+        })
+    }
+
+    pub(super) fn new(input: Input<'a>, mode: Mode) -> Result<Self> {
+        let picture = match input {
+            Input::File(data) => Self::of_file(data, mode)?,
+            Input::Pixels(array) => Self::Raster(Raster::of(array)?),
         };
         let (width, height) = picture.size();
         if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
@@ -46,6 +66,8 @@ impl<'a> Picture<'a> {
             Self::Jpeg(jpeg) => jpeg.size(),
             Self::Png(png) => png.size(),
             Self::Webp(webp) => webp.size(),
+            Self::Other(other) => other.size(),
+            Self::Raster(raster) => (raster.width, raster.height),
         }
     }
 
@@ -54,6 +76,7 @@ impl<'a> Picture<'a> {
             Self::Jpeg(jpeg) => jpeg.exif(),
             Self::Png(png) => png.exif(),
             Self::Webp(webp) => webp.exif(),
+            Self::Other(_) | Self::Raster(_) => None,
         }
     }
 
@@ -67,6 +90,8 @@ impl<'a> Picture<'a> {
             }
             Self::Png(png) => png.decode(pixels)?,
             Self::Webp(webp) => webp.decode(pixels)?,
+            Self::Other(other) => other.decode(pixels)?,
+            Self::Raster(raster) => raster.decode(pixels)?,
         };
         if mode == Mode::Rgb || region.format == Format::Gray {
             return Ok(region);
@@ -89,6 +114,13 @@ impl<'a> Picture<'a> {
 
 pub(super) fn unreadable(cause: impl Into<String>) -> Error {
     Error::bad_sample(cause, "replace or remove the sample")
+}
+
+pub(super) fn mask_value(value: u16) -> Result<u8> {
+    value.try_into().map_err(|_| {
+        let cause = format!("the mask holds the value {value}, and mode \"index\" gives 8 bits");
+        Error::bad_sample(cause, "number its classes from 0 to 255")
+    })
 }
 
 fn from_jpeg(error: tarfeed_jpeg::Error) -> Error {

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use png::{BitDepth, ColorType, DecodingError, Transformations};
 use tarfeed_jpeg::{Format, Rect, Region};
 
-use super::picture::{front, unreadable};
+use super::picture::{front, mask_value, unreadable};
 use super::spec::Mode;
 use crate::error::{Error, Result};
 
@@ -59,10 +59,7 @@ impl<'a> Png<'a> {
 fn narrow(pixels: &mut [u8], count: usize) -> Result<()> {
     for at in 0..count {
         let value = u16::from_be_bytes([pixels[at * 2], pixels[at * 2 + 1]]);
-        pixels[at] = value.try_into().map_err(|_| {
-            let cause = format!("the mask holds the value {value}, and mode \"index\" gives 8 bits");
-            Error::bad_sample(cause, "number its classes from 0 to 255")
-        })?;
+        pixels[at] = mask_value(value)?;
     }
     Ok(())
 }

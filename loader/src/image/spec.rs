@@ -87,7 +87,7 @@ pub enum Layout {
     Hwc,
 }
 
-/// Decodes a JPEG, PNG or WebP field, and crops and resizes it into an array.
+/// Decodes a picture, and crops and resizes it into an array.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Image {

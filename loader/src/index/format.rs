@@ -12,7 +12,13 @@ use crate::tar::{Extent, SIGNATURE_BITS};
 
 pub(crate) const MAGIC: [u8; 8] = *b"TFINDEX\0";
 const VERSION: u32 = 1;
-const LACKS_END_BLOCKS: u32 = 1;
+
+pub(super) const LACKS_END_BLOCKS: u32 = 1;
+pub(super) const HAS_SPARSE: u32 = 2;
+pub(super) const IS_OF_LINES: u32 = 4;
+pub(super) const IS_OF_UNPACKED: u32 = 8;
+/// A flag changes what the sections mean, so an index with another one cannot be used.
+const KNOWN_FLAGS: u32 = 15;
 
 const FIELD_BITS: u32 = 20;
 pub(super) const MAX_FIELDS: usize = 1 << FIELD_BITS;
@@ -24,6 +30,8 @@ pub(super) const MEMBERS: Tag = *b"members\0";
 pub(super) const KEYS: Tag = *b"keys\0\0\0\0";
 pub(super) const FIELD_ENDS: Tag = *b"fieldend";
 pub(super) const FIELD_NAMES: Tag = *b"fields\0\0";
+pub(super) const SPARSE: Tag = *b"sparse\0\0";
+pub(super) const UNPACKED: Tag = *b"unpacked";
 
 /// Which version of a shard an index was made from.
 #[derive(Clone, Copy, PartialEq, Eq, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -42,6 +50,11 @@ impl Stamp {
             modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
             changed: nanos(metadata.ctime(), metadata.ctime_nsec()),
         }
+    }
+
+    /// As equality, but for changes of owner, permissions or name.
+    pub(crate) fn has_content_of(self, other: Self) -> bool {
+        (self.size, self.modified) == (other.size, other.modified)
     }
 
     pub(crate) fn size(self) -> u64 {
@@ -97,8 +110,9 @@ impl MemberRecord {
         self.offset_and_field.get() as usize % MAX_FIELDS
     }
 
-    pub(super) fn extent(&self) -> Extent {
+    pub(super) fn extent(&self, is_line: bool) -> Extent {
         Extent {
+            is_line,
             offset: self.offset_and_field.get() >> FIELD_BITS,
             size: self.size_and_signature.get() >> SIGNATURE_BITS,
             signature: self.size_and_signature.get() as u32 % (1 << SIGNATURE_BITS),
@@ -106,8 +120,7 @@ impl MemberRecord {
     }
 }
 
-pub(super) fn write(stamp: Stamp, lacks_end_blocks: bool, sections: &[(Tag, &[u8])]) -> Vec<u8> {
-    let flags = if lacks_end_blocks { LACKS_END_BLOCKS } else { 0 };
+pub(super) fn write(stamp: Stamp, flags: u32, sections: &[(Tag, &[u8])]) -> Vec<u8> {
     let section_count = (sections.len() as u64).into();
     let header = Header { magic: MAGIC, version: VERSION.into(), flags: flags.into(), stamp, section_count };
     let mut bytes = header.as_bytes().to_vec();
@@ -140,19 +153,16 @@ impl<'a> Contents<'a> {
         let (sections, rest) = <[Section]>::ref_from_prefix_with_elems(rest, count).ok()?;
         let (checksum, _) = U64::ref_from_prefix(rest).ok()?;
         let sound = checksum.get() == xxh3_64(&bytes[..bytes.len() - rest.len()]);
-        (sound && header.magic == MAGIC && header.version == VERSION).then_some(Self {
-            bytes,
-            header,
-            sections,
-        })
+        let is_known = header.version == VERSION && header.flags.get() & !KNOWN_FLAGS == 0;
+        (sound && header.magic == MAGIC && is_known).then_some(Self { bytes, header, sections })
     }
 
     pub(super) fn stamp(&self) -> Stamp {
         self.header.stamp
     }
 
-    pub(super) fn lacks_end_blocks(&self) -> bool {
-        self.header.flags.get() & LACKS_END_BLOCKS != 0
+    pub(super) fn flags(&self) -> u32 {
+        self.header.flags.get()
     }
 
     /// Where a section is, if it is present and sound.

@@ -5,24 +5,33 @@
 
 mod build;
 mod format;
-mod names;
+mod group;
 mod store;
+mod tables;
 
+use std::collections::HashMap;
 use std::ops::Range;
+
+pub(crate) use build::Scan;
 
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
-pub(crate) use store::{INDEX_SUFFIX, Origin, Store};
-use zerocopy::little_endian::U32;
+pub(crate) use store::{INDEX_SUFFIX, Origin, Store, cache_root, path_beside};
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
+use crate::error::{Error, Result};
 use crate::io::Storage;
-use crate::tar::Extent;
+use crate::tar::{Extent, Sparse};
 
 pub(crate) struct Index {
     storage: Storage,
     stamp: Stamp,
-    lacks_end_blocks: bool,
+    flags: u32,
+    /// Of the file that the offsets are in.
+    data_size: u64,
+    /// By the offset of the stored bytes.
+    sparse: HashMap<u64, Sparse>,
     samples: Range<usize>,
     members: Range<usize>,
     keys: Range<usize>,
@@ -30,6 +39,10 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    pub(crate) fn of_new(bytes: Vec<u8>) -> Result<Self> {
+        Self::new(bytes.into()).ok_or_else(|| Error::internal("a new index is unreadable"))
+    }
+
     /// `None` if the bytes are damaged or of another version.
     fn new(storage: Storage) -> Option<Self> {
         let bytes = storage.bytes();
@@ -41,9 +54,16 @@ impl Index {
             let end = end.get() as usize;
             names.get(std::mem::replace(&mut start, end)..end).map(Box::from)
         });
+        let numbers = |flag, tag| match contents.flags() & flag {
+            0 => Some(&[][..]),
+            _ => <[U64]>::ref_from_bytes(&bytes[contents.section(tag)?]).ok(),
+        };
+        let unpacked_size = numbers(format::IS_OF_UNPACKED, format::UNPACKED)?.first();
         let index = Self {
             stamp: contents.stamp(),
-            lacks_end_blocks: contents.lacks_end_blocks(),
+            flags: contents.flags(),
+            data_size: unpacked_size.map_or(contents.stamp().size(), |size| size.get()),
+            sparse: sparse_maps(numbers(format::HAS_SPARSE, format::SPARSE)?)?,
             samples: contents.section(format::SAMPLES)?,
             members: contents.section(format::MEMBERS)?,
             keys: contents.section(format::KEYS)?,
@@ -73,7 +93,23 @@ impl Index {
     }
 
     pub(crate) fn lacks_end_blocks(&self) -> bool {
-        self.lacks_end_blocks
+        self.flags & format::LACKS_END_BLOCKS != 0
+    }
+
+    pub(crate) fn is_of_unpacked(&self) -> bool {
+        self.flags & format::IS_OF_UNPACKED != 0
+    }
+
+    pub(crate) fn is_of_lines(&self) -> bool {
+        self.flags & format::IS_OF_LINES != 0
+    }
+
+    pub(crate) fn data_size(&self) -> u64 {
+        self.data_size
+    }
+
+    pub(crate) fn sparse(&self, member: Extent) -> Option<&Sparse> {
+        self.sparse.get(&member.offset)
     }
 
     /// False once the file of a mapped index has been cut, after which lookups find nothing.
@@ -89,8 +125,21 @@ impl Index {
     pub(crate) fn members(&self, sample: usize) -> impl Iterator<Item = (&str, Extent)> + Clone {
         let all = self.records::<MemberRecord>(&self.members);
         let own = all.get(self.share(sample, |it| it.members_end)).unwrap_or_default();
-        own.iter().filter_map(|member| Some((&**self.fields.get(member.field())?, member.extent())))
+        own.iter().filter_map(|member| {
+            Some((&**self.fields.get(member.field())?, member.extent(self.is_of_lines())))
+        })
     }
+}
+
+fn sparse_maps(mut numbers: &[U64]) -> Option<HashMap<u64, Sparse>> {
+    let mut maps = HashMap::new();
+    while let Some(([offset, size, count], rest)) = numbers.split_first_chunk() {
+        let pieces;
+        (pieces, numbers) = rest.split_at_checked(usize::try_from(count.get()).ok()?.checked_mul(2)?)?;
+        let pieces = pieces.as_chunks().0.iter().map(|piece| piece.map(U64::get)).collect();
+        maps.insert(offset.get(), Sparse { size: size.get(), pieces });
+    }
+    Some(maps)
 }
 
 #[cfg(test)]
@@ -104,7 +153,10 @@ mod tests {
             header.set_size(2);
             builder.append_data(&mut header, path, &b"xy"[..]).unwrap();
         }
-        build::build(&builder.into_inner().unwrap()[..], Stamp::default(), &|_| Ok(())).unwrap()
+        let (archive, filter) = (builder.into_inner().unwrap(), Default::default());
+        let scan = Scan { stamp: Stamp::default(), is_unpacked: true, filter: &filter, advance: &|_| Ok(()) };
+        let mut damage = crate::members::Damage::new(std::path::Path::new("").into(), false);
+        scan.archive(crate::tar::InOrder::new(&archive[..]), archive.len() as u64, &mut damage).unwrap()
     }
 
     fn load(bytes: Vec<u8>) -> Option<Vec<String>> {
@@ -135,9 +187,6 @@ mod tests {
         let known = [format::SAMPLES, format::MEMBERS, format::KEYS, format::FIELD_ENDS, format::FIELD_NAMES];
         let mut sections = vec![(*b"unknown\0", &b"anything"[..])];
         sections.extend(known.map(|tag| (tag, &good[contents.section(tag).unwrap()])));
-        assert_eq!(
-            load(format::write(Stamp::default(), false, &sections)).unwrap(),
-            load(good.clone()).unwrap()
-        );
+        assert_eq!(load(format::write(Stamp::default(), 0, &sections)).unwrap(), load(good.clone()).unwrap());
     }
 }

@@ -6,10 +6,10 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use super::{Index, Stamp, build};
+use super::{Index, Stamp};
 use crate::error::{Error, Result};
 use crate::io::Storage;
-use crate::tar::{self, BLOCK, Window};
+use crate::tar::{self, BLOCK};
 
 pub(crate) const INDEX_SUFFIX: &str = ".tfi";
 
@@ -23,40 +23,42 @@ pub(crate) enum Origin {
     Scan,
 }
 
+/// tarfeed's part of the user's cache folder.
+pub(crate) fn cache_root() -> Option<PathBuf> {
+    let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(configured.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("tarfeed"))
+}
+
 pub(crate) struct Store {
     cache: Option<PathBuf>,
-    write_beside: bool,
     warned: Once,
 }
 
-impl Store {
-    /// With `write_beside`, each shard ends up with an index next to it, and the cache is not written.
-    pub(crate) fn new(write_beside: bool) -> Self {
-        let configured =
-            std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let root = configured.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        Self { cache: root.map(|root| root.join("tarfeed/index")), write_beside, warned: Once::new() }
+impl Default for Store {
+    fn default() -> Self {
+        Self { cache: cache_root().map(|root| root.join("index")), warned: Once::new() }
     }
+}
 
-    /// `advance` is told of the shard's bytes as they are scanned.
+impl Store {
+    /// `variant` names the selection of members, and is empty for all of them; only then is an index
+    /// beside the shard read, or with `write_beside` written in place of one in the cache.
     pub(crate) fn index(
         &self,
-        path: &Path,
-        file: &File,
-        stamp: Stamp,
-        advance: &dyn Fn(u64) -> Result<()>,
+        (path, file, stamp): (&Path, &File, Stamp),
+        variant: &str,
+        write_beside: bool,
+        scan: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<(Index, Origin)> {
-        let mut beside = path.as_os_str().to_owned();
-        beside.push(INDEX_SUFFIX);
-        let beside = PathBuf::from(beside);
-        let cached = self.cached_path(path);
+        let (beside, write_beside) = (path_beside(path), write_beside && variant.is_empty());
+        let cached = self.cached_path(path, variant);
         let current = |path: &Path| load(path).filter(|index| index.stamp == stamp);
 
         // Copying changes a shard's times, so an index beside it may also prove itself by content. The
         // cache comes first then, and so does a scan if the aim is to write a good index.
-        let (exact, copied) = match load(&beside) {
+        let (exact, copied) = match variant.is_empty().then(|| load(&beside)).flatten() {
             Some(index) if index.stamp == stamp => (Some(index), None),
-            other => (None, other.filter(|_| !self.write_beside)),
+            other => (None, other.filter(|_| !write_beside)),
         };
         let found = exact
             .map(|index| (index, Origin::Beside))
@@ -64,18 +66,12 @@ impl Store {
             .or_else(|| Some((copied.filter(|index| looks_right(index, file, stamp))?, Origin::Beside)));
         let (index, origin) = match found {
             Some(found) => found,
-            None => {
-                let bytes = build::build(Window::new(file, stamp.size()), stamp, advance)?;
-                (
-                    Index::new(bytes.into()).ok_or_else(|| Error::internal("a new index is unreadable"))?,
-                    Origin::Scan,
-                )
-            }
+            None => (Index::of_new(scan()?)?, Origin::Scan),
         };
 
         let bytes = index.storage.bytes();
         let saved = match origin {
-            Origin::Cache | Origin::Scan if self.write_beside => {
+            Origin::Cache | Origin::Scan if write_beside => {
                 save(&beside, bytes).map_err(|error| Error::io(&format!("write {beside:?}"), &error))?;
                 Some(beside)
             }
@@ -86,8 +82,10 @@ impl Store {
         Ok((saved.and_then(|saved| current(&saved)).unwrap_or(index), origin))
     }
 
-    fn cached_path(&self, shard: &Path) -> Option<PathBuf> {
-        let hash = xxhash_rust::xxh3::xxh3_128(shard.canonicalize().ok()?.as_os_str().as_encoded_bytes());
+    fn cached_path(&self, shard: &Path, variant: &str) -> Option<PathBuf> {
+        let mut name = shard.canonicalize().ok()?.into_os_string();
+        name.push(variant);
+        let hash = xxhash_rust::xxh3::xxh3_128(name.as_encoded_bytes());
         Some(self.cache.as_ref()?.join(format!("{hash:032x}{INDEX_SUFFIX}")))
     }
 
@@ -104,6 +102,12 @@ impl Store {
         }
         saved.is_ok()
     }
+}
+
+pub(crate) fn path_beside(shard: &Path) -> PathBuf {
+    let mut path = shard.as_os_str().to_owned();
+    path.push(INDEX_SUFFIX);
+    path.into()
 }
 
 fn load(path: &Path) -> Option<Index> {
@@ -123,7 +127,9 @@ fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// What this misses is caught when the member is read, since every read compares its header too.
 fn looks_right(index: &Index, file: &File, stamp: Stamp) -> bool {
-    let Some(last) = index.len().checked_sub(1) else { return false };
+    // Only a plain tar has headers to compare.
+    let is_plain_tar = !index.is_of_lines() && !index.is_of_unpacked();
+    let Some(last) = index.len().checked_sub(1).filter(|_| is_plain_tar) else { return false };
     let checks = SPOT_CHECKS.min(last + 1);
     let mut members = (0..checks).flat_map(|n| index.members(last * n / (checks - 1).max(1)));
     let mut block = [0; BLOCK as usize];

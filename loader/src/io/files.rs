@@ -61,6 +61,18 @@ pub(crate) fn will_need(file: &File, range: Range<u64>) {
     }
 }
 
+/// The bytes that can still be written to the file system of `folder`.
+pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
+    let (folder, mut found) = (File::open(folder)?, std::mem::MaybeUninit::uninit());
+    // SAFETY: writes only to `found`, all of which is filled on success.
+    let found: libc::statvfs = match unsafe { libc::fstatvfs(folder.as_raw_fd(), found.as_mut_ptr()) } {
+        // SAFETY: as above.
+        0 => unsafe { found.assume_init() },
+        _ => return Err(io::Error::last_os_error()),
+    };
+    Ok(found.f_bavail.saturating_mul(found.f_frsize))
+}
+
 /// How many files one holder may keep open: a small share of the process's limit.
 pub(super) fn file_budget() -> usize {
     let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 0 };
@@ -78,6 +90,10 @@ pub(crate) struct OpenFiles(Box<[Mutex<Kept>]>);
 impl OpenFiles {
     pub(crate) fn new(shards: usize) -> Self {
         Self((0..file_budget().min(shards.max(1))).map(|_| Mutex::new(None)).collect())
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn get<E>(

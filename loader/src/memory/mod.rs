@@ -33,7 +33,7 @@ pub trait BufferPool: Send + Sync {
 
 /// The memory of one array of one batch.
 pub trait Buffer: Any + Send + Sync {
-    /// Where workers write. It is aligned to 64 bytes.
+    /// Where workers write. A pool aligns it to 64 bytes.
     fn bytes_mut(&mut self) -> &mut [u8];
 
     /// Called once, on a worker, when the first `rows` samples have been written.

@@ -12,8 +12,8 @@ mod window;
 
 use std::sync::Arc;
 
-use permutation::Permutation;
-pub(crate) use random::{Purpose, Random};
+pub(crate) use permutation::Permutation;
+pub(crate) use random::{Luck, Purpose, Random, hash};
 pub use schedule::Tail;
 pub(crate) use schedule::{Cursor, Schedule, Step};
 use window::WindowedEpoch;
@@ -26,7 +26,8 @@ pub enum Shuffle {
     /// As they are stored.
     #[default]
     Off,
-    /// `Full` for plain local shards; or whichever a loaded state has.
+    /// `Full` for plain shards and `Window` for compressed ones, or whichever a loaded state has. For a
+    /// stream, which takes no other kind: its shards, and then a buffer.
     Auto,
     /// A new permutation of all samples for each epoch.
     Full,
@@ -36,8 +37,9 @@ pub enum Shuffle {
 }
 
 /// A [`Shuffle`] with all its choices made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Method {
+    #[default]
     Off,
     Full,
     Window(Windows),
@@ -65,16 +67,15 @@ impl Order {
         self.starts[self.starts.len() - 1]
     }
 
-    /// The generator for one choice about one position. `subject` tells choices of a purpose apart.
-    pub(crate) fn random(&self, purpose: Purpose, position: u64, subject: u64) -> Random {
-        Random::new(purpose, &[self.seed, position / self.samples(), position % self.samples(), subject])
+    pub(crate) fn luck(&self, position: u64) -> Luck {
+        Luck([self.seed, position / self.samples(), position % self.samples()])
     }
 
     /// Another sample to try at `position`, in place of `bad`. Later attempts reach further, to get
     /// out of a damaged stretch.
     pub(crate) fn substitute(&self, position: u64, bad: u64, attempt: u64) -> u64 {
         const NEAREST_REACH: u64 = 32;
-        let mut random = self.random(Purpose::Substitute, position, attempt);
+        let mut random = self.luck(position).random(Purpose::Substitute, attempt);
         let reach = NEAREST_REACH + attempt * attempt;
         let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(self.samples() - 1));
         let pick = first + random.below(last - first);

@@ -7,20 +7,20 @@ const ROUNDS: usize = 8;
 const FEWEST_BITS: u32 = 6;
 
 /// A Feistel network permutes the next power of two; values past the end are sent through it again.
-pub(super) struct Permutation {
+pub(crate) struct Permutation {
     len: u64,
     bits: u32,
     keys: [u64; ROUNDS],
 }
 
 impl Permutation {
-    pub(super) fn new(len: u64, mut random: Random) -> Self {
+    pub(crate) fn new(len: u64, mut random: Random) -> Self {
         let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(FEWEST_BITS);
         Self { len, bits, keys: std::array::from_fn(|_| random.next()) }
     }
 
     /// `index` must be below the length.
-    pub(super) fn get(&self, index: u64) -> u64 {
+    pub(crate) fn get(&self, index: u64) -> u64 {
         let mut value = self.scramble(index);
         while value >= self.len {
             value = self.scramble(value);

@@ -11,6 +11,14 @@ pub(crate) enum Purpose {
     WindowShuffle = 4,
     Substitute = 5,
     RunShuffle = 6,
+    MapSeed = 7,
+    Subsample = 8,
+    Mix = 9,
+    MixedPart = 10,
+    StreamOrder = 11,
+    SourceBuffer = 12,
+    Buffer = 13,
+    Packing = 14,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -19,6 +27,22 @@ pub(super) fn mix(mut value: u64) -> u64 {
     value = (value ^ (value >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     value = (value ^ (value >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
     value ^ (value >> 31)
+}
+
+pub(crate) fn hash(first: u64, second: u64) -> u64 {
+    mix(mix(first).wrapping_add(GOLDEN_GAMMA) ^ second)
+}
+
+/// What the random choices about one sample follow from: the seed, the epoch, and which sample it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Luck(pub(crate) [u64; 3]);
+
+impl Luck {
+    /// `subject` tells choices of a purpose apart.
+    pub(crate) fn random(self, purpose: Purpose, subject: u64) -> Random {
+        let Self([seed, epoch, sample]) = self;
+        Random::new(purpose, &[seed, epoch, sample, subject])
+    }
 }
 
 pub(crate) struct Random(u64);

@@ -23,18 +23,35 @@ pub enum Tail {
 pub(crate) struct Cursor {
     pub(crate) position: u64,
     pub(crate) steps: u64,
+    /// In a stream: the epoch from whose start `position` counts this rank's samples.
+    pub(crate) origin: u64,
+    /// In a stream: the epoch that this rank's next sample is in, and its position in that.
+    pub(crate) reached: [u64; 2],
+}
+
+impl Cursor {
+    pub(crate) fn in_stream(origin: u64, position: u64, steps: u64) -> Self {
+        Self { position, steps, origin, reached: [origin, position] }
+    }
 }
 
 /// The positions that all ranks together take in one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Step {
-    start: u64,
+    pub(crate) start: u64,
     /// Positions from here up to `padded_end` are repeats.
-    end: u64,
-    padded_end: u64,
+    pub(crate) end: u64,
+    pub(crate) padded_end: u64,
     pub(crate) next: Cursor,
     /// Whether it ends a pass: an epoch, or the run if that has a set length.
     pub(crate) is_last: bool,
+}
+
+impl Step {
+    /// Whether the same is asked for, whatever was known of a stream's epochs at the time.
+    pub(crate) fn asks_the_same(self, other: Self) -> bool {
+        self == Self { next: Cursor { reached: self.next.reached, ..other.next }, ..other }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +158,7 @@ impl Schedule {
             start: at.position,
             end,
             padded_end: if self.tail == Tail::Pad { at.position + width } else { end },
-            next: Cursor { position, steps: at.steps + 1 },
+            next: Cursor { position, steps: at.steps + 1, ..at },
             is_last,
         })
     }

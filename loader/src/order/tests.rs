@@ -100,7 +100,8 @@ fn passes_agree_with_the_model_from_any_point_on_any_number_of_ranks() {
             world_size: rng.u64(1..8),
         };
         let batch_size = rng.u64(1..7);
-        let resumed = Cursor { position: rng.u64(..3 * schedule.samples), steps: rng.u64(..10) };
+        let resumed =
+            Cursor { position: rng.u64(..3 * schedule.samples), steps: rng.u64(..10), ..Cursor::default() };
         let mut at = if rng.bool() { Cursor::default() } else { resumed };
         let (expected, pass_end) = (model(schedule, at, batch_size), schedule.pass_end(at.position));
         assert_eq!(
@@ -130,7 +131,7 @@ fn passes_agree_with_the_model_from_any_point_on_any_number_of_ranks() {
             assert_eq!(step.is_last, number + 1 == expected.len());
             let ends_epoch = step.is_last && !schedule.has_totals();
             let position = if ends_epoch { pass_end } else { positions[positions.len() - 1] + 1 };
-            assert_eq!(step.next, Cursor { position, steps: at.steps + 1 });
+            assert_eq!(step.next, Cursor { position, steps: at.steps + 1, ..at });
             at = step.next;
         }
     }

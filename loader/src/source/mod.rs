@@ -4,24 +4,54 @@ mod braces;
 
 use std::path::{Path, PathBuf};
 
+use crate::compression::Compression;
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::INDEX_SUFFIX;
+use crate::lines;
 
-/// Compressed shards are listed too, so that they are refused by name instead of left out.
-const SHARD_SUFFIXES: [&str; 7] = [".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.zstd", ".tar.xz", ".tar.bz2"];
+const STDIN: &str = "-";
+const PIPE: &str = "pipe:";
 
-pub(crate) fn expand(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<PathBuf>> {
+/// One shard. What a glob or a folder lists is always a file, whatever its name.
+pub(crate) enum Named {
+    File(PathBuf),
+    Stdin,
+    Command(String),
+}
+
+impl Named {
+    /// Given as a source, this names the same shard again.
+    pub(crate) fn name(&self) -> PathBuf {
+        match self {
+            Self::File(path)
+                if path == Path::new(STDIN)
+                    || path.as_os_str().as_encoded_bytes().starts_with(PIPE.as_bytes()) =>
+            {
+                Path::new(".").join(path)
+            }
+            Self::File(path) => path.clone(),
+            Self::Stdin => STDIN.into(),
+            Self::Command(command) => format!("{PIPE}{command}").into(),
+        }
+    }
+
+    pub(crate) fn into_file(self) -> Result<PathBuf> {
+        let Self::File(path) = self else {
+            let cause = "standard input and pipe: sources cannot be indexed";
+            return Err(Error::usage(cause, "read them with `stream`, or save them to files"));
+        };
+        Ok(path)
+    }
+}
+
+pub(crate) fn expand(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Named>> {
     let mut shards = Vec::new();
     for source in sources {
         let source = source.as_ref();
         match source.to_str() {
             // A name that exists is taken as it is, whatever characters it holds.
-            Some(text) if !source.exists() => {
-                for part in text.split("::") {
-                    for name in braces::expand(local(part)?)? {
-                        add_pattern(&name, &mut shards)?;
-                    }
-                }
+            Some(text) if text == STDIN || !source.exists() => {
+                text.split("::").try_for_each(|part| add_part(part, &mut shards))?;
             }
             _ => add_path(source.to_owned(), &mut shards)?,
         }
@@ -32,23 +62,31 @@ pub(crate) fn expand(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Res
     Ok(shards)
 }
 
+fn add_part(part: &str, shards: &mut Vec<Named>) -> Result<()> {
+    match part.strip_prefix(PIPE) {
+        Some(command) => shards.extend(braces::expand(command)?.into_iter().map(Named::Command)),
+        None if part == STDIN => shards.push(Named::Stdin),
+        None => braces::expand(local(part)?)?.iter().try_for_each(|name| add_pattern(name, shards))?,
+    }
+    Ok(())
+}
+
 fn local(source: &str) -> Result<&str> {
     let source = source.strip_prefix("file://").unwrap_or(source);
     if source.is_empty() {
         return Err(Error::usage("a source is an empty string", "name a shard, a pattern or a folder"));
     }
     // Only the scheme is shown, since the rest may hold a secret.
-    let scheme = source.split_once("://").map(|(scheme, _)| scheme);
-    match source.starts_with("pipe:").then_some("pipe").or(scheme) {
-        Some(scheme) => Err(Error::usage(
+    match source.split_once("://") {
+        Some((scheme, _)) => Err(Error::usage(
             format!("{scheme}: sources are not supported, only local files"),
-            "copy the shards to a disk or a mounted file system",
+            "copy the shards to a disk, or `stream` them from a command such as \"pipe:curl -fsS URL\"",
         )),
         None => Ok(source),
     }
 }
 
-fn add_pattern(pattern: &str, shards: &mut Vec<PathBuf>) -> Result<()> {
+fn add_pattern(pattern: &str, shards: &mut Vec<Named>) -> Result<()> {
     let path = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => PathBuf::from(pattern),
@@ -77,26 +115,33 @@ fn add_pattern(pattern: &str, shards: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn add_path(path: PathBuf, shards: &mut Vec<PathBuf>) -> Result<()> {
+fn add_path(path: PathBuf, shards: &mut Vec<Named>) -> Result<()> {
     if !path.is_dir() {
-        shards.push(path);
+        shards.push(Named::File(path));
         return Ok(());
     }
     let mut found: Vec<_> = std::fs::read_dir(&path)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
         .map_err(|error| Error::io(&format!("list {path:?}"), &error))?;
-    found.retain(|file| !is_hidden(file) && SHARD_SUFFIXES.iter().any(|suffix| has_suffix(file, suffix)));
+    found.retain(|file| !is_hidden(file));
+    // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
+    let has_tars = found.iter().any(|file| is_named_tar(file));
+    found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
     if found.is_empty() {
         let remedy = format!("to look in its subfolders, use {:?}", path.join("**/*.tar"));
         return Err(Error::new(
             ErrorKind::NotFound,
-            format!("the folder {path:?} holds no .tar files"),
+            format!("the folder {path:?} holds no .tar files and no .jsonl files"),
             remedy,
         ));
     }
     found.sort();
-    shards.append(&mut found);
+    shards.extend(found.into_iter().map(Named::File));
     Ok(())
+}
+
+fn is_named_tar(path: &Path) -> bool {
+    Compression::of_name(path.as_os_str().as_encoded_bytes()).1.ends_with(b".tar")
 }
 
 fn has_suffix(path: &Path, suffix: &str) -> bool {

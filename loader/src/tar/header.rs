@@ -1,5 +1,7 @@
 //! One 512-byte tar header, and the PAX records that may amend it.
 
+use super::sparse::MOST_PIECES;
+
 pub(crate) const BLOCK: u64 = 512;
 
 pub(crate) type Block = [u8; BLOCK as usize];
@@ -12,7 +14,16 @@ pub(crate) const SIGNATURE_BITS: u32 = 24;
 /// A hash of a header's name, size, time and checksum. The index keeps one for each member and every
 /// read compares it, so a stale index or a replaced shard cannot pass for the right one.
 pub(crate) fn signature(header: &Block) -> u32 {
-    (xxhash_rust::xxh3::xxh3_64(&header[..CHECKSUM.end]) >> (64 - SIGNATURE_BITS)) as u32
+    signature_of_line(&header[..CHECKSUM.end])
+}
+
+/// A line of JSON has no header, so all of it is hashed.
+pub(crate) fn signature_of_line(line: &[u8]) -> u32 {
+    (xxhash_rust::xxh3::xxh3_64(line) >> (64 - SIGNATURE_BITS)) as u32
+}
+
+pub(crate) fn begins_with_header(bytes: &[u8]) -> bool {
+    bytes.first_chunk().and_then(Header::new).is_some()
 }
 
 pub(super) struct Header<'a>(&'a Block);
@@ -26,6 +37,20 @@ impl<'a> Header<'a> {
             sum(block) - sum(&block[CHECKSUM]) + sum(b"        ")
         };
         (stored == sum_of(i32::from) || stored == sum_of(|byte| i32::from(byte as i8))).then_some(Self(block))
+    }
+
+    pub(super) fn block(&self) -> &Block {
+        self.0
+    }
+
+    /// In GNU's old sparse format, the size with the zeros.
+    pub(super) fn sparse_size(&self) -> Option<u64> {
+        number(&self.0[483..495])
+    }
+
+    /// For [`add_gnu_pieces`].
+    pub(super) fn sparse_area(&self) -> &[u8] {
+        &self.0[386..483]
     }
 
     pub(super) fn type_flag(&self) -> u8 {
@@ -50,6 +75,15 @@ impl<'a> Header<'a> {
     }
 }
 
+/// Adds the offsets and lengths in `area`, and returns whether its last byte says that a block of more follows.
+pub(super) fn add_gnu_pieces(area: &[u8], numbers: &mut Vec<u64>) -> Option<bool> {
+    let (pieces, has_more) = area.as_chunks::<24>();
+    for piece in pieces.iter().take_while(|piece| piece[0] != 0) {
+        numbers.extend([number(&piece[..12])?, number(&piece[12..])?]);
+    }
+    Some(has_more != [0])
+}
+
 pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
 }
@@ -72,7 +106,11 @@ pub(super) struct Overrides {
     pub(super) path: Option<Vec<u8>>,
     pub(super) link_target: Option<Vec<u8>>,
     pub(super) size: Option<u64>,
-    pub(super) sparse: bool,
+    /// The real path of a sparse member, whose `path` is made up.
+    pub(super) sparse_path: Option<Vec<u8>>,
+    /// A sparse member's size with the zeros, and its pieces' offsets and lengths.
+    pub(super) sparse: Option<(u64, Vec<u64>)>,
+    pub(super) map_is_in_data: bool,
 }
 
 impl Overrides {
@@ -85,10 +123,21 @@ impl Overrides {
             let equals = pair.iter().position(|&byte| byte == b'=')?;
             match (&pair[..equals], &pair[equals + 1..]) {
                 (_, []) => {}
-                (b"path" | b"GNU.sparse.name", value) => self.path = Some(value.to_vec()),
+                (b"path", value) => self.path = Some(value.to_vec()),
                 (b"linkpath", value) => self.link_target = Some(value.to_vec()),
                 (b"size", value) => self.size = Some(decimal(value)?),
-                (key, _) => self.sparse |= key.starts_with(b"GNU.sparse."),
+                (b"GNU.sparse.name", value) => self.sparse_path = Some(value.to_vec()),
+                (b"GNU.sparse.major", value) => self.map_is_in_data = value != b"0",
+                (b"GNU.sparse.size" | b"GNU.sparse.realsize", value) => {
+                    self.sparse.get_or_insert_default().0 = decimal(value)?
+                }
+                (b"GNU.sparse.map" | b"GNU.sparse.offset" | b"GNU.sparse.numbytes", value) => {
+                    let (_, numbers) = self.sparse.get_or_insert_default();
+                    for number in value.split(|&byte| byte == b',') {
+                        numbers.push(decimal(number).filter(|_| numbers.len() < 2 * MOST_PIECES)?);
+                    }
+                }
+                _ => {}
             }
             records = rest;
         }
@@ -96,6 +145,6 @@ impl Overrides {
     }
 }
 
-fn decimal(text: &[u8]) -> Option<u64> {
+pub(super) fn decimal(text: &[u8]) -> Option<u64> {
     std::str::from_utf8(text).ok()?.parse().ok()
 }

@@ -1,42 +1,49 @@
 //! Lists the members of a ustar, GNU or PAX archive.
 //!
-//! Invariant: memory is bounded whatever the input, and every member listed lies wholly within the
-//! archive. The `tar` crate gives neither, which is why this exists.
+//! Invariant: memory is bounded whatever the input, and a member's data is passed over or read only if
+//! it lies wholly within the archive. The `tar` crate gives neither, which is why this exists.
 
 mod header;
+mod input;
 mod sniff;
+mod sparse;
 #[cfg(test)]
 mod tests;
-mod window;
 
-pub(crate) use header::{BLOCK, Block, SIGNATURE_BITS, signature};
-use header::{Header, Overrides, until_nul};
-pub(crate) use window::{Archive, Window};
+use std::io::Read;
+
+pub(crate) use header::{BLOCK, Block, SIGNATURE_BITS, begins_with_header, signature, signature_of_line};
+use header::{Header, Overrides, add_gnu_pieces, decimal, until_nul};
+pub(crate) use input::{InOrder, Input, Window};
+pub(crate) use sparse::Sparse;
 
 use crate::error::{Error, Result, quoted};
 
-const MAX_NAME: usize = 64 << 10;
+pub(crate) const MAX_NAME: usize = 64 << 10;
 const MAX_EXTENSION_HEADER: u64 = 16 << 20;
-const FETCH_AGAIN: &str = "fetch or write the shard again";
+/// For a member of a stream, and for a sparse one, whose sizes no file vouches for.
+const MAX_UNVOUCHED_SIZE: u64 = 4 << 30;
 
-/// Where a member's bytes are. Its header is the block before them.
+/// Where a member's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub(crate) offset: u64,
     pub(crate) size: u64,
+    /// Of the block before the bytes, which is their header; or, for a line, of the bytes themselves.
     pub(crate) signature: u32,
+    pub(crate) is_line: bool,
 }
 
 impl Extent {
-    /// The header and the data.
+    /// The header, if there is one, and the data.
     pub(crate) fn with_header(self) -> std::ops::Range<u64> {
-        self.offset.saturating_sub(BLOCK)..self.offset + self.size
+        self.offset.saturating_sub(if self.is_line { 0 } else { BLOCK })..self.offset + self.size
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Content {
-    File(Extent),
+    File(Extent, Option<Box<Sparse>>),
     HardLink(Vec<u8>),
     Symlink(Vec<u8>),
 }
@@ -51,15 +58,19 @@ pub(crate) enum Entry {
     End,
 }
 
-pub(crate) struct Scanner<A> {
-    archive: A,
+pub(crate) struct Scanner<I> {
+    input: I,
     offset: u64,
     at_end_block: bool,
+    /// The size of the last member's data, until that has been passed over or read.
+    unread: u64,
+    /// That member's path.
+    path: Vec<u8>,
 }
 
-impl<A: Archive> Scanner<A> {
-    pub(crate) fn new(archive: A) -> Self {
-        Self { archive, offset: 0, at_end_block: false }
+impl<I: Input> Scanner<I> {
+    pub(crate) fn new(input: I) -> Self {
+        Self { input, offset: 0, at_end_block: false, unread: 0, path: Vec::new() }
     }
 
     /// How much has been scanned.
@@ -72,10 +83,12 @@ impl<A: Archive> Scanner<A> {
         self.at_end_block
     }
 
-    /// The next file, link or end block. Folders, devices and the like are passed over.
+    /// The next file, link or end block. Folders, devices and the like are passed over. A file's data
+    /// is not known to be there until [`Scanner::pass_data`].
     pub(crate) fn next(&mut self) -> Result<Option<Entry>> {
         let mut extended: Option<Overrides> = None;
         loop {
+            self.pass_data()?;
             let start = self.offset;
             let block = self.next_block()?;
             let Some(block) = block.filter(|block| *block != [0; BLOCK as usize]) else {
@@ -102,10 +115,11 @@ impl<A: Archive> Scanner<A> {
                             .ok_or_else(|| damaged(start, "a PAX record is malformed"))?,
                     }
                 }
-                b'g' => _ = self.skip_data(stated_size, b"pax_global_header")?,
+                b'g' => self.expect_data(stated_size, b"pax_global_header"),
                 _ => {
-                    let overrides = extended.take().unwrap_or_default();
-                    if let Some(entry) = self.member(&header, signature(&block), stated_size, overrides)? {
+                    if let Some(entry) =
+                        self.member(&header, stated_size, extended.take().unwrap_or_default())?
+                    {
                         return Ok(Some(entry));
                     }
                 }
@@ -113,54 +127,115 @@ impl<A: Archive> Scanner<A> {
         }
     }
 
-    fn member(
-        &mut self,
-        header: &Header,
-        signature: u32,
-        size: u64,
-        overrides: Overrides,
-    ) -> Result<Option<Entry>> {
-        let path = overrides.path.unwrap_or_else(|| header.path());
-        let size = overrides.size.unwrap_or(size);
-        let target = || overrides.link_target.unwrap_or_else(|| header.link_target());
-        let refuse =
-            |what: &str, remedy| Err(Error::bad_shard(format!("member {} {what}", quoted(&path)), remedy));
+    fn member(&mut self, header: &Header, size: u64, mut overrides: Overrides) -> Result<Option<Entry>> {
+        let path = overrides.sparse_path.take().or(overrides.path.take()).unwrap_or_else(|| header.path());
+        let mut target = || overrides.link_target.take().unwrap_or_else(|| header.link_target());
         if path.len() > MAX_NAME {
-            return refuse("has a name of more than 64 KiB", "write the shard with shorter names");
+            return Err(refusal(
+                &path,
+                "has a name of more than 64 KiB",
+                "write the shard with shorter names",
+            ));
         }
         let content = match header.type_flag() {
-            flag if flag == b'S' || overrides.sparse => {
-                return refuse("is sparse, which is not supported", "pack the shard again without --sparse");
+            b'M' => {
+                return Err(refusal(
+                    &path,
+                    "continues another volume",
+                    "pack the shard again without --multi-volume",
+                ));
             }
-            b'M' => return refuse("continues another volume", "pack the shard again without --multi-volume"),
             b'1' => Content::HardLink(target()),
             b'2' => Content::Symlink(target()),
             // Devices, folders and pipes have no data, whatever size they state.
             b'3'..=b'6' => return Ok(None),
             flag => {
-                let offset = self.skip_data(size, &path)?;
+                self.expect_data(overrides.size.unwrap_or(size), &path);
                 // GNU's folder listings and volume labels, and the oldest way to mark a folder.
                 if matches!(flag, b'D' | b'V') || path.ends_with(b"/") {
                     return Ok(None);
                 }
-                Content::File(Extent { offset, size, signature })
+                let mut before_data = *header.block();
+                let sparse = self.sparse_map(header, overrides, &mut before_data)?;
+                let (offset, size, signature) = (self.offset, self.unread, signature(&before_data));
+                Content::File(Extent { offset, size, signature, is_line: false }, sparse.map(Box::new))
             }
         };
         Ok(Some(Entry::Member { path, content }))
     }
 
+    /// Reads whichever of GNU's four kinds of map the member has, and leaves the last block read in `block`.
+    fn sparse_map(
+        &mut self,
+        header: &Header,
+        overrides: Overrides,
+        block: &mut Block,
+    ) -> Result<Option<Sparse>> {
+        let start = self.offset;
+        let malformed = || damaged(start, "the map of a sparse member is malformed");
+        let (size, mut numbers) = match overrides.sparse {
+            _ if header.type_flag() == b'S' => (header.sparse_size().ok_or_else(malformed)?, Vec::new()),
+            Some(found) => found,
+            None if overrides.map_is_in_data => return Err(malformed()),
+            None => return Ok(None),
+        };
+        let next_block = |scanner: &mut Self, numbers: usize| match scanner.next_block()? {
+            Some(block) if numbers <= 2 * sparse::MOST_PIECES => Ok(block),
+            Some(_) => Err(malformed()),
+            None => Err(truncated(scanner.offset, "inside the map of a sparse member")),
+        };
+        if header.type_flag() == b'S' {
+            let mut has_more = add_gnu_pieces(header.sparse_area(), &mut numbers).ok_or_else(malformed)?;
+            while has_more {
+                *block = next_block(self, numbers.len() + (self.offset - start) as usize / BLOCK as usize)?;
+                has_more = add_gnu_pieces(&block[..505], &mut numbers).ok_or_else(malformed)?;
+            }
+        } else if overrides.map_is_in_data {
+            // A count of pieces and then their numbers, one a line.
+            let (mut line, mut count) = (Vec::new(), None);
+            while count != Some(numbers.len() as u64) {
+                self.unread =
+                    self.unread.checked_sub(BLOCK).filter(|_| line.len() < 32).ok_or_else(malformed)?;
+                *block = next_block(self, numbers.len())?;
+                for &byte in block.iter() {
+                    match (byte, count) {
+                        (_, Some(count)) if count == numbers.len() as u64 => break,
+                        (b'\n', _) => {
+                            let number = decimal(&std::mem::take(&mut line)).ok_or_else(malformed)?;
+                            if count.is_some() {
+                                numbers.push(number)
+                            } else {
+                                count = Some(number.saturating_mul(2))
+                            }
+                        }
+                        _ => line.push(byte),
+                    }
+                }
+            }
+        }
+        self.check_size(size)?;
+        let sparse = Sparse { size, pieces: numbers.as_chunks().0.to_vec() };
+        if sparse.fits(self.unread) { Ok(Some(sparse)) } else { Err(malformed()) }
+    }
+
+    fn check_size(&self, size: u64) -> Result<()> {
+        if size <= MAX_UNVOUCHED_SIZE {
+            return Ok(());
+        }
+        let fault = format!("has {size} bytes, and the limit is 4 GiB in a stream or for a sparse member");
+        Err(refusal(&self.path, &fault, "split it, or use `open` on a plain shard"))
+    }
+
     /// `None` where the archive ends between blocks, or within its final zeros.
     fn next_block(&mut self) -> Result<Option<Block>> {
-        let start = self.offset;
-        let len = (self.archive.len() - start).min(BLOCK) as usize;
-        self.offset += len as u64;
-        let at_end_block = self.at_end_block;
-        let bytes = self.archive.read(start, len).map_err(|error| Error::io("read it", &error))?;
+        let (start, at_end_block) = (self.offset, self.at_end_block);
+        let bytes = self.input.read(BLOCK as usize).map_err(unreadable)?;
+        self.offset += bytes.len() as u64;
         match bytes.try_into() {
             Ok(block) => Ok(Some(block)),
             Err(_) if start == 0 => Err(sniff::recognise(bytes).unwrap_or_else(|| {
                 if bytes.contains(&0) {
-                    truncated(len as u64, "inside its first header")
+                    truncated(bytes.len() as u64, "inside its first header")
                 } else {
                     sniff::unknown(bytes)
                 }
@@ -173,22 +248,41 @@ impl<A: Archive> Scanner<A> {
         }
     }
 
-    /// Returns where the data starts.
-    fn skip_data(&mut self, size: u64, path: &[u8]) -> Result<u64> {
-        let (start, len) = (self.offset, self.archive.len());
-        match size.checked_next_multiple_of(BLOCK).filter(|&padded| padded <= len - start) {
-            Some(padded) => self.offset += padded,
-            None => return Err(truncated(len, &format!("inside member {} of {size} bytes", quoted(path)))),
+    fn expect_data(&mut self, size: u64, path: &[u8]) {
+        self.unread = size;
+        path.clone_into(&mut self.path);
+    }
+
+    /// Goes past the last member's data, and fails if it is not all there.
+    pub(crate) fn pass_data(&mut self) -> Result<()> {
+        self.pass_rest(0)
+    }
+
+    fn pass_rest(&mut self, taken: u64) -> Result<()> {
+        let size = std::mem::take(&mut self.unread);
+        let rest = size.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX) - taken;
+        let passed = self.input.skip(rest).map_err(unreadable)?;
+        self.offset += taken + passed;
+        if passed < rest {
+            return Err(truncated(
+                self.offset,
+                &format!("inside member {} of {size} bytes", quoted(&self.path)),
+            ));
         }
-        Ok(start)
+        Ok(())
     }
 
     fn read_extension(&mut self, size: u64) -> Result<&[u8]> {
         if size > MAX_EXTENSION_HEADER {
             return Err(damaged(self.offset - BLOCK, "a long name or PAX header has more than 16 MiB"));
         }
-        let start = self.skip_data(size, b"(extension header)")?;
-        self.archive.read(start, size as usize).map_err(|error| Error::io("read it", &error))
+        let padded = size.next_multiple_of(BLOCK) as usize;
+        let bytes = self.input.read(padded).map_err(unreadable)?;
+        self.offset += bytes.len() as u64;
+        if bytes.len() < padded {
+            return Err(truncated(self.offset, "inside a long name or PAX header"));
+        }
+        Ok(&bytes[..size as usize])
     }
 
     fn not_a_header(&self, offset: u64, block: &Block) -> Error {
@@ -200,10 +294,27 @@ impl<A: Archive> Scanner<A> {
     }
 }
 
+impl<R: Read> Scanner<InOrder<R>> {
+    /// The last member's data, in place of [`Scanner::pass_data`].
+    pub(crate) fn read_data(&mut self) -> Result<Vec<u8>> {
+        self.check_size(self.unread)?;
+        let data = self.input.read_owned(self.unread).map_err(unreadable)?;
+        self.pass_rest(data.len() as u64).map(|()| data)
+    }
+}
+
+fn unreadable(error: std::io::Error) -> Error {
+    Error::io("read it", &error)
+}
+
+fn refusal(path: &[u8], fault: &str, remedy: &str) -> Error {
+    Error::bad_shard(format!("member {} {fault}", quoted(path)), remedy)
+}
+
 fn truncated(offset: u64, place: &str) -> Error {
-    Error::bad_shard(format!("it is truncated at byte {offset}, {place}"), FETCH_AGAIN)
+    Error::damaged(format!("it is truncated at byte {offset}, {place}"))
 }
 
 fn damaged(offset: u64, cause: &str) -> Error {
-    Error::bad_shard(format!("it is damaged at byte {offset}: {cause}"), FETCH_AGAIN)
+    Error::damaged(format!("it is damaged at byte {offset}: {cause}"))
 }

@@ -5,9 +5,10 @@ use fastrand::Rng;
 use super::*;
 
 fn files(archive: &[u8]) -> Result<Vec<(Vec<u8>, u64, u64)>> {
-    let (mut scanner, mut found) = (Scanner::new(archive), Vec::new());
+    let (mut scanner, mut found) = (Scanner::new(InOrder::new(archive)), Vec::new());
     while let Some(entry) = scanner.next()? {
-        if let Entry::Member { path, content: Content::File(extent) } = entry {
+        if let Entry::Member { path, content: Content::File(extent, _) } = entry {
+            scanner.pass_data()?;
             assert!(extent.offset + extent.size <= archive.len() as u64);
             found.push((path, extent.offset, extent.size));
         }
@@ -76,7 +77,7 @@ fn every_cut_is_an_error_or_lacks_end_blocks() {
         .collect();
     for len in 200..=members_end {
         if boundaries.contains(&len) {
-            let mut scanner = Scanner::new(&archive[..len]);
+            let mut scanner = Scanner::new(InOrder::new(&archive[..len]));
             while scanner.next().unwrap().is_some() {}
             assert!(!scanner.at_end_block());
         } else {
@@ -117,7 +118,11 @@ fn what_cannot_be_read_is_refused_by_name() {
         ([extension(b'x', b"99 path=a\n"), member.clone()].concat(), "PAX record"),
         ([extension(b'x', b"0 \n"), member.clone()].concat(), "PAX record"),
         ([extension(b'x', b"22 GNU.sparse.major=1\n"), member.clone()].concat(), "sparse"),
-        (header(b'S', 0), "sparse"),
+        (
+            [extension(b'x', b"21 GNU.sparse.size=1\n22 GNU.sparse.map=0,9\n"), member.clone()].concat(),
+            "sparse",
+        ),
+        ([extension(b'x', b"31 GNU.sparse.size=99999999999\n"), member.clone()].concat(), "limit is 4 GiB"),
         ([member, vec![0; 1024], vec![b'?'; 512]].concat(), "follows the end blocks"),
     ];
     for (archive, words) in cases {

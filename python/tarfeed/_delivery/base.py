@@ -4,7 +4,9 @@ import importlib
 from typing import Any
 
 from .. import _native
-from .collate import collate
+from .._callbacks import VALUE
+from .._values import simplify
+from .collate import collate, stacked
 
 
 def require(module: str, needed_for: str) -> Any:
@@ -14,8 +16,9 @@ def require(module: str, needed_for: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != module:
             raise
+        package = "pillow" if module == "PIL" else module
         raise ModuleNotFoundError(
-            f"{needed_for} needs {module}; run `pip install {module}`", name=module
+            f"{needed_for} needs {module}; run `pip install {package}`", name=module
         ) from None
 
 
@@ -26,7 +29,11 @@ class Delivery:
     """The CUDA device that the native loader is to copy to."""
 
     def __call__(self, outputs: dict[str, Any], samples: list[dict[str, Any]]) -> dict[str, Any]:
-        batch = collate(samples, self.from_numpy) if samples else {}
+        batch = collate(samples, self.stack) if samples else {}
+        if VALUE in batch:
+            raise TypeError(
+                "map's function returned something other than a dict; under a Loader, return a dict"
+            )
         for name, value in outputs.items():
             batch[name] = self.from_native(name, value) if isinstance(value, _native.Array) else value
         return batch
@@ -37,8 +44,23 @@ class Delivery:
             view = view.view(require("ml_dtypes", "bfloat16 in NumPy").bfloat16)
         return self.from_numpy(name, view)
 
+    def stack(self, name: str, values: list[Any]) -> Any:
+        """`None` unless the values are numbers, or arrays of one shape and type."""
+        if str(getattr(values[0], "dtype", "")) == "torch.bfloat16":
+            values = [_bfloat16_in_numpy(value) for value in values]
+        array = stacked(values)
+        return None if array is None else self.from_numpy(name, array)
+
     def from_numpy(self, name: str, array: Any) -> Any:
         return array
 
     def check_sizes(self, batch_size: int, short_tail: int, world_size: int) -> None:
         """Refuses a pass with batches that the device cannot take."""
+
+
+def _bfloat16_in_numpy(value: Any) -> Any:
+    match simplify(value):
+        case ("bfloat16", shape, data):
+            dtype = require("ml_dtypes", "bfloat16 in NumPy").bfloat16
+            return require("numpy", "tarfeed").frombuffer(data, dtype).reshape(shape)
+    return value

@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import _native
 from .._errors import Error
+from .._values import is_tensor
 from .base import Delivery, require
 
 
@@ -34,5 +35,13 @@ class TorchDelivery(Delivery):
         array.deliver(tensor.data_ptr(), torch.cuda.current_stream(self._device).cuda_stream)
         return tensor
 
+    def stack(self, name: str, values: list[Any]) -> Any:
+        if all(map(is_tensor, values)):
+            are_alike = len({(value.shape, value.dtype, value.device) for value in values}) == 1
+            return self._torch.stack(values).detach().to(self._device) if are_alike else None
+        return super().stack(name, values)
+
     def from_numpy(self, name: str, array: Any) -> Any:
+        if array.dtype.name == "bfloat16":
+            return self.from_numpy(name, array.view("int16")).view(self._torch.bfloat16)
         return self._torch.from_numpy(array).to(self._device)

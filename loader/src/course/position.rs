@@ -1,7 +1,8 @@
 //! Where a loader stands in its run, and in the pass that is under way.
 
+use super::Course;
 use crate::error::Result;
-use crate::order::{Cursor, Schedule, Step};
+use crate::order::{Cursor, Step};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Position {
@@ -49,21 +50,17 @@ impl Position {
         self.pass_start = None;
     }
 
-    pub(crate) fn steps_left(&self, schedule: &Schedule, batch_size: u64) -> u64 {
-        if self.at_end { 0 } else { schedule.steps_left(self.cursor, batch_size) }
+    pub(crate) fn steps_left(&self, course: &dyn Course, batch_size: u64) -> Option<u64> {
+        if self.at_end { Some(0) } else { course.steps_left(self.cursor, batch_size) }
     }
 
-    pub(crate) fn check_pass(&self, schedule: &Schedule, batch_size: u64) -> Result<()> {
-        if self.at_end { Ok(()) } else { schedule.check_pass(self.cursor, batch_size) }
+    pub(crate) fn check_pass(&self, course: &dyn Course, batch_size: u64) -> Result<()> {
+        if self.at_end { Ok(()) } else { course.check_pass(self.cursor, batch_size) }
     }
 
     /// `None` at the end of the pass.
-    pub(crate) fn next_step(&self, schedule: &Schedule, batch_size: u64) -> Result<Option<Step>> {
-        if self.at_end {
-            return Ok(None);
-        }
-        schedule.check_step(self.cursor, batch_size)?;
-        Ok(schedule.step(self.cursor, batch_size))
+    pub(crate) fn next_step(&self, course: &dyn Course, batch_size: u64) -> Result<Option<Step>> {
+        if self.at_end { Ok(None) } else { course.step(self.cursor, batch_size) }
     }
 
     pub(crate) fn advance(&mut self, step: Step) {
@@ -71,11 +68,8 @@ impl Position {
     }
 
     /// Call when the caller has been told that there is no next step.
-    pub(crate) fn end_pass(&mut self, schedule: &Schedule) {
-        if !self.at_end && !schedule.has_totals() {
-            // Too little of the epoch was left for a step, and the tail is dropped.
-            self.cursor.position = schedule.pass_end(self.cursor.position);
-        }
-        *self = Self { pass_is_over: true, ..Self::at(self.cursor) };
+    pub(crate) fn end_pass(&mut self, course: &dyn Course) {
+        let cursor = if self.at_end { self.cursor } else { course.after_pass(self.cursor) };
+        *self = Self { pass_is_over: true, ..Self::at(cursor) };
     }
 }

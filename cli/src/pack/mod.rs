@@ -1,0 +1,253 @@
+//! `pack`: turns loose files, JSON Lines or other shards into even shards with their indexes.
+
+mod folder;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::ValueEnum;
+use folder::{Folder, Layout};
+use serde_json::json;
+use tarfeed::rules::{archive_bytes, shuffled};
+use tarfeed::{Dataset, OpenOptions, Shard, ShardWriter};
+
+use crate::inspect::Source;
+use crate::terminal::{count, progress_bar, size, usage};
+
+const DEFAULT_NAME: &str = "shard-%06d.tar";
+const CLASSES_NAME: &str = "classes.txt";
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// One folder of loose files, or any shards or .jsonl files
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// A folder, or a pattern such as out/train-%06d.tar. Ending it in .gz, .zst, .xz or .bz2 compresses
+    output: PathBuf,
+    /// The most samples in a shard
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    max_samples: Option<u64>,
+    /// The most bytes in a shard before compression, such as 500M
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size)]
+    max_bytes: u64,
+    /// Spread the samples over the shards at random
+    #[arg(long)]
+    shuffle: bool,
+    /// Decides the shuffle
+    #[arg(long, default_value_t = 0, requires = "shuffle")]
+    seed: u64,
+    /// How loose files become samples [default: told from their names]
+    #[arg(long, value_enum)]
+    layout: Option<Layout>,
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_ascii_uppercase();
+    let text = text.strip_suffix('B').unwrap_or(&text);
+    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];
+    let bytes = units
+        .iter()
+        .find_map(|(unit, bytes)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * bytes));
+    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("give a size such as 500M or 2G")
+}
+
+/// What is to be packed.
+struct Contents {
+    data: Dataset,
+    /// One for each sample.
+    planned: Vec<Planned>,
+    classes: Vec<OsString>,
+}
+
+struct Planned {
+    key: OsString,
+    /// In the archive.
+    bytes: u64,
+}
+
+impl Planned {
+    fn new<'a>(key: OsString, fields: impl Iterator<Item = (&'a str, u64)>) -> Self {
+        Self { bytes: fields.map(|(name, size)| archive_bytes(key.len() + 1 + name.len(), size)).sum(), key }
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let Arguments { output, .. } = arguments;
+    let name = output.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_folder = output.is_dir()
+        || output.as_os_str().as_encoded_bytes().ends_with(b"/")
+        || !name.contains(['%', '.']);
+    let namer =
+        ShardWriter::new(if is_folder { literal(output).join(DEFAULT_NAME) } else { output.clone() })?;
+
+    let (Contents { data, mut planned, classes }, origin) = contents(arguments)?;
+    if planned.is_empty() {
+        bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", arguments.sources);
+    }
+    make_keys_unique(&mut planned);
+    let len = planned.len() as u64;
+    let order: Vec<u64> =
+        if arguments.shuffle { shuffled(len, arguments.seed).collect() } else { (0..len).collect() };
+    let shards = cut_evenly(&order, &planned, arguments);
+    let paths: Option<Vec<PathBuf>> = (0..shards.len()).map(|shard| namer.path_of(shard)).collect();
+    let paths = paths.ok_or_else(|| {
+        usage(format!("{output:?} names one shard, and {} are needed", shards.len()), "put %06d in it")
+    })?;
+    if let Some(taken) = paths.iter().chain(&namer.path_of(paths.len())).find(|path| path.exists()) {
+        return Err(usage(format!("{taken:?} exists already"), "delete the old shards, or name others"));
+    }
+
+    // Half of a data set must not pass for all of it.
+    write_shards(&data, &planned, &shards, &paths)
+        .inspect_err(|_| paths.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
+    let written = Source { sources: paths.clone() }.open_with(OpenOptions::new().write_indexes(true))?;
+    let folder = paths[0].parent().unwrap_or(Path::new(""));
+    if !classes.is_empty() {
+        let lines: Vec<u8> =
+            classes.iter().flat_map(|class| [class.as_encoded_bytes(), b"\n"].concat()).collect();
+        std::fs::write(folder.join(CLASSES_NAME), lines)
+            .with_context(|| format!("cannot write {CLASSES_NAME} in {folder:?}"))?;
+    }
+
+    let bytes = written.shards().map(Shard::size).sum();
+    if json {
+        let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+        let classes: Vec<_> = classes.iter().map(|class| class.to_string_lossy()).collect();
+        return Ok(writeln!(
+            out,
+            "{}",
+            json!({"samples": len, "bytes": bytes, "shards": paths, "layout": origin, "classes": classes})
+        )?);
+    }
+    writeln!(
+        out,
+        "packed {} samples ({origin}) into {} shards ({}), from {:?} on",
+        count(len),
+        paths.len(),
+        size(bytes),
+        paths[0]
+    )?;
+    if !classes.is_empty() {
+        writeln!(
+            out,
+            "{} classes are numbered from 0 in the order of {:?}",
+            classes.len(),
+            folder.join(CLASSES_NAME)
+        )?;
+    }
+    Ok(())
+}
+
+/// Also says how the sources were taken.
+fn contents(Arguments { sources, layout, .. }: &Arguments) -> Result<(Contents, String)> {
+    let loose = match &sources[..] {
+        [only] if only.is_dir() => {
+            Some(Folder::list(only)?).filter(|folder| layout.is_some() || !folder.holds_shards())
+        }
+        _ => None,
+    };
+    if let Some(folder) = loose {
+        let layout = layout.unwrap_or_else(|| folder.guess_layout());
+        let name = layout.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        return Ok((folder.contents(layout)?, name));
+    }
+    if layout.is_some() {
+        return Err(usage("--layout is for one folder of loose files".into(), "leave it out"));
+    }
+    let data = Source { sources: sources.clone() }.open()?;
+    let mut planned = Vec::new();
+    for shard in data.shards() {
+        for (key, fields) in shard.listing() {
+            // Each file of lines numbers its own from zero.
+            let key =
+                if shard.is_json_lines() { format!("{:09}", planned.len()).into() } else { key.to_owned() };
+            planned.push(Planned::new(key, fields));
+        }
+    }
+    Ok((Contents { data, planned, classes: Vec::new() }, "shards".into()))
+}
+
+/// Samples of one key may end up side by side, where they would read back as one.
+fn make_keys_unique(planned: &mut [Planned]) {
+    let mut taken: HashSet<OsString> = HashSet::with_capacity(planned.len());
+    let repeats: Vec<usize> =
+        (0..planned.len()).filter(|&at| !taken.insert(planned[at].key.clone())).collect();
+    for &at in &repeats {
+        while !taken.insert(planned[at].key.clone()) {
+            planned[at].key.push(format!("-{at}"));
+        }
+    }
+    if let Some(&first) = repeats.first() {
+        tracing::warn!(
+            "{} samples repeat a key, and got their number added to it, as in {:?}",
+            repeats.len(),
+            planned[first].key
+        );
+    }
+}
+
+/// As few shards as the limits allow, whose counts differ by one at most.
+fn cut_evenly<'a>(order: &'a [u64], planned: &[Planned], arguments: &Arguments) -> Vec<&'a [u64]> {
+    let cut = |shards: usize| {
+        (0..shards).map(move |shard| &order[order.len() * shard / shards..order.len() * (shard + 1) / shards])
+    };
+    let bytes = |shard: &[u64]| {
+        shard.iter().map(|&number| planned[number as usize].bytes).sum::<u64>() + tarfeed::rules::END_BYTES
+    };
+    let by_count = (order.len() as u64).div_ceil(arguments.max_samples.unwrap_or(u64::MAX));
+    let fewest = (by_count.max(bytes(order).div_ceil(arguments.max_bytes)) as usize).min(order.len());
+    // A few huge samples are no reason to make every shard tiny.
+    let mut counts = (fewest..=(2 * fewest).min(order.len())).step_by(fewest.div_ceil(64));
+    let shards = counts
+        .find(|&shards| cut(shards).all(|shard| shard.len() == 1 || bytes(shard) <= arguments.max_bytes));
+    if shards.is_none() {
+        tracing::warn!(
+            "the samples differ so much in size that some even shards are larger than --max-bytes"
+        );
+    }
+    cut(shards.unwrap_or(fewest)).collect()
+}
+
+fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &[PathBuf]) -> Result<()> {
+    let (bar, next, has_failed) =
+        (progress_bar("packing", planned.len() as u64), AtomicUsize::new(0), AtomicBool::new(false));
+    let write = || -> tarfeed::Result<()> {
+        while let Some((numbers, path)) = shards.iter().zip(paths).nth(next.fetch_add(1, Relaxed)) {
+            let mut writer = ShardWriter::new(literal(path))?.max_bytes(u64::MAX);
+            for &number in *numbers {
+                if has_failed.load(Relaxed) {
+                    return Ok(());
+                }
+                writer.write(&data.get(number)?.with_key(&planned[number as usize].key))?;
+                bar.inc(1);
+            }
+            writer.finish()?;
+        }
+        Ok(())
+    };
+    // Loose files and finishing a shard both wait for the disk.
+    let threads = (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(shards.len()).min(32);
+    std::thread::scope(|scope| {
+        let writers: Vec<_> = (0..threads)
+            .map(|_| scope.spawn(|| write().inspect_err(|_| has_failed.store(true, Relaxed))))
+            .collect();
+        writers
+            .into_iter()
+            .try_for_each(|writer| Ok(writer.join().map_err(|_| anyhow!("a writer panicked"))??))
+    })
+}
+
+/// The pattern that names just this path.
+pub(crate) fn literal(path: &Path) -> PathBuf {
+    let bytes = path
+        .as_os_str()
+        .as_encoded_bytes()
+        .iter()
+        .flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'%')));
+    <OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes.collect()).into()
+}

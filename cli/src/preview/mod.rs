@@ -1,0 +1,145 @@
+//! `preview`: a contact sheet of a loader's first batch, with keys and labels.
+
+mod sheet;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde_json::json;
+use sheet::Sheet;
+use tarfeed::rules::{decoded, encoded};
+use tarfeed::{Array, Crop, DType, Image, Layout, Loader, Sample, Shuffle, Value};
+
+use crate::inspect::Source;
+use crate::terminal::usage;
+
+const MOST_PIXELS: u64 = 1 << 27;
+const USUAL_LABELS: &str = "cls;txt;text;cls2;transcript";
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    /// The PNG file to write
+    #[arg(short, long, default_value = "preview.png", value_name = "FILE")]
+    output: PathBuf,
+    /// Pictures to show
+    #[arg(short = 'n', long, default_value_t = 18, value_name = "N")]
+    batch_size: u16,
+    /// The side of each picture
+    #[arg(long, default_value_t = 224, value_name = "PIXELS")]
+    size: u16,
+    /// Which part of each picture to keep
+    #[arg(long, value_enum, default_value = "center")]
+    crop: CropName,
+    /// The shorter side before a centre crop [default: the size]
+    #[arg(long, value_name = "PIXELS")]
+    resize: Option<u32>,
+    /// Mirror half of the pictures
+    #[arg(long)]
+    flip: bool,
+    /// Turn pictures upright by their EXIF orientation
+    #[arg(long)]
+    exif: bool,
+    /// Take samples from all over the data
+    #[arg(long)]
+    shuffle: bool,
+    /// Decides the order and the crops
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// The picture's field
+    #[arg(long, default_value = "jpg;jpeg;png;webp", value_name = "NAME")]
+    field: String,
+    /// The label's field, and perhaps a path inside it, as in json:caption [default: cls or txt]
+    #[arg(long, value_name = "NAME[:PATH]")]
+    label: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CropName {
+    Center,
+    Random,
+    None,
+}
+
+pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let &Arguments { ref output, batch_size, size, .. } = arguments;
+    if u64::from(batch_size) * u64::from(size).pow(2) > MOST_PIXELS {
+        return Err(usage(
+            "the sheet would have more than 134 million pixels".into(),
+            "show fewer or smaller pictures",
+        ));
+    }
+    let crop = match arguments.crop {
+        CropName::Center => Crop::Center,
+        CropName::Random => Crop::Random,
+        CropName::None => Crop::None,
+    };
+    let image = Image::new(u32::from(size))
+        .source(&arguments.field)
+        .crop(crop)
+        .flip(arguments.flip)
+        .exif(arguments.exif);
+    let mut loader = Loader::builder(arguments.source.open()?, batch_size.into())
+        .field("image", arguments.resize.into_iter().fold(image.layout(Layout::Hwc), Image::resize))
+        .whole_samples(true)
+        .shuffle(if arguments.shuffle { Shuffle::Auto } else { Shuffle::Off })
+        .seed(arguments.seed)
+        .steps(1)
+        .epochs(1)
+        .build()?;
+    let batch = loader.next_batch()?.context("the source gave no batch")?;
+
+    let keys: Vec<_> = batch.keys.iter().map(|key| key.to_string_lossy()).collect();
+    let wanted = arguments.label.as_deref();
+    let labels = batch
+        .samples
+        .iter()
+        .map(|sample| label(sample, wanted.unwrap_or(USUAL_LABELS)))
+        .collect::<Result<Vec<_>>>()?;
+    if let (Some(wanted), true) = (wanted, labels.iter().all(Option::is_none)) {
+        return Err(usage(
+            format!("no sample of the batch has the label {wanted:?}"),
+            "`tarfeed ls` shows their fields",
+        ));
+    }
+    let mut sheet = Sheet::new(batch.len(), size.into());
+    let pictures =
+        batch.array("image")?.as_slice::<u8>()?.as_chunks().0.chunks_exact(usize::from(size).pow(2));
+    for (number, picture) in pictures.enumerate() {
+        sheet.draw(number, picture, &keys[number], labels[number].as_deref().unwrap_or_default());
+    }
+    let shape = [sheet.pixels.len() / sheet.width, sheet.width, 3];
+    let png = encoded("png", &Array::new(DType::U8, shape, sheet.pixels.into_flattened())?.into())?;
+    png.read(|png| std::fs::write(output, png))?
+        .with_context(|| format!("cannot write {output:?}; name another file with --output"))?;
+    if json {
+        return Ok(writeln!(
+            out,
+            "{}",
+            json!({"output": output.to_string_lossy(), "keys": keys, "labels": labels})
+        )?);
+    }
+    Ok(writeln!(out, "wrote {} pictures to {output:?}", batch.len())?)
+}
+
+fn label(sample: &Sample, wanted: &str) -> Result<Option<String>> {
+    let (names, path) = wanted.split_once(':').unwrap_or((wanted, ""));
+    let Some((name, stored)) =
+        names.split(';').find_map(|name| Some((name, sample.get(&name.to_lowercase())?)))
+    else {
+        return Ok(None);
+    };
+    // What cannot be decoded is shown as it is stored, which is the better clue.
+    let root = decoded(name, stored).unwrap_or_else(|_| stored.clone());
+    let found = path.split('.').filter(|part| !part.is_empty()).try_fold(&root, Value::get);
+    let text = found.map(|value| match value {
+        Value::Text(text) => Ok(text.clone()),
+        Value::Bytes(bytes) => bytes.read(|bytes| String::from_utf8_lossy(bytes).into_owned()),
+        other => encoded("json", other)
+            .and_then(|json| json.read(|json| String::from_utf8_lossy(json).into_owned())),
+    });
+    Ok(text.transpose()?.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")))
+}

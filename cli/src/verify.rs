@@ -1,0 +1,124 @@
+//! `verify`: decodes everything, and lists all that a training run would trip over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use tarfeed::rules::{extension, is_decoded, is_picture};
+use tarfeed::{Dataset, Decode, Error, OpenOptions, Shard};
+
+use crate::inspect::Source;
+use crate::terminal::{above_bars, count, escaped, progress_bar};
+
+struct Report<'a, W> {
+    out: &'a mut W,
+    /// With `--json`, problems are kept for the end.
+    kept: Option<Vec<Value>>,
+    counts: BTreeMap<&'static str, u64>,
+}
+
+impl<W: Write> Report<'_, W> {
+    fn add(
+        &mut self,
+        kind: &'static str,
+        shard: Option<&Path>,
+        [key, field]: [Option<&str>; 2],
+        cause: &str,
+    ) -> Result<()> {
+        *self.counts.entry(kind).or_default() += 1;
+        let shard = shard.map(Path::to_string_lossy);
+        if let Some(kept) = &mut self.kept {
+            kept.push(json!({"kind": kind, "shard": shard, "key": key, "field": field, "cause": cause}));
+            return Ok(());
+        }
+        let columns =
+            [shard.as_deref(), key, field, Some(cause)].map(|text| escaped(text.unwrap_or("-").as_bytes()));
+        Ok(above_bars(|| writeln!(self.out, "{}", columns.join("\t")).and_then(|()| self.out.flush()))?)
+    }
+
+    fn add_error(&mut self, kind: &'static str, error: &Error) -> Result<()> {
+        self.add(kind, error.shard(), [error.key(), error.field()], error.cause())
+    }
+}
+
+pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
+    let data = source.open_with(OpenOptions::new().skip_damage(true))?;
+    let mut report = Report { out, kept: json.then(Vec::new), counts: BTreeMap::new() };
+    data.shards().flat_map(Shard::faults).try_for_each(|fault| report.add_error("damage", fault))?;
+
+    let samples = data.len().unwrap_or(0);
+    let bar = progress_bar("decoding", samples);
+    for sample in data.decode(Decode::new()).iter()? {
+        sample.err().into_iter().try_for_each(|error| report.add_error("bad", &error))?;
+        bar.inc(1);
+    }
+    drop(bar);
+    let unchecked = report_missing(&data, &mut report)?;
+
+    let Report { out, kept, counts } = report;
+    let [damage, bad, missing] =
+        ["damage", "bad", "missing"].map(|kind| counts.get(kind).copied().unwrap_or(0));
+    let shards = data.shards().count() as u64;
+    let scope = format!("{} samples in {} shards", count(samples), count(shards));
+    match kept {
+        Some(problems) => writeln!(
+            out,
+            "{}",
+            json!({"shards": shards, "samples": samples, "problems": problems, "not_decoded": unchecked})
+        )?,
+        None if !unchecked.is_empty() => {
+            tracing::warn!("fields that end in {unchecked:?} have no decoder here, and were not checked")
+        }
+        None => {}
+    }
+    if samples == 0 && damage == 0 {
+        bail!("the shards hold no samples; name members like 0001.jpg and 0001.cls");
+    }
+    if !counts.is_empty() {
+        bail!(
+            "of {scope}: {bad} cannot be decoded, {missing} fields are missing, and {damage} parts of shards are damaged"
+        );
+    }
+    Ok(if json { Ok(()) } else { writeln!(out, "all {scope} are sound") }?)
+}
+
+/// A picture is as good in one format as in another.
+fn role(field: &str) -> String {
+    match field.rfind('.') {
+        _ if !is_picture(field) => field.into(),
+        Some(dot) => format!("{}.<picture>", &field[..dot]),
+        None => "<picture>".into(),
+    }
+}
+
+/// Reports each sample that lacks a field which most have. Returns the extensions that have no decoder.
+fn report_missing(data: &Dataset, report: &mut Report<impl Write>) -> Result<BTreeSet<String>> {
+    // For each role, its first name and how many samples have it.
+    let (mut roles, mut unchecked) = (BTreeMap::<String, (&str, u64)>::new(), BTreeSet::new());
+    for (_, fields) in data.shards().flat_map(Shard::listing) {
+        let own: BTreeMap<_, _> = fields.clone().map(|(name, _)| (role(name), name)).collect();
+        own.into_iter().for_each(|(role, name)| roles.entry(role).or_insert((name, 0)).1 += 1);
+        unchecked.extend(fields.filter(|(name, _)| !is_decoded(name)).map(|(name, _)| extension(name)));
+    }
+    let samples = data.len().unwrap_or(0);
+    roles.retain(|_, (_, having)| (samples / 2 + 1..samples).contains(having));
+    for shard in data.shards() {
+        for (key, fields) in shard.listing() {
+            for (_, (name, having)) in
+                roles.iter().filter(|(wanted, _)| !fields.clone().any(|(name, _)| role(name) == **wanted))
+            {
+                let cause =
+                    format!("it is missing, and {} of {} samples have it", count(*having), count(samples));
+                report.add(
+                    "missing",
+                    Some(shard.path()),
+                    [Some(&key.to_string_lossy()), Some(name)],
+                    &cause,
+                )?;
+            }
+        }
+    }
+    Ok(unchecked)
+}

@@ -1,0 +1,153 @@
+//! JSON as Python reads and writes it: with `NaN`, `Infinity` and whole numbers of any size.
+
+use jiter::{Jiter, JiterError, Peek};
+
+use super::{cannot_store, deeper, invalid, text};
+use crate::error::{Error, Result};
+use crate::value::Value;
+
+enum Fault {
+    Syntax(JiterError),
+    Limit(Error),
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
+pub(crate) fn decode(data: &[u8]) -> Result<Value> {
+    let parsed = parse(data, |parser, peek| read(parser, peek, 0));
+    parsed.map_err(|fault| match fault {
+        _ if text::is_utf16(data) => invalid("JSON", "it is UTF-16, not UTF-8"),
+        Fault::Syntax(error) => {
+            let place = Jiter::new(text::without_bom(data)).error_position(error.index);
+            invalid("JSON", format!("{} at {place}", error.error_type))
+        }
+        Fault::Limit(error) => error,
+    })
+}
+
+/// Checks one line's syntax without building its value, and says what is wrong at which column.
+pub(crate) fn check_line(line: &[u8]) -> std::result::Result<(), String> {
+    let column = |index: usize| String::from_utf8_lossy(&line[..index.min(line.len())]).chars().count() + 1;
+    std::str::from_utf8(line)
+        .map_err(|error| format!("not UTF-8 at column {}", column(error.valid_up_to())))?;
+    parse(line, |parser, peek| Ok(parser.known_skip(peek)?)).map_err(|fault| match fault {
+        Fault::Syntax(error) => format!("{} at column {}", error.error_type, column(error.index)),
+        Fault::Limit(error) => error.cause().into(),
+    })
+}
+
+fn parse<T>(
+    data: &[u8],
+    take: impl Fn(&mut Jiter, Peek) -> std::result::Result<T, Fault>,
+) -> std::result::Result<T, Fault> {
+    let whole = |data: &[u8]| {
+        let mut parser = Jiter::new(data).with_allow_inf_nan();
+        let peek = parser.peek()?;
+        let value = take(&mut parser, peek)?;
+        parser.finish()?;
+        Ok(value)
+    };
+    let data = text::without_bom(data);
+    whole(data).or_else(|fault| without_lone_surrogates(data).map_or(Err(fault), |mended| whole(&mended)))
+}
+
+/// Scraped text that was cut inside an emoji has half a surrogate pair, which no UTF-8 string can hold.
+/// Each becomes U+FFFD. `None` if there are none.
+fn without_lone_surrogates(data: &[u8]) -> Option<Vec<u8>> {
+    let unit = |at: usize| {
+        let digits = data.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (None, 0);
+    while at < data.len() {
+        at += match unit(at) {
+            Some(0xD800..0xDC00) if matches!(unit(at + 6), Some(0xDC00..0xE000)) => 12,
+            Some(0xD800..0xE000) => {
+                mended.get_or_insert_with(|| data.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            _ => 1 + usize::from(data[at] == b'\\'),
+        };
+    }
+    mended
+}
+
+fn read(parser: &mut Jiter, peek: Peek, depth: usize) -> std::result::Result<Value, Fault> {
+    Ok(match peek {
+        Peek::Null => parser.known_null().map(|()| Value::Null)?,
+        Peek::True | Peek::False => parser.known_bool(peek)?.into(),
+        Peek::String => parser.known_str()?.into(),
+        Peek::Array => {
+            let (depth, mut items) = (deeper(depth).map_err(Fault::Limit)?, Vec::new());
+            let mut next = parser.known_array()?;
+            while let Some(peek) = next {
+                items.push(read(parser, peek, depth)?);
+                next = parser.array_step()?;
+            }
+            Value::List(items)
+        }
+        Peek::Object => {
+            let (depth, mut entries) = (deeper(depth).map_err(Fault::Limit)?, Vec::new());
+            let mut next = parser.known_object()?.map(Value::from);
+            while let Some(key) = next {
+                let peek = parser.peek()?;
+                entries.push((key, read(parser, peek, depth)?));
+                next = parser.next_key()?.map(Value::from);
+            }
+            Value::Map(entries)
+        }
+        _ => {
+            let number = String::from_utf8_lossy(parser.known_number_bytes(peek)?);
+            let value = text::whole_number(&number).or_else(|| number.parse().ok().map(Value::Float));
+            value.ok_or_else(|| Fault::Limit(invalid("JSON", "a number cannot be read")))?
+        }
+    })
+}
+
+pub(super) fn encode(value: &Value) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    write(value, &mut out, 0).map(|()| out)
+}
+
+fn write(value: &Value, out: &mut Vec<u8>, depth: usize) -> Result<()> {
+    match value.plain().as_ref() {
+        Value::Float(number) if number.is_infinite() => {
+            out.extend(if *number < 0.0 { "-Infinity" } else { "Infinity" }.as_bytes());
+        }
+        simple @ (Value::Null | Value::Bool(_) | Value::Int(_) | Value::Float(_)) => {
+            out.extend(format!("{simple:?}").as_bytes());
+        }
+        Value::BigInt(digits) => out.extend(digits.as_bytes()),
+        Value::Text(text) => serde_json::to_writer(out, text).map_err(|_| cannot_store(value, "JSON"))?,
+        Value::List(items) => {
+            let depth = deeper(depth)?;
+            out.push(b'[');
+            for (number, item) in items.iter().enumerate() {
+                out.extend((number > 0).then_some(b','));
+                write(item, out, depth)?;
+            }
+            out.push(b']');
+        }
+        Value::Map(entries) => {
+            let depth = deeper(depth)?;
+            out.push(b'{');
+            for (number, (key, item)) in entries.iter().enumerate() {
+                if !matches!(key, Value::Text(_)) {
+                    let cause = format!("the key {key:?} would read back from JSON as a string");
+                    return Err(Error::bad_sample(cause, "make it a string, or use the extension mp"));
+                }
+                out.extend((number > 0).then_some(b','));
+                write(key, out, depth)?;
+                out.push(b':');
+                write(item, out, depth)?;
+            }
+            out.push(b'}');
+        }
+        other => return Err(cannot_store(other, "JSON")),
+    }
+    Ok(())
+}

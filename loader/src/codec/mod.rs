@@ -1,0 +1,166 @@
+//! A field's bytes to a value and back, by the last extension of its name.
+
+mod cbor;
+pub(crate) mod json;
+mod msgpack;
+mod npy;
+mod npz;
+mod tenbin;
+pub(crate) mod text;
+
+use std::io::{Read, Write};
+
+use crate::compression::{Compression, Compressor, Decompressor};
+use crate::error::{Error, Result};
+use crate::image::{self, PictureType};
+use crate::value::{Blob, Value};
+
+pub(crate) const MAX_NESTING: usize = 128;
+/// The most that one field may grow to when it is decompressed.
+const MAX_INFLATED: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Text,
+    Int,
+    Json,
+    MessagePack,
+    Cbor,
+    Npy,
+    Npz,
+    Tenbin,
+    Picture(PictureType),
+}
+
+/// A name without its `.gz`, and whether it had one.
+pub(crate) fn without_gz(name: &str) -> (&str, bool) {
+    match name.rsplit_once('.').unwrap_or(("", name)) {
+        (rest, last) if last.eq_ignore_ascii_case("gz") => (rest, true),
+        _ => (name, false),
+    }
+}
+
+/// The last extension of a field's name, not counting `.gz`, in lower case.
+pub(crate) fn extension(name: &str) -> String {
+    without_gz(name).0.rsplit('.').next().unwrap_or_default().to_ascii_lowercase()
+}
+
+impl Format {
+    pub(crate) fn of(name: &str) -> Option<Self> {
+        Some(match extension(name).as_str() {
+            "txt" | "text" | "transcript" => Self::Text,
+            "cls" | "cls2" | "index" | "inx" | "id" => Self::Int,
+            "json" | "jsn" => Self::Json,
+            "mp" | "msg" | "msgpack" => Self::MessagePack,
+            "cbor" => Self::Cbor,
+            "npy" => Self::Npy,
+            "npz" => Self::Npz,
+            "ten" | "tb" | "tenbin" => Self::Tenbin,
+            other => Self::Picture(PictureType::of(other)?),
+        })
+    }
+
+    /// `None` for NumPy data of a type that only NumPy has, such as strings, records and objects.
+    pub(crate) fn decode(self, data: &[u8]) -> Result<Option<Value>> {
+        Ok(Some(match self {
+            Self::Text => text::decode(data)?.into(),
+            Self::Int => text::decode_whole_number(data)?,
+            Self::Json => json::decode(data)?,
+            Self::MessagePack => msgpack::decode(data)?,
+            Self::Cbor => cbor::decode(data)?,
+            Self::Npy => return Ok(npy::decode(data)?.map(Value::from)),
+            Self::Npz => return npz::decode(data),
+            Self::Tenbin => tenbin::decode(data)?,
+            Self::Picture(_) => image::decode_whole(data)?.into(),
+        }))
+    }
+
+    fn encode(self, value: &Value) -> Result<Vec<u8>> {
+        match (self, value) {
+            (Self::Text, Value::Text(text)) => Ok(text::encode(text)),
+            (Self::Text, _) => Err(cannot_store(value, "text")),
+            (Self::Int, _) => text::encode_whole_number(value),
+            (Self::Json, _) => json::encode(value),
+            (Self::MessagePack, _) => msgpack::encode(value),
+            (Self::Cbor, _) => cbor::encode(value),
+            (Self::Npy, _) => npy::encode(&*value.to_array()?),
+            (Self::Npz, _) => npz::encode(value),
+            (Self::Tenbin, _) => tenbin::encode(value),
+            (Self::Picture(kind), _) => image::encode(&*value.to_array()?, kind),
+        }
+    }
+}
+
+/// The bytes to store for a field. Bytes are taken to be encoded already.
+pub(crate) fn encode(name: &str, value: &Value) -> Result<Blob> {
+    let native = if let Value::Foreign(object) = value { Some(object.to_native()?) } else { None };
+    let value = native.as_ref().unwrap_or(value);
+    let encoded = match (value, Format::of(name)) {
+        (Value::Bytes(bytes), _) => bytes.clone(),
+        (_, Some(format)) => format.encode(value)?.into(),
+        (Value::Text(text), None) => text.as_bytes().to_vec().into(),
+        (_, None) => {
+            let cause = format!("its extension has no encoder, and it holds {value:?}");
+            return Err(Error::bad_sample(cause, "give bytes, or end its name in .json, .npy or the like"));
+        }
+    };
+    if !without_gz(name).1 || encoded.read(is_gzipped)? {
+        return Ok(encoded);
+    }
+    let gzip = |bytes: &[u8]| {
+        let mut compressor = Compressor::new(Some(Compression::Gzip), Vec::new())?;
+        compressor.write_all(bytes).and_then(|()| compressor.finish())
+    };
+    encoded.read(gzip)?.map(Blob::from).map_err(|error| Error::io("compress it", &error))
+}
+
+fn is_gzipped(data: &[u8]) -> bool {
+    Compression::of_content(data) == Some(Compression::Gzip)
+}
+
+/// The content of a field that is named `.gz`, or `None` if it is not compressed after all.
+pub(crate) fn gunzip(data: &[u8]) -> Result<Option<Vec<u8>>> {
+    is_gzipped(data).then(|| inflate(Decompressor::new(Compression::Gzip, data)?, MAX_INFLATED)).transpose()
+}
+
+fn inflate(decoder: impl Read, room: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match decoder.take(room + 1).read_to_end(&mut bytes) {
+        Ok(len) if len as u64 <= room => Ok(bytes),
+        Ok(_) => Err(Error::bad_sample("it inflates past the limit of 1 GiB", "store it uncompressed")),
+        Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+            Err(Error::out_of_memory(bytes.len()))
+        }
+        Err(error) => Err(match Error::inside(&error) {
+            Some(error) => Error::bad_sample(error.cause(), CORRECT_IT),
+            None => Error::bad_sample(format!("its compressed data is damaged ({error})"), CORRECT_IT),
+        }),
+    }
+}
+
+const CORRECT_IT: &str = "correct or remove the sample";
+
+fn invalid(format: &str, fault: impl std::fmt::Display) -> Error {
+    Error::bad_sample(format!("it is not valid {format} ({fault})"), CORRECT_IT)
+}
+
+fn cannot_store(value: &Value, format: &str) -> Error {
+    let cause = format!("{value:?} cannot be stored as {format}");
+    Error::bad_sample(cause, "convert it, or give the field another extension")
+}
+
+/// The depth inside one more list or dict.
+fn deeper(depth: usize) -> Result<usize> {
+    if depth == MAX_NESTING {
+        return Err(Error::bad_sample("it is nested more than 128 levels deep", CORRECT_IT));
+    }
+    Ok(depth + 1)
+}
+
+fn expect_end(format: &str, rest: &[u8]) -> Result<()> {
+    if rest.is_empty() {
+        Ok(())
+    } else {
+        Err(invalid(format, format!("{} bytes follow the value", rest.len())))
+    }
+}

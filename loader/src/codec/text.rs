@@ -1,0 +1,55 @@
+//! UTF-8 text, and numbers written as text.
+
+use super::{CORRECT_IT, cannot_store};
+use crate::error::{Error, Result, quoted};
+use crate::value::Value;
+
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+pub(crate) fn without_bom(data: &[u8]) -> &[u8] {
+    data.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(data)
+}
+
+/// Whether it begins with UTF-16's byte-order mark, as files from Windows PowerShell do.
+pub(crate) fn is_utf16(data: &[u8]) -> bool {
+    matches!(data, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+}
+
+/// A byte-order mark is dropped, and all else is kept as it was written.
+pub(crate) fn decode(data: &[u8]) -> Result<&str> {
+    std::str::from_utf8(without_bom(data)).map_err(|error| {
+        let fault = if is_utf16(data) { "it is UTF-16".into() } else { error.to_string() };
+        Error::bad_sample(format!("it is not UTF-8 text ({fault})"), "save it as UTF-8, or read it as bytes")
+    })
+}
+
+pub(super) fn encode(text: &str) -> Vec<u8> {
+    // Decoding drops one mark, which must not be the text's own.
+    let guard = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { "" };
+    [guard, text].concat().into_bytes()
+}
+
+/// `None` unless `text` is a whole number in decimal, perhaps with spaces around it.
+pub(crate) fn whole_number(text: &str) -> Option<Value> {
+    let text = text.trim();
+    text.parse().map(Value::Int).ok().or_else(|| {
+        let (sign, digits) = text.strip_prefix('-').map_or(("", text), |digits| ("-", digits));
+        (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+            .then(|| Value::BigInt([sign, digits.trim_start_matches('0')].concat()))
+    })
+}
+
+pub(super) fn decode_whole_number(data: &[u8]) -> Result<Value> {
+    whole_number(decode(data)?)
+        .ok_or_else(|| Error::bad_sample(format!("{} is not a whole number", quoted(data)), CORRECT_IT))
+}
+
+pub(super) fn encode_whole_number(value: &Value) -> Result<Vec<u8>> {
+    match value.plain().as_ref() {
+        Value::Bool(flag) => Ok(u8::from(*flag).to_string().into_bytes()),
+        Value::Int(number) => Ok(number.to_string().into_bytes()),
+        Value::BigInt(digits) => Ok(digits.clone().into_bytes()),
+        Value::Text(text) if whole_number(text).is_some() => Ok(text.clone().into_bytes()),
+        _ => Err(cannot_store(value, "a whole number")),
+    }
+}

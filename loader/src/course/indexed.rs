@@ -1,0 +1,104 @@
+//! The run of an indexed dataset, in which any step can be worked out at once.
+
+use super::Course;
+use super::state::{Fingerprint, Saved};
+use crate::dataset::{Dataset, View};
+use crate::engine::{Dealer, Hand, Row};
+use crate::error::Result;
+use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
+use crate::stages::Item;
+use crate::stream::Stop;
+
+#[derive(Clone)]
+pub(crate) struct Indexed {
+    data: Dataset,
+    order: Order,
+    schedule: Schedule,
+    shuffle: Shuffle,
+    fingerprint: Fingerprint,
+}
+
+impl Indexed {
+    pub(crate) fn new(data: Dataset, schedule: Schedule, shuffle: Shuffle, seed: u64) -> Self {
+        let kind = if shuffle == Shuffle::Auto && !data.is_plain() { Shuffle::Window } else { shuffle };
+        let (order, fingerprint) = (Order::new(data.starts(), kind, seed), Fingerprint::of(&data, seed));
+        Self { data, order, schedule, shuffle, fingerprint }
+    }
+
+    fn item(&self, position: u64, number: u64) -> Item {
+        let view = View {
+            epoch: position / self.schedule.samples,
+            method: self.order.method,
+            seed: self.order.seed,
+        };
+        Item { luck: Some(self.order.luck(position)), ..self.data.item(number, view) }
+    }
+}
+
+impl Course for Indexed {
+    fn steps_left(&self, at: Cursor, batch_size: u64) -> Option<u64> {
+        Some(self.schedule.steps_left(at, batch_size))
+    }
+
+    fn short_tail(&self, at: Cursor, batch_size: u64) -> u64 {
+        self.schedule.short_tail(at, batch_size)
+    }
+
+    fn epoch(&self, at: Cursor) -> u64 {
+        at.position / self.schedule.samples
+    }
+
+    fn start_of(&self, epoch: u64) -> Result<Cursor> {
+        self.schedule.start_of(epoch).map(|position| Cursor { position, ..Cursor::default() })
+    }
+
+    fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()> {
+        self.schedule.check_pass(at, batch_size)
+    }
+
+    fn step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>> {
+        self.schedule.check_step(at, batch_size).map(|()| self.schedule.step(at, batch_size))
+    }
+
+    /// Too little of the epoch was left for a step, and the tail is dropped.
+    fn after_pass(&self, at: Cursor) -> Cursor {
+        if self.schedule.has_totals() {
+            at
+        } else {
+            Cursor { position: self.schedule.pass_end(at.position), ..at }
+        }
+    }
+
+    fn save(&self, at: Cursor) -> String {
+        self.fingerprint.save(&Saved::indexed(self.order.method, at))
+    }
+
+    fn load(&mut self, state: &str) -> Result<(Cursor, bool)> {
+        let (method, cursor) = self.fingerprint.load_indexed(state, self.order.method, self.shuffle)?;
+        Ok((cursor, std::mem::replace(&mut self.order.method, method) != method))
+    }
+
+    fn dealer(&self, _: usize, _: usize, _: Stop) -> Box<dyn Dealer> {
+        Box::new(IndexedDealer { course: self.clone().into(), lookup: Lookup::new(self.order.clone()) })
+    }
+}
+
+struct IndexedDealer {
+    course: std::sync::Arc<Indexed>,
+    lookup: Lookup,
+}
+
+impl Dealer for IndexedDealer {
+    fn deal(&mut self, step: Step) -> Result<Option<Hand>> {
+        let course = self.course.clone();
+        let row = |(position, is_valid)| {
+            let number = self.lookup.sample(position);
+            Row { item: course.item(position, number), position, number, is_valid }
+        };
+        let rows = course.schedule.rows(step).map(row).collect();
+        let substitute = move |row: &Row, attempt| {
+            course.item(row.position, course.order.substitute(row.position, row.number, attempt))
+        };
+        Ok(Some(Hand { step, rows, substitute: Box::new(substitute) }))
+    }
+}

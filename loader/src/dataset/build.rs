@@ -1,0 +1,257 @@
+//! The functions that make datasets: sources, stages, and joins.
+
+use std::any::type_name_of_val;
+use std::ffi::OsStr;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use super::{Coin, Dataset, Graph, Inner, Mix, Picked, Reading, Shape, Stride, View};
+use crate::error::{Error, Result};
+use crate::shard::Shards;
+use crate::stages::{Decode, Memo, Origin, Rename, Route, Stage};
+use crate::stream::Streams;
+use crate::value::{Sample, Value};
+
+/// Each level takes stack, in every thread that walks the tree.
+const MOST_LEVELS: usize = 256;
+
+/// An indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
+pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static) -> Dataset {
+    let route = Route { origin: Origin::Rows(len, Arc::new(row)), stages: Vec::new() };
+    Dataset::new("from_rows", [("rows", len.to_string())], Shape::Source, Some(len), vec![route])
+}
+
+/// One dataset after another. It is indexed if all of them are.
+pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
+    let parts: Vec<_> = datasets.into_iter().collect();
+    Dataset::joined("concat", [], Shape::Concat(parts))
+}
+
+/// Datasets interleaved in proportion to their weights.
+///
+/// If all are indexed, so is the mix: an epoch has their summed length, and each carries on through its own
+/// order across epochs, repeating as needed. Otherwise an epoch lasts until each has come once in full.
+pub fn mix(weighted: impl IntoIterator<Item = (Dataset, f64)>, seed: u64) -> Result<Dataset> {
+    let (parts, weights): (Vec<_>, Vec<_>) = weighted.into_iter().unzip();
+    let settings = [("weights", format!("{weights:?}")), ("seed", seed.to_string())];
+    Dataset::joined("mix", settings, Shape::Mix(Mix::new(parts, weights, seed)?))
+}
+
+impl Dataset {
+    fn new(
+        name: &'static str,
+        settings: impl Into<Vec<(&'static str, String)>>,
+        shape: Shape,
+        len: Option<u64>,
+        routes: Vec<Route>,
+    ) -> Self {
+        let inputs = shape.inputs().iter().map(|input| input.graph().clone()).collect();
+        let levels = 1 + shape.inputs().iter().map(|input| input.0.levels).max().unwrap_or(0);
+        Self(Arc::new(Inner {
+            graph: Graph { name, settings: settings.into(), inputs },
+            shape,
+            len,
+            routes,
+            levels,
+        }))
+    }
+
+    pub(crate) fn of_shards(shards: Shards) -> Self {
+        let (len, settings) = (
+            shards.len(),
+            [("shards", shards.list.len().to_string()), ("samples", shards.len().to_string())],
+        );
+        let route = Route { origin: Origin::Shards(Arc::new(shards)), stages: Vec::new() };
+        Self::new("open", settings, Shape::Source, Some(len), vec![route])
+    }
+
+    pub(crate) fn of_streams(streams: Streams) -> Self {
+        let settings = [("shards", streams.names().len().to_string())];
+        Self::new("stream", settings, Shape::Streams(Arc::new(streams)), None, vec![held(None)])
+    }
+
+    fn joined(
+        name: &'static str,
+        settings: impl Into<Vec<(&'static str, String)>>,
+        shape: Shape,
+    ) -> Result<Self> {
+        let parts = shape.inputs();
+        if parts.is_empty() {
+            return Err(Error::usage(format!("{name} was given no datasets"), "give at least one"));
+        }
+        if parts.iter().any(|part| part.0.levels >= MOST_LEVELS) {
+            return Err(Error::usage("datasets are nested 256 deep", format!("pass them all to one {name}")));
+        }
+        let len = parts.iter().try_fold(0_u64, |sum, part| Some(sum.saturating_add(part.len()?)));
+        if len.is_some_and(|len| len >= 1 << 62) {
+            return Err(Error::usage("the datasets have more than 2^62 samples", "join fewer"));
+        }
+        let routes = parts.iter().flat_map(|part| part.0.routes.clone()).collect();
+        Ok(Self::new(name, settings, shape, len, routes))
+    }
+
+    fn staged(
+        &self,
+        name: &'static str,
+        settings: impl Into<Vec<(&'static str, String)>>,
+        stage: impl Fn(&Origin) -> Stage,
+    ) -> Self {
+        let mut routes = self.0.routes.clone();
+        routes.iter_mut().for_each(|route| route.stages.push(stage(&route.origin)));
+        Self::new(name, settings, Shape::Staged(self.clone()), self.len(), routes)
+    }
+
+    /// Some of the same items.
+    fn thinned(
+        &self,
+        name: &'static str,
+        settings: impl Into<Vec<(&'static str, String)>>,
+        shape: Shape,
+    ) -> Self {
+        let len = if let Shape::Picked(_, picked) = &shape { Some(picked.len()) } else { None };
+        Self::new(name, settings, shape, len, self.0.routes.clone())
+    }
+
+    /// Decodes each field by its last extension.
+    pub fn decode(&self, decode: Decode) -> Self {
+        self.staged("decode", decode.settings(), |_| Stage::Decode(decode.clone()))
+    }
+
+    /// Applies `map` to each sample, on several threads. An error of kind [`Sample`](crate::ErrorKind::Sample)
+    /// marks the sample as bad.
+    pub fn map(&self, map: impl Fn(Sample) -> Result<Sample> + Send + Sync + 'static) -> Self {
+        let (settings, map) = ([("fn", type_name_of_val(&map).into())], Arc::new(map));
+        self.staged("map", settings, |_| Stage::Map(map.clone()))
+    }
+
+    /// Takes pairs of a new name and an old one, which may be alternatives split by `;`, or a glob that
+    /// matches one field. With `keep`, the other fields stay.
+    pub fn rename(
+        &self,
+        pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+        keep: bool,
+    ) -> Result<Self> {
+        let pairs: Vec<_> = pairs.into_iter().map(|(new, old)| (new.into(), old.into())).collect();
+        let rename = Arc::new(Rename::new(&pairs, keep)?);
+        let settings = [("mapping", format!("{pairs:?}")), ("keep", keep.to_string())];
+        Ok(self.staged("rename", settings, |_| Stage::Rename(rename.clone())))
+    }
+
+    /// Adds the fields that `look_up` gives for each sample's key.
+    pub fn associate(
+        &self,
+        look_up: impl Fn(&OsStr) -> Result<Vec<(String, Value)>> + Send + Sync + 'static,
+    ) -> Self {
+        let (settings, look_up) = ([("fn", type_name_of_val(&look_up).into())], Arc::new(look_up));
+        self.staged("associate", settings, |_| Stage::Associate(look_up.clone()))
+    }
+
+    /// Logs each sample as it passes.
+    pub fn trace(&self, label: &str) -> Self {
+        self.staged("trace", [("label", format!("{label:?}"))], |_| Stage::Trace(label.into()))
+    }
+
+    /// Keeps samples in memory once they have been made. A stream is kept only after a whole pass.
+    pub fn cache(&self) -> Self {
+        if self.len().is_none() {
+            return Self::new(
+                "cache",
+                [],
+                Shape::Cache(self.clone(), Arc::default()),
+                None,
+                vec![held(Some(Stage::Copy))],
+            );
+        }
+        self.staged("cache", [], |origin| {
+            Stage::Cache(Arc::new(Memo::new(match origin {
+                Origin::Shards(shards) => shards.len(),
+                Origin::Rows(len, _) => *len,
+                Origin::Stream => 0,
+            })))
+        })
+    }
+
+    /// Every `step`th sample of a range. They are the same samples in every epoch.
+    pub fn slice(&self, range: impl RangeBounds<u64>, step: u64) -> Result<Self> {
+        if step == 0 {
+            return Err(Error::usage("a slice's step is 0", "give at least 1"));
+        }
+        let past = |bound: Bound<&u64>, is_start: bool| match bound {
+            Bound::Included(&at) => at.saturating_add((!is_start).into()),
+            Bound::Excluded(&at) => at.saturating_add(is_start.into()),
+            Bound::Unbounded if is_start => 0,
+            Bound::Unbounded => u64::MAX,
+        };
+        let stop = past(range.end_bound(), false).min(self.len().unwrap_or(u64::MAX));
+        let stride = Stride { start: past(range.start_bound(), true).min(stop), stop, step };
+        let shape = match self.len() {
+            Some(_) => Shape::Picked(self.clone(), Picked::Stride(stride)),
+            None => Shape::Slice(self.clone(), stride),
+        };
+        Ok(self.thinned(
+            "slice",
+            [("start", stride.start), ("stop", stop), ("step", step)].map(|(name, n)| (name, n.to_string())),
+            shape,
+        ))
+    }
+
+    /// Keeps each sample with probability `share`. They are the same samples in every epoch.
+    pub fn subsample(&self, share: f64, seed: u64) -> Result<Self> {
+        if !(0.0..=1.0).contains(&share) {
+            return Err(Error::usage(format!("a subsample's share is {share}"), "give a number from 0 to 1"));
+        }
+        let coin = Coin { share, seed, depth: subsamples_in(self.graph()) };
+        let shape = match self.len() {
+            Some(len) => {
+                let kept = (0..len).filter(|&number| coin.keeps(&self.identified(number, View::default())));
+                Shape::Picked(self.clone(), Picked::List(kept.collect()))
+            }
+            None => Shape::Subsample(self.clone(), coin),
+        };
+        Ok(self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], shape))
+    }
+
+    /// Runs `keep` now, on samples that have only `fields` if those are given. The result is still indexed.
+    pub fn subset(&self, fields: Option<&[&str]>, mut keep: impl FnMut(Sample) -> bool) -> Result<Self> {
+        self.indexed_len("give a subset, only `select`")?;
+        let mut numbers = Vec::new();
+        for (sample, number) in self.read(Reading::new().fields(fields))?.zip(0..) {
+            numbers.extend(keep(sample?).then_some(number));
+        }
+        self.subset_of(numbers)
+    }
+
+    /// The samples with these numbers, which must be in rising order.
+    pub fn subset_of(&self, numbers: Vec<u64>) -> Result<Self> {
+        let len = self.indexed_len("give a subset, only `select`")?;
+        if !numbers.is_sorted_by(|a, b| a < b) || numbers.last().is_some_and(|&last| last >= len) {
+            let cause = format!("the numbers of a subset must rise, and stay below {len}");
+            return Err(Error::usage(cause, "make the subset again from this data"));
+        }
+        let settings = [("samples", numbers.len().to_string())];
+        Ok(self.thinned("subset", settings, Shape::Picked(self.clone(), Picked::List(numbers.into()))))
+    }
+
+    /// Keeps the samples that `keep` accepts, asking it on several threads while loading. This makes a stream.
+    pub fn select(&self, keep: impl Fn(&Sample) -> Result<bool> + Send + Sync + 'static) -> Self {
+        let settings = [("fn", type_name_of_val(&keep).into())];
+        Self::new("select", settings, Shape::Select(self.clone(), Arc::new(keep)), None, vec![held(None)])
+    }
+
+    /// Shuffles within a buffer of this many samples, anew for each epoch of a loader. This makes a stream.
+    pub fn shuffle(&self, buffer: usize, seed: u64) -> Result<Self> {
+        if buffer == 0 {
+            return Err(Error::usage("a shuffle's buffer is 0", "give at least 1"));
+        }
+        let settings = [("buffer", buffer.to_string()), ("seed", seed.to_string())];
+        Ok(self.thinned("shuffle", settings, Shape::Shuffle { input: self.clone(), buffer, seed }))
+    }
+}
+
+fn held(stage: Option<Stage>) -> Route {
+    Route { origin: Origin::Stream, stages: stage.into_iter().collect() }
+}
+
+fn subsamples_in(graph: &Graph) -> u64 {
+    u64::from(graph.name == "subsample") + graph.inputs.iter().map(subsamples_in).max().unwrap_or(0)
+}

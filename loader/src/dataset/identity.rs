@@ -1,0 +1,81 @@
+//! What identifies a dataset's samples and their order, wherever its shards have been moved to.
+
+use std::path::Path;
+
+use xxhash_rust::xxh3::Xxh3Default;
+use zerocopy::IntoBytes;
+
+use super::{Dataset, Picked, Shape};
+use crate::stages::Origin;
+
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub(crate) shards: u64,
+    pub(crate) names: String,
+    pub(crate) counts: String,
+    /// Of the stages that choose or move samples, if there are any.
+    pub(crate) stages: Option<String>,
+}
+
+#[derive(Default)]
+struct Hashes {
+    shards: u64,
+    names: Xxh3Default,
+    counts: Xxh3Default,
+    stages: Option<Xxh3Default>,
+}
+
+impl Hashes {
+    fn add_shard(&mut self, path: &Path) {
+        self.shards += 1;
+        self.names.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+        self.names.update(b"\0");
+    }
+
+    /// `first_shard` ties the stage to the sources that it applies to.
+    fn add_stage(&mut self, kind: u8, first_shard: u64, numbers: &[u64]) {
+        let stages = self.stages.get_or_insert_default();
+        let head = [kind.into(), first_shard, self.shards, numbers.len() as u64];
+        head.iter()
+            .chain(numbers)
+            .for_each(|&number| stages.update(zerocopy::little_endian::U64::new(number).as_bytes()));
+    }
+
+    fn add(&mut self, data: &Dataset) {
+        let first = self.shards;
+        data.0.shape.inputs().iter().for_each(|input| self.add(input));
+        match (&data.0.shape, &data.0.routes[0].origin) {
+            (Shape::Source, Origin::Shards(shards)) => shards.list.iter().for_each(|shard| {
+                self.add_shard(shard.path());
+                self.counts.update(&shard.samples().to_le_bytes());
+            }),
+            (Shape::Source, _) => self.counts.update(&data.len().unwrap_or(0).to_le_bytes()),
+            (Shape::Streams(streams), _) => streams.names().for_each(|name| self.add_shard(name)),
+            (Shape::Staged(_), _) => {}
+            (Shape::Concat(_), _) if data.len().is_some() => {}
+            (Shape::Concat(parts), _) => self.add_stage(b'c', first, &[parts.len() as u64]),
+            (Shape::Mix(mix), _) => {
+                let shares = mix.shares.iter().map(|share| (share * 1e12).round() as u64);
+                self.add_stage(b'm', first, &shares.chain([mix.seed]).collect::<Vec<_>>());
+            }
+            (Shape::Picked(_, Picked::List(numbers)), _) => self.add_stage(b'l', first, numbers),
+            (Shape::Picked(_, Picked::Stride(stride)) | Shape::Slice(_, stride), _) => {
+                self.add_stage(b's', first, &[stride.start, stride.stop, stride.step]);
+            }
+            (Shape::Subsample(_, coin), _) => self.add_stage(b'p', first, &[coin.share.to_bits(), coin.seed]),
+            (Shape::Select(..), _) => self.add_stage(b'f', first, &[]),
+            (Shape::Shuffle { buffer, seed, .. }, _) => self.add_stage(b'b', first, &[*buffer as u64, *seed]),
+            (Shape::Cache(..), _) => self.add_stage(b'k', first, &[]),
+        }
+    }
+}
+
+impl Dataset {
+    pub(crate) fn identity(&self) -> Identity {
+        let mut hashes = Hashes::default();
+        hashes.add(self);
+        let hex = |hash: Xxh3Default| format!("{:016x}", hash.digest());
+        let Hashes { shards, names, counts, stages } = hashes;
+        Identity { shards, names: hex(names), counts: hex(counts), stages: stages.map(hex) }
+    }
+}

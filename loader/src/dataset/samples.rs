@@ -1,0 +1,127 @@
+//! Reading a dataset's samples one by one, without a loader.
+
+use std::time::Duration;
+
+use super::evaluate::Evaluation;
+use super::{Dataset, Pass, Share};
+use crate::error::{Error, Result};
+use crate::fields::Source;
+use crate::stages::Needs;
+use crate::stream::Stop;
+use crate::threads;
+use crate::value::Sample;
+
+/// The settings of [`Dataset::read`].
+#[derive(Clone)]
+#[must_use]
+pub struct Reading {
+    share: Share,
+    epoch: u64,
+    threads: Option<usize>,
+    fields: Option<Vec<Source>>,
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Self { share: Share::ALL, epoch: 0, threads: None, fields: None }
+    }
+}
+
+impl Reading {
+    /// All of epoch 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads only the share of one of `count` readers.
+    pub fn share(self, index: u64, count: u64) -> Self {
+        Self { share: Share { index, count }, ..self }
+    }
+
+    /// The epoch that shuffles and mixes go by.
+    pub fn epoch(self, epoch: u64) -> Self {
+        Self { epoch, ..self }
+    }
+
+    /// Threads for the stages. The default is this process's share of the usable CPUs.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Gives only these fields, and reads no other members unless a `map` or `cache` comes first.
+    pub fn fields(self, fields: Option<&[&str]>) -> Self {
+        Self {
+            fields: fields
+                .map(|names| names.iter().flat_map(|name| Source::new(name).one_by_one()).collect()),
+            ..self
+        }
+    }
+}
+
+/// The samples of one pass, made ahead on other threads. It goes on after a bad sample.
+pub struct Samples {
+    /// `None` only while being dropped.
+    evaluation: Option<Evaluation>,
+    fields: Option<Vec<Source>>,
+    process: u32,
+}
+
+impl Dataset {
+    /// Every sample, in order.
+    pub fn iter(&self) -> Result<Samples> {
+        self.read(Reading::new())
+    }
+
+    /// As [`Dataset::iter`], with other settings.
+    pub fn read(&self, Reading { share, epoch, threads, fields }: Reading) -> Result<Samples> {
+        if share.index >= share.count {
+            return Err(Error::usage(
+                format!("reader {} does not exist among {}", share.index, share.count),
+                "count from 0",
+            ));
+        }
+        let threads = threads::checked(threads)?;
+        let pass =
+            Pass { luck: None, order: [0, epoch], shuffles: false, share, threads, stop: Stop::default() };
+        let evaluation =
+            Evaluation::start(self, &pass, &fields.clone().map_or_else(Needs::all, Needs::of), None)?;
+        Ok(Samples { evaluation: Some(evaluation), fields, process: std::process::id() })
+    }
+}
+
+impl Samples {
+    /// Waits at most `timeout`, and says whether `next` would then return at once.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        self.own_evaluation()
+            .map_or(true, |evaluation| evaluation.wait(timeout.min(Duration::from_secs(1 << 30))))
+    }
+
+    /// After a fork the threads are gone, and what they held may be locked for ever.
+    fn own_evaluation(&mut self) -> Result<&mut Evaluation> {
+        self.evaluation.as_mut().filter(|_| self.process == std::process::id()).ok_or_else(|| {
+            Error::usage("the iterator was made before the process forked", "iterate the dataset anew")
+        })
+    }
+}
+
+impl Iterator for Samples {
+    type Item = Result<Sample>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let made = self.own_evaluation().map(Iterator::next).transpose()?;
+        Some(made.and_then(|made| made?.1).map(|mut sample| {
+            if let Some(fields) = &self.fields {
+                sample.entries.retain(|entry| fields.iter().any(|field| field.has(&entry.name)));
+            }
+            sample
+        }))
+    }
+}
+
+impl Drop for Samples {
+    fn drop(&mut self) {
+        if self.own_evaluation().is_err() {
+            std::mem::forget(self.evaluation.take());
+        }
+    }
+}

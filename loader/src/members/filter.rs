@@ -1,0 +1,79 @@
+//! The user's renaming and selection of members, which come before grouping.
+
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Arc;
+
+use glob::{MatchOptions, Pattern};
+
+use super::names;
+use crate::error::{Error, Result};
+use crate::foreign;
+
+type OfName<T> = Arc<dyn Fn(&OsStr) -> Result<T> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Selector {
+    Globs(Vec<Pattern>),
+    Function(OfName<bool>),
+}
+
+impl Selector {
+    pub(crate) fn globs(globs: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let globs: Vec<_> =
+            globs.into_iter().map(|glob| names::glob(glob.as_ref())).collect::<Result<_>>()?;
+        if globs.is_empty() {
+            return Err(Error::usage(
+                "select_files has no globs",
+                "give one such as \"*.jpg\", or leave it out",
+            ));
+        }
+        Ok(Self::Globs(globs))
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Filter {
+    pub(crate) rename: Option<OfName<OsString>>,
+    pub(crate) select: Option<Selector>,
+}
+
+impl Filter {
+    /// Equal for filters that do the same, and empty for one that does nothing. `None` if there is no telling.
+    pub(crate) fn identity(&self) -> Option<String> {
+        match (&self.rename, &self.select) {
+            (None, None) => Some(String::new()),
+            (None, Some(Selector::Globs(globs))) => {
+                Some(globs.iter().map(|glob| format!("\0{glob}")).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// Runs `work`, which calls [`Filter::name`] once or many times.
+    pub(crate) fn applying<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let has_function = self.rename.is_some() || matches!(self.select, Some(Selector::Function(_)));
+        if has_function { foreign::within(work)? } else { work() }
+    }
+
+    /// The name that a member is grouped by, or `None` if it is no part of a sample.
+    pub(crate) fn name<'a>(&self, path: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>> {
+        let mut name = Cow::Borrowed(names::without_dot_slash(path));
+        if let Some(rename) = self.rename.as_ref().filter(|_| !names::is_litter(&name)) {
+            name = rename(OsStr::from_bytes(&name))?.into_vec().into();
+        }
+        // Fields are in lower case whatever their members' names, so `*.jpg` is to take `a.JPG` too.
+        let any_case = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+        let is_selected = match &self.select {
+            _ if names::split(&name).is_none() => false,
+            None => true,
+            Some(Selector::Function(select)) => select(OsStr::from_bytes(&name))?,
+            Some(Selector::Globs(globs)) => {
+                let name = String::from_utf8_lossy(&name);
+                globs.iter().any(|glob| glob.matches_with(&name, any_case))
+            }
+        };
+        Ok(is_selected.then_some(name))
+    }
+}

@@ -1,0 +1,52 @@
+//! Checked access to members' bytes.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use super::{changed, truncated};
+use crate::error::{Error, Result};
+use crate::io::{self, Storage};
+use crate::tar::{self, Extent};
+
+/// Some of a shard's bytes, in memory.
+#[derive(Clone)]
+pub(crate) struct Excerpt {
+    storage: Storage,
+    /// Where in the shard `storage` begins.
+    start: u64,
+}
+
+impl Excerpt {
+    /// `storage` is a mapping of the whole shard, or a copy of `range`.
+    pub(crate) fn new(storage: Storage, range: &Range<u64>) -> Self {
+        let start = if matches!(storage, Storage::Mapped(_)) { 0 } else { range.start };
+        Self { storage, start }
+    }
+
+    pub(crate) fn read(file: &File, range: &Range<u64>) -> Result<Self> {
+        match io::read_range(file, range.clone()) {
+            Ok(bytes) => Ok(Self::new(bytes.into(), range)),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(truncated()),
+            Err(error) => Err(Error::io("read it", &error)),
+        }
+    }
+
+    /// Lends out a member's bytes, and keeps the result only if they prove to be the indexed ones.
+    pub(crate) fn with<T>(&self, extent: Extent, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let range = extent.with_header();
+        let within = (range.start - self.start) as usize..(range.end - self.start) as usize;
+        let result = self.storage.bytes().get(within).and_then(|member| {
+            let (header, data) = member.split_at((extent.offset - range.start) as usize);
+            let matches = || {
+                let signature = match std::hint::black_box(header).try_into() {
+                    Ok(header) => tar::signature(header),
+                    Err(_) => tar::signature_of_line(std::hint::black_box(data)),
+                };
+                signature == extent.signature
+            };
+            matches().then(|| read(data)).filter(|_| matches())
+        });
+        if self.storage.is_intact() { result.ok_or_else(changed) } else { Err(truncated()) }
+    }
+}

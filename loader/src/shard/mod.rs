@@ -1,0 +1,116 @@
+//! One indexed file of samples, and a list of them.
+
+mod excerpt;
+mod list;
+mod opener;
+mod unpacked;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use excerpt::Excerpt;
+pub(crate) use list::{Shards, Span};
+pub(crate) use opener::Opener;
+use opener::Packed;
+pub(crate) use unpacked::Advance;
+
+use crate::error::{Error, Result};
+use crate::index::Index;
+use crate::io;
+
+/// One tar or JSON Lines file of a [`Dataset`](crate::Dataset).
+pub struct Shard {
+    name: Arc<Path>,
+    /// Absolute, since the working directory may change.
+    location: PathBuf,
+    pub(crate) index: Index,
+    packed: Option<Packed>,
+    faults: Vec<Error>,
+}
+
+impl Shard {
+    /// The path as the source gave it.
+    pub fn path(&self) -> &Path {
+        &self.name
+    }
+
+    /// The number of samples.
+    pub fn samples(&self) -> u64 {
+        self.index.len() as u64
+    }
+
+    /// The file's size in bytes.
+    pub fn size(&self) -> u64 {
+        self.index.shard_size()
+    }
+
+    /// Whether it has a sample a line, and is no tar archive.
+    pub fn is_json_lines(&self) -> bool {
+        self.index.is_of_lines()
+    }
+
+    /// What [`OpenOptions::skip_damage`](crate::OpenOptions::skip_damage) passed over, up to 10,000 faults.
+    pub fn faults(&self) -> &[Error] {
+        &self.faults
+    }
+
+    /// Each sample's key, with its fields' names and sizes in bytes. Only the index is read.
+    pub fn listing(&self) -> impl Iterator<Item = (&OsStr, impl Iterator<Item = (&str, u64)> + Clone)> {
+        let index = &self.index;
+        (0..index.len()).map(move |sample| {
+            let size = move |extent| index.sparse(extent).map_or(extent.size, |sparse| sparse.size);
+            (
+                OsStr::from_bytes(index.key(sample)),
+                index.members(sample).map(move |(name, extent)| (name, size(extent))),
+            )
+        })
+    }
+
+    /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
+    fn reopen(&self) -> Result<File> {
+        let file = match &self.packed {
+            Some(packed) => packed.unpack(&self.location, &|_| Ok(()))?,
+            None => open_file(&self.location)?.0,
+        };
+        let len = file.metadata().map_err(|error| Error::io("open it", &error))?.len();
+        if len < self.index.data_size() { Err(truncated()) } else { Ok(file) }
+    }
+
+    /// Whether what the index has said so far can be trusted.
+    fn check_index(&self) -> Result<()> {
+        if self.index.is_intact() {
+            return Ok(());
+        }
+        Err(Error::bad_shard("its index file was cut while in use", "open the data again")
+            .in_shard(&self.name))
+    }
+
+    /// Names the place of a fault.
+    pub(crate) fn locate(&self, error: Error, sample: usize, field: Option<&str>) -> Error {
+        let error = error.in_shard(&self.name).in_sample(self.index.key(sample));
+        self.check_index().err().unwrap_or_else(|| field.into_iter().fold(error, Error::in_field))
+    }
+}
+
+fn open_file(path: &Path) -> Result<(File, std::fs::Metadata)> {
+    io::open_regular(path).map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput => {
+            Error::new(crate::ErrorKind::Io, error.to_string(), "read it with `stream`, or save it to a file")
+        }
+        _ => Error::io("open it", &error),
+    })
+}
+
+fn truncated() -> Error {
+    let cause = "it was truncated, or its disk failed, after it was opened";
+    Error::bad_shard(cause, "restore the shard and open the data again")
+}
+
+fn changed() -> Error {
+    let remedy = "open the data again, after `tarfeed index` if the shard has a .tfi file beside it";
+    Error::bad_shard("it has changed since it was indexed", remedy)
+}

@@ -1,0 +1,211 @@
+//! A folder of unpacked copies of compressed shards, which processes share.
+//!
+//! Invariant: the copies in the folder, finished or not, never add up to more than the limit, and one has
+//! its final name only when it is whole. All locks are `flock`s, which end with their holders.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::error::{Error, ErrorKind, Result};
+
+const WHOLE: &str = "unpacked";
+const PARTIAL: &str = "unpacking";
+/// Held while sizes are added up and changed.
+const ROOM_LOCK: &str = ".tarfeed-room";
+/// Shared by all who unpack, and held alone by one who found no room beside the others.
+const TURN_LOCK: &str = ".tarfeed-turn";
+const PIECE: usize = 1 << 20;
+const LARGEST_RESERVE: u64 = 64 << 20;
+const LOCK_POLL: Duration = Duration::from_millis(5);
+
+/// Is told how many more bytes have been worked through, and may stop the work by failing.
+pub(crate) type Advance<'a> = &'a dyn Fn(u64) -> Result<()>;
+
+pub(crate) struct Cache {
+    folder: PathBuf,
+    pub(crate) limit: u64,
+}
+
+struct Copy {
+    used: SystemTime,
+    size: u64,
+    path: PathBuf,
+}
+
+impl Cache {
+    /// The default limit is half of the space that the folder could have.
+    pub(crate) fn new(folder: &Path, limit: Option<u64>) -> Result<Self> {
+        let make = || {
+            fs::create_dir_all(folder)?;
+            let mut cache = Self { folder: std::path::absolute(folder)?, limit: 0 };
+            let used: u64 = cache.copies()?.iter().map(|copy| copy.size).sum();
+            cache.limit =
+                limit.map_or_else(|| crate::io::free_space(folder).map(|free| (free + used) / 2), Ok)?;
+            Ok(cache)
+        };
+        make().map_err(|error| unusable(folder, &error))
+    }
+
+    /// The copy of this name. If there is none, it is made from `source`, which may be called twice.
+    pub(crate) fn copy<R: Read>(
+        &self,
+        name: u128,
+        source: impl Fn() -> Result<R>,
+        advance: Advance,
+    ) -> Result<File> {
+        let [whole, partial] =
+            [WHOLE, PARTIAL].map(|suffix| self.folder.join(format!("{name:032x}.{suffix}")));
+        let make = || {
+            for turn in [libc::LOCK_SH, libc::LOCK_EX] {
+                if let Some(file) = open_copy(&whole) {
+                    return Ok(file);
+                }
+                let _turn = Lock::wait(&self.folder.join(TURN_LOCK), turn, advance)?;
+                let own = Lock::wait(&partial, libc::LOCK_EX, advance)?;
+                let filled = match open_copy(&whole) {
+                    Some(file) => Ok(Some(file)),
+                    None => {
+                        self.fill(&own.0, source().map_err(io::Error::other)?, advance, [&partial, &whole])
+                    }
+                };
+                if own.is_at(&partial) {
+                    _ = fs::remove_file(&partial);
+                }
+                if let Some(file) = filled? {
+                    return Ok(file);
+                }
+            }
+            let cause = format!("unpacked, it is larger than the cache's limit of {} bytes", self.limit);
+            let remedy = "raise cache_size, or read it with `stream`, which needs no disk";
+            Err(io::Error::other(Error::new(ErrorKind::Io, cause, remedy)))
+        };
+        make().map_err(|error| unusable(&self.folder, &error))
+    }
+
+    /// `None` if there is no room for it.
+    fn fill(
+        &self,
+        mut file: &File,
+        mut source: impl Read,
+        advance: Advance,
+        [partial, whole]: [&Path; 2],
+    ) -> io::Result<Option<File>> {
+        file.set_len(0)?;
+        let (mut piece, mut written, mut reserved) = (vec![0; PIECE], 0, 0);
+        while let count @ 1.. = source.read(&mut piece)? {
+            written += count as u64;
+            if written > reserved {
+                let Some(len) = self.reserve(file, reserved, written, advance)? else { return Ok(None) };
+                reserved = len;
+            }
+            file.write_all(&piece[..count])?;
+            advance(count as u64).map_err(io::Error::other)?;
+        }
+        file.set_len(written)?;
+        // Or a crash could leave a copy of the right size with zeros in it.
+        file.sync_data()?;
+        let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        fs::rename(partial, whole)?;
+        File::open(whole).map(Some)
+    }
+
+    /// Grows `file` to `needed` bytes or more, by deleting the copies that were opened longest ago.
+    fn reserve(&self, file: &File, len: u64, needed: u64, advance: Advance) -> io::Result<Option<u64>> {
+        let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        let (mut finished, mut others) = (Vec::new(), 0);
+        for copy in self.copies()? {
+            if copy.path.extension() == Some(WHOLE.as_ref()) {
+                finished.push(copy);
+            } else if !remove_if_abandoned(&copy.path) {
+                others += copy.size;
+            }
+        }
+        let Some(room) = self.limit.checked_sub(others.saturating_sub(len) + needed) else { return Ok(None) };
+        finished.sort_by_key(|copy| std::cmp::Reverse(copy.used));
+        let mut taken: u64 = finished.iter().map(|copy| copy.size).sum();
+        while taken > room
+            && let Some(oldest) = finished.pop()
+        {
+            fs::remove_file(&oldest.path)
+                .or_else(|error| if oldest.path.exists() { Err(error) } else { Ok(()) })?;
+            taken -= oldest.size;
+        }
+        let len = needed + (room - taken).min(self.limit / 64).min(LARGEST_RESERVE);
+        file.set_len(len).map(|()| Some(len))
+    }
+
+    /// Other files in the folder are the user's, and are neither counted nor touched.
+    fn copies(&self) -> io::Result<Vec<Copy>> {
+        let ours = |entry: fs::DirEntry| {
+            let name = entry.file_name();
+            let (hash, suffix) = name.to_str()?.split_once('.')?;
+            let is_ours = hash.len() == 32
+                && u128::from_str_radix(hash, 16).is_ok()
+                && [WHOLE, PARTIAL].contains(&suffix);
+            let metadata = is_ours.then(|| entry.metadata())?.ok()?;
+            Some(Copy { used: metadata.modified().ok()?, size: metadata.len(), path: entry.path() })
+        };
+        fs::read_dir(&self.folder)?.filter_map(|entry| entry.map(ours).transpose()).collect()
+    }
+}
+
+fn open_copy(path: &Path) -> Option<File> {
+    File::open(path).ok().inspect(|file| _ = file.set_modified(SystemTime::now()))
+}
+
+fn remove_if_abandoned(path: &Path) -> bool {
+    let lock = File::options().write(true).open(path).and_then(|file| Lock::attempt(file, libc::LOCK_EX));
+    lock.ok().flatten().is_some_and(|lock| lock.is_at(path) && fs::remove_file(path).is_ok())
+}
+
+fn unusable(folder: &Path, error: &io::Error) -> Error {
+    Error::inside(error).cloned().unwrap_or_else(|| {
+        let remedy =
+            "name a writable cache_dir with room for it, or read it with `stream`, which needs no disk";
+        Error::new(ErrorKind::Io, format!("cannot unpack it into {folder:?}: {error}"), remedy)
+    })
+}
+
+struct Lock(File);
+
+impl Lock {
+    fn attempt(file: File, kind: i32) -> io::Result<Option<Self>> {
+        // SAFETY: takes no pointers.
+        match unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) } {
+            0 => Ok(Some(Self(file))),
+            _ => match io::Error::last_os_error() {
+                error if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+                error => Err(error),
+            },
+        }
+    }
+
+    /// Polls, so that the wait can be stopped.
+    fn wait(path: &Path, kind: i32, advance: Advance) -> io::Result<Self> {
+        loop {
+            let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+            // The last holder may have renamed or deleted the file.
+            if let Some(lock) = Self::attempt(file, kind)?.filter(|lock| lock.is_at(path)) {
+                return Ok(lock);
+            }
+            advance(0).map_err(io::Error::other)?;
+            std::thread::sleep(LOCK_POLL);
+        }
+    }
+
+    fn is_at(&self, path: &Path) -> bool {
+        matches!((self.0.metadata(), path.metadata()), (Ok(held), Ok(named)) if held.ino() == named.ino())
+    }
+}
+
+impl Drop for Lock {
+    /// Closing the file is not enough if the process has forked meanwhile.
+    fn drop(&mut self) {
+        // SAFETY: takes no pointers.
+        unsafe { libc::flock(self.0.as_raw_fd(), libc::LOCK_UN) };
+    }
+}

@@ -1,0 +1,148 @@
+//! What is done to each sample between its shard and its batch, a chunk of samples at a time.
+
+mod decode;
+mod memo;
+mod needs;
+mod pipeline;
+mod rename;
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+pub use decode::Decode;
+pub(crate) use memo::Memo;
+pub(crate) use needs::Needs;
+pub(crate) use pipeline::{Body, Item, Origin, Pipeline, Route};
+pub(crate) use rename::Rename;
+
+use crate::error::{Error, Result, guarded};
+use crate::foreign;
+use crate::order::{Luck, Purpose};
+use crate::value::{Entry, Sample, Value};
+
+pub(crate) type MapFunction = dyn Fn(Sample) -> Result<Sample> + Send + Sync;
+pub(crate) type Lookup = dyn Fn(&OsStr) -> Result<Vec<(String, Value)>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Stage {
+    Decode(Decode),
+    Map(Arc<MapFunction>),
+    Rename(Arc<Rename>),
+    Associate(Arc<Lookup>),
+    Trace(Arc<str>),
+    /// Keeps each result by its number in the origin.
+    Cache(Arc<Memo>),
+    /// Copies what a stream's cache holds, so that later stages and the caller cannot change it.
+    Copy,
+}
+
+impl Stage {
+    /// Whether it takes in every field, decoded in full.
+    fn sees_all(&self) -> bool {
+        matches!(self, Self::Map(_) | Self::Cache(_))
+    }
+}
+
+/// One sample on its way through the stages.
+struct Passenger {
+    sample: Result<Sample>,
+    /// Its number in the origin.
+    number: u64,
+    luck: Option<Luck>,
+    /// The first step that it has yet to take: 0 fetches a row, and `n + 1` is stage `n`.
+    step: usize,
+}
+
+/// Passengers that are at the same stage.
+pub(crate) struct Chunk<'a, 'b> {
+    passengers: Vec<&'a mut Passenger>,
+    /// False once the work has been cancelled.
+    is_wanted: &'b dyn Fn() -> bool,
+}
+
+impl Chunk<'_, '_> {
+    /// Applies `step` to each sample that is still good.
+    fn each(&mut self, mut step: impl FnMut(&mut Sample, u64, Option<Luck>) -> Result<()>) {
+        for Passenger { sample: outcome, number, luck, .. } in self.passengers.iter_mut().map(|it| &mut **it)
+        {
+            let Ok(sample) = outcome else { continue };
+            let done = if (self.is_wanted)() {
+                guarded(|| step(sample, *number, *luck))
+            } else {
+                Err(Error::stopped())
+            };
+            if let Err(error) = done {
+                *outcome = Err(sample.locate(error));
+            }
+        }
+    }
+
+    /// As [`Chunk::each`], for a step that runs the user's code on samples for which `needs_user` holds.
+    pub(crate) fn each_calling(
+        &mut self,
+        needs_user: impl Fn(&Sample) -> bool,
+        step: impl FnMut(&mut Sample, u64, Option<Luck>) -> Result<()>,
+    ) {
+        if !self.passengers.iter().any(|passenger| passenger.sample.as_ref().is_ok_and(&needs_user)) {
+            return self.each(step);
+        }
+        if let Err(error) = foreign::within(|| self.each(step)) {
+            self.each(|_, _, _| Err(error.clone()));
+        }
+    }
+
+    /// Says of each sample whether `keep` refuses it. One that is bad is not refused.
+    pub(crate) fn refused_by(&mut self, keep: &dyn Fn(&Sample) -> Result<bool>) -> Vec<bool> {
+        let mut answers = Vec::new();
+        self.each_calling(|_| true, |sample, _, _| keep(sample).map(|is_kept| answers.push(is_kept)));
+        let mut answers = answers.into_iter();
+        self.passengers
+            .iter()
+            .map(|passenger| passenger.sample.is_ok() && answers.next() == Some(false))
+            .collect()
+    }
+
+    /// Applies stage `number` of `stages`. `ends_in_specs` says that nothing but specs sees the result.
+    fn apply(&mut self, stages: &[Stage], number: usize, ends_in_specs: bool) {
+        let (earlier, later) = stages.split_at(number);
+        match &stages[number] {
+            Stage::Decode(decode) => decode.apply(self, ends_in_specs && !later.iter().any(Stage::sees_all)),
+            Stage::Rename(rename) => self.each(|sample, _, _| rename.apply(sample)),
+            Stage::Map(map) => self.each_calling(
+                |_| true,
+                |sample, number, luck| {
+                    // What a cache keeps must not depend on where in a run it was first needed.
+                    let is_cached = later.iter().any(|stage| matches!(stage, Stage::Cache(_)));
+                    let luck = if is_cached { Some(Luck([0, 0, number])) } else { luck };
+                    let maps_before =
+                        earlier.iter().filter(|stage| matches!(stage, Stage::Map(_))).count() as u64;
+                    let seed =
+                        luck.map(|luck| (luck.random(Purpose::MapSeed, maps_before).next() >> 32) as u32);
+                    let entries = std::mem::take(&mut sample.entries);
+                    let mapped = map(Sample { entries, seed, ..sample.clone() })?;
+                    *sample = Sample { url: mapped.url.or(sample.url.take()), seed: None, ..mapped };
+                    Ok(())
+                },
+            ),
+            Stage::Associate(look_up) => self.each_calling(
+                |_| true,
+                |sample, _, _| {
+                    look_up(&sample.key)?
+                        .into_iter()
+                        .for_each(|(name, value)| sample.put(Entry::new(name, value)));
+                    Ok(())
+                },
+            ),
+            Stage::Trace(label) => self.each_calling(Sample::has_foreign, |sample, _, _| {
+                tracing::warn!("{label}: {sample:?}");
+                Ok(())
+            }),
+            Stage::Cache(memo) => self.each_calling(Sample::has_foreign, |sample, number, _| {
+                sample.independent().map(|copy| memo.put(number, copy))
+            }),
+            Stage::Copy => self.each_calling(Sample::has_foreign, |sample, _, _| {
+                sample.independent().map(|copy| *sample = copy)
+            }),
+        }
+    }
+}

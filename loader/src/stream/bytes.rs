@@ -1,0 +1,138 @@
+//! The bytes of a file, of standard input or of a command, read so that every wait can be stopped.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::error::{Error, ErrorKind, Result};
+
+const POLL_MILLISECONDS: i32 = 50;
+const EXIT_POLL: Duration = Duration::from_millis(1);
+/// More than any error message that a failing command prints in place of a shard.
+const LONGEST_COMPLAINT: u64 = 1 << 20;
+
+/// Tells the threads of a pass that nobody wants their work any more.
+#[derive(Clone, Default)]
+pub(crate) struct Stop(Arc<AtomicBool>, Option<Arc<Stop>>);
+
+impl Stop {
+    /// One that is also raised whenever this is.
+    pub(crate) fn child(&self) -> Self {
+        Self(Arc::default(), Some(Arc::new(self.clone())))
+    }
+
+    pub(crate) fn raise(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_raised(&self) -> bool {
+        self.0.load(Relaxed) || self.1.as_ref().is_some_and(|parent| parent.is_raised())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_raised() { Err(Error::stopped()) } else { Ok(()) }
+    }
+}
+
+/// Clones read from the same place.
+#[derive(Clone)]
+pub(super) struct Bytes {
+    file: Arc<File>,
+    command: Option<Arc<Mutex<Running>>>,
+    stop: Stop,
+}
+
+impl Bytes {
+    /// A named pipe is opened at once, and waited for when it is read.
+    pub(super) fn of_file(path: &Path, stop: Stop) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        Ok(Self { file: Arc::new(file), command: None, stop })
+    }
+
+    pub(super) fn of_stdin(stop: Stop) -> io::Result<Self> {
+        Ok(Self { file: Arc::new(io::stdin().as_fd().try_clone_to_owned()?.into()), command: None, stop })
+    }
+
+    /// The command gets a process group of its own, so that all of a pipeline can be ended.
+    pub(super) fn of_command(command: &str, stop: Stop) -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
+        let mut running = Running(shell.spawn()?);
+        let output = running.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let file = File::from(OwnedFd::from(output));
+        // A larger pipe wakes the command less often. Failing to get one does no harm.
+        // SAFETY: takes no pointers.
+        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+        Ok(Self { file: Arc::new(file), command: Some(Arc::new(Mutex::new(running))), stop })
+    }
+
+    /// What a failing command prints looks like a damaged shard. This finds out which it is.
+    pub(super) fn failure_of_command(self) -> Option<Error> {
+        self.command.as_ref()?;
+        io::copy(&mut self.take(LONGEST_COMPLAINT), &mut io::sink())
+            .err()
+            .map(|error| Error::io("read it", &error))
+    }
+
+    fn wait_for_command(&self) -> Result<()> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let Running(child) = &mut *command.lock().unwrap_or_else(PoisonError::into_inner);
+        let status = loop {
+            match child.try_wait().map_err(|error| Error::io("wait for its command", &error))? {
+                Some(status) => break status,
+                None => self.stop.check().map(|()| std::thread::sleep(EXIT_POLL))?,
+            }
+        };
+        let cause = match status.code() {
+            Some(0) => return Ok(()),
+            Some(code) => format!("its command failed with exit code {code}"),
+            None => format!("its command was killed by signal {}", status.signal().unwrap_or(0)),
+        };
+        Err(Error::new(
+            ErrorKind::Io,
+            cause,
+            "see what the command printed on standard error, or run it by itself",
+        ))
+    }
+}
+
+impl Read for Bytes {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            self.stop.check().map_err(io::Error::other)?;
+            let mut watched = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+            // SAFETY: writes only to `watched`.
+            if unsafe { libc::poll(&mut watched, 1, POLL_MILLISECONDS) } <= 0 {
+                continue;
+            }
+            match (&*self.file).read(buffer) {
+                Ok(0) if !buffer.is_empty() => {
+                    return self.wait_for_command().map(|()| 0).map_err(io::Error::other);
+                }
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+                other => return other,
+            }
+        }
+    }
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            // SAFETY: takes no pointers. The group's number is still its leader's, which has not been reaped.
+            unsafe { libc::kill(-(self.0.id() as i32), libc::SIGKILL) };
+            _ = self.0.wait();
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! How many threads to use, and how they are started.
+
+use std::thread::JoinHandle;
+
+use crate::builder::check_range;
+use crate::error::{Error, Result};
+
+const MAX_THREADS: usize = 4096;
+/// Users' functions run on these threads, and expect what a Python thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let builder = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    builder.spawn(body).map_err(|error| Error::io("start a thread", &error))
+}
+
+pub(crate) fn checked(threads: Option<usize>) -> Result<usize> {
+    check_range("threads", threads.unwrap_or_else(by_default), MAX_THREADS)
+}
+
+/// The ranks that torchrun starts all see the same CPUs, and must share them. Slurm states the share.
+fn by_default() -> usize {
+    let variable = |name| std::env::var(name).ok()?.parse::<usize>().ok().filter(|&count| count > 0);
+    let usable = std::thread::available_parallelism().map_or(1, usize::from);
+    let allotted = variable("SLURM_CPUS_PER_TASK").map_or(usable, |cpus| cpus.min(usable));
+    (allotted / variable("LOCAL_WORLD_SIZE").unwrap_or(1)).clamp(1, MAX_THREADS)
+}

@@ -1,0 +1,210 @@
+//! Writes samples to shards that read back as the same samples.
+
+mod file;
+mod pattern;
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use file::ShardFile;
+pub use file::{END_BYTES, archive_bytes};
+use pattern::Pattern;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::codec;
+use crate::error::{Error, Result};
+use crate::members::names;
+use crate::tar::MAX_NAME;
+use crate::value::{Blob, Sample};
+
+/// Writes samples to numbered tar shards, encoding each field by its extension.
+///
+/// A shard appears whole or not at all. If the writer is dropped before [`finish`](Self::finish), the one
+/// that is under way does not.
+#[must_use]
+pub struct ShardWriter {
+    pattern: Pattern,
+    /// That relative names are in.
+    folder: PathBuf,
+    max_samples: u64,
+    max_bytes: u64,
+    current: Option<Current>,
+    written: Vec<PathBuf>,
+    /// After a failure to write, samples have been lost, and nothing more is accepted.
+    failure: Option<Error>,
+}
+
+struct Current {
+    file: ShardFile,
+    name: PathBuf,
+    samples: u64,
+    bytes: u64,
+    last_key: OsString,
+    /// For each key, a hash of its fields' names.
+    fields: HashMap<OsString, u64>,
+}
+
+/// A member's name and data.
+type Member = (Vec<u8>, Blob);
+
+impl ShardWriter {
+    /// `pattern` is a path such as `train-%06d.tar`, or one with no number for a single shard. An ending of
+    /// `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing shards replaced.
+    pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
+        let (pattern, folder) =
+            (Pattern::new(pattern.as_ref())?, std::env::current_dir().unwrap_or_default());
+        Ok(Self {
+            pattern,
+            folder,
+            max_samples: u64::MAX,
+            max_bytes: 1_000_000_000,
+            current: None,
+            written: Vec::new(),
+            failure: None,
+        })
+    }
+
+    /// The most samples in a shard.
+    pub fn max_samples(self, max_samples: u64) -> Self {
+        Self { max_samples, ..self }
+    }
+
+    /// The most bytes in a shard before compression, a gigabyte by default. A larger sample gets one to itself.
+    pub fn max_bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// The path that the shard of this number has, unless the pattern names only one.
+    pub fn path_of(&self, shard: usize) -> Option<PathBuf> {
+        self.pattern.path(shard)
+    }
+
+    /// Adds a sample. One that is refused writes nothing.
+    pub fn write(&mut self, sample: &Sample) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let members = members(sample).map_err(|error| error.in_sample(sample.key.as_bytes()))?;
+        let bytes: u64 =
+            members.iter().map(|(name, data)| archive_bytes(name.len(), data.len() as u64)).sum();
+        let fields = members.iter().fold(0_u64, |sum, (name, _)| sum.wrapping_add(xxh3_64(name)));
+        let has_room = |current: &&Current| {
+            current.samples < self.max_samples && current.bytes + bytes <= self.max_bytes
+        };
+        match self.current.as_ref().filter(has_room) {
+            Some(current) => current.check_key(&sample.key, fields)?,
+            None if self.path_of(self.written.len() + usize::from(self.current.is_some())).is_none() => {
+                let cause = "the shard is full, and its name has no number for the next";
+                return Err(Error::usage(
+                    cause,
+                    "put %06d in the pattern, or raise max_bytes and max_samples",
+                ));
+            }
+            None => self.or_fail(Self::begin_shard)?,
+        }
+        self.or_fail(|writer| {
+            writer
+                .current
+                .as_mut()
+                .map_or(Ok(()), |current| current.append(&sample.key, &members, bytes, fields))
+        })
+    }
+
+    /// Completes the last shard, and returns the paths of all.
+    pub fn finish(mut self) -> Result<Vec<PathBuf>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.end_shard()?;
+        if let Some(stale) = self.path_of(self.written.len()).filter(|next| self.folder.join(next).exists()) {
+            tracing::warn!(
+                "{stale:?} is left from before, and would be read with the new shards; delete it and any after it"
+            );
+        }
+        Ok(self.written)
+    }
+
+    /// The samples that would be lost if the writer were dropped now.
+    pub fn unfinished_samples(&self) -> u64 {
+        self.current.as_ref().map_or(0, |current| current.samples)
+    }
+
+    fn or_fail(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        work(self).inspect_err(|error| (self.current, self.failure) = (None, Some(error.clone())))
+    }
+
+    fn begin_shard(&mut self) -> Result<()> {
+        self.end_shard()?;
+        let name = self.path_of(self.written.len()).unwrap_or_default();
+        let file = ShardFile::create(self.folder.join(&name)).map_err(|error| unwritten(&name, &error))?;
+        let (last_key, fields) = Default::default();
+        self.current = Some(Current { file, name, samples: 0, bytes: END_BYTES, last_key, fields });
+        Ok(())
+    }
+
+    fn end_shard(&mut self) -> Result<()> {
+        let Some(Current { file, name, .. }) = self.current.take() else { return Ok(()) };
+        file.finish().map_err(|error| unwritten(&name, &error))?;
+        self.written.push(name);
+        Ok(())
+    }
+}
+
+impl Current {
+    fn check_key(&self, key: &OsStr, fields: u64) -> Result<()> {
+        let cause = match self.fields.get(key) {
+            _ if key == self.last_key => {
+                "the sample before has the same key, and the two would read back as one"
+            }
+            Some(&earlier) if earlier != fields => {
+                "the shard has the key already with other fields, so it would not read back"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::bad_sample(cause, "give each sample a key of its own").in_sample(key.as_bytes()))
+    }
+
+    fn append(&mut self, key: &OsStr, members: &[Member], bytes: u64, fields: u64) -> Result<()> {
+        for (name, data) in members {
+            let appended = data.read(|data| self.file.append(OsStr::from_bytes(name).as_ref(), data))?;
+            appended.map_err(|error| unwritten(&self.name, &error))?;
+        }
+        (self.samples, self.bytes, self.last_key) = (self.samples + 1, self.bytes + bytes, key.into());
+        self.fields.insert(key.into(), fields);
+        Ok(())
+    }
+}
+
+fn unwritten(shard: &Path, error: &std::io::Error) -> Error {
+    Error::io("write it", error).in_shard(shard)
+}
+
+/// In the order of their names, so that the order of the fields does not change the bytes.
+fn members(sample: &Sample) -> Result<Vec<Member>> {
+    let key = sample.key.as_bytes();
+    // Tar programs tidy paths, and refuse those that lead out of the folder.
+    let is_tidy = names::normalise(key) == key && !key.starts_with(b"../") && !key.contains(&0);
+    if !is_tidy || names::split(&[key, b".x"].concat()) != Some((key, b"x")) {
+        let remedy = "use a plain relative path with no dot in its last part, and none of __meta__'s form";
+        return Err(Error::bad_sample("the key would read back differently, or not at all", remedy));
+    }
+    let mut members = Vec::new();
+    for (field, value) in sample.fields() {
+        let name = [key, b".", field.as_bytes()].concat();
+        let reads_back =
+            names::split(&name) == Some((key, field.as_bytes())) && names::field(field.as_bytes()) == field;
+        if !reads_back || field.contains('\0') || name.len() > MAX_NAME {
+            let cause = "the field's name would read back differently, or not at all";
+            return Err(
+                Error::bad_sample(cause, "use a short name in lower case, with no slash").in_field(field)
+            );
+        }
+        members.push((name, codec::encode(field, value).map_err(|error| error.in_field(field))?));
+    }
+    if members.is_empty() {
+        return Err(Error::bad_sample(
+            "it has no fields, so nothing would read back",
+            "give it one, or leave it out",
+        ));
+    }
+    members.sort_by(|(first, _), (second, _)| first.cmp(second));
+    Ok(members)
+}

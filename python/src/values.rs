@@ -1,0 +1,187 @@
+//! Samples and their values, to Python and back.
+
+use std::any::Any;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::{IntoPyObjectExt, intern};
+use tarfeed::foreign::Object;
+use tarfeed::{Blob, DType, Sample, Value};
+
+use crate::batch::Array;
+use crate::errors::{BadSample, for_sample, to_python};
+
+/// More than any format takes, and it stops at a list that holds itself.
+const MAX_NESTING: usize = 130;
+
+/// A Python object in a sample.
+struct Held(Py<PyAny>);
+
+impl Object for Held {
+    fn to_native(&self) -> tarfeed::Result<Value> {
+        for_sample("converting it", |py| native(self.0.bind(py), 0))
+    }
+
+    fn duplicate(&self) -> tarfeed::Result<Value> {
+        static DEEPCOPY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        for_sample("copying it", |py| Ok(held(&DEEPCOPY.import(py, "copy", "deepcopy")?.call1((&self.0,))?)))
+    }
+
+    fn describe(&self) -> String {
+        let describe =
+            |py: Python<'_>| py.import("tarfeed._values")?.call_method1("describe", (&self.0,))?.extract();
+        for_sample("describing it", describe).unwrap_or_else(|_| "a Python object".into())
+    }
+}
+
+/// Bytes become native, so that they can be decoded. All else is kept as it is.
+pub(crate) fn held(object: &Bound<'_, PyAny>) -> Value {
+    match object.cast_exact::<PyBytes>() {
+        Ok(bytes) => bytes.as_bytes().to_vec().into(),
+        Err(_) => Value::Foreign(Arc::new(Held(object.clone().unbind()))),
+    }
+}
+
+/// What has no native form is held as it is.
+fn native(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
+    if depth > MAX_NESTING {
+        return Err(BadSample::new_err(("it is nested more than 128 levels deep", "flatten it")));
+    }
+    let inner = |item: &Bound<'_, PyAny>| native(item, depth + 1);
+    Ok(if let Ok(flag) = object.cast::<PyBool>() {
+        flag.is_true().into()
+    } else if object.is_instance_of::<PyInt>() {
+        object.extract().map(Value::Int).or_else(|_| object.str()?.extract().map(Value::BigInt))?
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        number.value().into()
+    } else if let Ok(text) = object.cast::<PyString>() {
+        text.to_str()?.into()
+    } else if let Ok(bytes) = object.cast::<PyBytes>() {
+        bytes.as_bytes().to_vec().into()
+    } else if object.is_none() {
+        Value::Null
+    } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
+        Value::List(object.try_iter()?.map(|item| inner(&item?)).collect::<PyResult<_>>()?)
+    } else if let Ok(dict) = object.cast::<PyDict>() {
+        let pair = |pair: Bound<'_, PyAny>| Ok((inner(&pair.get_item(0)?)?, inner(&pair.get_item(1)?)?));
+        Value::Map(dict.items().iter().map(pair).collect::<PyResult<_>>()?)
+    } else {
+        static SIMPLIFY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let simpler = SIMPLIFY.import(object.py(), "tarfeed._values", "simplify")?.call1((object,))?;
+        match simpler.extract::<(String, Vec<usize>, Bound<'_, PyBytes>)>() {
+            Ok((dtype, shape, bytes)) => match DType::from_name(&dtype) {
+                Some(dtype) => {
+                    tarfeed::Array::new(dtype, shape, bytes.as_bytes().to_vec()).map_err(to_python)?.into()
+                }
+                None => held(object),
+            },
+            Err(_) if simpler.is(object) => held(object),
+            Err(_) => inner(&simpler)?,
+        }
+    })
+}
+
+pub(crate) fn bytes<'py>(py: Python<'py>, blob: &Blob) -> PyResult<Bound<'py, PyBytes>> {
+    blob.read(|bytes| PyBytes::new(py, bytes)).map_err(to_python)
+}
+
+pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>> {
+    match native {
+        Value::Null => Ok(py.None().into_bound(py)),
+        Value::Bool(flag) => flag.into_bound_py_any(py),
+        Value::Int(number) => number.into_bound_py_any(py),
+        Value::BigInt(digits) => py.get_type::<PyInt>().call1((digits,)),
+        Value::Float(number) => number.into_bound_py_any(py),
+        Value::Text(text) => text.into_bound_py_any(py),
+        Value::Bytes(blob) => bytes(py, &blob).map(Bound::into_any),
+        Value::List(items) => list(py, items).map(Bound::into_any),
+        Value::Map(entries) => {
+            let dict = PyDict::new(py);
+            entries
+                .into_iter()
+                .try_for_each(|(key, item)| dict.set_item(hashable(py, key)?, value(py, item)?))?;
+            Ok(dict.into_any())
+        }
+        Value::Array(array) => {
+            static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+            let copy = |shared: Arc<tarfeed::Array>| {
+                tarfeed::Array::new(
+                    shared.dtype(),
+                    shared.shape(),
+                    shared.bytes().unwrap_or_default().to_vec(),
+                )
+            };
+            let own = Arc::try_unwrap(array).or_else(copy).map_err(to_python)?;
+            AS_ARRAY.import(py, "numpy", "asarray")?.call1((Array::new(own),))
+        }
+        Value::Foreign(object) => match (&*object as &dyn Any).downcast_ref() {
+            Some(Held(object)) => Ok(object.bind(py).clone()),
+            None => Err(PyTypeError::new_err("a value is of another language")),
+        },
+        other => Err(PyTypeError::new_err(format!("{other:?} has no Python form"))),
+    }
+}
+
+pub(crate) fn list(py: Python<'_>, items: Vec<Value>) -> PyResult<Bound<'_, PyList>> {
+    PyList::new(py, items.into_iter().map(|item| value(py, item)).collect::<PyResult<Vec<_>>>()?)
+}
+
+/// MessagePack and CBOR allow any key.
+fn hashable(py: Python<'_>, key: Value) -> PyResult<Bound<'_, PyAny>> {
+    let items = match key {
+        Value::List(items) => items,
+        Value::Map(entries) => entries.into_iter().map(|(key, item)| Value::List(vec![key, item])).collect(),
+        other => return value(py, other),
+    };
+    PyTuple::new(py, items.into_iter().map(|item| hashable(py, item)).collect::<PyResult<Vec<_>>>()?)
+        .map(Bound::into_any)
+}
+
+/// Bytes that are not UTF-8 become lone surrogates, as in `tarfile`, so that no two keys become one.
+pub(crate) fn key<'py>(py: Python<'py>, key: &OsStr) -> PyResult<Bound<'py, PyString>> {
+    match key.to_str() {
+        Some(text) => Ok(PyString::new(py, text)),
+        None => {
+            let bytes = PyBytes::new(py, key.as_encoded_bytes());
+            PyString::from_encoded_object(&bytes, Some(c"utf-8"), Some(c"surrogateescape"))
+        }
+    }
+}
+
+/// The inverse of [`key`].
+pub(crate) fn native_key(key: &Bound<'_, PyAny>) -> PyResult<OsString> {
+    let text = key.cast::<PyString>().cloned().or_else(|_| key.str())?;
+    text.to_str().map(OsString::from).or_else(|_| {
+        Ok(OsString::from_vec(text.call_method1("encode", ("utf-8", "surrogateescape"))?.extract()?))
+    })
+}
+
+pub(crate) fn sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDict>> {
+    let dict = PyDict::new(py);
+    dict.set_item(intern!(py, "__key__"), key(py, sample.key())?)?;
+    sample.url().into_iter().try_for_each(|url| dict.set_item(intern!(py, "__url__"), url.as_os_str()))?;
+    sample.seed().into_iter().try_for_each(|seed| dict.set_item(intern!(py, "__seed__"), seed))?;
+    sample.into_fields().try_for_each(|(name, field)| dict.set_item(name, value(py, field)?))?;
+    Ok(dict)
+}
+
+/// `sample` gives the key and the URL where the dict has none.
+pub(crate) fn native_sample(mut sample: Sample, dict: &Bound<'_, PyAny>) -> PyResult<Sample> {
+    for pair in dict.cast::<PyDict>()?.items() {
+        let (name, field): (Bound<'_, PyAny>, Bound<'_, PyAny>) = pair.extract()?;
+        let not_text =
+            |_| BadSample::new_err((format!("a field is named {name:?}"), "name fields with strings"));
+        sample = match name.cast::<PyString>().map_err(not_text)?.to_str()? {
+            "__key__" => sample.with_key(native_key(&field)?),
+            "__url__" => sample.with_url(native_key(&field)?),
+            "__seed__" | "__bad__" => sample,
+            name => sample.with(name, held(&field)),
+        };
+    }
+    Ok(sample)
+}

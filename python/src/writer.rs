@@ -1,0 +1,76 @@
+//! The shard writer.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tarfeed::{Sample, ShardWriter};
+
+use crate::errors::to_python;
+use crate::{interpreter, logging, values};
+
+#[pyclass(frozen, module = "tarfeed._native")]
+pub(crate) struct Writer {
+    /// `None` once it is closed.
+    writer: Mutex<Option<ShardWriter>>,
+    process: u32,
+}
+
+impl Writer {
+    /// Runs `work` without the GIL, one thread at a time.
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Option<ShardWriter>) -> T + Send,
+    ) -> PyResult<T> {
+        if self.process != std::process::id() {
+            return Err(PyValueError::new_err(
+                "the writer was made before the process forked; make one in each process",
+            ));
+        }
+        let result = py.detach(|| work(&mut self.writer.lock().unwrap_or_else(PoisonError::into_inner)));
+        logging::flush(py).map(|()| result)
+    }
+}
+
+#[pymethods]
+impl Writer {
+    #[new]
+    fn new(pattern: PathBuf, max_samples: Option<u64>, max_bytes: Option<u64>) -> PyResult<Self> {
+        interpreter::start();
+        let writer = ShardWriter::new(pattern).map_err(to_python)?;
+        let writer =
+            writer.max_samples(max_samples.unwrap_or(u64::MAX)).max_bytes(max_bytes.unwrap_or(u64::MAX));
+        Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
+    }
+
+    fn write(&self, py: Python<'_>, sample: &Bound<'_, PyAny>) -> PyResult<()> {
+        let sample = values::native_sample(Sample::default(), sample)?;
+        let written = self.with(py, |writer| writer.as_mut().map(|writer| writer.write(&sample)))?;
+        written
+            .ok_or_else(|| PyValueError::new_err("the writer is closed; make a new one"))?
+            .map_err(to_python)
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |writer| writer.take().map(ShardWriter::finish))?
+            .transpose()
+            .map(drop)
+            .map_err(to_python)
+    }
+
+    /// Gives up the shard that is under way, and returns how many samples it had.
+    fn abandon(&self, py: Python<'_>) -> u64 {
+        self.with(py, |writer| writer.take().map_or(0, |writer| writer.unfinished_samples())).unwrap_or(0)
+    }
+}
+
+impl Drop for Writer {
+    /// A forked child would otherwise flush into its parent's shard, and then delete it.
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            std::mem::forget(std::mem::take(&mut self.writer));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+"""The user's functions, in the form that the native stages call."""
+
+import atexit
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import _native
+from ._native import BadSample
+
+Sample = dict[str, Any]
+
+VALUE = "__value__"
+"""Holds what a `map` returned, if that was not a dict."""
+
+atexit.register(_native.shut_down)
+os.register_at_fork(after_in_child=_native.forget_threads)
+
+
+class Callbacks:
+    """Keeps functions alive for a Dataset, and gives the native half only weak references to them.
+
+    The garbage collector cannot see into the native half. A strong reference there to a method of the
+    object that owns the Loader would keep both, and the Loader's threads, for ever.
+    """
+
+    def __init__(self) -> None:
+        self._functions: list[Callable[..., Any]] = []
+
+    def weak(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        owner, number = weakref.ref(self), len(self._functions)
+        self._functions.append(function)
+
+        def call(*arguments: Any) -> Any:
+            alive = owner()
+            if alive is None:
+                raise ReferenceError("the dataset is gone")
+            return alive._functions[number](*arguments)
+
+        return call
+
+
+def mapping(function: Callable[[Any], Any]) -> Callable[[Sample], Sample]:
+    def call(sample: Sample) -> Sample:
+        result = function(sample.get(VALUE, sample))
+        if result is None:
+            raise BadSample("map's function returned None", "return the sample, and filter with select")
+        if not isinstance(result, Mapping):
+            return {VALUE: result}
+        if result.get("__bad__"):
+            raise BadSample("map's function set __bad__", "filter with select")
+        return dict(result)
+
+    return call
+
+
+def selecting(function: Callable[[Any], Any]) -> Callable[[Sample], Any]:
+    return lambda sample: function(sample.get(VALUE, sample))
+
+
+def looking_up(table: Any) -> Callable[[str], Sample]:
+    def call(key: str) -> Sample:
+        try:
+            found = table(key) if callable(table) else table[key]
+        except KeyError:
+            if callable(table):
+                raise
+            raise BadSample(
+                "associate's table does not have its key", "add it, or use subset first"
+            ) from None
+        return _fields(found, "what associate found")
+
+    return call
+
+
+def getting_rows(rows: Any) -> Callable[[int], Sample]:
+    return lambda number: _fields(rows[number], "the row")
+
+
+def _fields(value: Any, what: str) -> Sample:
+    if not isinstance(value, Mapping):
+        raise BadSample(f"{what} is of type {type(value).__name__}", "give a dict of fields")
+    return dict(value)

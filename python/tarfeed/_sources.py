@@ -1,0 +1,187 @@
+"""The functions that make a Dataset of shards, of rows, or of other Datasets."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from . import _callbacks, _native
+from ._arguments import byte_count, function, names, numbers, seed_of, text
+from ._callbacks import Callbacks
+from ._dataset import Dataset, wrap
+from ._graph import Graph, label
+
+Path = str | os.PathLike[str]
+Source = Path | Iterable[Path]
+Selection = str | Iterable[str] | Callable[[str], Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    globs: list[str] | None
+    select: Callable[[str], Any] | None
+    rename: Callable[[str], str] | None
+    skips_damage: bool
+    cache_dir: str | None
+    cache_size: int | None
+
+
+def open(
+    source: Source,
+    *,
+    select_files: Selection | None = None,
+    rename_files: Callable[[str], str] | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    cache_dir: Path | None = None,
+    cache_size: int | None = None,
+) -> Dataset:
+    """An indexed Dataset of tar or JSON Lines shards. One that has no index yet is scanned, and its index cached.
+
+    Args:
+        source: A path, a folder, a glob, a pattern such as `"train-{000..127}.tar"`, several of these
+            joined by `::`, or a list of them.
+        select_files: Globs, or a function, that say by its name whether a member is kept.
+        rename_files: Gives each member another name, before it is selected and grouped.
+        on_error: `"skip"` passes over damaged shards, members and lines with a warning.
+        cache_dir: Where compressed shards are unpacked. By default in the user's cache folder.
+        cache_size: The most bytes to keep there. By default half of the space that it could have.
+
+    Raises:
+        tarfeed.Error: A shard is missing, cut short, or not a tar archive.
+    """
+    cache = {
+        "cache_dir": None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+        "cache_size": byte_count("cache_size", cache_size),
+    }
+    return _of_shards(open, source, select_files, rename_files, on_error, cache)
+
+
+def stream(
+    source: Source,
+    *,
+    select_files: Selection | None = None,
+    rename_files: Callable[[str], str] | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+) -> Dataset:
+    """A Dataset that is read front to back, with no index, no `len` and no use of the disk.
+
+    The arguments are those of `open`. A source may also be `"-"` for standard input, or `"pipe:COMMAND"`
+    for the output of a shell command. Under several ranks or `DataLoader` workers, each gets its share.
+    """
+    return _of_shards(stream, source, select_files, rename_files, on_error, {})
+
+
+def _of_shards(
+    maker: Callable[..., Dataset],
+    source: Source,
+    select: Any,
+    rename: Any,
+    on_error: str,
+    cache: dict[str, Any],
+) -> Dataset:
+    if on_error not in ("raise", "skip"):
+        raise ValueError(f'on_error is {on_error!r}; use "raise" or "skip"')
+    paths, callbacks = _paths(source), Callbacks()
+    globs = None if select is None or callable(select) else names("select_files", select)
+    options = Options(
+        globs=globs,
+        select=callbacks.weak(select) if callable(select) else None,
+        rename=None
+        if rename is None
+        else callbacks.weak(partial(_renamed, function("rename_files", rename))),
+        skips_damage=on_error == "skip",
+        cache_dir=cache.get("cache_dir"),
+        cache_size=cache.get("cache_size"),
+    )
+    native = (_native.Dataset.open if maker is open else _native.Dataset.stream)(paths, options)
+    arguments = {"select_files": globs or select, "rename_files": rename, "on_error": on_error} | cache
+    given = {
+        name: label(value) if callable(value) else value
+        for name, value in arguments.items()
+        if value is not None
+    }
+    graph = Graph(maker.__name__, {"source": paths[0] if len(paths) == 1 else paths} | given)
+    return wrap(
+        native, graph, partial(_remake, maker, native.sources(), _working_folder(), arguments), callbacks
+    )
+
+
+def _paths(source: Any) -> list[str]:
+    parts = (
+        list(source)
+        if isinstance(source, Iterable) and not isinstance(source, str | bytes | Dataset)
+        else [source]
+    )
+    for part in parts:
+        if not isinstance(part, str | bytes | os.PathLike):
+            raise TypeError(
+                f"a source cannot be of type {type(part).__name__}; give a path or a list of paths"
+            )
+    return [os.fsdecode(part) for part in parts]
+
+
+def _renamed(rename: Callable[[str], str], name: str) -> str:
+    return text(f"what rename_files returned for {name!r}", rename(name))
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+def _remake(
+    maker: Callable[..., Dataset], shards: list[str], folder: str, arguments: dict[str, Any]
+) -> Dataset:
+    def source(shard: str) -> str:
+        if shard == "-" or shard.startswith("pipe:"):
+            return re.sub(r"[{}\\]", r"\\\g<0>", shard)  # its braces have been expanded already
+        # Relative names still mean the same files in a process that works in another folder.
+        return shard if folder == _working_folder() else os.path.join(folder, shard)
+
+    return maker([source(shard) for shard in shards], **arguments)
+
+
+def from_rows(rows: Sequence[Mapping[str, Any]] | Any) -> Dataset:
+    """An indexed Dataset over any sequence of dicts, such as a Hugging Face `Dataset`.
+
+    Rows are fetched when they are needed, on several threads. A row's key is its `__key__`, or else its number.
+    """
+    is_sequence = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
+    if not is_sequence or isinstance(rows, Mapping | str | bytes) or hasattr(rows, "iloc"):
+        remedy = 'give a sequence of dicts: a list, one split of a Hugging Face DatasetDict, or frame.to_dict("records")'
+        raise TypeError(f"rows is of type {type(rows).__name__}; {remedy}")
+    callbacks = Callbacks()
+    native = _native.Dataset.from_rows(len(rows), callbacks.weak(_callbacks.getting_rows(rows)))
+    return wrap(native, Graph("from_rows", {"rows": label(rows)}), partial(from_rows, rows), callbacks)
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """One Dataset after another. It is indexed if all of them are."""
+    parts = _parts(datasets)
+    graph = Graph("concat", {}, tuple(part.graph() for part in parts))
+    return wrap(_native.Dataset.concat([part._native for part in parts]), graph, partial(concat, parts))
+
+
+def mix(datasets: Iterable[Dataset], weights: Iterable[float], *, seed: int = 0) -> Dataset:
+    """Datasets interleaved in proportion to their weights.
+
+    If all are indexed, so is the mix. An epoch has their summed length, and each carries on through its own
+    order across epochs, repeating as needed. With a stream among them, an epoch lasts until each has come
+    once in full.
+    """
+    parts = _parts(datasets)
+    shares = list(numbers("weights", weights, len(parts))) if parts else []
+    native = _native.Dataset.mix([part._native for part in parts], shares, seed_of(seed))
+    graph = Graph("mix", {"weights": shares, "seed": seed}, tuple(part.graph() for part in parts))
+    return wrap(native, graph, partial(mix, parts, shares, seed=seed))
+
+
+def _parts(datasets: Any) -> list[Dataset]:
+    parts = list(datasets) if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset) else [None]
+    if not all(isinstance(part, Dataset) for part in parts):
+        raise TypeError("datasets must be a list of Datasets; make each with open, stream or from_rows")
+    return parts

@@ -1,0 +1,124 @@
+"""Writes samples to shards."""
+
+import io
+import logging
+import os
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+from . import _decoders, _native, _values
+from ._arguments import byte_count, optional_whole
+from ._delivery import require
+from ._errors import Error
+
+
+class ShardWriter:
+    """Writes samples to numbered tar shards, encoding each field by its extension: the inverse of `decode`.
+
+    Use it in a `with`. A shard appears whole or not at all, so after an exception the one that was under
+    way does not. The same samples always give the same bytes.
+
+    Args:
+        pattern: A path such as `"train-%06d.tar"`, or one with no number for a single shard. An ending of
+            `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing shards replaced.
+        max_samples: The most samples in a shard.
+        max_bytes: The most bytes in a shard before compression. A larger sample gets one to itself.
+    """
+
+    def __init__(
+        self,
+        pattern: str | os.PathLike[str],
+        *,
+        max_samples: int | None = None,
+        max_bytes: int | None = 10**9,
+    ) -> None:
+        limits = optional_whole("max_samples", max_samples), byte_count("max_bytes", max_bytes)
+        if 0 in limits:
+            raise ValueError("max_samples and max_bytes cannot be 0; give at least 1, or None")
+        self._native = _native.Writer(os.path.expanduser(os.fsdecode(pattern)), *limits)
+
+    def write(self, sample: Mapping[str, Any]) -> None:
+        """Adds a dict of `__key__` and fields. Bytes are stored as they are, and names like `__url__` left out.
+
+        Raises:
+            tarfeed.Error: The sample would not read back as it is, in which case nothing of it was written;
+                or the disk has failed.
+        """
+        if not isinstance(sample, Mapping):
+            raise TypeError(
+                f"the sample is of type {type(sample).__name__}; give a dict of __key__ and fields"
+            )
+        key = sample.get("__key__")
+        if not isinstance(key, str):
+            raise Error(f'a sample has the __key__ {key!r}; give each one a string, such as "000042"')
+        if not all(isinstance(name, str) for name in sample):
+            raise Error(
+                f"sample {key!r}: its fields are named {list(sample)}; name them with strings", key=key
+            )
+        fields = {
+            name: _prepared(key, name, value) for name, value in sample.items() if not name.startswith("__")
+        }
+        self._native.write(fields | {"__key__": key})
+
+    def close(self) -> None:
+        """Completes the last shard."""
+        self._native.finish()
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._abandon("was stopped by an exception")
+
+    def __del__(self) -> None:
+        if hasattr(self, "_native"):
+            self._abandon("was never closed")
+
+    def _abandon(self, fate: str) -> None:
+        if lost := self._native.abandon():
+            logging.getLogger("tarfeed").warning(
+                f"a ShardWriter {fate}, so its last {lost} samples were not written"
+            )
+
+
+def _prepared(key: str, name: str, value: Any) -> Any:
+    """Encodes what only Python can."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return value
+    extension = _native.extension(name)
+    try:
+        if extension in _decoders.PICKLE:
+            return pickle.dumps(value, protocol=4)
+        if extension in _decoders.TORCH:
+            return _saved(lambda file: require("torch", "writing .pt and .pth").save(value, file))
+        if extension == "npy" and _is_rare(value):
+            return _saved(lambda file: require("numpy", "tarfeed").save(file, value, allow_pickle=False))
+        if extension == "npz" and isinstance(value, Mapping) and any(map(_is_rare, value.values())):
+            return _saved(lambda file: _save_npz(file, value))
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
+        message = f"sample {key!r}, field {name!r}: it cannot be encoded ({error}); convert it, or use another extension"
+        raise Error(message, key=key, field=name) from error
+    return _values.plain_picture(value) if _values.is_picture(value) and extension != "png" else value
+
+
+def _is_rare(value: Any) -> bool:
+    """Whether it is a NumPy array of anything but numbers."""
+    dtype = getattr(value, "dtype", None)
+    return getattr(dtype, "kind", "") in tuple("OSUMmV") and str(dtype) != "bfloat16"
+
+
+def _save_npz(file: io.BytesIO, arrays: Mapping[str, Any]) -> None:
+    numpy = require("numpy", "tarfeed")
+    if any(numpy.asarray(array).dtype.hasobject for array in arrays.values()):
+        raise ValueError("Python objects would take pickle")
+    numpy.savez_compressed(file, **arrays)
+
+
+def _saved(save: Any) -> bytes:
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
