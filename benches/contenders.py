@@ -13,7 +13,7 @@ from typing import Any
 BATCH_SIZE, CROP, RESIZE, SHUFFLE_BUFFER = 128, 224, 256, 1000
 
 
-def tarfeed(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
+def tarfeed(shards: Any, workload: str, threads: int) -> Iterator[Any]:
     from tarfeed import Bytes, Image, Int, Loader
 
     if workload == "raw":
@@ -24,6 +24,21 @@ def tarfeed(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
         spec = Image(size=CROP, crop="random", flip=True, layout="hwc")
     options = {"batch_size": BATCH_SIZE, "shuffle": workload == "train", "threads": threads}
     return iter(Loader(shards, {"x": spec, "y": Int("cls")}, epochs=10**9, **options))
+
+
+def streamed(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
+    """tarfeed without indexes."""
+    from tarfeed import stream
+
+    return tarfeed(stream(shards), workload, threads)
+
+
+def staged(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
+    """tarfeed behind stages that leave all samples as they were."""
+    from tarfeed import open
+
+    data = open(shards).subset(lambda sample: int(sample["cls"]) >= 0, fields=["cls"])
+    return tarfeed(data.rename({"photo": "jpg;png"}).rename({"jpg": "ph*"}), workload, threads)
 
 
 def webdataset(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
@@ -112,5 +127,5 @@ def spdl(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
 
 
 CONTENDERS: dict[str, Callable[[list[str], str, int], Iterator[Any]]] = {
-    contender.__name__: contender for contender in (tarfeed, spdl, webdataset)
+    contender.__name__: contender for contender in (tarfeed, streamed, staged, spdl, webdataset)
 }

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import tarfeed
 from support import encode, photo, write_numbers, write_tar
 
 # Before JAX starts, here or in a child.
@@ -43,3 +44,8 @@ def photos(tmp_path_factory):
             ]
         write_tar(folder / f"photos-{shard}.tar", members)
     return folder
+
+
+@pytest.fixture(params=[tarfeed.open, tarfeed.stream], ids=["open", "stream"])
+def read(request):
+    return request.param

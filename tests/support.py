@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tarfile
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,37 @@ def run_python(code, *arguments, **options):
 def output_of(done):
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def same(got, expected):
+    """Equal in type and value, all the way down. NaN equals NaN."""
+    if isinstance(expected, np.ndarray):
+        return isinstance(got, np.ndarray) and got.dtype == expected.dtype and np.array_equal(got, expected)
+    if isinstance(expected, dict):
+        return (
+            type(got) is dict
+            and list(got) == list(expected)
+            and same(list(got.values()), list(expected.values()))
+        )
+    if isinstance(expected, list):
+        return type(got) is list and len(got) == len(expected) and all(map(same, got, expected))
+    return type(got) is type(expected) and repr(got) == repr(expected)
+
+
+def npy(array, **options):
+    out = io.BytesIO()
+    np.save(out, array, **options)
+    return out.getvalue()
+
+
+def link(name, target, kind=tarfile.SYMTYPE):
+    header = tarfile.TarInfo(name)
+    header.type, header.linkname = kind, target
+    return header
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -41,7 +41,7 @@ def test_a_path_looks_inside_messagepack(tmp_path):
         ("cls", None, b"cat", '"cat" is not a whole number'),
         ("cls", None, b"", '"" is not a whole number'),
         ("cls", None, b"9" * 20, "64 bits"),
-        ("json", "a", b'{"a": 1.5}', 'is 1.5, not a whole number'),
+        ("json", "a", b'{"a": 1.5}', "is 1.5, not a whole number"),
         ("json", "a", b'{"a": 9223372036854775808}', "64 bits"),
         ("json", "a.b", b'{"a": {}}', 'has no "b"'),
         ("json", "a", b'{"a": ', "not valid JSON"),

@@ -12,7 +12,7 @@ import zipfile
 import pytest
 import tarfeed
 import webdataset
-from support import output_of, run, tar_bytes, write_numbers, write_tar
+from support import link, output_of, run, tar_bytes, write_numbers, write_tar
 
 
 def contents(source):
@@ -21,12 +21,6 @@ def contents(source):
 
 def keys(source):
     return [key for key, _ in contents(source)]
-
-
-def link(name, target, kind=tarfile.SYMTYPE):
-    header = tarfile.TarInfo(name)
-    header.type, header.linkname = kind, target
-    return header
 
 
 def test_each_kind_of_source_names_the_same_shards(tmp_path, monkeypatch):

@@ -100,7 +100,9 @@ fn report_missing(data: &Dataset, report: &mut Report<impl Write>) -> Result<BTr
     for (_, fields) in data.shards().flat_map(Shard::listing) {
         let own: BTreeMap<_, _> = fields.clone().map(|(name, _)| (role(name), name)).collect();
         own.into_iter().for_each(|(role, name)| roles.entry(role).or_insert((name, 0)).1 += 1);
-        unchecked.extend(fields.filter(|(name, _)| !is_decoded(name)).map(|(name, _)| extension(name)));
+        unchecked.extend(
+            fields.filter(|(name, _)| !is_decoded(name)).map(|(name, _)| extension(name).into_owned()),
+        );
     }
     let samples = data.len().unwrap_or(0);
     roles.retain(|_, (_, having)| (samples / 2 + 1..samples).contains(having));

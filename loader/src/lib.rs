@@ -69,5 +69,5 @@ pub use order::{Shuffle, Tail};
 pub use shard::Shard;
 pub use stages::Decode;
 pub use stats::{Bottleneck, StageTimes, Stats};
-pub use value::{Blob, Sample, Value};
+pub use value::{Blob, Sample, Str, Value};
 pub use writer::ShardWriter;

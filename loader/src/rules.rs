@@ -1,5 +1,6 @@
 //! Rules that the command and the bindings share with the loader. It is no part of the stable interface.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use crate::codec::{self, Format};
@@ -10,7 +11,7 @@ use crate::value::{Blob, Entry, Value};
 pub use crate::writer::{END_BYTES, archive_bytes};
 
 /// The last extension of a field's name, not counting `.gz`, in lower case.
-pub fn extension(field: &str) -> String {
+pub fn extension(field: &str) -> Cow<'_, str> {
     codec::extension(field)
 }
 

@@ -1,5 +1,7 @@
 //! How many threads to use, and how they are started.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::JoinHandle;
 
 use crate::builder::check_range;
@@ -12,6 +14,21 @@ const STACK_BYTES: usize = 8 << 20;
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let builder = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
     builder.spawn(body).map_err(|error| Error::io("start a thread", &error))
+}
+
+/// Changes in the child of a fork. Unlike the process's number, it takes no system call to read.
+pub(crate) fn generation() -> u32 {
+    static FORKS: AtomicU32 = AtomicU32::new(0);
+    static IS_WATCHED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn count() {
+        FORKS.fetch_add(1, Relaxed);
+    }
+    if !IS_WATCHED.load(Relaxed) {
+        // SAFETY: the handler touches one atomic, which is allowed after a fork. Adding it twice does no harm.
+        unsafe { libc::pthread_atfork(None, None, Some(count)) };
+        IS_WATCHED.store(true, Relaxed);
+    }
+    FORKS.load(Relaxed)
 }
 
 pub(crate) fn checked(threads: Option<usize>) -> Result<usize> {

@@ -3,16 +3,17 @@
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use tarfeed::{Batch, Column};
+use tarfeed::{Batch, Column, Sample};
 
+use crate::columns::columns;
 use crate::errors::to_python;
 use crate::values;
 
-/// The batch's keys and outputs, and its whole samples if it has them.
+/// The batch's keys and outputs, and the columns of its whole samples if it has them.
 pub(crate) fn to_python_values(
     py: Python<'_>,
     batch: Batch,
-) -> PyResult<(Bound<'_, PyDict>, Vec<Bound<'_, PyDict>>)> {
+) -> PyResult<(Bound<'_, PyDict>, Bound<'_, PyDict>)> {
     let outputs = PyDict::new(py);
     outputs.set_item(
         "__key__",
@@ -31,10 +32,10 @@ pub(crate) fn to_python_values(
             _ => return Err(PyTypeError::new_err(format!("output {name:?} has no Python form"))),
         }
     }
-    Ok((
-        outputs,
-        batch.samples.into_iter().map(|sample| values::sample(py, sample)).collect::<PyResult<_>>()?,
-    ))
+    if batch.samples.iter().any(|sample| sample.url().is_some()) {
+        outputs.set_item("__url__", values::urls(py, &batch.samples)?)?;
+    }
+    Ok((outputs, columns(py, batch.samples.into_iter().map(Sample::into_fields))?))
 }
 
 /// Owns an array's memory. NumPy keeps it as the base of its view; a GPU's is used up by `deliver`.

@@ -24,6 +24,11 @@ fn checked(data: tarfeed::Result<tarfeed::Dataset>) -> PyResult<Dataset> {
     data.map(Dataset).map_err(to_python)
 }
 
+fn has_extension(extensions: &[String], field: &str) -> bool {
+    let own = extension(field);
+    extensions.iter().any(|extension| *extension == own)
+}
+
 /// `function` takes a field's name and value, and returns `NotImplemented` to decline.
 fn decoder(function: Py<PyAny>) -> impl Fn(&str, &Value) -> tarfeed::Result<Option<Value>> + Send + Sync {
     move |name, value| {
@@ -86,13 +91,12 @@ impl Dataset {
         let (images, pillow, expand_json) = flags;
         let mut decode = Decode::new().images(images).expand_json(expand_json);
         if let Some((own, extensions)) = own {
-            let wants = move |name: &str, _: &Value| {
-                extensions.as_ref().is_none_or(|list| list.contains(&extension(name)))
-            };
+            let wants =
+                move |name: &str, _: &Value| extensions.as_ref().is_none_or(|list| has_extension(list, name));
             decode = decode.before(wants, decoder(own));
         }
         let is_left = move |name: &str, value: &Value| match value {
-            Value::Bytes(_) => rest_extensions.contains(&extension(name)),
+            Value::Bytes(_) => has_extension(&rest_extensions, name),
             Value::Array(_) => pillow && is_picture(name),
             _ => false,
         };

@@ -114,7 +114,7 @@ impl Loader {
     }
 
     /// Takes the batch that is ready, as the pass's next or else as a read of `batch_size`, and returns
-    /// what `finish` makes of its outputs and samples. If that fails, it does not count as handed over.
+    /// what `finish` makes of its outputs and columns. If that fails, it does not count as handed over.
     fn take<'py>(
         this: &Bound<'py, Self>,
         batch_size: Option<usize>,

@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,7 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 use tarfeed::foreign::Object;
-use tarfeed::{Blob, DType, Sample, Value};
+use tarfeed::{Blob, DType, Sample, Str, Value};
 
 use crate::batch::Array;
 use crate::errors::{BadSample, for_sample, to_python};
@@ -97,7 +98,7 @@ pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>>
         Value::Int(number) => number.into_bound_py_any(py),
         Value::BigInt(digits) => py.get_type::<PyInt>().call1((digits,)),
         Value::Float(number) => number.into_bound_py_any(py),
-        Value::Text(text) => text.into_bound_py_any(py),
+        Value::Text(text) => text.as_str().into_bound_py_any(py),
         Value::Bytes(blob) => bytes(py, &blob).map(Bound::into_any),
         Value::List(items) => list(py, items).map(Bound::into_any),
         Value::Map(entries) => {
@@ -128,12 +129,53 @@ pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>>
 }
 
 pub(crate) fn list(py: Python<'_>, items: Vec<Value>) -> PyResult<Bound<'_, PyList>> {
-    PyList::new(py, items.into_iter().map(|item| value(py, item)).collect::<PyResult<Vec<_>>>()?)
+    PyList::new(py, items.into_iter().map(Converted))
+}
+
+struct Converted(Value);
+
+impl<'py> IntoPyObject<'py> for Converted {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        value(py, self.0)
+    }
+}
+
+/// The same few names come in every sample, so their strings are kept, each with its hash.
+pub(crate) fn name<'py>(py: Python<'py>, text: &str) -> Bound<'py, PyString> {
+    const PLACES: usize = 512;
+    const LONGEST: usize = 256;
+    type Place = Option<(Str, Py<PyString>)>;
+    static KEPT: Mutex<[Place; PLACES]> = Mutex::new([const { None }; PLACES]);
+    let Some(mut kept) = KEPT.try_lock().ok().filter(|_| text.len() <= LONGEST) else {
+        return PyString::new(py, text);
+    };
+    let hash = text
+        .bytes()
+        .rev()
+        .take(32)
+        .fold(text.len(), |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    match &mut kept[hash % PLACES] {
+        Some((known, string)) if known == text => string.bind(py).clone(),
+        place => place.insert((text.into(), PyString::new(py, text).unbind())).1.bind(py).clone(),
+    }
+}
+
+fn url_text<'py>(py: Python<'py>, url: &Path) -> PyResult<Bound<'py, PyString>> {
+    url.to_str().map_or_else(|| key(py, url.as_os_str()), |text| Ok(name(py, text)))
+}
+
+pub(crate) fn urls<'py>(py: Python<'py>, samples: &[Sample]) -> PyResult<Vec<Option<Bound<'py, PyString>>>> {
+    samples.iter().map(|sample| sample.url().map(|url| url_text(py, url)).transpose()).collect()
 }
 
 /// MessagePack and CBOR allow any key.
 fn hashable(py: Python<'_>, key: Value) -> PyResult<Bound<'_, PyAny>> {
     let items = match key {
+        Value::Text(text) => return Ok(name(py, &text).into_any()),
         Value::List(items) => items,
         Value::Map(entries) => entries.into_iter().map(|(key, item)| Value::List(vec![key, item])).collect(),
         other => return value(py, other),
@@ -164,9 +206,11 @@ pub(crate) fn native_key(key: &Bound<'_, PyAny>) -> PyResult<OsString> {
 pub(crate) fn sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDict>> {
     let dict = PyDict::new(py);
     dict.set_item(intern!(py, "__key__"), key(py, sample.key())?)?;
-    sample.url().into_iter().try_for_each(|url| dict.set_item(intern!(py, "__url__"), url.as_os_str()))?;
+    sample.url().into_iter().try_for_each(|url| dict.set_item(intern!(py, "__url__"), url_text(py, url)?))?;
     sample.seed().into_iter().try_for_each(|seed| dict.set_item(intern!(py, "__seed__"), seed))?;
-    sample.into_fields().try_for_each(|(name, field)| dict.set_item(name, value(py, field)?))?;
+    sample
+        .into_fields()
+        .try_for_each(|(name, field)| dict.set_item(self::name(py, &name), value(py, field)?))?;
     Ok(dict)
 }
 

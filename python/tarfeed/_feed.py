@@ -96,9 +96,9 @@ class Feed:
         self._start_bar()
         return None if ready.wait(0) else partial(ready.wait, WAIT_SECONDS)
 
-    def _finish(self, outputs: Batch, samples: list[Batch]) -> Batch:
+    def _finish(self, outputs: Batch, columns: Batch) -> Batch:
         """All that can fail or be interrupted is in here, where the native loader then takes the batch back."""
-        batch = self.delivery(outputs, samples)
+        batch = self.delivery(outputs, columns)
         if self._bar:
             left, total = self.native.steps_left(), self.native.steps()
             self._bar.move_to(self._bar.done + 1 if left is None or total is None else max(total - left, 0))

@@ -198,7 +198,7 @@ impl Folder {
                         "restore or remove it",
                     )
                 };
-                Ok(sample.with(field, std::fs::read(path).map_err(unreadable)?))
+                Ok(sample.with(field.as_str(), std::fs::read(path).map_err(unreadable)?))
             })
         });
         Ok(Contents {

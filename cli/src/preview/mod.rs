@@ -136,7 +136,7 @@ fn label(sample: &Sample, wanted: &str) -> Result<Option<String>> {
     let root = decoded(name, stored).unwrap_or_else(|_| stored.clone());
     let found = path.split('.').filter(|part| !part.is_empty()).try_fold(&root, Value::get);
     let text = found.map(|value| match value {
-        Value::Text(text) => Ok(text.clone()),
+        Value::Text(text) => Ok(text.to_string()),
         Value::Bytes(bytes) => bytes.read(|bytes| String::from_utf8_lossy(bytes).into_owned()),
         other => encoded("json", other)
             .and_then(|json| json.read(|json| String::from_utf8_lossy(json).into_owned())),

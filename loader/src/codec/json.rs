@@ -6,6 +6,9 @@ use super::{cannot_store, deeper, invalid, text};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
+/// Room for this many items saves growing most lists and dicts.
+const USUAL_LEN: usize = 8;
+
 enum Fault {
     Syntax(JiterError),
     Limit(Error),
@@ -82,7 +85,7 @@ fn read(parser: &mut Jiter, peek: Peek, depth: usize) -> std::result::Result<Val
         Peek::True | Peek::False => parser.known_bool(peek)?.into(),
         Peek::String => parser.known_str()?.into(),
         Peek::Array => {
-            let (depth, mut items) = (deeper(depth).map_err(Fault::Limit)?, Vec::new());
+            let (depth, mut items) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(USUAL_LEN));
             let mut next = parser.known_array()?;
             while let Some(peek) = next {
                 items.push(read(parser, peek, depth)?);
@@ -91,7 +94,7 @@ fn read(parser: &mut Jiter, peek: Peek, depth: usize) -> std::result::Result<Val
             Value::List(items)
         }
         Peek::Object => {
-            let (depth, mut entries) = (deeper(depth).map_err(Fault::Limit)?, Vec::new());
+            let (depth, mut entries) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(USUAL_LEN));
             let mut next = parser.known_object()?.map(Value::from);
             while let Some(key) = next {
                 let peek = parser.peek()?;
@@ -122,7 +125,9 @@ fn write(value: &Value, out: &mut Vec<u8>, depth: usize) -> Result<()> {
             out.extend(format!("{simple:?}").as_bytes());
         }
         Value::BigInt(digits) => out.extend(digits.as_bytes()),
-        Value::Text(text) => serde_json::to_writer(out, text).map_err(|_| cannot_store(value, "JSON"))?,
+        Value::Text(text) => {
+            serde_json::to_writer(out, text.as_str()).map_err(|_| cannot_store(value, "JSON"))?
+        }
         Value::List(items) => {
             let depth = deeper(depth)?;
             out.push(b'[');

@@ -8,6 +8,7 @@ mod npz;
 mod tenbin;
 pub(crate) mod text;
 
+use std::borrow::Cow;
 use std::io::{Read, Write};
 
 use crate::compression::{Compression, Compressor, Decompressor};
@@ -41,13 +42,18 @@ pub(crate) fn without_gz(name: &str) -> (&str, bool) {
 }
 
 /// The last extension of a field's name, not counting `.gz`, in lower case.
-pub(crate) fn extension(name: &str) -> String {
-    without_gz(name).0.rsplit('.').next().unwrap_or_default().to_ascii_lowercase()
+pub(crate) fn extension(name: &str) -> Cow<'_, str> {
+    let last = without_gz(name).0.rsplit('.').next().unwrap_or_default();
+    if last.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        last.to_ascii_lowercase().into()
+    } else {
+        last.into()
+    }
 }
 
 impl Format {
     pub(crate) fn of(name: &str) -> Option<Self> {
-        Some(match extension(name).as_str() {
+        Some(match &*extension(name) {
             "txt" | "text" | "transcript" => Self::Text,
             "cls" | "cls2" | "index" | "inx" | "id" => Self::Int,
             "json" | "jsn" => Self::Json,

@@ -27,7 +27,7 @@ fn unpack(packed: Packed) -> Result<Value> {
         Packed::F64(number) => number.into(),
         // The format's first version had no type for bytes, and stored them as strings.
         Packed::String(text) => String::from_utf8(text.into_bytes())
-            .map_or_else(|not_text| not_text.into_bytes().into(), Value::Text),
+            .map_or_else(|not_text| not_text.into_bytes().into(), Value::from),
         Packed::Binary(bytes) => bytes.into(),
         Packed::Array(items) => Value::List(items.into_iter().map(unpack).collect::<Result<_>>()?),
         Packed::Map(entries) => Value::Map(

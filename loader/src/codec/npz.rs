@@ -48,7 +48,7 @@ pub(super) fn encode(value: &Value) -> Result<Vec<u8>> {
         let Value::Text(name) = name else { return Err(refusal()) };
         let bytes = npy::encode(&*array.to_array()?)?;
         let mut add = || {
-            let path = format!("{name}.npy");
+            let path = [name, ".npy"].concat();
             let (mut entry, config) =
                 archive.new_file(&path).compression_method(CompressionMethod::DEFLATE).start()?;
             let mut writer = config.wrap(DeflateEncoder::new(&mut entry, flate2::Compression::default()));

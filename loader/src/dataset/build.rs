@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::shard::Shards;
 use crate::stages::{Decode, Memo, Origin, Rename, Route, Stage};
 use crate::stream::Streams;
-use crate::value::{Sample, Value};
+use crate::value::{Sample, Str, Value};
 
 /// Each level takes stack, in every thread that walks the tree.
 const MOST_LEVELS: usize = 256;
@@ -140,7 +140,7 @@ impl Dataset {
     /// Adds the fields that `look_up` gives for each sample's key.
     pub fn associate(
         &self,
-        look_up: impl Fn(&OsStr) -> Result<Vec<(String, Value)>> + Send + Sync + 'static,
+        look_up: impl Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync + 'static,
     ) -> Self {
         let (settings, look_up) = ([("fn", type_name_of_val(&look_up).into())], Arc::new(look_up));
         self.staged("associate", settings, |_| Stage::Associate(look_up.clone()))

@@ -63,7 +63,7 @@ pub struct Samples {
     /// `None` only while being dropped.
     evaluation: Option<Evaluation>,
     fields: Option<Vec<Source>>,
-    process: u32,
+    generation: u32,
 }
 
 impl Dataset {
@@ -85,7 +85,7 @@ impl Dataset {
             Pass { luck: None, order: [0, epoch], shuffles: false, share, threads, stop: Stop::default() };
         let evaluation =
             Evaluation::start(self, &pass, &fields.clone().map_or_else(Needs::all, Needs::of), None)?;
-        Ok(Samples { evaluation: Some(evaluation), fields, process: std::process::id() })
+        Ok(Samples { evaluation: Some(evaluation), fields, generation: threads::generation() })
     }
 }
 
@@ -98,7 +98,7 @@ impl Samples {
 
     /// After a fork the threads are gone, and what they held may be locked for ever.
     fn own_evaluation(&mut self) -> Result<&mut Evaluation> {
-        self.evaluation.as_mut().filter(|_| self.process == std::process::id()).ok_or_else(|| {
+        self.evaluation.as_mut().filter(|_| self.generation == threads::generation()).ok_or_else(|| {
             Error::usage("the iterator was made before the process forked", "iterate the dataset anew")
         })
     }

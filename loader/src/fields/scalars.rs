@@ -106,7 +106,8 @@ impl Float {
                 Value::Bool(flag) => flag.into(),
                 Value::Int(number) => number as f64,
                 Value::Float(number) => number,
-                Value::Text(ref text) | Value::BigInt(ref text) => text.trim().parse().ok()?,
+                Value::Text(ref text) => text.trim().parse().ok()?,
+                Value::BigInt(ref digits) => digits.parse().ok()?,
                 _ => return None,
             };
             Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite())

@@ -10,6 +10,7 @@ mod png;
 mod raster;
 mod resize;
 mod spec;
+mod tiff_palette;
 mod webp;
 
 pub(crate) use encode::{PictureType, encode};

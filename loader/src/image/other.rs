@@ -1,5 +1,6 @@
 //! BMP, GIF, PNM and TIFF pictures, through the `image` crate. Of several frames or pages, the first.
 
+use std::borrow::Cow;
 use std::io::Cursor;
 
 use image::codecs::{bmp::BmpDecoder, gif::GifDecoder, pnm::PnmDecoder, tiff::TiffDecoder};
@@ -9,6 +10,7 @@ use tarfeed_jpeg::Region;
 use super::picture::{MAX_PIXELS, front, mask_value, unreadable};
 use super::raster::Raster;
 use super::spec::Mode;
+use super::tiff_palette::{self, Palette};
 use crate::error::{Error, Result};
 
 pub(super) const NAMES: &str = "BMP, GIF, PNM or TIFF";
@@ -17,6 +19,8 @@ pub(super) struct Other<'a> {
     decoder: Box<dyn ImageDecoder + 'a>,
     name: &'static str,
     mode: Mode,
+    /// To look the decoded values up in.
+    palette: Option<Palette>,
 }
 
 impl<'a> Other<'a> {
@@ -25,7 +29,7 @@ impl<'a> Other<'a> {
         fn boxed<'a>(decoder: impl ImageDecoder + 'a) -> Box<dyn ImageDecoder + 'a> {
             Box::new(decoder)
         }
-        let file = Cursor::new(data);
+        let (file, mut palette) = (Cursor::new(data), None);
         let with_stored_values = |mut decoder: BmpDecoder<_>| {
             decoder.set_indexed_color(mode == Mode::Index && decoder.get_palette().is_some());
             decoder
@@ -43,11 +47,15 @@ impl<'a> Other<'a> {
                 ("PNM", PnmDecoder::new(file).map(boxed))
             }
             [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
-                ("TIFF", TiffDecoder::new(file).map(boxed))
+                let file = tiff_palette::split(data).map_or(Cow::Borrowed(data), |(grey, colours)| {
+                    palette = Some(colours).filter(|_| mode != Mode::Index);
+                    Cow::Owned(grey)
+                });
+                ("TIFF", TiffDecoder::new(Cursor::new(file)).map(boxed))
             }
             _ => return Ok(None),
         };
-        Ok(Some(Self { decoder: decoder.map_err(|error| refusal(name, error))?, name, mode }))
+        Ok(Some(Self { decoder: decoder.map_err(|error| refusal(name, error))?, name, mode, palette }))
     }
 
     pub(super) fn size(&self) -> (u32, u32) {
@@ -56,7 +64,7 @@ impl<'a> Other<'a> {
 
     pub(super) fn decode(mut self, pixels: &mut Vec<u8>) -> Result<Region> {
         let ((width, height), colour) = (self.size(), self.decoder.color_type());
-        let channels = usize::from(colour.channel_count());
+        let mut channels = usize::from(colour.channel_count());
         let depth = usize::from(colour.bytes_per_pixel()) / channels;
         if depth > 2 {
             return Err(unreadable(format!(
@@ -79,6 +87,9 @@ impl<'a> Other<'a> {
                 .iter()
                 .map(|&wide| narrow(u16::from_ne_bytes(wide)))
                 .collect::<Result<_>>()?;
+        }
+        if let Some(palette) = self.palette.filter(|_| channels == 1) {
+            (bytes, channels) = (bytes.iter().flat_map(|&value| palette[usize::from(value)]).collect(), 3);
         }
         Raster { bytes: &bytes, width, height, channels }.decode(pixels)
     }

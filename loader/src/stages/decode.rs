@@ -48,7 +48,7 @@ impl Decode {
         extension: &str,
         decode: impl Fn(&[u8]) -> Result<Value> + Send + Sync + 'static,
     ) -> Self {
-        let extension = codec::extension(extension);
+        let extension = codec::extension(extension).into_owned();
         self.before(
             move |name, _| codec::extension(name) == extension,
             move |_, value| {
@@ -159,13 +159,13 @@ fn expand_json(sample: &mut Sample) -> Result<()> {
         for (key, value) in pairs {
             let Value::Text(name) = key else { continue };
             if Sample::is_label(name)
-                || sample.names().chain(added.names().take(earlier)).any(|taken| taken == name)
+                || sample.names().chain(added.names().take(earlier)).any(|taken| name == taken)
             {
                 let cause = format!("its entry {name:?} would hide the field of that name");
                 return Err(Error::bad_sample(cause, "rename that field first, or leave expand_json off")
                     .in_field(&entry.name));
             }
-            added.put(Entry { progress: Progress::Decoded, ..Entry::new(name, value.clone()) });
+            added.put(Entry { progress: Progress::Decoded, ..Entry::new(name.clone(), value.clone()) });
         }
     }
     sample.entries.append(&mut added.entries);

@@ -18,10 +18,10 @@ pub(crate) use rename::Rename;
 use crate::error::{Error, Result, guarded};
 use crate::foreign;
 use crate::order::{Luck, Purpose};
-use crate::value::{Entry, Sample, Value};
+use crate::value::{Entry, Sample, Str, Value};
 
 pub(crate) type MapFunction = dyn Fn(Sample) -> Result<Sample> + Send + Sync;
-pub(crate) type Lookup = dyn Fn(&OsStr) -> Result<Vec<(String, Value)>> + Send + Sync;
+pub(crate) type Lookup = dyn Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) enum Stage {

@@ -35,6 +35,7 @@ impl Needs {
                 let needed: Vec<_> = rename.pairs.iter().filter(|(new, _)| self.may_include(new)).collect();
                 // A first choice may be renamed away, after which the second is taken.
                 self.sources = self.sources.iter().flat_map(Source::one_by_one).collect();
+                self.sources.retain(|source| !rename.pairs.iter().any(|(new, _)| source.has(new)));
                 for (_, from) in needed {
                     match from {
                         From::Names(source) => self.sources.push(source.clone()),

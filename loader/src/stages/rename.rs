@@ -5,7 +5,7 @@ use glob::Pattern;
 use crate::error::{Error, Result};
 use crate::fields::Source;
 use crate::members::names;
-use crate::value::{Entry, Sample};
+use crate::value::{Entry, Sample, Str};
 
 pub(super) enum From {
     Names(Source),
@@ -13,7 +13,7 @@ pub(super) enum From {
 }
 
 pub(crate) struct Rename {
-    pub(super) pairs: Vec<(String, From)>,
+    pub(super) pairs: Vec<(Str, From)>,
     keeps_others: bool,
 }
 
@@ -37,7 +37,7 @@ impl Rename {
                 let source = Source::new(old);
                 source.check().map(|()| From::Names(source))?
             };
-            Ok((new.clone(), from))
+            Ok((new.as_str().into(), from))
         };
         Ok(Self { pairs: pairs.iter().map(pair).collect::<Result<_>>()?, keeps_others })
     }

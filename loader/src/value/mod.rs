@@ -3,6 +3,7 @@
 mod blob;
 mod numbers;
 mod sample;
+mod string;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 pub use blob::Blob;
 pub use sample::Sample;
 pub(crate) use sample::{Entry, KEY, Progress};
+
+pub use string::Str;
 
 use crate::array::Array;
 use crate::error::{Result, quoted};
@@ -27,7 +30,7 @@ pub enum Value {
     /// A whole number that does not fit `Int`, in decimal.
     BigInt(String),
     Float(f64),
-    Text(String),
+    Text(Str),
     Bytes(Blob),
     List(Vec<Value>),
     /// In stored order. Of equal keys, the last counts.
@@ -96,4 +99,4 @@ macro_rules! values_from {
     )*};
 }
 
-values_from!(bool => Bool, i64 => Int, f64 => Float, String => Text, &str => Text, Vec<u8> => Bytes, Array => Array);
+values_from!(bool => Bool, i64 => Int, f64 => Float, String => Text, &str => Text, Str => Text, Vec<u8> => Bytes, Array => Array);

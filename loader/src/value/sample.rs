@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Blob, Value};
+use super::{Blob, Str, Value};
 use crate::error::{Error, Result};
 
 pub(crate) const KEY: &str = "__key__";
@@ -22,17 +22,17 @@ pub(crate) enum Progress {
 
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub(crate) name: String,
+    pub(crate) name: Str,
     pub(crate) value: Value,
     pub(crate) progress: Progress,
     /// Its name before it was renamed, which may be all that tells its format.
-    pub(crate) stored_as: Option<String>,
+    pub(crate) stored_as: Option<Str>,
     /// Its bytes before it was decoded, if a spec may yet ask for them.
     pub(crate) stored: Option<Blob>,
 }
 
 impl Entry {
-    pub(crate) fn new(name: impl Into<String>, value: Value) -> Self {
+    pub(crate) fn new(name: impl Into<Str>, value: Value) -> Self {
         Self { name: name.into(), value, progress: Progress::Read, stored_as: None, stored: None }
     }
 }
@@ -74,7 +74,7 @@ impl Sample {
 
     /// Adds a field, or replaces the one of that name.
     #[must_use]
-    pub fn with(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+    pub fn with(mut self, name: impl Into<Str>, value: impl Into<Value>) -> Self {
         self.put(Entry::new(name, value.into()));
         self
     }
@@ -93,7 +93,7 @@ impl Sample {
 
     /// Takes a field out.
     pub fn remove(&mut self, name: &str) -> Option<Value> {
-        let at = self.entries.iter().position(|entry| entry.name == name)?;
+        let at = self.entries.iter().position(|entry| entry.name == *name)?;
         Some(self.entries.remove(at).value)
     }
 
@@ -103,7 +103,7 @@ impl Sample {
     }
 
     /// As [`Sample::fields`], by value.
-    pub fn into_fields(self) -> impl Iterator<Item = (String, Value)> {
+    pub fn into_fields(self) -> impl Iterator<Item = (Str, Value)> {
         self.entries.into_iter().map(|entry| (entry.name, entry.value))
     }
 
@@ -112,7 +112,7 @@ impl Sample {
     }
 
     pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.name == name)
+        self.entries.iter().find(|entry| entry.name == *name)
     }
 
     pub(crate) fn is_label(name: &str) -> bool {
@@ -147,7 +147,7 @@ impl Sample {
             URL => self.url()?.to_string_lossy(),
             _ => return None,
         };
-        Some(Entry::new(name, Value::Text(text.into_owned())))
+        Some(Entry::new(name, text.as_ref().into()))
     }
 
     pub(crate) fn put(&mut self, entry: Entry) {

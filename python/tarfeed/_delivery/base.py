@@ -28,15 +28,15 @@ class Delivery:
     gpu: int | None = None
     """The CUDA device that the native loader is to copy to."""
 
-    def __call__(self, outputs: dict[str, Any], samples: list[dict[str, Any]]) -> dict[str, Any]:
-        batch = collate(samples, self.stack) if samples else {}
-        if VALUE in batch:
+    def __call__(self, outputs: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+        if VALUE in columns:
             raise TypeError(
                 "map's function returned something other than a dict; under a Loader, return a dict"
             )
         for name, value in outputs.items():
-            batch[name] = self.from_native(name, value) if isinstance(value, _native.Array) else value
-        return batch
+            if isinstance(value, _native.Array):
+                outputs[name] = self.from_native(name, value)
+        return outputs | collate(columns, self.stack)
 
     def from_native(self, name: str, array: _native.Array) -> Any:
         view = require("numpy", "tarfeed").asarray(array)

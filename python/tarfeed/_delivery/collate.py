@@ -1,6 +1,6 @@
 """Samples to one batch, by the same rules for every framework."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -9,21 +9,25 @@ from .._values import is_array, is_tensor
 Stack = Callable[[str, list[Any]], Any]
 
 
-def collate(samples: Sequence[Mapping[Any, Any]], stack: Stack, path: str = "") -> dict[Any, Any]:
-    """Stacks numbers and arrays of one shape and type, through nested dicts. The rest become lists, with
-    `None` where a sample lacks the field. `stack` gets each column's dotted name, and may return `None`.
+def collate(columns: dict[Any, Any], stack: Stack, path: str = "") -> dict[Any, Any]:
+    """Stacks numbers and arrays of one shape and type, through nested dicts. The rest stay lists.
+
+    A column is a list with `None` where a sample lacks the field, or a dict of columns. `stack` gets a
+    list's dotted name, and may return `None`.
     """
-    names = dict.fromkeys(chain.from_iterable(samples))
-    return {name: _column([sample.get(name) for sample in samples], stack, f"{path}{name}") for name in names}
+    return {name: _column(column, stack, f"{path}{name}") for name, column in columns.items()}
 
 
-def _column(values: list[Any], stack: Stack, name: str) -> Any:
-    if isinstance(values[0], str | bytes | list):
-        return values
-    if all(issubclass(kind, Mapping) for kind in set(map(type, values))):
-        return collate(values, stack, f"{name}.")
-    array = stack(name, values)
-    return values if array is None else array
+def _column(column: Any, stack: Stack, name: str) -> Any:
+    if isinstance(column, dict):
+        return collate(column, stack, f"{name}.")
+    if isinstance(column[0], str | bytes | list):
+        return column
+    if all(issubclass(kind, Mapping) for kind in set(map(type, column))):
+        names = dict.fromkeys(chain.from_iterable(column))
+        return _column({inner: [value.get(inner) for value in column] for inner in names}, stack, name)
+    array = stack(name, column)
+    return column if array is None else array
 
 
 def stacked(values: list[Any]) -> Any:

@@ -1,0 +1,166 @@
+"""`pack`, `verify` and `preview`."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import tarfeed
+from PIL import Image
+from support import counted, encode, fields_of, keys, output_of, photo, run, write_numbers, write_tar
+from test_command import TARFEED, as_json
+from torchvision.datasets import ImageFolder
+
+JPEG = encode(photo(0, 16, 16))
+
+
+def folder_of(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def test_an_image_folder_gets_torchvisions_labels(tmp_path):
+    names = [
+        "dog/dog.1.jpg",
+        "dog/dog.2.JPEG",
+        "cat/a.jpg",
+        "cat/a.png",
+        "cat/deep/b.jpg",
+        "Zebra/z.jpg",
+        "a-b/c.jpg",
+    ]
+    source = folder_of(
+        tmp_path / "in",
+        {name: JPEG + name.encode() for name in names} | {"README.md": b"", "cat/.DS_Store": b""},
+    )
+    done = run(TARFEED, "pack", source, tmp_path / "out")
+    assert "7 samples (classes)" in output_of(done) and "left out 1 files" in done.stderr
+    reference = ImageFolder(source)
+    packed = [sorted(fields_of(sample).values(), key=len) for sample in tarfeed.open(tmp_path / "out")]
+    assert {data[len(JPEG) :].decode(): int(label) for label, data in packed} == {
+        os.path.relpath(path, source): label for path, label in reference.samples
+    }
+    assert (tmp_path / "out/classes.txt").read_text().splitlines() == reference.classes
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["a.jpg", "a.txt", "b.JPG", "b.seg.png"], {"a": ["jpg", "txt"], "b": ["jpg", "seg.png"]}),
+        (["x/a.jpg", "x/a.txt", "y/a.jpg", "y/a.json"], {"x/a": ["jpg", "txt"], "y/a": ["jpg", "json"]}),
+        (["x/a.jpg", "x/a.mask.png"], {"x/a": ["jpg", "mask.png"]}),
+        (["cat.0.jpg", "cat.0.txt", "cat.1.jpg"], {"cat_0": ["jpg", "txt"], "cat_1": ["jpg"]}),
+    ],
+)
+def test_files_of_the_same_name_make_a_sample(tmp_path, names, expected):
+    output_of(
+        run(
+            TARFEED,
+            "pack",
+            folder_of(tmp_path / "in", {name: name.encode() for name in names}),
+            tmp_path / "out",
+        )
+    )
+    samples = list(tarfeed.open(tmp_path / "out"))
+    assert {sample["__key__"]: list(fields_of(sample)) for sample in samples} == expected
+    assert sorted(data.decode() for sample in samples for data in fields_of(sample).values()) == sorted(names)
+
+
+def test_shards_are_made_even_shuffled_and_indexed(tmp_path, cache):
+    source = write_numbers(tmp_path / "in", [90, 3, 10])
+
+    def pack(name, *options):
+        (report,) = as_json("pack", source, tmp_path / name, *options)
+        return [counted(tarfeed.open(path)) for path in report["shards"]]
+
+    assert pack("a", "--max-samples", 50) == [list(range(34)), list(range(34, 68)), list(range(68, 103))]
+    shuffled = pack("b/%d.tar.zst", "--max-bytes", "28K", "--shuffle")
+    assert list(map(len, shuffled)) == [25, 26, 26, 26] and sorted(
+        n for shard in shuffled for n in shard
+    ) == list(range(103))
+    assert max(shuffled[0]) > 80 and shuffled == pack("c", "--max-bytes", "28k", "--shuffle") != pack(
+        "d", "--max-bytes", "28K", "--shuffle", "--seed", 1
+    )
+    assert (
+        sorted(os.listdir(tmp_path / "b"))[:2] == ["0.tar.zst", "0.tar.zst.tfi"]
+        and len(os.listdir(cache)) == 3
+    )
+
+
+def test_lines_and_repeated_keys_get_keys_of_their_own(tmp_path):
+    source = folder_of(tmp_path / "in", {"a.jsonl": b"1\n\n2", "b.jsonl": b"3\r\n", "README.md": b""})
+    output_of(run(TARFEED, "pack", source, tmp_path / "lines.tar"))
+    assert [(int(s["__key__"]), s["json"]) for s in tarfeed.open(tmp_path / "lines.tar").decode()] == [
+        (0, 1),
+        (1, 2),
+        (2, 3),
+    ]
+    one = write_tar(tmp_path / "one.tar", [("k.txt", b"")])
+    done = run(TARFEED, "pack", one, one, tmp_path / "two.tar")
+    assert keys(tarfeed.open(tmp_path / "two.tar")) == ["k", "k-1"] and "repeat a key" in done.stderr
+
+
+def test_pack_overwrites_nothing_and_leaves_nothing_when_it_fails(tmp_path):
+    source = write_tar(tmp_path / "in.tar", [(f"{key}.txt", b"") for key in ["a", "b", "c", "../d"]])
+    done = run(TARFEED, "pack", source, source)
+    assert done.returncode == 2 and "exists already" in done.stderr
+    done = run(TARFEED, "pack", source, tmp_path / "out", "--max-samples", 1)
+    assert done.returncode == 1 and '"../d"' in done.stderr and os.listdir(tmp_path / "out") == []
+
+
+def test_verify_lists_every_problem_with_its_cause(tmp_path, photos):
+    assert output_of(run(TARFEED, "verify", photos)) == "all 60 samples in 3 shards are sound\n"
+    good = [(f"{n}.{field}", data) for n in range(4) for field, data in [("jpg", JPEG), ("cls", b"1")]]
+    bad = [
+        ("cut.jpg", JPEG[:-9]),
+        ("cut.cls", b"1"),
+        ("word.png", JPEG),
+        ("word.cls", b"cat"),
+        ("bare.jpg", JPEG),
+        ("bare.wav", b""),
+    ]
+    paths = [
+        write_tar(tmp_path / "x.tar", good + bad),
+        folder_of(tmp_path, {"page.tar": b"<html>"}) / "page.tar",
+    ]
+    done = run(TARFEED, "verify", *paths, "--json")
+    report = json.loads(done.stdout)
+    expected = [
+        ("damage", None, None, "web page"),
+        ("bad", "cut", "jpg", "truncated"),
+        ("bad", "word", "cls", "whole number"),
+        ("missing", "bare", "cls", "6 of 7"),
+    ]
+    for problem, (*place, words) in zip(report["problems"], expected, strict=True):
+        assert [problem["kind"], problem["key"], problem["field"]] == place and words in problem["cause"]
+    assert done.returncode == 1 and report["not_decoded"] == ["wav"]
+    assert (
+        f"{paths[0]}\tcut\tjpg\tthe JPEG is truncated" in run(TARFEED, "verify", *paths).stdout.splitlines()
+    )
+
+
+def test_preview_shows_the_loaders_own_pixels(tmp_path, photos):
+    options = ["-n", 3, "--size", 100, "--crop", "random", "--flip", "--shuffle", "--seed", 4]
+    (report,) = as_json("preview", photos, "-o", tmp_path / "sheet.png", *options)
+    fields = {"image": tarfeed.Image(size=100, crop="random", flip=True, layout="hwc")}
+    batch = tarfeed.Loader(photos, fields, batch_size=3, shuffle=True, seed=4).read()
+    assert report["keys"] == batch["__key__"] and report["labels"] == [
+        str(int(key)) for key in report["keys"]
+    ]
+    sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
+    cells = [sheet[8:, 8 + 108 * n :][:, :100] for n in range(3)]
+    assert all(np.array_equal(cell[:100], image) for cell, image in zip(cells, batch["image"], strict=True))
+    assert (
+        len({cell[100:112].tobytes() for cell in cells}) == len({cell[112:].tobytes() for cell in cells}) == 3
+    )
+
+
+def test_preview_takes_a_label_from_inside_json(tmp_path):
+    path = write_tar(
+        tmp_path / "x.tar", [("k" * 90 + ".jpg", JPEG), ("k" * 90 + ".json", '{"a": ["猫\\nnap"]}'.encode())]
+    )
+    (report,) = as_json("preview", path, "-o", tmp_path / "x.png", "--size", 1, "--label", "json:a.0")
+    assert report["labels"] == ["猫 nap"]
+    assert run(TARFEED, "preview", path, "-o", tmp_path / "x.png", "--label", "json:b").returncode == 2
