@@ -114,7 +114,7 @@ impl Course for Streamed {
 
     fn dealer(&self, threads: usize, steps_kept: usize, stop: Stop) -> Box<dyn Dealer> {
         let Schedule { rank, world_size, steps, .. } = self.schedule;
-        if world_size > 1 && steps.is_none() && rank == 0 {
+        if world_size > 1 && steps.is_none() {
             tracing::warn!(
                 "the ranks of a stream may make different numbers of steps, which hangs synchronous training; \
                  set steps, or use `open`"

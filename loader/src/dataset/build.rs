@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use super::{Coin, Dataset, Graph, Inner, Mix, Picked, Reading, Shape, Stride, View};
+use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride, View};
 use crate::error::{Error, Result};
 use crate::shard::Shards;
 use crate::stages::{Decode, Memo, Origin, Rename, Route, Stage};
@@ -23,8 +23,7 @@ pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + '
 
 /// One dataset after another. It is indexed if all of them are.
 pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
-    let parts: Vec<_> = datasets.into_iter().collect();
-    Dataset::joined("concat", [], Shape::Concat(parts))
+    Dataset::joined("concat", [], Shape::Concat(Parts::new(datasets.into_iter().collect())))
 }
 
 /// Datasets interleaved in proportion to their weights.

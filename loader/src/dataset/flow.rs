@@ -6,7 +6,7 @@
 use std::sync::{Arc, PoisonError};
 
 use super::evaluate::Evaluation;
-use super::{Dataset, Predicate, Shape, Stride, View, with_first_routes};
+use super::{Dataset, Predicate, Shape, Stride, View};
 use crate::error::{ErrorKind, Result};
 use crate::order::{Luck, Method, Permutation, Purpose, Random, hash};
 use crate::stages::{Body, Item, Needs};
@@ -88,19 +88,16 @@ impl Dataset {
     pub(crate) fn flow(&self, pass: &Pass) -> Flow {
         match &self.0.shape {
             Shape::Source | Shape::Picked(..) => self.numbered(pass),
-            _ if self.len().is_some() => self.numbered(pass),
+            Shape::Staged(_) | Shape::Concat(_) | Shape::Mix(_) if self.len().is_some() => {
+                self.numbered(pass)
+            }
             Shape::Streams(streams) => pass.buffered(read(streams.clone(), pass.clone())),
             Shape::Staged(input) => input.flow(pass),
             Shape::Mix(mix) => mix.flow(pass),
             Shape::Concat(parts) => {
-                let parts: Vec<_> =
-                    with_first_routes(parts).map(|(part, first)| (part.clone(), first)).collect();
-                let pass = pass.clone();
-                Box::new(pass.numbers(parts.len() as u64, Share::ALL).flat_map(move |number| {
-                    let (part, first_route) = &parts[number as usize];
-                    let (flow, first_route) = (part.flow(&pass.of_part(number)), *first_route);
-                    flow.map(move |item| item.map(|item| Item { route: first_route + item.route, ..item }))
-                }))
+                let (parts, pass) = (parts.clone(), pass.clone());
+                let order = pass.numbers(parts.list.len() as u64, Share::ALL);
+                Box::new(order.flat_map(move |part| parts.flow(part as usize, &pass)))
             }
             // Its numbers count all samples in their fixed order, so every reader has to go through them all.
             Shape::Slice(input, stride) => pass.buffered(

@@ -53,7 +53,7 @@ impl Hashes {
             (Shape::Streams(streams), _) => streams.names().for_each(|name| self.add_shard(name)),
             (Shape::Staged(_), _) => {}
             (Shape::Concat(_), _) if data.len().is_some() => {}
-            (Shape::Concat(parts), _) => self.add_stage(b'c', first, &[parts.len() as u64]),
+            (Shape::Concat(parts), _) => self.add_stage(b'c', first, &[parts.list.len() as u64]),
             (Shape::Mix(mix), _) => {
                 let shares = mix.shares.iter().map(|share| (share * 1e12).round() as u64);
                 self.add_stage(b'm', first, &shares.chain([mix.seed]).collect::<Vec<_>>());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Coin, Dataset, Shape, Stride, with_first_routes};
+use super::{Coin, Dataset, Shape, Stride};
 use crate::order::{Method, Purpose, Random, hash};
 use crate::stages::{Body, Item, Origin};
 
@@ -52,31 +52,17 @@ impl Coin {
 
 impl Dataset {
     /// The dataset must be indexed, and `number` below its length.
-    pub(crate) fn item(&self, mut number: u64, view: View) -> Item {
-        let in_part = |(part, first_route): (&Self, usize), number, view| {
-            let item = part.item(number, view);
-            Item { route: first_route + item.route, ..item }
-        };
+    pub(crate) fn item(&self, number: u64, view: View) -> Item {
         match &self.0.shape {
-            Shape::Staged(input) => return input.item(number, view),
-            Shape::Picked(input, picked) => return input.item(picked.get(number), View::default()),
+            Shape::Staged(input) => input.item(number, view),
+            Shape::Picked(input, picked) => input.item(picked.get(number), View::default()),
             Shape::Concat(parts) => {
-                for (part, first_route) in with_first_routes(parts) {
-                    match number.checked_sub(part.len().unwrap_or(0)) {
-                        Some(rest) => number = rest,
-                        None => return in_part((part, first_route), number, view),
-                    }
-                }
+                let (part, number) = parts.find(number);
+                parts.item(part, number, view)
             }
-            Shape::Mix(mix) => {
-                let (part, number, view) = mix.find(number, view);
-                if let Some(part) = with_first_routes(&mix.parts).nth(part) {
-                    return in_part(part, number, view);
-                }
-            }
-            _ => {}
+            Shape::Mix(mix) => mix.item(number, view),
+            _ => Item { route: 0, body: Body::At(number), id: 0, luck: None, size: 0 },
         }
-        Item { route: 0, body: Body::At(number), id: 0, luck: None, size: 0 }
     }
 
     /// As [`Dataset::item`], with the id that a stream of the same shards would give it.
@@ -103,7 +89,7 @@ impl Dataset {
             }
             (Shape::Concat(parts), _) => {
                 let mut starts = vec![0];
-                for part in parts {
+                for part in parts.list.iter() {
                     let before = starts[starts.len() - 1];
                     starts.extend(part.starts()[1..].iter().map(|start| before + start));
                 }

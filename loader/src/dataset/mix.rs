@@ -1,6 +1,6 @@
 //! Interleaves datasets by weight. Saved states depend on every detail, as docs/formats.md spells out.
 
-use super::{Dataset, Flow, Pass, View, with_first_routes};
+use super::{Dataset, Flow, Parts, Pass, View};
 use crate::error::{Error, Result};
 use crate::order::{Method, Permutation, Purpose, Random};
 use crate::stages::Item;
@@ -11,7 +11,7 @@ const STRETCH: u64 = 64;
 const PIECE: u64 = 128;
 
 pub(super) struct Mix {
-    pub(super) parts: Vec<Dataset>,
+    pub(super) parts: Parts,
     /// They add up to 1.
     pub(super) shares: Vec<f64>,
     /// If all parts are indexed: how many samples of an epoch the parts before each have, and then the total.
@@ -36,13 +36,17 @@ impl Mix {
             some => ((some / sum * total as f64).round() as u64).min(total),
         };
         let quotas_before = (0..=parts.len()).map(before).collect();
-        Ok(Self { shares: weights.iter().map(|weight| weight / sum).collect(), parts, quotas_before, seed })
+        Ok(Self {
+            shares: weights.iter().map(|weight| weight / sum).collect(),
+            parts: Parts::new(parts),
+            quotas_before,
+            seed,
+        })
     }
 
-    /// The part that a number falls to, the number in that part, and the view to take of it.
-    pub(super) fn find(&self, mut number: u64, view: View) -> (usize, u64, View) {
+    pub(super) fn item(&self, mut number: u64, view: View) -> Item {
         let quota = |first: usize, end: usize| self.quotas_before[end] - self.quotas_before[first];
-        let (mut first, mut end) = (0, self.parts.len());
+        let (mut first, mut end) = (0, self.parts.list.len());
         while end - first > 1 {
             let middle = first.midpoint(end);
             let stretch = number / STRETCH;
@@ -51,7 +55,7 @@ impl Mix {
             (is_left, number) = side(number, quota(first, middle), quota(first, end), random);
             (first, end) = if is_left { (first, middle) } else { (middle, end) };
         }
-        let len = self.parts[first].len().unwrap_or(1);
+        let len = self.parts.list[first].len().unwrap_or(1);
         let drawn = u128::from(view.epoch) * u128::from(quota(first, end)) + u128::from(number);
         let (lap, in_lap) = ((drawn / u128::from(len)) as u64, (drawn % u128::from(len)) as u64);
 
@@ -63,33 +67,27 @@ impl Mix {
             _ if in_lap / piece >= len / piece => in_lap,
             _ => Permutation::new(len / piece, random).get(in_lap / piece) * piece + in_lap % piece,
         };
-        (first, number, View { epoch: lap, ..view })
+        self.parts.item(first, number, View { epoch: lap, ..view })
     }
 
     /// Draws parts at random, and starts one again when it runs out, until each has come once in full.
     pub(super) fn flow(&self, pass: &Pass) -> Flow {
-        let part = |((number, (data, first_route)), &share): ((usize, (&Dataset, usize)), &f64)| Part {
-            data: data.clone(),
-            first_route,
-            share,
-            pass: pass.of_part(number as u64),
-            flow: None,
-            laps: 0,
-        };
-        let parts = with_first_routes(&self.parts).enumerate().zip(&self.shares).map(part);
-        let mut parts: Vec<Part> = parts.filter(|part| part.share > 0.0).collect();
-        let mut random = pass.random(Purpose::Mix, self.seed);
+        let lap = |(part, &share)| Lap { part, share, count: 0, flow: None };
+        let mut laps: Vec<Lap> =
+            self.shares.iter().enumerate().map(lap).filter(|lap| lap.share > 0.0).collect();
+        let (parts, pass, mut random) =
+            (self.parts.clone(), pass.clone(), pass.random(Purpose::Mix, self.seed));
         Box::new(std::iter::from_fn(move || {
-            while parts.iter().any(|part| part.laps == 0) {
-                let mut rest = random.between(0.0, parts.iter().map(|part| part.share).sum());
-                let is_hit = |part: &Part| {
-                    rest -= part.share;
+            while laps.iter().any(|lap| lap.count == 0) {
+                let mut rest = random.between(0.0, laps.iter().map(|lap| lap.share).sum());
+                let is_hit = |lap: &Lap| {
+                    rest -= lap.share;
                     rest < 0.0
                 };
-                let drawn = parts.iter().position(is_hit).unwrap_or(parts.len() - 1);
-                match parts[drawn].next() {
+                let drawn = laps.iter().position(is_hit).unwrap_or(laps.len() - 1);
+                match laps[drawn].next(&parts, &pass) {
                     Some(item) => return Some(item),
-                    None => _ = parts.remove(drawn),
+                    None => _ = laps.remove(drawn),
                 }
             }
             None
@@ -110,23 +108,24 @@ fn side(number: u64, left: u64, total: u64, mut random: Random) -> (bool, u64) {
     if goes_left(number, taken) { (true, taken) } else { (false, number - taken) }
 }
 
-struct Part {
-    data: Dataset,
-    first_route: usize,
+/// Where one part of a streamed mix stands.
+struct Lap {
+    part: usize,
     share: f64,
-    pass: Pass,
+    /// The laps that it has finished.
+    count: u64,
     flow: Option<std::iter::Peekable<Flow>>,
-    laps: u64,
 }
 
-impl Part {
-    /// `None` only if it has no samples at all.
-    fn next(&mut self) -> Option<Result<Item>> {
-        let flow = self.flow.get_or_insert_with(|| self.data.flow(&self.pass.of_part(self.laps)).peekable());
+impl Lap {
+    /// `None` only if the part has no samples at all.
+    fn next(&mut self, parts: &Parts, pass: &Pass) -> Option<Result<Item>> {
+        let flow =
+            self.flow.get_or_insert_with(|| parts.flow(self.part, &pass.of_part(self.count)).peekable());
         let item = flow.next()?;
         if item.is_ok() && flow.peek().is_none() {
-            (self.flow, self.laps) = (None, self.laps + 1);
+            (self.flow, self.count) = (None, self.count + 1);
         }
-        Some(item.map(|item| Item { route: self.first_route + item.route, ..item }))
+        Some(item)
     }
 }

@@ -10,6 +10,7 @@ mod graph;
 mod identity;
 mod indexed;
 mod mix;
+mod parts;
 mod samples;
 
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ pub(crate) use identity::Identity;
 use indexed::Picked;
 pub(crate) use indexed::View;
 use mix::Mix;
+use parts::Parts;
 pub use samples::{Reading, Samples};
 
 use crate::error::{Error, Result};
@@ -57,7 +59,7 @@ enum Shape {
     Streams(Arc<Streams>),
     /// The same items, with one more stage.
     Staged(Dataset),
-    Concat(Vec<Dataset>),
+    Concat(Parts),
     Mix(Mix),
     /// Of an indexed dataset. The rest are of streams, or make one.
     Picked(Dataset, Picked),
@@ -92,7 +94,7 @@ impl Shape {
     fn inputs(&self) -> &[Dataset] {
         match self {
             Self::Source | Self::Streams(_) => &[],
-            Self::Concat(parts) | Self::Mix(Mix { parts, .. }) => parts,
+            Self::Concat(parts) | Self::Mix(Mix { parts, .. }) => &parts.list,
             Self::Staged(input)
             | Self::Picked(input, _)
             | Self::Slice(input, _)
@@ -176,11 +178,6 @@ impl Dataset {
     pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool) -> Pipeline {
         Pipeline::new(&self.0.routes, wanted, is_for_specs)
     }
-}
-
-/// Each part, with the number of its first route among those of all.
-fn with_first_routes(parts: &[Dataset]) -> impl Iterator<Item = (&Dataset, usize)> {
-    parts.iter().scan(0, |next, part| Some((part, std::mem::replace(next, *next + part.0.routes.len()))))
 }
 
 impl std::fmt::Debug for Dataset {

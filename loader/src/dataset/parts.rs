@@ -1,0 +1,40 @@
+//! Several datasets whose routes are numbered one after another.
+
+use std::sync::Arc;
+
+use super::{Dataset, Flow, Pass, View};
+use crate::stages::Item;
+
+#[derive(Clone)]
+pub(super) struct Parts {
+    pub(super) list: Arc<[Dataset]>,
+    /// For each part, the routes and the indexed samples of those before it.
+    before: Arc<[(usize, u64)]>,
+}
+
+impl Parts {
+    pub(super) fn new(list: Vec<Dataset>) -> Self {
+        let before = list.iter().scan((0, 0_u64), |sums, part| {
+            let after = (sums.0 + part.0.routes.len(), sums.1.saturating_add(part.len().unwrap_or(0)));
+            Some(std::mem::replace(sums, after))
+        });
+        Self { before: before.collect(), list: list.into() }
+    }
+
+    /// With the parts laid end to end: the one that has `number`, and the number in that.
+    pub(super) fn find(&self, number: u64) -> (usize, u64) {
+        let part = self.before.partition_point(|&(_, start)| start <= number) - 1;
+        (part, number - self.before[part].1)
+    }
+
+    pub(super) fn item(&self, part: usize, number: u64, view: View) -> Item {
+        let item = self.list[part].item(number, view);
+        Item { route: self.before[part].0 + item.route, ..item }
+    }
+
+    pub(super) fn flow(&self, part: usize, pass: &Pass) -> Flow {
+        let first_route = self.before[part].0;
+        let flow = self.list[part].flow(&pass.of_part(part as u64));
+        Box::new(flow.map(move |item| item.map(|item| Item { route: first_route + item.route, ..item })))
+    }
+}
