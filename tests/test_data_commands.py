@@ -103,11 +103,15 @@ def test_lines_and_repeated_keys_get_keys_of_their_own(tmp_path):
 
 
 def test_pack_overwrites_nothing_and_leaves_nothing_when_it_fails(tmp_path):
-    source = write_tar(tmp_path / "in.tar", [(f"{key}.txt", b"") for key in ["a", "b", "c", "../d"]])
+    source = write_tar(tmp_path / "in.tar", [(f"{key}.txt", b"") for key in ["a", "b", "c", "d\0" * 60]])
     done = run(TARFEED, "pack", source, source)
     assert done.returncode == 2 and "exists already" in done.stderr
     done = run(TARFEED, "pack", source, tmp_path / "out", "--max-samples", 1)
-    assert done.returncode == 1 and '"../d"' in done.stderr and os.listdir(tmp_path / "out") == []
+    assert (
+        done.returncode == 1
+        and "would read back differently" in done.stderr
+        and os.listdir(tmp_path / "out") == []
+    )
 
 
 def test_verify_lists_every_problem_with_its_cause(tmp_path, photos):
@@ -164,3 +168,44 @@ def test_preview_takes_a_label_from_inside_json(tmp_path):
     (report,) = as_json("preview", path, "-o", tmp_path / "x.png", "--size", 1, "--label", "json:a.0")
     assert report["labels"] == ["猫 nap"]
     assert run(TARFEED, "preview", path, "-o", tmp_path / "x.png", "--label", "json:b").returncode == 2
+    assert run(TARFEED, "preview", path, "-o", path).returncode == 2 and len(tarfeed.open(path)) == 1
+
+
+def test_a_few_odd_files_do_not_change_the_layout(tmp_path):
+    def packed(name, files):
+        (report,) = as_json(
+            "pack", folder_of(tmp_path / name, dict.fromkeys(files, JPEG)), tmp_path / f"{name}-out"
+        )
+        return report["layout"], report["samples"], report["classes"]
+
+    assert packed("a", ["__background__/1.jpg", "cat/1.jpg", "cat/2.jpg", "old.tar"]) == (
+        "classes",
+        3,
+        ["__background__", "cat"],
+    )
+    assert packed("b", ["1.jpg", "1.seg.png", "2.jpg", "2.seg.png", "notes.2024.txt"]) == ("first-dot", 3, [])
+    assert packed("c", ["Mr. A.jpg", "Mr. A.txt", "Mr. B.jpg", "Mr. B.txt"]) == ("last-dot", 2, [])
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (["in/images/0.jpg", "in/masks/0.png"], "do not look like classes"),
+        (["in/train/cat/0.jpg", "in/val/cat/1.jpg"], "do not look like classes"),
+        (["in/train/0.jsonl", "in/train/1.jsonl"], "shards in its subfolders"),
+        (["in/cat/0.jpg", "out/classes.txt"], "lists other classes"),
+    ],
+)
+def test_pack_does_not_guess_where_it_would_go_wrong(tmp_path, files, words):
+    done = run(TARFEED, "pack", "in", "out", cwd=folder_of(tmp_path, dict.fromkeys(files, JPEG)))
+    assert done.returncode == 2 and words in done.stderr and not list(tmp_path.glob("out/*.tar"))
+
+
+def test_keys_that_a_writer_refuses_are_made_plain(tmp_path):
+    done = run(
+        TARFEED,
+        "pack",
+        write_tar(tmp_path / "in.tar", [("/a//b.txt", b""), ("../c.txt", b"")]),
+        tmp_path / "out",
+    )
+    assert keys(tarfeed.open(tmp_path / "out")) == ["a/b", "c"] and "2 keys were made plain" in done.stderr

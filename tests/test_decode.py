@@ -108,6 +108,7 @@ def test_awkward_values(field, data, value):
         ("mp", msgpack.packb(1) * 2, "1 bytes follow"),
         ("cbor", b"\x81" * 100_000, "not valid CBOR"),
         ("cbor", b"\x9b" + b"\x7f" * 8, "truncated"),
+        ("cbor", cbor2.dumps(["hello"] * 2, string_referencing=True), "refers back"),
         ("npy", npy(GRID)[:-1], "truncated"),
         ("npy", npy(GRID).replace(b"(2, 3, 4), }" + b" " * 20, b"(%d,%d),}" % (2**44, 2**44)), "too large"),
         ("npz", saved(np.savez, a=GRID)[:-30], "not valid npz"),
@@ -253,7 +254,7 @@ def test_the_users_decoders_come_first():
     handlers = [webdataset.handle_extension("cls", float), lambda name, data: name if "wav" in name else None]
     assert same(
         fields_of(data.decode(decoders=handlers)[0]),
-        {"a.txt": "a", "b.txt": "b", "wav.gz": ".wav.gz", "cls": 1.0, "id": 2},
+        {"a.txt": "a", "b.txt": "b", "wav.gz": ".wav", "cls": 1.0, "id": 2},
     )
     with pytest.raises(tarfeed.Error, match=r'field "a\.txt": its decoder raised ValueError') as raised:
         data.decode(decoders={"txt": int})[0]

@@ -257,7 +257,7 @@ BAD_PICTURES = {
     "BMP is truncated": encode(photo(), "BMP")[:3000],
     "PNM is truncated": encode(photo(), "PPM")[:3000],
     "TIFF is truncated": encode(photo(), "TIFF")[:3000],
-    "TIFF holds floats": encode(photo().convert("F"), "TIFF"),
+    "TIFF is of a kind that is not supported": encode(photo().convert("F"), "TIFF"),
 }
 
 

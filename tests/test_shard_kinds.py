@@ -208,5 +208,12 @@ def test_a_failing_filter_is_raised_as_it_is(tmp_path, read):
     path = write_tar(tmp_path / "x.tar", MEMBERS)
     with pytest.raises(ZeroDivisionError):
         list(read(path, select_files=lambda name: 1 / 0, on_error="skip"))
-    with pytest.raises(TypeError, match="what rename_files returned for '0.cls' is None"):
+    with pytest.raises(TypeError, match=r"what rename_files returned for '0\.cls' is None"):
         list(read(path, rename_files=lambda name: None))
+
+
+def test_globs_take_braces_and_are_not_bare_extensions(tmp_path, read):
+    path = write_tar(tmp_path / "x.tar", [("0.a", b""), ("0.b", b""), ("0.c", b"")])
+    assert [list(fields_of(sample)) for sample in read(path, select_files="*.{a,c}")] == [["a", "c"]]
+    with pytest.raises(ValueError, match=r'use "\*\.jpg"'):
+        read(path, select_files=".jpg")

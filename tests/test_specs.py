@@ -171,6 +171,7 @@ def test_an_image_takes_pictures_in_every_form():
     forms = [
         mask,
         np.asarray(mask),
+        np.asarray(mask, int),
         file,
         encode(mask, "BMP"),
         encode(mask, "TIFF"),

@@ -19,6 +19,7 @@ from support import (
     flat,
     output_of,
     run_python,
+    same,
     wait_until,
     write_numbers,
     write_tar,
@@ -386,3 +387,55 @@ def test_a_program_can_fork_and_end_while_its_functions_run(hundred):
         "0",
     ]
     assert "panic" not in done.stderr and "Error" not in done.stderr
+
+
+def test_a_map_that_works_in_place_changes_nothing_else(ten):
+    def spoil(sample):
+        sample["deep"]["list"].append(1)
+        sample["array"] += 1
+        return sample
+
+    def fresh():
+        return {"deep": {"list": []}, "array": np.zeros(1)}
+
+    row = fresh()
+    for data in (
+        tarfeed.from_rows([row] * 10),
+        tarfeed.open(ten).associate(lambda key: row),
+        tarfeed.stream(ten).map(lambda sample: fresh()).select(bool),
+    ):
+        each = tarfeed.Loader(data.map(spoil), batch_size=4, pad_last=True)
+        next(iter(each))
+        assert all(
+            same(batch["array"], np.ones((4, 1))) and batch["deep"]["list"] == [[1]] * 4 for batch in each
+        )
+    assert same(row, fresh())
+
+
+def test_maps_have_seeds_of_their_own_across_select_and_concat(ten):
+    def noting(sample):
+        return sample | {"seeds": [*sample.get("seeds", []), sample["__seed__"]]}
+
+    data = tarfeed.open(ten)
+    for staged in (
+        data.map(noting).select(bool).map(noting),
+        tarfeed.concat([data, tarfeed.from_rows([{"__key__": f"r{n}"} for n in range(10)])])
+        .map(noting)
+        .cache(),
+    ):
+        assert (
+            len({seed for seeds in tarfeed.Loader(staged, batch_size=20).read()["seeds"] for seed in seeds})
+            == 20
+        )
+
+
+def test_rows_that_cannot_be_read_are_never_skipped(tmp_path):
+    class Files(list):
+        def __getitem__(self, number):
+            return {"cls": (tmp_path / "gone").read_bytes()}
+
+    inner = tarfeed.open(path := write_tar(tmp_path / "x.tar", [("0.cls", b"0")]))
+    path.write_bytes(b"")
+    for rows, kind in [(inner, tarfeed.Error), (Files([0]), FileNotFoundError)]:
+        with pytest.raises(kind):
+            loader(tarfeed.from_rows(rows), on_error="skip").read()

@@ -297,3 +297,51 @@ def test_datasets_work_in_spawned_workers_of_a_torch_that_came_later(forty):
             print(sorted(n for batch in batches for n in batch["n"].tolist()) == list(range(40)))
     """
     assert output_of(run_python(code, forty)) == "True\nTrue\n"
+
+
+def test_substitutes_are_the_same_after_resuming_in_a_later_epoch(tmp_path):
+    path = write_tar(tmp_path / "x.tar", [(f"{n}.cls", b"%d" % n if n % 4 else b"?") for n in range(21)])
+    first, second, whole = (loader(path, batch_size=1, epochs=3, on_error="replace") for _ in range(3))
+    before = flat(islice(first, 22))
+    second.load_state_dict(first.state_dict())
+    assert before + flat(second) == flat(whole)
+
+
+def test_steps_that_epochs_may_cut_short_get_the_warning(forty, caplog):
+    list(loader(forty, rank=1, world_size=2, epochs=1, steps=99))
+    assert "set steps without epochs" in caplog.text
+
+
+def test_a_rank_that_draws_a_damaged_shard_goes_on_to_another(ten):
+    (ten / "part-0001.tar").write_text("<html>")
+    for rank in range(3):
+        assert (
+            len(
+                flat(
+                    loader(
+                        tarfeed.stream(ten, on_error="skip"), rank=rank, world_size=3, shuffle=True, steps=20
+                    )
+                )
+            )
+            == 80
+        )
+
+
+def test_a_tiny_part_of_a_mix_has_its_weight_on_every_rank(forty):
+    data = tarfeed.mix([tarfeed.stream(forty), tarfeed.from_rows([{"cls": -1}])], [1, 1])
+    assert all(
+        70 < flat(loader(data, rank=rank, world_size=4, steps=50)).count(-1) < 130 for rank in range(4)
+    )
+
+
+def test_a_command_that_prompts_on_the_terminal_is_an_error():
+    code = """
+        import os, pty
+        sys.stdout = open(os.dup(1), "w", closefd=False)
+        child, terminal = pty.fork()
+        try:
+            os.waitpid(child, 0) if child else list(tarfeed.stream("pipe:read password < /dev/tty"))
+        except tarfeed.Error as error:
+            print(error, flush=True)
+    """
+    assert "waiting for input from the terminal" in output_of(run_python(code))

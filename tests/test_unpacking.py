@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -85,8 +86,7 @@ def test_a_shard_that_cannot_be_cached_names_the_remedy(packed, tmp_path):
 
 def test_a_copy_is_made_again_if_deleted_and_never_of_other_data(packed, tmp_path):
     data = tarfeed.open(packed, cache_dir=tmp_path / "cache")
-    for path in (tmp_path / "cache").iterdir():
-        path.unlink()
+    shutil.rmtree(tmp_path / "cache")
     (packed / "1.tar.gz").write_bytes(gzip.compress(tar_bytes([("5.cls", b"new")])))
     assert data[0]["cls"] == b"0"
     with pytest.raises(tarfeed.Error, match="changed since it was indexed"):

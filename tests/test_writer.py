@@ -1,5 +1,6 @@
 """What `ShardWriter` writes, as tarfeed, webdataset and GNU tar read it."""
 
+import io
 import math
 import os
 import random
@@ -161,6 +162,7 @@ def test_a_pattern_that_cannot_be_meant_is_refused(pattern):
             for field, value in [
                 ("txt", 5),
                 ("cls", 1.5),
+                ("id", "007"),
                 ("json", {1: 2}),
                 ("json", [b""]),
                 ("json", {object()}),
@@ -257,3 +259,16 @@ def test_a_full_disk_leaves_only_whole_shards(tmp_path):
 def test_a_forked_child_leaves_its_parents_shard_alone(tmp_path):
     output_of(run_python(WRITE_SEVEN, tmp_path, "tar", "os.wait() if os.fork() else sys.exit()"))
     assert counted(tarfeed.open(tmp_path)) == list(range(7))
+
+
+def test_pillow_images_keep_their_stored_values_or_are_refused(tmp_path):
+    deep, mask = Image.fromarray(np.array([[0, 300, 60_000]], "u2")), Image.frombytes("P", (3, 1), b"\7\2\5")
+    mask.putpalette(bytes(range(256)) * 3)
+    kept = {"a.png": deep, "a.tiff": deep, "b.png": mask, "b.tiff": mask, "b.bmp": mask, "b.gif": mask}
+    write(tmp_path / "x.tar", [{"__key__": "k", **kept, "a.npy": deep, "npz": {"file": np.array(["a"])}}])
+    raw, got = tarfeed.open(tmp_path)[0], tarfeed.open(tmp_path).decode()[0]
+    assert all(same(np.asarray(Image.open(io.BytesIO(raw[name]))), np.asarray(kept[name])) for name in kept)
+    assert got["a.npy"].tolist() == [[0, 300, 60_000]] and list(got["npz"]) == ["file"]
+    for field, picture in [("pgm", deep), ("png", deep.convert("I")), ("tiff", deep.convert("F"))]:
+        with pytest.raises(tarfeed.Error, match=r"300 does not fit uint8|is not a picture"):
+            write(tmp_path / "y.tar", [{"__key__": "k", field: picture}])

@@ -56,7 +56,7 @@ impl Dataset {
         interpreter::start();
         Self(tarfeed::from_rows(len, move |number| {
             for_sample("getting the row", |py| {
-                values::native_sample(Sample::new(number.to_string()), &row.bind(py).call1((number,))?)
+                values::native_sample(Sample::new(number.to_string()), &row.bind(py).call1((number,))?, true)
             })
         }))
     }
@@ -107,7 +107,11 @@ impl Dataset {
         Self(self.0.map(move |sample| {
             let base = Sample::new(sample.key());
             for_sample("map's function", |py| {
-                values::native_sample(base, &function.bind(py).call1((values::sample(py, sample)?,))?)
+                values::native_sample(
+                    base,
+                    &function.bind(py).call1((values::own_sample(py, sample)?,))?,
+                    false,
+                )
             })
         }))
     }
@@ -120,7 +124,7 @@ impl Dataset {
         Self(self.0.associate(move |key| {
             for_sample("associate's lookup", |py| {
                 let found = look_up.bind(py).call1((values::key(py, key)?,))?;
-                Ok(values::native_sample(Sample::default(), &found)?.into_fields().collect())
+                Ok(values::native_sample(Sample::default(), &found, true)?.into_fields().collect())
             })
         }))
     }

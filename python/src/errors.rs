@@ -38,6 +38,10 @@ fn with_advice(error: Error, advice: &str) -> PyErr {
         );
         let exception = py.import("tarfeed._errors").and_then(|module| module.call_method1(class, place));
         let exception = exception.map_or_else(|failure| failure, PyErr::from_value);
+        if error.kind() != ErrorKind::Sample {
+            // It may pass through a user's function on its way to a loader that skips bad samples.
+            _ = exception.value(py).setattr("_is_failure_to_read", true);
+        }
         raised.into_iter().for_each(|raised| exception.set_cause(py, Some(raised)));
         exception
     })
@@ -62,7 +66,9 @@ fn passed_on(raised: PyErr) -> Error {
 }
 
 fn bad_sample(py: Python<'_>, what: &str, raised: PyErr) -> Error {
-    if !raised.is_instance_of::<PyException>(py) || raised.is_instance_of::<PyMemoryError>(py) {
+    let is_marked =
+        raised.value(py).getattr("_is_failure_to_read").is_ok_and(|mark| mark.is_truthy().unwrap_or(false));
+    if is_marked || !raised.is_instance_of::<PyException>(py) || raised.is_instance_of::<PyMemoryError>(py) {
         return passed_on(raised);
     }
     let told = raised.value(py).getattr("args").and_then(|args| args.extract::<(String, String)>());

@@ -21,30 +21,47 @@ use crate::errors::{BadSample, for_sample, to_python};
 const MAX_NESTING: usize = 130;
 
 /// A Python object in a sample.
-struct Held(Py<PyAny>);
+struct Held {
+    object: Py<PyAny>,
+    /// It is still part of the user's rows or table.
+    is_borrowed: bool,
+}
+
+impl Held {
+    fn of(value: &Value) -> Option<&Self> {
+        if let Value::Foreign(object) = value { (&**object as &dyn Any).downcast_ref() } else { None }
+    }
+}
 
 impl Object for Held {
     fn to_native(&self) -> tarfeed::Result<Value> {
-        for_sample("converting it", |py| native(self.0.bind(py), 0))
+        for_sample("converting it", |py| native(self.object.bind(py), 0))
     }
 
     fn duplicate(&self) -> tarfeed::Result<Value> {
-        static DEEPCOPY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        for_sample("copying it", |py| Ok(held(&DEEPCOPY.import(py, "copy", "deepcopy")?.call1((&self.0,))?)))
+        static DUPLICATED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        for_sample("copying it", |py| {
+            Ok(held(&DUPLICATED.import(py, "tarfeed._values", "duplicated")?.call1((&self.object,))?))
+        })
     }
 
     fn describe(&self) -> String {
-        let describe =
-            |py: Python<'_>| py.import("tarfeed._values")?.call_method1("describe", (&self.0,))?.extract();
+        let describe = |py: Python<'_>| {
+            py.import("tarfeed._values")?.call_method1("describe", (&self.object,))?.extract()
+        };
         for_sample("describing it", describe).unwrap_or_else(|_| "a Python object".into())
     }
 }
 
 /// Bytes become native, so that they can be decoded. All else is kept as it is.
 pub(crate) fn held(object: &Bound<'_, PyAny>) -> Value {
+    hold(object, false)
+}
+
+fn hold(object: &Bound<'_, PyAny>, is_borrowed: bool) -> Value {
     match object.cast_exact::<PyBytes>() {
         Ok(bytes) => bytes.as_bytes().to_vec().into(),
-        Err(_) => Value::Foreign(Arc::new(Held(object.clone().unbind()))),
+        Err(_) => Value::Foreign(Arc::new(Held { object: object.clone().unbind(), is_borrowed })),
     }
 }
 
@@ -120,11 +137,8 @@ pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>>
             let own = Arc::try_unwrap(array).or_else(copy).map_err(to_python)?;
             AS_ARRAY.import(py, "numpy", "asarray")?.call1((Array::new(own),))
         }
-        Value::Foreign(object) => match (&*object as &dyn Any).downcast_ref() {
-            Some(Held(object)) => Ok(object.bind(py).clone()),
-            None => Err(PyTypeError::new_err("a value is of another language")),
-        },
-        other => Err(PyTypeError::new_err(format!("{other:?} has no Python form"))),
+        other => (Held::of(&other).map(|held| held.object.bind(py).clone()))
+            .ok_or_else(|| PyTypeError::new_err(format!("{other:?} has no Python form"))),
     }
 }
 
@@ -204,6 +218,25 @@ pub(crate) fn native_key(key: &Bound<'_, PyAny>) -> PyResult<OsString> {
 }
 
 pub(crate) fn sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDict>> {
+    dict_of(py, sample, value)
+}
+
+/// For a function that may change it in place. What the user's rows or a stream's window also hold is copied.
+pub(crate) fn own_sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDict>> {
+    static COPIED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    dict_of(py, sample, |py, field| match (&field, Held::of(&field)) {
+        (Value::Foreign(shared), Some(held)) if held.is_borrowed || Arc::strong_count(shared) > 1 => {
+            COPIED.import(py, "tarfeed._values", "copied")?.call1((&held.object,))
+        }
+        _ => value(py, field),
+    })
+}
+
+fn dict_of<'py>(
+    py: Python<'py>,
+    sample: Sample,
+    value: fn(Python<'py>, Value) -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyDict>> {
     let dict = PyDict::new(py);
     dict.set_item(intern!(py, "__key__"), key(py, sample.key())?)?;
     sample.url().into_iter().try_for_each(|url| dict.set_item(intern!(py, "__url__"), url_text(py, url)?))?;
@@ -214,8 +247,12 @@ pub(crate) fn sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDic
     Ok(dict)
 }
 
-/// `sample` gives the key and the URL where the dict has none.
-pub(crate) fn native_sample(mut sample: Sample, dict: &Bound<'_, PyAny>) -> PyResult<Sample> {
+/// `sample` gives the key and the URL where the dict has none. `is_borrowed` says that the user keeps its values.
+pub(crate) fn native_sample(
+    mut sample: Sample,
+    dict: &Bound<'_, PyAny>,
+    is_borrowed: bool,
+) -> PyResult<Sample> {
     for pair in dict.cast::<PyDict>()?.items() {
         let (name, field): (Bound<'_, PyAny>, Bound<'_, PyAny>) = pair.extract()?;
         let not_text =
@@ -224,7 +261,7 @@ pub(crate) fn native_sample(mut sample: Sample, dict: &Bound<'_, PyAny>) -> PyRe
             "__key__" => sample.with_key(native_key(&field)?),
             "__url__" => sample.with_url(native_key(&field)?),
             "__seed__" | "__bad__" => sample,
-            name => sample.with(name, held(&field)),
+            name => sample.with(name, hold(&field, is_borrowed)),
         };
     }
     Ok(sample)

@@ -46,7 +46,7 @@ impl Writer {
     }
 
     fn write(&self, py: Python<'_>, sample: &Bound<'_, PyAny>) -> PyResult<()> {
-        let sample = values::native_sample(Sample::default(), sample)?;
+        let sample = values::native_sample(Sample::default(), sample, true)?;
         let written = self.with(py, |writer| writer.as_mut().map(|writer| writer.write(&sample)))?;
         written
             .ok_or_else(|| PyValueError::new_err("the writer is closed; make a new one"))?

@@ -75,7 +75,15 @@ def looking_up(table: Any) -> Callable[[str], Sample]:
 
 
 def getting_rows(rows: Any) -> Callable[[int], Sample]:
-    return lambda number: _fields(rows[number], "the row")
+    def call(number: int) -> Sample:
+        try:
+            return _fields(rows[number], "the row")
+        except OSError as error:
+            # Pillow raises OSError for a damaged picture too, but with no errno.
+            vars(error).setdefault("_is_failure_to_read", error.errno is not None)
+            raise
+
+    return call
 
 
 def _fields(value: Any, what: str) -> Sample:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
-from . import _callbacks, _decoders, _native, _ranks
+from . import _callbacks, _decoders, _ranks
 from ._arguments import flag, function, names, numbers, optional_whole, seed_of, text, whole
 from ._callbacks import Callbacks, Sample
 from ._delivery import require
 from ._graph import Graph, label
+from ._native import Dataset as NativeDataset
 
 
 class Dataset:
@@ -23,7 +24,7 @@ class Dataset:
     Datasets pickle if their functions do, and can be given to torch's `DataLoader`.
     """
 
-    _native: _native.Dataset
+    _native: NativeDataset
     _graph: Graph
     _remake: Callable[[], "Dataset"]
     _callbacks: Callbacks
@@ -67,7 +68,7 @@ class Dataset:
 
     def _staged(
         self,
-        native: _native.Dataset,
+        native: NativeDataset,
         name: str,
         arguments: dict[str, Any],
         callbacks: Callbacks | None = None,
@@ -161,7 +162,7 @@ class Dataset:
 
     def subsample(self, p: float, *, seed: int = 0) -> "Dataset":
         """Keeps each sample with probability `p`. They are the same samples in every epoch."""
-        native = self._native.subsample(*numbers("p", p, 1), seed_of(seed))
+        native = self._native.subsample(numbers("p", p, 1)[0], seed_of(seed))
         return self._staged(native, "subsample", {"p": p, "seed": seed})
 
     def subset(self, fn: Callable[[Sample], Any], *, fields: str | Iterable[str] | None = None) -> "Dataset":
@@ -245,7 +246,7 @@ def _worker_info() -> Any:
 
 
 def wrap(
-    native: _native.Dataset, graph: Graph, remake: Callable[[], Dataset], callbacks: Callbacks | None = None
+    native: NativeDataset, graph: Graph, remake: Callable[[], Dataset], callbacks: Callbacks | None = None
 ) -> Dataset:
     """`remake` is pickled in its place, and keeps its inputs alive."""
     data = object.__new__(_Stream if native.length() is None else Dataset)

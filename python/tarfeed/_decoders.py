@@ -27,7 +27,7 @@ def own_decoder(decoders: Decoders) -> tuple[Handler, list[str] | None]:
         ]
 
         def first_that_accepts(name: str, data: bytes) -> Any:
-            results = (handler(f".{name}", data) for handler in handlers)
+            results = (handler(f".{name}".removesuffix(".gz"), data) for handler in handlers)
             return next((result for result in results if result is not None), NotImplemented)
 
         return first_that_accepts, None

@@ -181,7 +181,9 @@ def mix(datasets: Iterable[Dataset], weights: Iterable[float], *, seed: int = 0)
 
 
 def _parts(datasets: Any) -> list[Dataset]:
-    parts = list(datasets) if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset) else [None]
+    parts: list[Any] = (
+        list(datasets) if isinstance(datasets, Iterable) and not isinstance(datasets, Dataset) else [None]
+    )
     if not all(isinstance(part, Dataset) for part in parts):
         raise TypeError("datasets must be a list of Datasets; make each with open, stream or from_rows")
     return parts

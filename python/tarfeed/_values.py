@@ -1,14 +1,16 @@
 """Helps the native half with the values of other libraries. None of them is imported for it."""
 
+import copy
 import io
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 # Pillow's modes whose bytes are what the native half takes for a picture.
 PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
 # Modes that an array cannot stand for, and that PNG keeps.
 PNG_MODES = ("1", "P", "I;16", "I;16B")
+UNCHANGING = frozenset((type(None), bool, int, float, str, bytes))
 
 
 def is_tensor(value: Any) -> bool:
@@ -25,8 +27,34 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__array__") and hasattr(value, "dtype")
 
 
-def plain_picture(picture: Any) -> Any:
-    return picture if picture.mode in PLAIN_MODES else picture.convert("RGB")
+def pixels(picture: Any) -> Any:
+    """A Pillow image as an array. Palettes and inks become RGB, and deep grey keeps its type."""
+    import numpy
+
+    is_plain = picture.mode in PLAIN_MODES or picture.mode.startswith(("I", "F"))
+    return numpy.asarray(picture if is_plain else picture.convert("RGB"))
+
+
+def copied(value: Any, other: Callable[[Any], Any] = lambda value: value) -> Any:
+    """A copy of containers, arrays and pictures, all the way down. `other` deals with the rest."""
+    kind = type(value)
+    if kind in UNCHANGING:
+        return value
+    if kind in (list, tuple):
+        is_flat = UNCHANGING.issuperset(map(type, value))
+        return kind(value if is_flat else [copied(item, other) for item in value])
+    if kind is dict:
+        return {key: copied(item, other) for key, item in value.items()}
+    if is_tensor(value):
+        return value.clone()
+    is_copyable = (
+        kind in (set, bytearray) or is_picture(value) or (is_array(value) and hasattr(value, "copy"))
+    )
+    return value.copy() if is_copyable else other(value)
+
+
+def duplicated(value: Any) -> Any:
+    return copied(value, copy.deepcopy)
 
 
 def simplify(value: Any) -> Any:
@@ -40,8 +68,7 @@ def simplify(value: Any) -> Any:
         value.save(file, "PNG")
         return file.getvalue()
     if is_picture(value):
-        picture = plain_picture(value)
-        return "uint8", (picture.height, picture.width, len(picture.mode)), picture.tobytes()
+        value = pixels(value)
     if is_tensor(value):
         value = value.detach().cpu()
         if str(value.dtype) == "torch.bfloat16":

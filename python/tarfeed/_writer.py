@@ -12,6 +12,14 @@ from ._arguments import byte_count, optional_whole
 from ._delivery import require
 from ._errors import Error
 
+KEPT_MODES: dict[str, tuple[str, tuple[str, ...]]] = {
+    "png": ("PNG", _values.PNG_MODES),
+    "tif": ("TIFF", _values.PNG_MODES),
+    "tiff": ("TIFF", _values.PNG_MODES),
+    "bmp": ("BMP", ("1", "P")),
+    "gif": ("GIF", ("P",)),
+}
+
 
 class ShardWriter:
     """Writes samples to numbered tar shards, encoding each field by its extension: the inverse of `decode`.
@@ -96,13 +104,21 @@ def _prepared(key: str, name: str, value: Any) -> Any:
         if extension in _decoders.TORCH:
             return _saved(lambda file: require("torch", "writing .pt and .pth").save(value, file))
         if extension == "npy" and _is_rare(value):
-            return _saved(lambda file: require("numpy", "tarfeed").save(file, value, allow_pickle=False))
+            return _npy(value)
         if extension == "npz" and isinstance(value, Mapping) and any(map(_is_rare, value.values())):
             return _saved(lambda file: _save_npz(file, value))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
         message = f"sample {key!r}, field {name!r}: it cannot be encoded ({error}); convert it, or use another extension"
         raise Error(message, key=key, field=name) from error
-    return _values.plain_picture(value) if _values.is_picture(value) and extension != "png" else value
+    return _picture(value, extension) if _values.is_picture(value) else value
+
+
+def _picture(picture: Any, extension: str) -> Any:
+    """Pillow itself writes a palette or a depth that an array cannot stand for, where the format keeps it."""
+    kind, modes = KEPT_MODES.get(extension, ("", ()))
+    if picture.mode in modes:
+        return _saved(lambda file: picture.save(file, kind, optimize=False))
+    return require("numpy", "tarfeed").asarray(picture) if extension == "npy" else _values.pixels(picture)
 
 
 def _is_rare(value: Any) -> bool:
@@ -112,10 +128,16 @@ def _is_rare(value: Any) -> bool:
 
 
 def _save_npz(file: io.BytesIO, arrays: Mapping[str, Any]) -> None:
-    numpy = require("numpy", "tarfeed")
-    if any(numpy.asarray(array).dtype.hasobject for array in arrays.values()):
-        raise ValueError("Python objects would take pickle")
-    numpy.savez_compressed(file, **arrays)
+    """`numpy.savez` would take an array named `file` for its own argument."""
+    import zipfile
+
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), _npy(array), zipfile.ZIP_DEFLATED)
+
+
+def _npy(array: Any) -> bytes:
+    return _saved(lambda file: require("numpy", "tarfeed").save(file, array, allow_pickle=False))
 
 
 def _saved(save: Any) -> bytes:

@@ -12,10 +12,13 @@ use tarfeed::rules::{is_litter, is_picture};
 use tarfeed::{Error, ErrorKind, Sample};
 
 use super::{Contents, Planned};
-use crate::terminal::count;
+use crate::terminal::{count, usage};
 
 /// With more different fields than this, the dots in names are taken to be part of the keys.
 const MOST_FIELDS: usize = 32;
+/// Folders at the top that are more likely to be splits or fields than classes.
+const NO_CLASSES: [&str; 9] =
+    ["train", "val", "validation", "test", "images", "imgs", "masks", "labels", "annotations"];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Layout {
@@ -49,6 +52,11 @@ impl LooseFile {
         Some((self.path[..dot].to_vec(), String::from_utf8_lossy(&self.path[dot + 1..]).to_lowercase()))
     }
 
+    fn has_extension(&self, extensions: &[&str]) -> bool {
+        self.split(Layout::FirstDot)
+            .is_some_and(|(_, field)| field.split('.').any(|part| extensions.contains(&part)))
+    }
+
     fn is_picture(&self) -> bool {
         self.split(Layout::LastDot).is_some_and(|(_, field)| is_picture(&field))
     }
@@ -74,7 +82,8 @@ impl Folder {
         names.sort();
         for name in names {
             let (path, full) = (below.join(&name), here.join(&name));
-            if is_litter(&path) || name == "__MACOSX" {
+            // A class may be named like metadata, as `__background__` is.
+            if is_litter(&Path::new("any").join(&name)) || name == "__MACOSX" {
                 continue;
             }
             let found =
@@ -93,42 +102,60 @@ impl Folder {
         Ok(())
     }
 
-    /// Whether it is a folder of shards instead: it has tar files at the top, or little but JSON Lines.
-    pub(super) fn holds_shards(&self) -> bool {
-        let has_part = |file: &LooseFile, parts: &[&str]| {
-            file.split(Layout::FirstDot)
-                .is_some_and(|(_, field)| field.split('.').any(|part| parts.contains(&part)))
+    /// `None` if it is a folder of shards instead.
+    pub(super) fn guess_layout(&self) -> Result<Option<Layout>> {
+        let (pictures, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| file.is_picture());
+        // What is usually found beside shards does not count against them.
+        let is_note = |file: &LooseFile| {
+            file.has_extension(&["md", "tfi", "parquet"]) || file.split(Layout::FirstDot).is_none()
         };
-        let at_top = |parts: &[&str]| {
-            self.files.iter().filter(|file| file.top_folder().is_none() && has_part(file, parts)).count()
-        };
-        let notes = self
-            .files
-            .iter()
-            .filter(|file| has_part(file, &["md", "tfi"]) || file.split(Layout::FirstDot).is_none());
-        at_top(&["tar", "tgz", "tzst", "txz", "tbz2", "tbz"]) > 0
-            || at_top(&["jsonl", "ndjson"]) * 2 >= (self.files.len() - notes.count()).max(1)
-    }
-
-    pub(super) fn guess_layout(&self) -> Layout {
-        let fields: HashSet<_> =
-            self.files.iter().filter_map(|file| Some(file.split(Layout::FirstDot)?.1)).collect();
-        let has_numbers =
-            fields.iter().any(|field| field.contains('.') && field.starts_with(|c: char| c.is_ascii_digit()));
-        let by_name =
-            if has_numbers || fields.len() > MOST_FIELDS { Layout::LastDot } else { Layout::FirstDot };
-
-        let pictures: Vec<_> = self.files.iter().filter(|file| file.is_picture()).collect();
-        let groups = self.groups(by_name);
-        let accompanied =
-            groups.values().filter(|files| files.len() > 1).flatten().filter(|(_, file)| file.is_picture());
-        let are_in_classes = pictures.iter().all(|file| file.top_folder().is_some());
-        let are_most = pictures.len() * 2 > self.files.len();
-        if are_in_classes && are_most && accompanied.count() * 2 < pictures.len() {
-            Layout::Classes
-        } else {
-            by_name
+        let (shards, loose): (Vec<&LooseFile>, Vec<_>) = (others.iter().filter(|file| !is_note(file)))
+            .partition(|file| {
+                file.has_extension(&["tar", "tgz", "tzst", "txz", "tbz2", "tbz", "jsonl", "ndjson"])
+            });
+        let bytes = |files: &[&LooseFile]| files.iter().map(|file| file.size).sum::<u64>();
+        if shards.len() >= pictures.len()
+            && (shards.len() * 3 > loose.len() || bytes(&shards) > bytes(&loose))
+        {
+            if shards.iter().all(|file| file.top_folder().is_none()) {
+                return Ok(None);
+            }
+            let cause = format!("{:?} has shards in its subfolders", self.root);
+            return Err(usage(
+                cause,
+                "name them with a glob such as 'FOLDER/**/*.tar', or give --layout to pack them as files",
+            ));
         }
+
+        let fields: Vec<_> =
+            self.files.iter().filter_map(|file| Some(file.split(Layout::FirstDot)?.1)).collect();
+        let are_many = fields.iter().collect::<HashSet<_>>().len() > MOST_FIELDS;
+        let has_key_in_it =
+            |field: &&String| field.contains('.') && (are_many || !field.starts_with(char::is_alphabetic));
+        let by_name = if fields.iter().filter(has_key_in_it).count() * 2 > fields.len() {
+            Layout::LastDot
+        } else {
+            Layout::FirstDot
+        };
+
+        let groups = self.groups(by_name);
+        let is_companion =
+            |field: &String| !is_picture(field) || field.contains('.') && !has_key_in_it(&field);
+        let is_sample =
+            |files: &&Vec<(String, _)>| files.len() > 1 && files.iter().any(|(field, _)| is_companion(field));
+        let accompanied = groups.values().filter(is_sample).flatten().filter(|(_, file)| file.is_picture());
+        let are_in_classes = pictures.iter().all(|file| file.top_folder().is_some());
+        if !(are_in_classes && pictures.len() > loose.len() && accompanied.count() * 2 < pictures.len()) {
+            return Ok(Some(by_name));
+        }
+        if self.classes.iter().all(|class| NO_CLASSES.iter().any(|name| class.eq_ignore_ascii_case(name))) {
+            let cause = format!("the folders {:?} do not look like classes", self.classes);
+            return Err(usage(
+                cause,
+                "pack each split by itself, put a sample's files side by side, or give --layout",
+            ));
+        }
+        Ok(Some(Layout::Classes))
     }
 
     fn groups(&self, layout: Layout) -> BTreeMap<Vec<u8>, Vec<(String, &LooseFile)>> {

@@ -5,7 +5,7 @@ mod folder;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use folder::{Folder, Layout};
 use serde_json::json;
-use tarfeed::rules::{archive_bytes, shuffled};
+use tarfeed::rules::{archive_bytes, is_litter, shuffled};
 use tarfeed::{Dataset, OpenOptions, Shard, ShardWriter};
 
 use crate::inspect::Source;
@@ -89,6 +89,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     if planned.is_empty() {
         bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", arguments.sources);
     }
+    make_keys_plain(&mut planned);
     make_keys_unique(&mut planned);
     let len = planned.len() as u64;
     let order: Vec<u64> =
@@ -102,16 +103,25 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         return Err(usage(format!("{taken:?} exists already"), "delete the old shards, or name others"));
     }
 
+    let classes_path = paths[0].with_file_name(CLASSES_NAME);
+    let class_lines: Vec<u8> =
+        classes.iter().flat_map(|class| [class.as_encoded_bytes(), b"\n"].concat()).collect();
+    if !classes.is_empty() && std::fs::read(&classes_path).is_ok_and(|earlier| earlier != class_lines) {
+        let cause =
+            format!("{classes_path:?} lists other classes, so the labels of the shards there would disagree");
+        return Err(usage(
+            cause,
+            "give both sources the same class folders, even if empty, or name another output",
+        ));
+    }
+
     // Half of a data set must not pass for all of it.
     write_shards(&data, &planned, &shards, &paths)
         .inspect_err(|_| paths.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
     let written = Source { sources: paths.clone() }.open_with(OpenOptions::new().write_indexes(true))?;
-    let folder = paths[0].parent().unwrap_or(Path::new(""));
     if !classes.is_empty() {
-        let lines: Vec<u8> =
-            classes.iter().flat_map(|class| [class.as_encoded_bytes(), b"\n"].concat()).collect();
-        std::fs::write(folder.join(CLASSES_NAME), lines)
-            .with_context(|| format!("cannot write {CLASSES_NAME} in {folder:?}"))?;
+        std::fs::write(&classes_path, class_lines)
+            .with_context(|| format!("cannot write {classes_path:?}"))?;
     }
 
     let bytes = written.shards().map(Shard::size).sum();
@@ -133,28 +143,22 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         paths[0]
     )?;
     if !classes.is_empty() {
-        writeln!(
-            out,
-            "{} classes are numbered from 0 in the order of {:?}",
-            classes.len(),
-            folder.join(CLASSES_NAME)
-        )?;
+        writeln!(out, "{} classes are numbered from 0 in the order of {classes_path:?}", classes.len())?;
     }
     Ok(())
 }
 
 /// Also says how the sources were taken.
 fn contents(Arguments { sources, layout, .. }: &Arguments) -> Result<(Contents, String)> {
-    let loose = match &sources[..] {
-        [only] if only.is_dir() => {
-            Some(Folder::list(only)?).filter(|folder| layout.is_some() || !folder.holds_shards())
+    if let [only] = &sources[..]
+        && only.is_dir()
+    {
+        let folder = Folder::list(only)?;
+        if let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))? {
+            let name =
+                layout.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+            return Ok((folder.contents(layout)?, name));
         }
-        _ => None,
-    };
-    if let Some(folder) = loose {
-        let layout = layout.unwrap_or_else(|| folder.guess_layout());
-        let name = layout.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-        return Ok((folder.contents(layout)?, name));
     }
     if layout.is_some() {
         return Err(usage("--layout is for one folder of loose files".into(), "leave it out"));
@@ -170,6 +174,26 @@ fn contents(Arguments { sources, layout, .. }: &Arguments) -> Result<(Contents, 
         }
     }
     Ok((Contents { data, planned, classes: Vec::new() }, "shards".into()))
+}
+
+/// Shards can hold keys that a writer refuses, and folders can have names that would be passed over.
+fn make_keys_plain(planned: &mut [Planned]) {
+    let mut changed = Vec::new();
+    for Planned { key, .. } in planned {
+        let parts = Path::new(key).components().filter(|part| matches!(part, Component::Normal(_)));
+        let plain: PathBuf = parts.collect();
+        let is_metadata = is_litter(&plain.with_extension("x"));
+        let plain = if is_metadata { Path::new("_").join(plain) } else { plain }.into_os_string();
+        if plain != *key {
+            changed.push((std::mem::replace(key, plain.clone()), plain));
+        }
+    }
+    if let Some((before, after)) = changed.first() {
+        tracing::warn!(
+            "{} keys were made plain relative paths, such as {before:?}, which is now {after:?}",
+            changed.len()
+        );
+    }
 }
 
 /// Samples of one key may end up side by side, where they would read back as one.

@@ -72,6 +72,12 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
             "show fewer or smaller pictures",
         ));
     }
+    if !output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("png")) {
+        return Err(usage(
+            format!("the sheet is a PNG, and is to be named {output:?}"),
+            "end the name in .png",
+        ));
+    }
     let crop = match arguments.crop {
         CropName::Center => Crop::Center,
         CropName::Random => Crop::Random,

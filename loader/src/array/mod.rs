@@ -2,6 +2,8 @@
 
 mod dtype;
 
+use std::sync::Arc;
+
 pub use dtype::DType;
 
 use crate::error::{Error, Result};
@@ -50,7 +52,10 @@ impl Array {
         let mut bytes = Vec::new();
         for number in numbers {
             let element = dtype.element(&number).ok_or_else(|| {
-                Error::bad_sample(format!("{number:?} does not fit {}", dtype.name()), "use a wider type")
+                Error::bad_sample(
+                    format!("{number:?} does not fit {}", dtype.name()),
+                    "scale or convert its values",
+                )
             })?;
             bytes.extend_from_slice(&element[..dtype.size()]);
         }
@@ -61,6 +66,17 @@ impl Array {
     pub(crate) fn numbers(&self) -> Option<impl Iterator<Item = Value>> {
         let elements = self.bytes().filter(|_| !self.dtype.is_complex())?.chunks_exact(self.dtype.size());
         Some(elements.filter_map(|element| self.dtype.number(element)))
+    }
+
+    /// Wider whole numbers as bytes, which is what a picture holds. Any other array is left as it is.
+    pub(crate) fn narrowed(self: Arc<Self>) -> Result<Arc<Self>> {
+        let is_wide =
+            self.dtype != DType::U8 && self.dtype.code().is_some_and(|code| code.starts_with(['i', 'u']));
+        let narrow = self
+            .numbers()
+            .filter(|_| is_wide)
+            .map(|numbers| Self::of_numbers(DType::U8, self.shape.clone(), numbers));
+        narrow.map_or(Ok(self), |narrow| narrow.map(Arc::new))
     }
 
     pub(crate) fn host_bytes(&self) -> Result<&[u8]> {

@@ -3,12 +3,14 @@
 use ciborium::Value as Item;
 
 use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::value::Value;
 
 const NAME: &str = "CBOR";
 const POSITIVE_BIGNUM: u64 = 2;
 const NEGATIVE_BIGNUM: u64 = 3;
+const STRING_REFERENCE: u64 = 25;
+const SHARED_REFERENCE: u64 = 29;
 
 pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
     let item = ciborium::de::from_reader_with_recursion_limit(&mut data, MAX_NESTING);
@@ -37,6 +39,12 @@ fn from_item(item: Item) -> Result<Value> {
                 Err(_) if tag == POSITIVE_BIGNUM => Value::BigInt(size.to_string()),
                 Err(_) => return Err(invalid(NAME, "a number has more than 128 bits")),
             }
+        }
+        Item::Tag(STRING_REFERENCE | SHARED_REFERENCE, _) => {
+            return Err(Error::bad_sample(
+                "it refers back to earlier values, which is not supported",
+                "pass a decoder of your own, such as cbor2.loads",
+            ));
         }
         Item::Tag(_, item) => from_item(*item)?,
         Item::Array(items) => Value::List(items.into_iter().map(from_item).collect::<Result<_>>()?),

@@ -92,7 +92,7 @@ impl Format {
             (Self::Npy, _) => npy::encode(&*value.to_array()?),
             (Self::Npz, _) => npz::encode(value),
             (Self::Tenbin, _) => tenbin::encode(value),
-            (Self::Picture(kind), _) => image::encode(&*value.to_array()?, kind),
+            (Self::Picture(kind), _) => image::encode(&*value.to_array()?.narrowed()?, kind),
         }
     }
 }

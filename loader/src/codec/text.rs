@@ -49,7 +49,11 @@ pub(super) fn encode_whole_number(value: &Value) -> Result<Vec<u8>> {
         Value::Bool(flag) => Ok(u8::from(*flag).to_string().into_bytes()),
         Value::Int(number) => Ok(number.to_string().into_bytes()),
         Value::BigInt(digits) => Ok(digits.clone().into_bytes()),
-        Value::Text(text) if whole_number(text).is_some() => Ok(text.as_bytes().to_vec()),
+        Value::Text(text)
+            if whole_number(text).is_some_and(|number| format!("{number:?}") == text.as_str()) =>
+        {
+            Ok(text.as_bytes().to_vec())
+        }
         _ => Err(cannot_store(value, "a whole number")),
     }
 }

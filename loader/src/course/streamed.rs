@@ -7,12 +7,13 @@ use super::state::{Fingerprint, Saved, StreamLayout};
 use crate::dataset::{Dataset, Flow, Pass, Share};
 use crate::engine::{Dealer, Hand, Row};
 use crate::error::{Error, ErrorKind, Result};
-use crate::order::{Cursor, Purpose, Schedule, Shuffle, Step, Tail};
+use crate::order::{Cursor, Luck, Purpose, Schedule, Shuffle, Step, Tail};
 use crate::stages::Item;
 use crate::stream::Stop;
 
 /// A bad sample's substitute is at most this far from it.
 const SUBSTITUTE_REACH: u64 = 32;
+const MOST_EMPTY_EPOCHS: u64 = 30;
 
 #[derive(Clone)]
 pub(crate) struct Streamed {
@@ -113,11 +114,11 @@ impl Course for Streamed {
     }
 
     fn dealer(&self, threads: usize, steps_kept: usize, stop: Stop) -> Box<dyn Dealer> {
-        let Schedule { rank, world_size, steps, .. } = self.schedule;
-        if world_size > 1 && steps.is_none() {
+        let Schedule { rank, world_size, steps, epochs, .. } = self.schedule;
+        if world_size > 1 && (steps.is_none() || epochs.is_some()) {
             tracing::warn!(
                 "the ranks of a stream may make different numbers of steps, which hangs synchronous training; \
-                 set steps, or use `open`"
+                 set steps without epochs, or use `open`"
             );
         }
         let share = Share { index: rank, count: world_size };
@@ -142,6 +143,8 @@ struct Window {
     /// The same of the item that is to be read next.
     next: [u64; 2],
     flow: Option<Flow>,
+    /// How many in a row had no samples for this rank.
+    empty_epochs: u64,
     /// What follows the items, once nothing more does.
     ending: Option<Result<()>>,
 }
@@ -172,7 +175,9 @@ struct StreamDealer {
 impl StreamDealer {
     /// Reads up to `end`, or as far as there is. Nothing before `keep_from` is held on to.
     fn read_to(&mut self, end: u64, keep_from: u64) {
-        let (Streamed { data, schedule, seed, .. }, window) = (&self.course, &mut self.window);
+        let (Streamed { data, schedule, seed, layout, .. }, window) = (&self.course, &mut self.window);
+        // A rank that drew only a damaged shard will draw another in the next epoch.
+        let most_empty_epochs = if layout.spans_epochs && layout.shuffles { MOST_EMPTY_EPOCHS } else { 0 };
         while window.end() < end && window.ending.is_none() {
             let [epoch, count] = window.next;
             let begin = || {
@@ -189,16 +194,17 @@ impl StreamDealer {
                     window.next[1] += 1;
                     window.forget_before(keep_from);
                 }
-                Ok(None) if count == 0 => {
+                Ok(None) if count == 0 && window.empty_epochs >= most_empty_epochs => {
                     let cause =
                         format!("epoch {epoch} of the stream has no samples for rank {}", schedule.rank);
                     window.ending = Some(Err(Error::new(
                         ErrorKind::Shard,
                         cause,
-                        "check the shards and what is selected of them",
+                        "check that every shard has samples left after skipping and selecting",
                     )));
                 }
                 Ok(None) => {
+                    window.empty_epochs = if count == 0 { window.empty_epochs + 1 } else { 0 };
                     (window.flow, window.next) = (None, [epoch + 1, 0]);
                     let goes_on =
                         schedule.has_totals() && schedule.epochs.is_none_or(|epochs| epoch + 1 < epochs);
@@ -230,7 +236,7 @@ impl Dealer for StreamDealer {
         if window.end() < asked.start + least {
             let samples = window.end();
             let (cause, remedy) = match asked.next.steps {
-                _ if asked.start == 0 => {
+                _ if asked.start == 0 && samples > 0 => {
                     (format!("drop_last leaves nothing of {samples} samples"), "use a smaller batch_size")
                 }
                 1 if samples < asked.start => (
@@ -254,21 +260,36 @@ impl Dealer for StreamDealer {
             let position = step.start + (slot - step.start) % (end - step.start);
             Some(Row { item: window.item(position)?.0.clone(), position, number: 0, is_valid: slot < end })
         };
-        let near = |position| Some(window.item(position).filter(|_| reach > 0)?.0.clone());
-        let nearby: Vec<Item> = (first_needed..end + reach).map_while(near).collect();
-        let substitute = move |row: &Row, attempt| {
-            let at = row.position - first_needed;
-            let (first, last) = (at.saturating_sub(reach), (at + reach).min(nearby.len() as u64 - 1));
-            let pick = row
-                .item
-                .luck
-                .map_or(first, |luck| first + luck.random(Purpose::Substitute, attempt).below(last - first));
-            Item { luck: row.item.luck, ..nearby[(pick + u64::from(pick >= at)).min(last) as usize].clone() }
-        };
+        let rows = (step.start..padded_end).filter_map(row).collect();
+        let near = |position| window.item(position).filter(|_| reach > 0).cloned();
+        let nearby =
+            Nearby { start: first_needed, items: (first_needed..end + reach).map_while(near).collect() };
         Ok(Some(Hand {
             step,
-            rows: (step.start..padded_end).filter_map(row).collect(),
-            substitute: Box::new(substitute),
+            rows,
+            substitute: Box::new(move |row, attempt| nearby.substitute(row, attempt)),
         }))
+    }
+}
+
+/// The items around a step, as the window has them.
+struct Nearby {
+    start: u64,
+    items: Vec<(Item, [u64; 2])>,
+}
+
+impl Nearby {
+    /// It stays within the row's epoch, which is all that a resumed run has read.
+    fn substitute(&self, row: &Row, attempt: u64) -> Item {
+        let at = row.position - self.start;
+        let (_, [epoch, in_epoch]) = self.items[at as usize];
+        let epoch_end = self.items.partition_point(|(_, [other, _])| *other <= epoch) as u64;
+        let (first, last) = (at - in_epoch.min(SUBSTITUTE_REACH), (at + SUBSTITUTE_REACH).min(epoch_end - 1));
+        let draw = |luck: Luck| luck.random(Purpose::Substitute, attempt).below(last - first);
+        let pick = first + row.item.luck.map_or(0, draw);
+        Item {
+            luck: row.item.luck,
+            ..self.items[(pick + u64::from(pick >= at)).min(last) as usize].0.clone()
+        }
     }
 }

@@ -120,7 +120,8 @@ impl Dataset {
     /// marks the sample as bad.
     pub fn map(&self, map: impl Fn(Sample) -> Result<Sample> + Send + Sync + 'static) -> Self {
         let (settings, map) = ([("fn", type_name_of_val(&map).into())], Arc::new(map));
-        self.staged("map", settings, |_| Stage::Map(map.clone()))
+        let maps_before = depth_of("map", self.graph());
+        self.staged("map", settings, |_| Stage::Map(map.clone(), maps_before))
     }
 
     /// Takes pairs of a new name and an old one, which may be alternatives split by `;`, or a glob that
@@ -199,7 +200,7 @@ impl Dataset {
         if !(0.0..=1.0).contains(&share) {
             return Err(Error::usage(format!("a subsample's share is {share}"), "give a number from 0 to 1"));
         }
-        let coin = Coin { share, seed, depth: subsamples_in(self.graph()) };
+        let coin = Coin { share, seed, depth: depth_of("subsample", self.graph()) };
         let shape = match self.len() {
             Some(len) => {
                 let kept = (0..len).filter(|&number| coin.keeps(&self.identified(number, View::default())));
@@ -251,6 +252,7 @@ fn held(stage: Option<Stage>) -> Route {
     Route { origin: Origin::Stream, stages: stage.into_iter().collect() }
 }
 
-fn subsamples_in(graph: &Graph) -> u64 {
-    u64::from(graph.name == "subsample") + graph.inputs.iter().map(subsamples_in).max().unwrap_or(0)
+/// The most stages of this name that a sample passes.
+fn depth_of(name: &str, graph: &Graph) -> u64 {
+    u64::from(graph.name == name) + graph.inputs.iter().map(|input| depth_of(name, input)).max().unwrap_or(0)
 }

@@ -1,6 +1,6 @@
 //! Interleaves datasets by weight. Saved states depend on every detail, as docs/formats.md spells out.
 
-use super::{Dataset, Flow, Parts, Pass, View};
+use super::{Dataset, Flow, Parts, Pass, Share, View};
 use crate::error::{Error, Result};
 use crate::order::{Method, Permutation, Purpose, Random};
 use crate::stages::Item;
@@ -120,8 +120,12 @@ struct Lap {
 impl Lap {
     /// `None` only if the part has no samples at all.
     fn next(&mut self, parts: &Parts, pass: &Pass) -> Option<Result<Item>> {
-        let flow =
-            self.flow.get_or_insert_with(|| parts.flow(self.part, &pass.of_part(self.count)).peekable());
+        let begin = |share| parts.flow(self.part, &Pass { share, ..pass.of_part(self.count) }).peekable();
+        let flow = self.flow.get_or_insert_with(|| {
+            // A part that is too small to deal out still has its weight on every reader.
+            let mut own = begin(pass.share);
+            if own.peek().is_none() && pass.share != Share::ALL { begin(Share::ALL) } else { own }
+        });
         let item = flow.next()?;
         if item.is_ok() && flow.peek().is_none() {
             (self.flow, self.count) = (None, self.count + 1);

@@ -95,7 +95,7 @@ pub(crate) fn with_picture<T>(entry: &Entry, read: impl FnOnce(Input) -> Result<
     };
     match &*decoded {
         Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Input::File(data))),
-        Value::Array(array) => read(Input::Pixels(array)),
+        Value::Array(array) => read(Input::Pixels(&*array.clone().narrowed()?)),
         other => Err(Error::bad_sample(
             format!("it holds {other:?}, not a picture"),
             "give a file's bytes, an array of uint8 or a Pillow image",

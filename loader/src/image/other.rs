@@ -98,6 +98,9 @@ impl<'a> Other<'a> {
 fn refusal(name: &str, error: ImageError) -> Error {
     match error {
         ImageError::IoError(_) => unreadable(format!("the {name} is truncated")),
+        ImageError::Decoding(error) if error.to_string().ends_with("End of File") => {
+            unreadable(format!("the {name} is truncated"))
+        }
         ImageError::Unsupported(error) => Error::bad_sample(
             format!("the {name} is of a kind that is not supported ({error})"),
             "convert it to PNG, or pass a decoder of your own",

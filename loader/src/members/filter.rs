@@ -10,6 +10,7 @@ use glob::{MatchOptions, Pattern};
 use super::names;
 use crate::error::{Error, Result};
 use crate::foreign;
+use crate::source::braces;
 
 type OfName<T> = Arc<dyn Fn(&OsStr) -> Result<T> + Send + Sync>;
 
@@ -21,8 +22,20 @@ pub(crate) enum Selector {
 
 impl Selector {
     pub(crate) fn globs(globs: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let globs: Vec<_> =
-            globs.into_iter().map(|glob| names::glob(glob.as_ref())).collect::<Result<_>>()?;
+        let texts: Vec<_> =
+            globs.into_iter().map(|glob| braces::expand(glob.as_ref())).collect::<Result<_>>()?;
+        if let Some(bare) = texts
+            .iter()
+            .flatten()
+            .find(|text| !text.contains(['*', '?', '[']) && names::split(text.as_bytes()).is_none())
+        {
+            let remedy = format!("to select by extension, use \"*.{}\"", bare.trim_start_matches('.'));
+            return Err(Error::usage(
+                format!("select_files has {bare:?}, which no member can match"),
+                remedy,
+            ));
+        }
+        let globs: Vec<_> = texts.iter().flatten().map(|text| names::glob(text)).collect::<Result<_>>()?;
         if globs.is_empty() {
             return Err(Error::usage(
                 "select_files has no globs",

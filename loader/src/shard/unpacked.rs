@@ -64,6 +64,7 @@ impl Cache {
                 if let Some(file) = open_copy(&whole) {
                     return Ok(file);
                 }
+                fs::create_dir_all(&self.folder)?;
                 let _turn = Lock::wait(&self.folder.join(TURN_LOCK), turn, advance)?;
                 let own = Lock::wait(&partial, libc::LOCK_EX, advance)?;
                 let filled = match open_copy(&whole) {

@@ -6,7 +6,7 @@ const MAX_NAMES: usize = 2_000_000;
 const MAX_BYTES: usize = 512 << 20;
 const MAX_DEPTH: usize = 32;
 
-pub(super) fn expand(pattern: &str) -> Result<Vec<String>> {
+pub(crate) fn expand(pattern: &str) -> Result<Vec<String>> {
     let fail = |cause: &str, remedy| Error::usage(format!("{} {cause}", quoted(pattern.as_bytes())), remedy);
     expand_within(pattern, MAX_DEPTH).map_err(|fault| match fault {
         Fault::Unbalanced => fail("has unbalanced braces", "close each one, or put a backslash before it"),

@@ -1,6 +1,6 @@
 //! Turns what a user writes (paths, braces, globs, folders) into a list of shards.
 
-mod braces;
+pub(crate) mod braces;
 
 use std::path::{Path, PathBuf};
 

@@ -14,6 +14,7 @@ pub(crate) use memo::Memo;
 pub(crate) use needs::Needs;
 pub(crate) use pipeline::{Body, Item, Origin, Pipeline, Route};
 pub(crate) use rename::Rename;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result, guarded};
 use crate::foreign;
@@ -26,7 +27,8 @@ pub(crate) type Lookup = dyn Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sy
 #[derive(Clone)]
 pub(crate) enum Stage {
     Decode(Decode),
-    Map(Arc<MapFunction>),
+    /// With the number of maps before it, which keeps their seeds apart.
+    Map(Arc<MapFunction>, u64),
     Rename(Arc<Rename>),
     Associate(Arc<Lookup>),
     Trace(Arc<str>),
@@ -39,7 +41,7 @@ pub(crate) enum Stage {
 impl Stage {
     /// Whether it takes in every field, decoded in full.
     fn sees_all(&self) -> bool {
-        matches!(self, Self::Map(_) | Self::Cache(_))
+        matches!(self, Self::Map(..) | Self::Cache(_))
     }
 }
 
@@ -104,20 +106,23 @@ impl Chunk<'_, '_> {
 
     /// Applies stage `number` of `stages`. `ends_in_specs` says that nothing but specs sees the result.
     fn apply(&mut self, stages: &[Stage], number: usize, ends_in_specs: bool) {
-        let (earlier, later) = stages.split_at(number);
+        let later = &stages[number..];
         match &stages[number] {
             Stage::Decode(decode) => decode.apply(self, ends_in_specs && !later.iter().any(Stage::sees_all)),
             Stage::Rename(rename) => self.each(|sample, _, _| rename.apply(sample)),
-            Stage::Map(map) => self.each_calling(
+            Stage::Map(map, maps_before) => self.each_calling(
                 |_| true,
                 |sample, number, luck| {
                     // What a cache keeps must not depend on where in a run it was first needed.
                     let is_cached = later.iter().any(|stage| matches!(stage, Stage::Cache(_)));
-                    let luck = if is_cached { Some(Luck([0, 0, number])) } else { luck };
-                    let maps_before =
-                        earlier.iter().filter(|stage| matches!(stage, Stage::Map(_))).count() as u64;
+                    let luck = if is_cached {
+                        Some(Luck([0, xxh3_64(sample.key.as_encoded_bytes()), number]))
+                    } else {
+                        luck
+                    };
+
                     let seed =
-                        luck.map(|luck| (luck.random(Purpose::MapSeed, maps_before).next() >> 32) as u32);
+                        luck.map(|luck| (luck.random(Purpose::MapSeed, *maps_before).next() >> 32) as u32);
                     let entries = std::mem::take(&mut sample.entries);
                     let mapped = map(Sample { entries, seed, ..sample.clone() })?;
                     *sample = Sample { url: mapped.url.or(sample.url.take()), seed: None, ..mapped };

@@ -82,6 +82,27 @@ impl Bytes {
             .map(|error| Error::io("read it", &error))
     }
 
+    /// Outside the terminal's own process group, a command that prompts on it is stopped for good.
+    fn check_command(&self) -> Result<()> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let process = command.lock().unwrap_or_else(PoisonError::into_inner).0.id();
+        // SAFETY: all zeros is a valid `siginfo_t`, and is left so unless the child is stopped. Nothing is reaped.
+        let signal = unsafe {
+            let mut found: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_PID, process, &mut found, libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT);
+            found.si_status()
+        };
+        if [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) {
+            let cause = "its command is waiting for input from the terminal, which it cannot have";
+            return Err(Error::new(
+                ErrorKind::Io,
+                cause,
+                "give it its password or key beforehand, as ssh-agent does",
+            ));
+        }
+        Ok(())
+    }
+
     fn wait_for_command(&self) -> Result<()> {
         let Some(command) = &self.command else { return Ok(()) };
         let Running(child) = &mut *command.lock().unwrap_or_else(PoisonError::into_inner);
@@ -111,6 +132,7 @@ impl Read for Bytes {
             let mut watched = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
             // SAFETY: writes only to `watched`.
             if unsafe { libc::poll(&mut watched, 1, POLL_MILLISECONDS) } <= 0 {
+                self.check_command().map_err(io::Error::other)?;
                 continue;
             }
             match (&*self.file).read(buffer) {
