@@ -183,6 +183,15 @@ def test_pictures_equal_pillows(kind, mode, options):
     )
 
 
+@pytest.mark.parametrize("size", [(1, 1), (1, 700), (17_000, 3), (37, 21)])
+def test_jpegs_of_any_shape_and_coding(size):
+    for mode, options in [("RGB", {"subsampling": 2}), ("RGB", {"progressive": True}), ("CMYK", {})]:
+        data = encode(photo(0, *size).convert(mode), **options)
+        expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
+        got = decoded("jpg", data + b"trailing bytes")
+        assert got.shape == expected.shape and np.abs(got - expected).max() <= 1
+
+
 def test_pictures_in_text_and_in_16_bits():
     assert decoded("pbm", b"P1\n# note\n2 1\n1 0\n")[0, :, 0].tolist() == [0, 255]
     assert decoded("pgm", b"P2 2 1 15 0 15\n")[0, :, 0].tolist() == [0, 255]

@@ -275,6 +275,7 @@ def test_crops_of_a_stream_do_not_depend_on_the_ranks(photos):
     assert crops() == crops(rank=0, world_size=2) | crops(rank=1, world_size=2) != crops(seed=1)
 
 
+@pytest.mark.filterwarnings("ignore:os.fork")
 @pytest.mark.parametrize("shards", [1, 4])
 def test_dataloader_workers_and_ranks_share_a_stream(tmp_path, shards, monkeypatch):
     data, seen = tarfeed.stream(write_numbers(tmp_path, [40 // shards] * shards)).shuffle(9), []

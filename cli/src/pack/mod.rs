@@ -1,11 +1,11 @@
 //! `pack`: turns loose files, JSON Lines or other shards into even shards with their indexes.
 
 mod folder;
+mod keys;
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use folder::{Folder, Layout};
 use serde_json::json;
-use tarfeed::rules::{archive_bytes, is_litter, shuffled};
+use tarfeed::rules::{archive_bytes, shuffled};
 use tarfeed::{Dataset, OpenOptions, Shard, ShardWriter};
 
 use crate::inspect::Source;
@@ -89,8 +89,8 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     if planned.is_empty() {
         bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", arguments.sources);
     }
-    make_keys_plain(&mut planned);
-    make_keys_unique(&mut planned);
+    keys::make_plain(&mut planned);
+    keys::make_unique(&mut planned);
     let len = planned.len() as u64;
     let order: Vec<u64> =
         if arguments.shuffle { shuffled(len, arguments.seed).collect() } else { (0..len).collect() };
@@ -174,45 +174,6 @@ fn contents(Arguments { sources, layout, .. }: &Arguments) -> Result<(Contents, 
         }
     }
     Ok((Contents { data, planned, classes: Vec::new() }, "shards".into()))
-}
-
-/// Shards can hold keys that a writer refuses, and folders can have names that would be passed over.
-fn make_keys_plain(planned: &mut [Planned]) {
-    let mut changed = Vec::new();
-    for Planned { key, .. } in planned {
-        let parts = Path::new(key).components().filter(|part| matches!(part, Component::Normal(_)));
-        let plain: PathBuf = parts.collect();
-        let is_metadata = is_litter(&plain.with_extension("x"));
-        let plain = if is_metadata { Path::new("_").join(plain) } else { plain }.into_os_string();
-        if plain != *key {
-            changed.push((std::mem::replace(key, plain.clone()), plain));
-        }
-    }
-    if let Some((before, after)) = changed.first() {
-        tracing::warn!(
-            "{} keys were made plain relative paths, such as {before:?}, which is now {after:?}",
-            changed.len()
-        );
-    }
-}
-
-/// Samples of one key may end up side by side, where they would read back as one.
-fn make_keys_unique(planned: &mut [Planned]) {
-    let mut taken: HashSet<OsString> = HashSet::with_capacity(planned.len());
-    let repeats: Vec<usize> =
-        (0..planned.len()).filter(|&at| !taken.insert(planned[at].key.clone())).collect();
-    for &at in &repeats {
-        while !taken.insert(planned[at].key.clone()) {
-            planned[at].key.push(format!("-{at}"));
-        }
-    }
-    if let Some(&first) = repeats.first() {
-        tracing::warn!(
-            "{} samples repeat a key, and got their number added to it, as in {:?}",
-            repeats.len(),
-            planned[first].key
-        );
-    }
 }
 
 /// As few shards as the limits allow, whose counts differ by one at most.

@@ -3,6 +3,7 @@
 mod indexed;
 mod position;
 mod state;
+mod stream_dealer;
 mod streamed;
 
 pub(crate) use indexed::Indexed;

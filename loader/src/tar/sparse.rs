@@ -1,5 +1,7 @@
 //! Members whose runs of zeros were left out of the archive.
 
+use super::header::{Header, Overrides, add_gnu_pieces, decimal};
+use super::{BLOCK, Block, Input, Scanner, damaged, truncated};
 use crate::error::{Error, Result};
 
 /// Each takes memory.
@@ -35,5 +37,61 @@ impl Sparse {
             bytes[offset as usize..][..piece.len()].copy_from_slice(piece);
         }
         Ok(bytes)
+    }
+}
+
+impl<I: Input> Scanner<I> {
+    /// Reads whichever of GNU's four kinds of map the member has, and leaves the last block read in `block`.
+    pub(super) fn sparse_map(
+        &mut self,
+        header: &Header,
+        overrides: Overrides,
+        block: &mut Block,
+    ) -> Result<Option<Sparse>> {
+        let start = self.offset;
+        let malformed = || damaged(start, "the map of a sparse member is malformed");
+        let (size, mut numbers) = match overrides.sparse {
+            _ if header.type_flag() == b'S' => (header.sparse_size().ok_or_else(malformed)?, Vec::new()),
+            Some(found) => found,
+            None if overrides.map_is_in_data => return Err(malformed()),
+            None => return Ok(None),
+        };
+        let next_block = |scanner: &mut Self, numbers: usize| match scanner.next_block()? {
+            Some(block) if numbers <= 2 * MOST_PIECES => Ok(block),
+            Some(_) => Err(malformed()),
+            None => Err(truncated(scanner.offset, "inside the map of a sparse member")),
+        };
+        if header.type_flag() == b'S' {
+            let mut has_more = add_gnu_pieces(header.sparse_area(), &mut numbers).ok_or_else(malformed)?;
+            while has_more {
+                *block = next_block(self, numbers.len() + (self.offset - start) as usize / BLOCK as usize)?;
+                has_more = add_gnu_pieces(&block[..505], &mut numbers).ok_or_else(malformed)?;
+            }
+        } else if overrides.map_is_in_data {
+            // A count of pieces and then their numbers, one a line.
+            let (mut line, mut count) = (Vec::new(), None);
+            while count != Some(numbers.len() as u64) {
+                self.unread =
+                    self.unread.checked_sub(BLOCK).filter(|_| line.len() < 32).ok_or_else(malformed)?;
+                *block = next_block(self, numbers.len())?;
+                for &byte in block.iter() {
+                    match (byte, count) {
+                        (_, Some(count)) if count == numbers.len() as u64 => break,
+                        (b'\n', _) => {
+                            let number = decimal(&std::mem::take(&mut line)).ok_or_else(malformed)?;
+                            if count.is_some() {
+                                numbers.push(number)
+                            } else {
+                                count = Some(number.saturating_mul(2))
+                            }
+                        }
+                        _ => line.push(byte),
+                    }
+                }
+            }
+        }
+        self.check_size(size)?;
+        let sparse = Sparse { size, pieces: numbers.as_chunks().0.to_vec() };
+        if sparse.fits(self.unread) { Ok(Some(sparse)) } else { Err(malformed()) }
     }
 }
