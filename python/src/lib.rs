@@ -1,5 +1,7 @@
 //! The native half of the Python package. It converts values and delegates; `_native.pyi` describes it.
 
+#[cfg(target_arch = "x86_64")]
+mod allocator;
 mod batch;
 mod columns;
 mod dataset;
@@ -13,12 +15,6 @@ mod values;
 mod writer;
 
 use pyo3::prelude::*;
-
-/// Workers allocate the values of samples and the caller frees them. glibc makes both take the same lock
-/// for that, and unlike mimalloc this one is safe to fork with. Python's own allocations are not affected.
-#[cfg(target_arch = "x86_64")]
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[pymodule]
 mod _native {

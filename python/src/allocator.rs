@@ -1,0 +1,12 @@
+//! The allocator of the native half. Python's own allocations are not affected.
+//!
+//! Workers allocate the values of samples and the caller frees them. glibc makes both take the same lock
+//! for that. jemalloc does not, and it registers handlers that make it safe to fork.
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// By default, freed memory is kept for 10 s.
+// SAFETY: jemalloc reads this symbol as a pointer to a C string, which it is.
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static SETTINGS: &[u8; 19] = b"dirty_decay_ms:200\0";
