@@ -8,17 +8,15 @@ over the rounds, to the last loader named.
 """
 
 import argparse
-import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from statistics import median
 
 from contenders import BATCH_SIZE, CONTENDERS
+from rounds import print_heading, print_rate_and_exit, print_ratios
 from shards import find_photos, write_photo_shards
 
 WORKLOADS = ["train", "eval", "raw"]
@@ -27,22 +25,9 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOL
 
 
 def time_one(name: str, workload: str, threads: str, seconds: str, *shards: str) -> None:
-    """Prints samples a second. Workers finish their batches together, so they are counted together."""
+    """Workers finish their batches together, so they are counted together."""
     batches, workers = CONTENDERS[name](list(shards), workload, int(threads)), int(threads)
-
-    def take(count: int) -> int:
-        for _ in range(count):
-            next(batches)
-        return count * BATCH_SIZE
-
-    take(4 * workers)
-    samples, started = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - started) < float(seconds):
-        samples += take(workers)
-    print(samples / elapsed, flush=True)
-    for child in multiprocessing.active_children():
-        child.kill()
-    os._exit(0)
+    print_rate_and_exit(batches, BATCH_SIZE, float(seconds), warm_up=4 * workers, at_once=workers)
 
 
 def rate(loader: str, workload: str, shards: list[Path], args: argparse.Namespace) -> float:
@@ -71,15 +56,12 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         shards = write_photo_shards(find_photos(args.photos), Path(folder))
-        print(f"{'workload':10}{'loader':14}{'samples/s':>10}  x {names[-1]} (lowest to highest)")
+        print_heading("workload", "samples/s", names[-1])
         for workload in args.workloads:
             rounds = [
                 [rate(loader, workload, shards, args) for loader in args.loaders] for _ in range(args.rounds)
             ]
-            for number, name in enumerate(names):
-                ratios = [rates[number] / rates[-1] for rates in rounds]
-                figures = f"{median(rates[number] for rates in rounds):10.0f}  {median(ratios):.2f}"
-                print(f"{workload:10}{name:14}{figures} ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
+            print_ratios(workload, names, rounds, to=lambda rates: rates[-1])
 
 
 if __name__ == "__main__":

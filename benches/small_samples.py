@@ -8,20 +8,18 @@ in turn, each in a new process. Ratios are medians over the rounds, to the faste
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import tarfile
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+from rounds import print_heading, print_rate_and_exit, print_ratios
 from shards import add
 
 BATCH_SIZE, SHARDS, EACH = 256, 8, 25_000
@@ -98,15 +96,7 @@ def time_one(name: str, order: str, threads: str, seconds: str, folder: str) -> 
     batches = CONTENDERS[name](
         sorted(map(str, Path(folder).glob("*.tar"))), order == "shuffled", int(threads)
     )
-    for _ in range(8):
-        next(batches)
-    count, started = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - started) < float(seconds):
-        count += sum(1 for _ in islice(batches, 2))
-    print(count * BATCH_SIZE / elapsed, flush=True)
-    for child in multiprocessing.active_children():
-        child.kill()
-    os._exit(0)
+    print_rate_and_exit(batches, BATCH_SIZE, float(seconds), warm_up=8, at_once=2)
 
 
 def main() -> None:
@@ -119,31 +109,14 @@ def main() -> None:
         write_shards(Path(folder))
 
         def rate(name: str, order: str) -> float:
-            command = [
-                sys.executable,
-                __file__,
-                "--time-one",
-                name,
-                order,
-                args.threads,
-                args.seconds,
-                folder,
-            ]
-            return float(
-                subprocess.run(
-                    list(map(str, command)),
-                    env=os.environ | {"XDG_CACHE_HOME": folder},
-                    stdout=subprocess.PIPE,
-                ).stdout
-            )
+            settings = map(str, [name, order, args.threads, args.seconds, folder])
+            command = [sys.executable, __file__, "--time-one", *settings]
+            return float(subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": folder}))
 
-        print(f"{'order':10}{'loader':28}{'samples/s':>10}  x webdataset (lowest to highest)")
+        print_heading("order", "samples/s", "webdataset")
         for order in ("stored", "shuffled"):
             rounds = [[rate(name, order) for name in CONTENDERS] for _ in range(args.rounds)]
-            for number, name in enumerate(CONTENDERS):
-                ratios = [rates[number] / max(rates[-2:]) for rates in rounds]
-                figures = f"{median(rates[number] for rates in rounds):10.0f}  {median(ratios):.1f}"
-                print(f"{order:10}{name:28}{figures} ({min(ratios):.1f} to {max(ratios):.1f})", flush=True)
+            print_ratios(order, CONTENDERS, rounds, to=lambda rates: max(rates[-2:]))
 
 
 if __name__ == "__main__":

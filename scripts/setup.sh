@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Cargo's tests and lints reuse the dependencies that were built for the wheel, most of which are slow to
 # build. Our own crates still get their overflow checks and assertions.
 SHARED_BUILD=(--release)
-for crate in tarfeed tarfeed-cli tarfeed-gpu tarfeed-jpeg; do
+for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg; do
   for setting in opt-level=1 debug-assertions=true overflow-checks=true; do
     SHARED_BUILD+=(--config "profile.release.package.$crate.$setting")
   done

@@ -3,6 +3,9 @@
 mod bench;
 mod demo;
 mod inspect;
+mod log;
+#[cfg(feature = "mount")]
+mod mount;
 mod pack;
 mod preview;
 mod terminal;
@@ -44,6 +47,9 @@ enum Command {
     Pack(pack::Arguments),
     /// Draw a batch as the model would see it, with keys and labels
     Preview(preview::Arguments),
+    /// Show shards as read-only folders, one for each sample
+    #[cfg(feature = "mount")]
+    Mount(mount::Arguments),
     /// Measure loading speed and name the bottleneck
     Bench(bench::Arguments),
     /// Make photo-like shards and benchmark them
@@ -59,7 +65,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return if error.use_stderr() { BAD_USAGE } else { 0 };
         }
     };
-    terminal::start_logging(verbose);
+    log::start(verbose);
     let out = &mut std::io::BufWriter::new(std::io::stdout().lock());
     let result = match command {
         Command::Info(source) => inspect::info(&source, json, out),
@@ -68,6 +74,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Verify(source) => verify::run(&source, json, out),
         Command::Pack(arguments) => pack::run(&arguments, json, out),
         Command::Preview(arguments) => preview::run(&arguments, json, out),
+        #[cfg(feature = "mount")]
+        Command::Mount(arguments) => mount::run(&arguments, json, out),
         Command::Bench(arguments) => bench::run(&arguments, json, out),
         Command::Demo(arguments) => demo::run(&arguments, json, out),
     };

@@ -1,24 +1,10 @@
-//! Logs, progress bars and readable numbers. Logs and bars go to standard error.
+//! Progress bars, which go to standard error, and readable numbers and names.
 
-use std::io::Write;
 use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-
-/// Writes above the progress bars instead of through them.
-struct Log;
-
-impl Write for Log {
-    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        above_bars(|| std::io::stderr().write(line))
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
 
 pub(crate) fn above_bars<T>(write: impl FnOnce() -> T) -> T {
     BARS.suspend(write)
@@ -27,16 +13,6 @@ pub(crate) fn above_bars<T>(write: impl FnOnce() -> T) -> T {
 /// An error that ends the command as bad usage.
 pub(crate) fn usage(cause: String, remedy: &str) -> anyhow::Error {
     tarfeed::Error::new(tarfeed::ErrorKind::Usage, cause, remedy).into()
-}
-
-pub(crate) fn start_logging(verbose: bool) {
-    let level = if verbose { tracing::Level::INFO } else { tracing::Level::WARN };
-    _ = tracing_subscriber::fmt()
-        .with_writer(|| Log)
-        .with_max_level(level)
-        .without_time()
-        .with_target(false)
-        .try_init();
 }
 
 /// A bar that shows only on a terminal, and leaves nothing behind.
@@ -57,6 +33,16 @@ pub(crate) fn count(number: u64) -> String {
 
 pub(crate) fn size(bytes: u64) -> String {
     indicatif::DecimalBytes(bytes).to_string()
+}
+
+pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_ascii_uppercase();
+    let text = text.strip_suffix('B').unwrap_or(&text);
+    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];
+    let bytes = units
+        .iter()
+        .find_map(|(unit, bytes)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * bytes));
+    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("give a size such as 500M or 2G")
 }
 
 /// Names come from files, and must not be able to drive the terminal or break a line.

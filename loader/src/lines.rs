@@ -7,7 +7,7 @@ use crate::codec::{json, text};
 use crate::compression::Compression;
 use crate::error::{Error, Result};
 use crate::members::Damage;
-use crate::tar::{self, Extent};
+use crate::tar::{self, Extent, Stored};
 
 pub(crate) const FIELD: &str = "json";
 pub(crate) const SUFFIXES: [&str; 2] = [".jsonl", ".ndjson"];
@@ -28,9 +28,10 @@ pub(crate) struct Line<'a> {
 }
 
 impl Line<'_> {
-    pub(crate) fn extent(&self) -> Extent {
+    pub(crate) fn stored(&self) -> Stored {
         let signature = tar::signature_of_line(self.bytes);
-        Extent { offset: self.offset, size: self.bytes.len() as u64, signature, is_line: true }
+        let extent = Extent { offset: self.offset, size: self.bytes.len() as u64, signature, is_line: true };
+        Stored { extent, sparse: None, modified: None }
     }
 }
 

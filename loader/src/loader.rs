@@ -15,6 +15,7 @@ use crate::memory::BatchMemory;
 use crate::order::{Cursor, Step};
 use crate::stats::{Clocks, Stats, Tally};
 use crate::stream::Stop;
+use crate::threads;
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
 const HELD_BATCHES: usize = 2;
@@ -47,7 +48,7 @@ pub struct Loader {
     running: Option<Running>,
     closing: Closing,
     /// The one that the threads belong to.
-    process: u32,
+    generation: u32,
     clocks: Arc<Clocks>,
     tally: Tally,
     waiting_since: Option<Instant>,
@@ -72,7 +73,7 @@ impl Loader {
             last_batch_size: settings.batch_size,
             running: None,
             closing: Closing::default(),
-            process: std::process::id(),
+            generation: threads::generation(),
             clocks: Arc::default(),
             tally: Tally::default(),
             waiting_since: None,
@@ -304,7 +305,7 @@ impl Loader {
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
     fn leave_parents_threads(&mut self) {
-        if std::mem::replace(&mut self.process, std::process::id()) != self.process {
+        if std::mem::replace(&mut self.generation, threads::generation()) != self.generation {
             std::mem::forget((self.running.take(), std::mem::take(&mut self.closing)));
             self.warnings = Warnings::default();
         }

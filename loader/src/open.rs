@@ -14,8 +14,8 @@ use crate::dataset::Dataset;
 use crate::error::{Error, ErrorKind, Result};
 use crate::members::Selector;
 use crate::shard::{Opener, Shard, Shards};
-use crate::source::{self, Named};
 use crate::stream::Streams;
+use crate::{source, threads};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -50,7 +50,7 @@ type Reporter<'a> = Box<dyn FnMut(OpenProgress) -> ControlFlow<()> + 'a>;
 #[derive(Default)]
 #[must_use]
 pub struct OpenOptions<'a> {
-    opener: Opener,
+    pub(crate) opener: Opener,
     report: Option<Reporter<'a>>,
 }
 
@@ -122,8 +122,7 @@ impl<'a> OpenOptions<'a> {
 
     /// Opens the sources as one dataset. Of several bad shards, the error names the first.
     pub fn open(mut self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
-        let paths: Vec<_> =
-            source::expand(sources)?.into_iter().map(Named::into_file).collect::<Result<_>>()?;
+        let paths = source::files(sources)?;
         let work = Work {
             results: paths.iter().map(|_| OnceLock::new()).collect(),
             first_failure: AtomicUsize::new(usize::MAX),
@@ -134,9 +133,7 @@ impl<'a> OpenOptions<'a> {
             scanned: AtomicU64::new(0),
             interrupted: AtomicBool::new(false),
         };
-        // Scanning mostly waits for the disk, so it pays to have more threads than CPUs.
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = (cpus * 2).clamp(8, 32).min(work.paths.len());
+        let threads = threads::for_disk().min(work.paths.len());
         std::thread::scope(|scope| {
             let (running, finished) = crossbeam_channel::bounded::<()>(0);
             for started in 0..threads {

@@ -1,12 +1,16 @@
-//! Rules that the command and the bindings share with the loader. It is no part of the stable interface.
+//! What the command, the mount and the bindings share with the loader. It is no part of the stable interface.
 
 use std::borrow::Cow;
 use std::path::Path;
 
 use crate::codec::{self, Format};
 use crate::error::Result;
+pub use crate::index::cache_root;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
+pub use crate::shard::{Archive, Catalog, Member};
+pub use crate::source::is_named_shard;
+pub use crate::threads::{for_disk as threads_for_disk, generation as fork_generation};
 use crate::value::{Blob, Entry, Value};
 pub use crate::writer::{END_BYTES, archive_bytes};
 

@@ -17,7 +17,7 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
 }
 
 /// Changes in the child of a fork. Unlike the process's number, it takes no system call to read.
-pub(crate) fn generation() -> u32 {
+pub fn generation() -> u32 {
     static FORKS: AtomicU32 = AtomicU32::new(0);
     static IS_WATCHED: AtomicBool = AtomicBool::new(false);
     extern "C" fn count() {
@@ -29,6 +29,11 @@ pub(crate) fn generation() -> u32 {
         IS_WATCHED.store(true, Relaxed);
     }
     FORKS.load(Relaxed)
+}
+
+/// For work that mostly waits for the disk, where it pays to have more threads than CPUs.
+pub fn for_disk() -> usize {
+    (std::thread::available_parallelism().map_or(1, usize::from) * 2).clamp(8, 32)
 }
 
 pub(crate) fn checked(threads: Option<usize>) -> Result<usize> {

@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use tarfeed::rules::fork_generation;
 use tarfeed::{Sample, ShardWriter};
 
 use crate::errors::to_python;
@@ -14,7 +15,7 @@ use crate::{interpreter, logging, values};
 pub(crate) struct Writer {
     /// `None` once it is closed.
     writer: Mutex<Option<ShardWriter>>,
-    process: u32,
+    generation: u32,
 }
 
 impl Writer {
@@ -24,7 +25,7 @@ impl Writer {
         py: Python<'_>,
         work: impl FnOnce(&mut Option<ShardWriter>) -> T + Send,
     ) -> PyResult<T> {
-        if self.process != std::process::id() {
+        if self.generation != fork_generation() {
             return Err(PyValueError::new_err(
                 "the writer was made before the process forked; make one in each process",
             ));
@@ -42,7 +43,7 @@ impl Writer {
         let writer = ShardWriter::new(pattern).map_err(to_python)?;
         let writer =
             writer.max_samples(max_samples.unwrap_or(u64::MAX)).max_bytes(max_bytes.unwrap_or(u64::MAX));
-        Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
+        Ok(Self { writer: Mutex::new(Some(writer)), generation: fork_generation() })
     }
 
     fn write(&self, py: Python<'_>, sample: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -69,7 +70,7 @@ impl Writer {
 impl Drop for Writer {
     /// A forked child would otherwise flush into its parent's shard, and then delete it.
     fn drop(&mut self) {
-        if self.process != std::process::id() {
+        if self.generation != fork_generation() {
             std::mem::forget(std::mem::take(&mut self.writer));
         }
     }

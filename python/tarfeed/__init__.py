@@ -15,6 +15,7 @@ from . import _native
 from ._dataset import Dataset
 from ._errors import Error
 from ._loader import Loader
+from ._mount import mount
 from ._sources import concat, from_rows, mix, open, stream
 from ._specs import Array, Bytes, Float, Image, Int, Json, Text
 from ._writer import ShardWriter
@@ -34,6 +35,7 @@ __all__ = [
     "concat",
     "from_rows",
     "mix",
+    "mount",
     "open",
     "stream",
 ]

@@ -83,7 +83,7 @@ def _of_shards(
 ) -> Dataset:
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error is {on_error!r}; use "raise" or "skip"')
-    paths, callbacks = _paths(source), Callbacks()
+    paths, callbacks = paths_of(source), Callbacks()
     globs = None if select is None or callable(select) else names("select_files", select)
     options = Options(
         globs=globs,
@@ -108,7 +108,7 @@ def _of_shards(
     )
 
 
-def _paths(source: Any) -> list[str]:
+def paths_of(source: Any) -> list[str]:
     parts = (
         list(source)
         if isinstance(source, Iterable) and not isinstance(source, str | bytes | Dataset)

@@ -1,14 +1,14 @@
 //! Makes samples of the loose files in a folder.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use tarfeed::rules::{is_litter, is_picture};
+use tarfeed::rules::{is_litter, is_named_shard, is_picture};
 use tarfeed::{Error, ErrorKind, Sample};
 
 use super::{Contents, Planned};
@@ -110,9 +110,7 @@ impl Folder {
             file.has_extension(&["md", "tfi", "parquet"]) || file.split(Layout::FirstDot).is_none()
         };
         let (shards, loose): (Vec<&LooseFile>, Vec<_>) = (others.iter().filter(|file| !is_note(file)))
-            .partition(|file| {
-                file.has_extension(&["tar", "tgz", "tzst", "txz", "tbz2", "tbz", "jsonl", "ndjson"])
-            });
+            .partition(|file| is_named_shard(OsStr::from_bytes(&file.path).as_ref()));
         let bytes = |files: &[&LooseFile]| files.iter().map(|file| file.size).sum::<u64>();
         if shards.len() >= pictures.len()
             && (shards.len() * 3 > loose.len() || bytes(&shards) > bytes(&loose))

@@ -17,7 +17,7 @@ use tarfeed::rules::{archive_bytes, shuffled};
 use tarfeed::{Dataset, OpenOptions, Shard, ShardWriter};
 
 use crate::inspect::Source;
-use crate::terminal::{count, progress_bar, size, usage};
+use crate::terminal::{count, parse_size, progress_bar, size, usage};
 
 const DEFAULT_NAME: &str = "shard-%06d.tar";
 const CLASSES_NAME: &str = "classes.txt";
@@ -44,16 +44,6 @@ pub(crate) struct Arguments {
     /// How loose files become samples [default: told from their names]
     #[arg(long, value_enum)]
     layout: Option<Layout>,
-}
-
-fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_ascii_uppercase();
-    let text = text.strip_suffix('B').unwrap_or(&text);
-    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];
-    let bytes = units
-        .iter()
-        .find_map(|(unit, bytes)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * bytes));
-    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("give a size such as 500M or 2G")
 }
 
 /// What is to be packed.

@@ -61,7 +61,7 @@ impl Scan<'_> {
         let field = tables.add_field(lines::FIELD)?;
         let mut read = || {
             while let Some(line) = lines.next(damage)? {
-                tables.add_sample(line.key.as_bytes(), [(field, line.extent(), None)])?;
+                tables.add_sample(line.key.as_bytes(), [(field, &line.stored())])?;
                 self.report(lines.offset(), &mut reported)?;
             }
             Ok(())

@@ -30,6 +30,7 @@ pub(super) const MEMBERS: Tag = *b"members\0";
 pub(super) const KEYS: Tag = *b"keys\0\0\0\0";
 pub(super) const FIELD_ENDS: Tag = *b"fieldend";
 pub(super) const FIELD_NAMES: Tag = *b"fields\0\0";
+pub(super) const TIMES: Tag = *b"times\0\0\0";
 pub(super) const SPARSE: Tag = *b"sparse\0\0";
 pub(super) const UNPACKED: Tag = *b"unpacked";
 
@@ -59,6 +60,11 @@ impl Stamp {
 
     pub(crate) fn size(self) -> u64 {
         self.size.get()
+    }
+
+    /// In nanoseconds since 1970.
+    pub(crate) fn modified(self) -> i64 {
+        self.modified.get()
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::tables::Tables;
 use crate::error::{Error, Result, quoted};
 use crate::members::{Damage, Filter, names, repeated};
-use crate::tar::{Content, Extent, Sparse};
+use crate::tar::{Content, Stored};
 
 const MAX_LINK_HOPS: usize = 40;
 pub(super) const SMALLER_SHARDS: &str = "split the data into smaller shards";
@@ -24,7 +24,6 @@ pub(super) struct Listing {
     pub(super) cut: Option<Cut>,
 }
 
-type Data<'a> = (Extent, Option<&'a Sparse>);
 type ByPath = HashMap<Vec<u8>, Vec<usize>>;
 
 impl Listing {
@@ -63,7 +62,7 @@ impl Listing {
     }
 
     /// A member's data, after following links.
-    fn destination(&self, member: usize, by_path: &mut Option<ByPath>) -> Result<Data<'_>> {
+    fn destination(&self, member: usize, by_path: &mut Option<ByPath>) -> Result<&Stored> {
         let broken = |fault: String| {
             let cause = format!("member {} is a link {fault}", quoted(&self.members[member].0));
             Error::bad_shard(cause, "pack the shard again with `tar --dereference`")
@@ -71,7 +70,7 @@ impl Listing {
         let mut at = member;
         for _ in 0..MAX_LINK_HOPS {
             let (target, may_come_later) = match &self.members[at] {
-                (_, Content::File(extent, sparse)) => return Ok((*extent, sparse.as_deref())),
+                (_, Content::File(stored)) => return Ok(stored),
                 (_, Content::HardLink(target)) => (names::normalise(target), false),
                 (path, Content::Symlink(target)) => (names::follow(path, target), true),
             };
@@ -100,7 +99,7 @@ impl Listing {
 struct Sample<'a> {
     key: &'a [u8],
     /// Empty if the sample has been dropped.
-    members: Vec<(u32, Data<'a>)>,
+    members: Vec<(u32, &'a Stored)>,
     /// Fields tend to come in the order of their numbers, which saves searching a long sample.
     highest_field: u32,
     /// The earlier sample with this key, and the member that could not join it.
@@ -133,7 +132,7 @@ struct Samples<'a> {
 }
 
 impl<'a> Samples<'a> {
-    fn add(&mut self, path: &'a [u8], key: &'a [u8], field: &'a [u8], data: Data<'a>) -> Result<()> {
+    fn add(&mut self, path: &'a [u8], key: &'a [u8], field: &'a [u8], data: &'a Stored) -> Result<()> {
         let field = self.field_number(field)?;
         let fresh = self.list.len();
         let number = self.open.entry(key).or_insert(fresh);
@@ -190,11 +189,7 @@ impl<'a> Samples<'a> {
                 Some((earlier, path)) if self.list[earlier].fields() != sample.fields() => {
                     damage.pass_over(repeated(sample.key, path), "a sample")?;
                 }
-                _ => {
-                    let members =
-                        sample.members.iter().map(|&(field, (extent, sparse))| (field, extent, sparse));
-                    self.tables.add_sample(sample.key, members)?;
-                }
+                _ => self.tables.add_sample(sample.key, sample.members.iter().copied())?,
             }
         }
         Ok(self.tables)

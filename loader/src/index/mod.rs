@@ -16,8 +16,9 @@ pub(crate) use build::Scan;
 
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
-pub(crate) use store::{INDEX_SUFFIX, Origin, Store, cache_root, path_beside};
-use zerocopy::little_endian::{U32, U64};
+pub use store::cache_root;
+pub(crate) use store::{INDEX_SUFFIX, Origin, Store, path_beside};
+use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use crate::error::{Error, Result};
@@ -35,6 +36,7 @@ pub(crate) struct Index {
     samples: Range<usize>,
     members: Range<usize>,
     keys: Range<usize>,
+    times: Range<usize>,
     fields: Vec<Box<str>>,
 }
 
@@ -67,6 +69,7 @@ impl Index {
             samples: contents.section(format::SAMPLES)?,
             members: contents.section(format::MEMBERS)?,
             keys: contents.section(format::KEYS)?,
+            times: contents.section(format::TIMES)?,
             fields: fields.collect::<Option<_>>()?,
             storage,
         };
@@ -112,6 +115,11 @@ impl Index {
         self.sparse.get(&member.offset)
     }
 
+    /// With the zeros, if it is sparse.
+    pub(crate) fn size(&self, member: Extent) -> u64 {
+        self.sparse(member).map_or(member.size, |sparse| sparse.size)
+    }
+
     /// False once the file of a mapped index has been cut, after which lookups find nothing.
     pub(crate) fn is_intact(&self) -> bool {
         self.storage.is_intact()
@@ -124,10 +132,32 @@ impl Index {
     /// A sample's fields, in the order of the shard.
     pub(crate) fn members(&self, sample: usize) -> impl Iterator<Item = (&str, Extent)> + Clone {
         let all = self.records::<MemberRecord>(&self.members);
-        let own = all.get(self.share(sample, |it| it.members_end)).unwrap_or_default();
-        own.iter().filter_map(|member| {
-            Some((&**self.fields.get(member.field())?, member.extent(self.is_of_lines())))
-        })
+        let own = all.get(self.member_numbers(sample)).unwrap_or_default();
+        own.iter().filter_map(|record| self.field_and_extent(record))
+    }
+
+    /// Members are numbered through the whole shard, sample by sample.
+    pub(crate) fn member_numbers(&self, sample: usize) -> Range<usize> {
+        self.share(sample, |it| it.members_end)
+    }
+
+    pub(crate) fn member(&self, number: usize) -> Option<(&str, Extent)> {
+        self.field_and_extent(self.records(&self.members).get(number)?)
+    }
+
+    fn field_and_extent(&self, record: &MemberRecord) -> Option<(&str, Extent)> {
+        Some((self.fields.get(record.field())?, record.extent(self.is_of_lines())))
+    }
+
+    pub(crate) fn sample_of(&self, member: usize) -> usize {
+        self.records(&self.samples)
+            .partition_point(|it: &SampleRecord| it.members_end.get() as usize <= member)
+    }
+
+    /// In nanoseconds since 1970. Lines have none.
+    pub(crate) fn modified(&self, member: usize) -> Option<i64> {
+        let times = self.records::<I64>(&self.times);
+        times.get(member).or(times.last()).map(|time| time.get())
     }
 }
 
@@ -184,7 +214,14 @@ mod tests {
     fn unknown_sections_are_passed_over() {
         let good = index_bytes();
         let contents = Contents::read(&good).unwrap();
-        let known = [format::SAMPLES, format::MEMBERS, format::KEYS, format::FIELD_ENDS, format::FIELD_NAMES];
+        let known = [
+            format::SAMPLES,
+            format::MEMBERS,
+            format::KEYS,
+            format::FIELD_ENDS,
+            format::FIELD_NAMES,
+            format::TIMES,
+        ];
         let mut sections = vec![(*b"unknown\0", &b"anything"[..])];
         sections.extend(known.map(|tag| (tag, &good[contents.section(tag).unwrap()])));
         assert_eq!(load(format::write(Stamp::default(), 0, &sections)).unwrap(), load(good.clone()).unwrap());

@@ -24,19 +24,21 @@ pub(crate) enum Origin {
 }
 
 /// tarfeed's part of the user's cache folder.
-pub(crate) fn cache_root() -> Option<PathBuf> {
+pub fn cache_root() -> Option<PathBuf> {
     let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(configured.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("tarfeed"))
 }
 
 pub(crate) struct Store {
     cache: Option<PathBuf>,
+    /// Whether small indexes are mapped too, for a process that has no other use for its mappings.
+    pub(crate) maps_all: bool,
     warned: Once,
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self { cache: cache_root().map(|root| root.join("index")), warned: Once::new() }
+        Self { cache: cache_root().map(|root| root.join("index")), maps_all: false, warned: Once::new() }
     }
 }
 
@@ -52,6 +54,7 @@ impl Store {
     ) -> Result<(Index, Origin)> {
         let (beside, write_beside) = (path_beside(path), write_beside && variant.is_empty());
         let cached = self.cached_path(path, variant);
+        let load = |path: &Path| Index::new(Storage::read(path, self.maps_all).ok()?);
         let current = |path: &Path| load(path).filter(|index| index.stamp == stamp);
 
         // Copying changes a shard's times, so an index beside it may also prove itself by content. The
@@ -108,10 +111,6 @@ pub(crate) fn path_beside(shard: &Path) -> PathBuf {
     let mut path = shard.as_os_str().to_owned();
     path.push(INDEX_SUFFIX);
     path.into()
-}
-
-fn load(path: &Path) -> Option<Index> {
-    Index::new(Storage::read(path).ok()?)
 }
 
 /// Not synced to disk: an index that a crash damages fails its checksums and is made again.

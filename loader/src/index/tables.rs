@@ -1,12 +1,12 @@
 //! An index's sections, while they are being filled.
 
 use zerocopy::IntoBytes;
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{I64, U32, U64};
 
 use super::format::{self, MAX_FIELDS, MemberRecord, SampleRecord, Stamp};
 use super::group::SMALLER_SHARDS;
 use crate::error::{Error, Result};
-use crate::tar::{Extent, Sparse};
+use crate::tar::{Sparse, Stored};
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -16,6 +16,7 @@ pub(super) struct Tables {
     field_ends: Vec<U32>,
     field_names: String,
     sparse: Vec<U64>,
+    times: Vec<I64>,
 }
 
 impl Tables {
@@ -33,12 +34,13 @@ impl Tables {
     pub(super) fn add_sample<'a>(
         &mut self,
         key: &[u8],
-        members: impl IntoIterator<Item = (u32, Extent, Option<&'a Sparse>)>,
+        members: impl IntoIterator<Item = (u32, &'a Stored)>,
     ) -> Result<()> {
         self.keys.extend_from_slice(key);
-        for (field, extent, sparse) in members {
-            self.members.push(MemberRecord::new(field, extent));
-            if let Some(Sparse { size, pieces }) = sparse {
+        for (field, Stored { extent, sparse, modified }) in members {
+            self.members.push(MemberRecord::new(field, *extent));
+            self.times.extend(modified.map(I64::new));
+            if let Some(Sparse { size, pieces }) = sparse.as_deref() {
                 let head = [extent.offset, *size, pieces.len() as u64];
                 self.sparse.extend(head.iter().chain(pieces.as_flattened()).map(|&number| U64::new(number)));
             }
@@ -50,12 +52,16 @@ impl Tables {
 
     pub(super) fn write(&self, stamp: Stamp, mut flags: u32, unpacked_size: Option<u64>) -> Vec<u8> {
         let unpacked_size = unpacked_size.map(U64::new);
+        // Many writers give every member one time, which then takes no room.
+        let last_change = self.times.windows(2).rposition(|pair| pair[0] != pair[1]);
+        let times = &self.times[..last_change.map_or(1, |at| at + 2).min(self.times.len())];
         let mut sections = vec![
             (format::SAMPLES, self.samples.as_bytes()),
             (format::MEMBERS, self.members.as_bytes()),
             (format::KEYS, &self.keys),
             (format::FIELD_ENDS, self.field_ends.as_bytes()),
             (format::FIELD_NAMES, self.field_names.as_bytes()),
+            (format::TIMES, times.as_bytes()),
         ];
         if !self.sparse.is_empty() {
             flags |= format::HAS_SPARSE;

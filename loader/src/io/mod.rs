@@ -28,10 +28,10 @@ pub(crate) enum Storage {
 
 impl Storage {
     /// All of a file.
-    pub(crate) fn read(path: &Path) -> std::io::Result<Self> {
+    pub(crate) fn read(path: &Path, maps_small: bool) -> std::io::Result<Self> {
         let (file, metadata) = open_regular(path)?;
         let len = metadata.len();
-        match (len >= SMALLEST_MAPPED).then(|| Mapping::new(&file, len)).flatten() {
+        match (maps_small || len >= SMALLEST_MAPPED).then(|| Mapping::new(&file, len)).flatten() {
             Some(mapping) => Ok(Self::Mapped(Arc::new(mapping))),
             None => Ok(read_range(&file, 0..len)?.into()),
         }

@@ -48,7 +48,7 @@ impl BufferPool for HostPool {
         Ok(Box::new(Large {
             map: Some(map),
             spares: Arc::downgrade(&self.spares),
-            process: std::process::id(),
+            generation: crate::threads::generation(),
         }))
     }
 }
@@ -78,7 +78,7 @@ struct Large {
     map: Option<MmapMut>,
     spares: Weak<ArrayQueue<MmapMut>>,
     /// A forked child's copy of the queue may be stuck halfway through another thread's turn.
-    process: u32,
+    generation: u32,
 }
 
 impl Buffer for Large {
@@ -98,7 +98,7 @@ impl Buffer for Large {
 impl Drop for Large {
     fn drop(&mut self) {
         if let (Some(map), Some(spares)) = (self.map.take(), self.spares.upgrade())
-            && self.process == std::process::id()
+            && self.generation == crate::threads::generation()
         {
             _ = spares.push(map);
         }

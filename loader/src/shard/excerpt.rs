@@ -1,11 +1,10 @@
 //! Checked access to members' bytes.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::ops::Range;
 
-use super::{changed, truncated};
-use crate::error::{Error, Result};
+use super::{changed, truncated, unreadable};
+use crate::error::Result;
 use crate::io::{self, Storage};
 use crate::tar::{self, Extent};
 
@@ -25,11 +24,7 @@ impl Excerpt {
     }
 
     pub(crate) fn read(file: &File, range: &Range<u64>) -> Result<Self> {
-        match io::read_range(file, range.clone()) {
-            Ok(bytes) => Ok(Self::new(bytes.into(), range)),
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(truncated()),
-            Err(error) => Err(Error::io("read it", &error)),
-        }
+        Ok(Self::new(io::read_range(file, range.clone()).map_err(unreadable)?.into(), range))
     }
 
     /// Lends out a member's bytes, and keeps the result only if they prove to be the indexed ones.

@@ -17,7 +17,7 @@ use crate::value::{Blob, Entry, Progress, Sample, Value};
 /// Ranges this close are fetched as one. It spans the padding and PAX header between two members.
 const LARGEST_GAP: u64 = 4 << 10;
 /// A copy that the cache has deleted takes up the disk for as long as it is open.
-const OPEN_WHEN_OVERFLOWING: usize = 4;
+pub(super) const OPEN_WHEN_OVERFLOWING: usize = 4;
 
 pub(crate) struct Shards {
     pub(crate) list: Vec<Arc<Shard>>,

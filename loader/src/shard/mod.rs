@@ -1,5 +1,6 @@
 //! One indexed file of samples, and a list of them.
 
+mod catalog;
 mod excerpt;
 mod list;
 mod opener;
@@ -12,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use catalog::{Archive, Catalog, Member};
 pub(crate) use excerpt::Excerpt;
 pub(crate) use list::{Shards, Span};
 pub(crate) use opener::Opener;
@@ -62,11 +64,8 @@ impl Shard {
     pub fn listing(&self) -> impl Iterator<Item = (&OsStr, impl Iterator<Item = (&str, u64)> + Clone)> {
         let index = &self.index;
         (0..index.len()).map(move |sample| {
-            let size = move |extent| index.sparse(extent).map_or(extent.size, |sparse| sparse.size);
-            (
-                OsStr::from_bytes(index.key(sample)),
-                index.members(sample).map(move |(name, extent)| (name, size(extent))),
-            )
+            let fields = index.members(sample).map(move |(name, extent)| (name, index.size(extent)));
+            (OsStr::from_bytes(index.key(sample)), fields)
         })
     }
 
@@ -103,6 +102,10 @@ fn open_file(path: &Path) -> Result<(File, std::fs::Metadata)> {
         }
         _ => Error::io("open it", &error),
     })
+}
+
+fn unreadable(error: std::io::Error) -> Error {
+    if error.kind() == ErrorKind::UnexpectedEof { truncated() } else { Error::io("read it", &error) }
 }
 
 fn truncated() -> Error {

@@ -24,7 +24,7 @@ pub(crate) struct Opener {
     pub(crate) writes_indexes: bool,
     pub(crate) cache_dir: Option<PathBuf>,
     pub(crate) cache_size: Option<u64>,
-    store: Store,
+    pub(super) store: Store,
     cache: OnceLock<Result<Arc<Cache>>>,
 }
 
@@ -109,10 +109,18 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    pub(super) fn unpack(&self, location: &Path, advance: Advance) -> Result<File> {
+    fn name_in_cache(&self, location: &Path) -> u128 {
         let path = location.canonicalize().unwrap_or_else(|_| location.to_owned());
         let identity =
             [path.as_os_str().as_encoded_bytes(), self.stamp.as_bytes(), self.keeps_cut_data.as_bytes()];
+        xxhash_rust::xxh3::xxh3_128(&identity.concat())
+    }
+
+    pub(super) fn existing_copy(&self, location: &Path) -> Option<File> {
+        self.cache.existing(self.name_in_cache(location))
+    }
+
+    pub(super) fn unpack(&self, location: &Path, advance: Advance) -> Result<File> {
         let source = || {
             let (file, metadata) = open_file(location)?;
             if !Stamp::of(&metadata).has_content_of(self.stamp) {
@@ -121,7 +129,7 @@ impl Packed {
             let reader = Decompressor::new(self.kind, BufReader::with_capacity(256 << 10, file))?;
             Ok(UpToCut { reader, is_lenient: self.keeps_cut_data })
         };
-        self.cache.copy(xxhash_rust::xxh3::xxh3_128(&identity.concat()), source, advance)
+        self.cache.copy(self.name_in_cache(location), source, advance)
     }
 }
 

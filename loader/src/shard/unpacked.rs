@@ -50,6 +50,14 @@ impl Cache {
         make().map_err(|error| unusable(folder, &error))
     }
 
+    fn path(&self, name: u128, suffix: &str) -> PathBuf {
+        self.folder.join(format!("{name:032x}.{suffix}"))
+    }
+
+    pub(crate) fn existing(&self, name: u128) -> Option<File> {
+        open_copy(&self.path(name, WHOLE))
+    }
+
     /// The copy of this name. If there is none, it is made from `source`, which may be called twice.
     pub(crate) fn copy<R: Read>(
         &self,
@@ -57,8 +65,7 @@ impl Cache {
         source: impl Fn() -> Result<R>,
         advance: Advance,
     ) -> Result<File> {
-        let [whole, partial] =
-            [WHOLE, PARTIAL].map(|suffix| self.folder.join(format!("{name:032x}.{suffix}")));
+        let [whole, partial] = [WHOLE, PARTIAL].map(|suffix| self.path(name, suffix));
         let make = || {
             for turn in [libc::LOCK_SH, libc::LOCK_EX] {
                 if let Some(file) = open_copy(&whole) {

@@ -35,13 +35,18 @@ impl Named {
         }
     }
 
-    pub(crate) fn into_file(self) -> Result<PathBuf> {
+    fn into_file(self) -> Result<PathBuf> {
         let Self::File(path) = self else {
             let cause = "standard input and pipe: sources cannot be indexed";
             return Err(Error::usage(cause, "read them with `stream`, or save them to files"));
         };
         Ok(path)
     }
+}
+
+/// For indexing, which takes nothing else.
+pub(crate) fn files(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<PathBuf>> {
+    expand(sources)?.into_iter().map(Named::into_file).collect()
 }
 
 pub(crate) fn expand(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Named>> {
@@ -138,6 +143,11 @@ fn add_path(path: PathBuf, shards: &mut Vec<Named>) -> Result<()> {
     found.sort();
     shards.extend(found.into_iter().map(Named::File));
     Ok(())
+}
+
+/// Whether a folder that is given as a source could list a file of this name.
+pub fn is_named_shard(path: &Path) -> bool {
+    is_named_tar(path) || lines::is_named_so(path)
 }
 
 fn is_named_tar(path: &Path) -> bool {

@@ -70,7 +70,7 @@ impl<R: Read> Neighbours<R> {
                 self.ahead = Some(Ok(member));
                 return self.finish_sample();
             }
-            let Content::File(_, sparse) = &member.content else {
+            let Content::File(tar::Stored { sparse, .. }) = &member.content else {
                 return Err(needs_index(format!("member {} is a link", quoted(&member.path))));
             };
             let field = names::field(field);

@@ -7,6 +7,7 @@ pub(crate) const BLOCK: u64 = 512;
 pub(crate) type Block = [u8; BLOCK as usize];
 
 const CHECKSUM: std::ops::Range<usize> = 148..156;
+const NANOS: i64 = 1_000_000_000;
 
 /// Bits in a [`signature`].
 pub(crate) const SIGNATURE_BITS: u32 = 24;
@@ -61,6 +62,16 @@ impl<'a> Header<'a> {
         number(&self.0[124..136])
     }
 
+    /// In nanoseconds since 1970. A time that makes no sense counts as zero, since the data is sound without it.
+    pub(super) fn modified(&self) -> i64 {
+        let seconds = match &self.0[136..148] {
+            // Before 1970, in GNU's base 256.
+            [0xFF, 0xFF, 0xFF, 0xFF, rest @ ..] => rest.try_into().map(i64::from_be_bytes).ok(),
+            field => number(field).and_then(|seconds| seconds.try_into().ok()),
+        };
+        seconds.unwrap_or(0).saturating_mul(NANOS)
+    }
+
     pub(super) fn path(&self) -> Vec<u8> {
         let name = until_nul(&self.0[..100]);
         // GNU's format keeps times where ustar has the prefix.
@@ -106,6 +117,7 @@ pub(super) struct Overrides {
     pub(super) path: Option<Vec<u8>>,
     pub(super) link_target: Option<Vec<u8>>,
     pub(super) size: Option<u64>,
+    pub(super) modified: Option<i64>,
     /// The real path of a sparse member, whose `path` is made up.
     pub(super) sparse_path: Option<Vec<u8>>,
     /// A sparse member's size with the zeros, and its pieces' offsets and lengths.
@@ -126,6 +138,7 @@ impl Overrides {
                 (b"path", value) => self.path = Some(value.to_vec()),
                 (b"linkpath", value) => self.link_target = Some(value.to_vec()),
                 (b"size", value) => self.size = Some(decimal(value)?),
+                (b"mtime", value) => self.modified = nanoseconds(value),
                 (b"GNU.sparse.name", value) => self.sparse_path = Some(value.to_vec()),
                 (b"GNU.sparse.major", value) => self.map_is_in_data = value != b"0",
                 (b"GNU.sparse.size" | b"GNU.sparse.realsize", value) => {
@@ -143,6 +156,16 @@ impl Overrides {
         }
         Some(())
     }
+}
+
+/// Of seconds in decimal, which may have a sign and a fraction.
+fn nanoseconds(text: &[u8]) -> Option<i64> {
+    let (sign, text) = text.strip_prefix(b"-").map_or((1, text), |rest| (-1, rest));
+    let mut parts = text.splitn(2, |&byte| byte == b'.');
+    let seconds = i64::try_from(decimal(parts.next()?)?).ok()?;
+    let mut digits = *b"000000000";
+    digits.iter_mut().zip(parts.next().unwrap_or_default()).for_each(|(digit, &given)| *digit = given);
+    Some(sign * seconds.saturating_mul(NANOS).saturating_add(decimal(&digits)? as i64))
 }
 
 pub(super) fn decimal(text: &[u8]) -> Option<u64> {

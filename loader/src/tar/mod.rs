@@ -41,9 +41,18 @@ impl Extent {
     }
 }
 
+/// A member that has bytes of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Stored {
+    pub(crate) extent: Extent,
+    pub(crate) sparse: Option<Box<Sparse>>,
+    /// In nanoseconds since 1970. A line has none.
+    pub(crate) modified: Option<i64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Content {
-    File(Extent, Option<Box<Sparse>>),
+    File(Stored),
     HardLink(Vec<u8>),
     Symlink(Vec<u8>),
 }
@@ -155,10 +164,12 @@ impl<I: Input> Scanner<I> {
                 if matches!(flag, b'D' | b'V') || path.ends_with(b"/") {
                     return Ok(None);
                 }
+                let modified = Some(overrides.modified.unwrap_or_else(|| header.modified()));
                 let mut before_data = *header.block();
                 let sparse = self.sparse_map(header, overrides, &mut before_data)?;
                 let (offset, size, signature) = (self.offset, self.unread, signature(&before_data));
-                Content::File(Extent { offset, size, signature, is_line: false }, sparse.map(Box::new))
+                let extent = Extent { offset, size, signature, is_line: false };
+                Content::File(Stored { extent, sparse: sparse.map(Box::new), modified })
             }
         };
         Ok(Some(Entry::Member { path, content }))

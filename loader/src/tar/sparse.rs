@@ -1,5 +1,7 @@
 //! Members whose runs of zeros were left out of the archive.
 
+use std::ops::Range;
+
 use super::header::{Header, Overrides, add_gnu_pieces, decimal};
 use super::{BLOCK, Block, Input, Scanner, damaged, truncated};
 use crate::error::{Error, Result};
@@ -25,16 +27,34 @@ impl Sparse {
         ends.is_some_and(|(end, total)| end <= self.size && total == stored)
     }
 
-    pub(crate) fn expand(&self, mut stored: &[u8]) -> Result<Vec<u8>> {
-        if !self.fits(stored.len() as u64) {
+    pub(crate) fn expand(&self, stored: &[u8]) -> Result<Vec<u8>> {
+        self.expand_part(0..self.size, stored.len() as u64, |offset, piece| {
+            piece.copy_from_slice(&stored[offset as usize..][..piece.len()]);
+            Ok(())
+        })
+    }
+
+    /// `read` fills a buffer from an offset within the `stored` bytes.
+    pub(crate) fn expand_part(
+        &self,
+        part: Range<u64>,
+        stored: u64,
+        mut read: impl FnMut(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Vec<u8>> {
+        if !self.fits(stored) {
             return Err(Error::damaged("the map of a sparse member does not fit its data"));
         }
-        let bytes = zerocopy::FromZeros::new_vec_zeroed(self.size as usize);
-        let mut bytes: Vec<u8> = bytes.map_err(|_| Error::out_of_memory(self.size as usize))?;
-        for &[offset, len] in &self.pieces {
-            let piece;
-            (piece, stored) = stored.split_at(len as usize);
-            bytes[offset as usize..][..piece.len()].copy_from_slice(piece);
+        let size = (part.end - part.start) as usize;
+        let mut bytes: Vec<u8> =
+            zerocopy::FromZeros::new_vec_zeroed(size).map_err(|_| Error::out_of_memory(size))?;
+        let mut before = 0;
+        for &[offset, len] in self.pieces.iter().take_while(|piece| piece[0] < part.end) {
+            let (start, end) = (offset.max(part.start), (offset + len).min(part.end));
+            if start < end {
+                let within = (start - part.start) as usize..(end - part.start) as usize;
+                read(before + start - offset, &mut bytes[within])?;
+            }
+            before += len;
         }
         Ok(bytes)
     }

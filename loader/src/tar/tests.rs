@@ -7,7 +7,7 @@ use super::*;
 fn files(archive: &[u8]) -> Result<Vec<(Vec<u8>, u64, u64)>> {
     let (mut scanner, mut found) = (Scanner::new(InOrder::new(archive)), Vec::new());
     while let Some(entry) = scanner.next()? {
-        if let Entry::Member { path, content: Content::File(extent, _) } = entry {
+        if let Entry::Member { path, content: Content::File(Stored { extent, .. }) } = entry {
             scanner.pass_data()?;
             assert!(extent.offset + extent.size <= archive.len() as u64);
             found.push((path, extent.offset, extent.size));

@@ -1,0 +1,41 @@
+//! The mount as the child process of `tarfeed.mount`. This exchange is no part of the stable interface.
+//!
+//! The sources come on standard input, since there may be too many for a command line: their number, and then
+//! each of them, all ending in a NUL. One line of JSON answers. When the input ends, as it does if the parent
+//! is killed, so does the mount.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Arguments;
+
+pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let sources = read_sources()?;
+    let served = arguments.catalog(&sources).map_err(Into::into).and_then(|catalog| {
+        arguments.serve(catalog, |mount| {
+            let unmounter = mount.unmounter();
+            std::thread::Builder::new().spawn(move || {
+                _ = io::copy(&mut io::stdin(), &mut io::sink());
+                unmounter.unmount();
+            })?;
+            writeln!(out, "{}", json!({}))?;
+            Ok(out.flush()?)
+        })
+    });
+    let Some(error) = served.as_ref().err().and_then(|error| error.downcast_ref::<tarfeed::Error>()) else {
+        return served;
+    };
+    let (kind, shard) = (format!("{:?}", error.kind()), error.shard().map(|shard| shard.to_string_lossy()));
+    Ok(writeln!(out, "{}", json!({"error": error.to_string(), "kind": kind, "shard": shard}))?)
+}
+
+fn read_sources() -> Result<Vec<PathBuf>> {
+    let mut parts = io::stdin().lock().split(0);
+    let count = String::from_utf8(parts.next().transpose()?.unwrap_or_default())?.parse()?;
+    parts.take(count).map(|part| Ok(OsString::from_vec(part?).into())).collect()
+}

@@ -1,0 +1,120 @@
+//! A mount's life, from its first check to leaving nothing behind.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
+use tarfeed::rules::{Catalog, threads_for_disk};
+use tarfeed::{Error, ErrorKind, Result};
+
+use crate::inode::{Inode, MOST_SHARDS};
+use crate::mount_point::MountPoint;
+use crate::server::Server;
+use crate::view::View;
+
+const NAME: &str = "tarfeed";
+
+/// What the tree looks like, and who may see it.
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Leaves out the shards' own folders.
+    pub merge: bool,
+    /// Names files `<base>.<field>`.
+    pub file_names: bool,
+    /// Lets other users in.
+    pub allow_other: bool,
+}
+
+/// Shards that are mounted, and served by threads of this process until it is dropped.
+///
+/// A process should not read its own mount: if it ends with a file open there, it can hang for good.
+pub struct Mount {
+    view: Arc<View>,
+    shards: usize,
+    session: SessionUnmounter,
+    device: Option<Vec<u8>>,
+    ends: (Sender<io::Result<()>>, Receiver<io::Result<()>>),
+    point: MountPoint,
+}
+
+/// Makes [`Mount::wait`] unmount and return.
+pub struct Unmounter(Sender<io::Result<()>>);
+
+impl Unmounter {
+    /// It returns at once.
+    pub fn unmount(&self) {
+        _ = self.0.send(Ok(()));
+    }
+}
+
+impl Mount {
+    /// Returns when the folder can be read. No shard has been read by then.
+    pub fn new(catalog: Catalog, folder: &Path, options: Options) -> Result<Self> {
+        let point = MountPoint::prepare(folder)?;
+        let shards = catalog.count();
+        if shards > MOST_SHARDS {
+            return Err(Error::new(ErrorKind::Usage, "there are more than a billion shards", "mount fewer"));
+        }
+        let view = Arc::new(View::new(catalog, options));
+
+        let mut config = Config::default();
+        config.mount_options =
+            vec![MountOption::RO, MountOption::FSName(NAME.into()), MountOption::Subtype(NAME.into())];
+        config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
+        config.n_threads = Some(std::env::var("TT").map_or(threads_for_disk(), |it| it.parse().unwrap()));
+        let mut session = Session::new(Server::new(view.clone()), &point.path, &config)
+            .map_err(|error| point.explain(&error))?;
+
+        let (ends, unmounter) = (crossbeam_channel::unbounded(), session.unmount_callable());
+        let ended = ends.0.clone();
+        let serve = move || _ = ended.send(session.run());
+        std::thread::Builder::new()
+            .name("tarfeed-mount".into())
+            .spawn(serve)
+            .map_err(|error| failed(&error))?;
+        // Merged shards are all needed for the first look.
+        view.prepare(Inode::Root);
+        Ok(Self { view, shards, session: unmounter, device: point.top_mount(), ends, point })
+    }
+
+    /// The folder, as an absolute path.
+    pub fn path(&self) -> &Path {
+        &self.point.path
+    }
+
+    /// How many shards it has.
+    pub fn shards(&self) -> usize {
+        self.shards
+    }
+
+    /// For another thread.
+    pub fn unmounter(&self) -> Unmounter {
+        Unmounter(self.ends.0.clone())
+    }
+
+    /// Until it is unmounted, from outside or by an [`Unmounter`].
+    pub fn wait(mut self) -> Result<()> {
+        let served = self.ends.1.recv().unwrap_or(Ok(()));
+        served.and(self.unmount()).map_err(|error| failed(&error))
+    }
+
+    /// It succeeds even while the folder is in use.
+    fn unmount(&mut self) -> io::Result<()> {
+        self.view.close();
+        // After a lazy `umount`, someone else may have mounted here.
+        if self.point.top_mount() == self.device { self.session.unmount() } else { Ok(()) }
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        _ = self.unmount();
+    }
+}
+
+fn failed(error: &io::Error) -> Error {
+    let remedy = "if it is still listed by `mount`, remove it with `fusermount3 -uz`";
+    Error::new(ErrorKind::Io, format!("the mount has failed: {error}"), remedy)
+}

@@ -1,0 +1,131 @@
+//! The folder to mount on, and what to tell the user when mounting fails.
+
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use tarfeed::{Error, ErrorKind, Result};
+
+const DEVICE: &str = "/dev/fuse";
+const IN_DOCKER: &str =
+    "in Docker, add `--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined`";
+
+/// An empty folder. If it had to be made, it is removed again.
+pub(crate) struct MountPoint {
+    pub(crate) path: PathBuf,
+    was_made: bool,
+}
+
+impl MountPoint {
+    pub(crate) fn prepare(given: &Path) -> Result<Self> {
+        let failed = |error: io::Error| refusal(given, &error);
+        let was_made = fs::create_dir(given).map(|()| true).or_else(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => Ok(false),
+            _ => Err(failed(error)),
+        })?;
+        let point = Self { path: given.canonicalize().map_err(failed)?, was_made };
+        // A stale mount still answers `stat` from the kernel's cache, but not this.
+        if is_fuse(&point.path).map_err(failed)? && mounts_on(&point.path).next().is_some() {
+            return Err(usage(given, "something is mounted there already", &unmount_with(given, "")));
+        }
+        match fs::read_dir(&point.path).map_err(failed)?.next() {
+            None => Ok(point),
+            Some(_) => {
+                Err(usage(given, "it is not empty", "name an empty or a new folder, after the sources"))
+            }
+        }
+    }
+
+    /// The device number of what was mounted here last, if anything is.
+    pub(crate) fn top_mount(&self) -> Option<Vec<u8>> {
+        mounts_on(&self.path).last()
+    }
+
+    /// For an error of mounting itself.
+    pub(crate) fn explain(&self, error: &io::Error) -> Error {
+        let (message, device) = (error.to_string(), fs::File::options().read(true).write(true).open(DEVICE));
+        let (cause, remedy) = match device.map_err(|error| (error.raw_os_error(), error)) {
+            Err((Some(libc::ENOENT | libc::ENODEV | libc::ENXIO), _)) => {
+                (format!("there is no {DEVICE}"), format!("run `sudo modprobe fuse`, or {IN_DOCKER}"))
+            }
+            Err((_, error)) => (
+                format!("cannot open {DEVICE}: {error}"),
+                format!("have it made mode 0666, as it is on most systems, or {IN_DOCKER}"),
+            ),
+            Ok(_) if error.kind() == io::ErrorKind::NotFound => (
+                "it takes fusermount3, which was not found".into(),
+                format!("install the fuse3 package, or {IN_DOCKER}"),
+            ),
+            Ok(_) if message.contains("user_allow_other") => (
+                "only root may let other users in".into(),
+                "have the line user_allow_other added to /etc/fuse.conf, or keep the mount to yourself"
+                    .into(),
+            ),
+            Ok(_) => (message.trim().into(), format!("name a folder that you own, or {IN_DOCKER}")),
+        };
+        Error::new(ErrorKind::Io, cannot_mount(&self.path, &cause), remedy)
+    }
+}
+
+impl Drop for MountPoint {
+    fn drop(&mut self) {
+        if self.was_made {
+            _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+fn refusal(folder: &Path, error: &io::Error) -> Error {
+    let remedy = match error.raw_os_error() {
+        Some(libc::ENOTCONN | libc::ECONNABORTED) => {
+            let cause = "a stale mount is there, whose program has ended";
+            return usage(folder, cause, &unmount_with(folder, "z"));
+        }
+        Some(libc::ENOTDIR) => "name a folder to mount on, after the sources",
+        Some(libc::ENOENT) => "make the folder that it is to be in",
+        _ => "name a folder that you own",
+    };
+    usage(folder, &error.to_string(), remedy)
+}
+
+fn unmount_with(folder: &Path, flags: &str) -> String {
+    format!("run `fusermount3 -u{flags} {folder:?}`, or `umount` as root, or name another folder")
+}
+
+fn usage(folder: &Path, cause: &str, remedy: &str) -> Error {
+    Error::new(ErrorKind::Usage, cannot_mount(folder, cause), remedy)
+}
+
+fn cannot_mount(folder: &Path, cause: &str) -> String {
+    format!("cannot mount on {folder:?}: {cause}")
+}
+
+fn is_fuse(path: &Path) -> io::Result<bool> {
+    let path = std::ffi::CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: a zeroed `statfs` is valid, the call writes only to it, and the path ends in a NUL.
+    let (outcome, status) = unsafe {
+        let mut status: libc::statfs = std::mem::zeroed();
+        (libc::statfs(path.as_ptr(), &mut status), status)
+    };
+    if outcome == 0 {
+        Ok(status.f_type as u32 == libc::FUSE_SUPER_MAGIC as u32)
+    } else {
+        Err(io::Error::last_os_error())
+    }
+}
+
+/// Their device numbers, oldest first. Unlike `stat`, the kernel's table asks nothing of the mounts.
+fn mounts_on(path: &Path) -> impl Iterator<Item = Vec<u8>> {
+    let escape = |&byte: &u8| match byte {
+        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+        _ => vec![byte],
+    };
+    let path: Vec<u8> = path.as_os_str().as_bytes().iter().flat_map(escape).collect();
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let device = |line: &[u8]| match line.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
+        [_, _, device, _, point, ..] if point == path => Some(device.to_vec()),
+        _ => None,
+    };
+    table.split(|&byte| byte == b'\n').filter_map(device).collect::<Vec<_>>().into_iter()
+}

@@ -1,0 +1,196 @@
+//! All that is in the mount, by inode. It logs faults, and answers them with EIO.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use fuser::Errno;
+use tarfeed::rules::{Archive, Catalog, threads_for_disk};
+use tarfeed::{Error, ErrorKind};
+
+use crate::Options;
+use crate::inode::{Inode, Status};
+use crate::lazy::{Ended, Lazy};
+use crate::shelf::Shelf;
+use crate::tree::{self, Tree};
+
+pub(crate) type Answer<T> = Result<T, Errno>;
+
+pub(crate) struct View {
+    catalog: Catalog,
+    options: Options,
+    /// Empty if the shards are merged.
+    shelf: Shelf,
+    trees: Box<[Lazy<Tree>]>,
+    modified: i64,
+    /// The files and folders known so far.
+    count: AtomicU64,
+    /// The shards and causes that have been logged.
+    logged: Mutex<HashSet<String>>,
+    is_closed: AtomicBool,
+}
+
+impl View {
+    pub(crate) fn new(catalog: Catalog, options: Options) -> Self {
+        let (listed, trees) = if options.merge { (0, 1) } else { (catalog.count(), catalog.count()) };
+        let stems = (0..listed).map(|shard| (shard as u32, catalog.stem(shard).to_vec()));
+        Self {
+            options,
+            shelf: Shelf::new(stems.collect(), |_| false),
+            trees: (0..trees).map(|_| Lazy::new()).collect(),
+            modified: (0..catalog.count()).map(|shard| catalog.modified(shard)).max().unwrap_or(0),
+            count: AtomicU64::new(1 + listed as u64),
+            logged: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+            catalog,
+        }
+    }
+
+    /// The shards' bytes, and the files and folders in those that have been entered.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        (self.catalog.bytes(), self.count.load(Relaxed))
+    }
+
+    /// Stops the indexing that is under way.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    /// The tree that a folder's entries are in, and its node there. `None` for the list of shards.
+    fn inside(&self, folder: Inode) -> Answer<Option<(u32, u32)>> {
+        match folder {
+            Inode::Root => Ok(self.options.merge.then_some((0, 0))),
+            Inode::Folder { tree, node } => Ok(Some((tree, node))),
+            Inode::File { .. } => Err(Errno::ENOTDIR),
+            Inode::Unreadable { .. } => Err(Errno::EIO),
+        }
+    }
+
+    fn tree(&self, number: u32) -> Answer<&Tree> {
+        self.trees.get(number as usize).and_then(Lazy::get).ok_or(Errno::EIO)
+    }
+
+    fn archive(&self, shard: u32) -> Answer<&Archive> {
+        self.tree(if self.options.merge { 0 } else { shard })?.archive(shard).ok_or(Errno::EIO)
+    }
+
+    /// If a folder cannot be looked into yet, sees to that and returns what to wait for.
+    pub(crate) fn prepare(self: &Arc<Self>, folder: Inode) -> Option<Ended> {
+        let number = self.inside(folder).ok()??.0 as usize;
+        let lazy = self.trees.get(number).filter(|lazy| lazy.get().is_none())?;
+        let view = self.clone();
+        Some(lazy.start(move || {
+            if let Ok(tree) = view.checked(view.load(number)) {
+                view.count.fetch_add(tree.count(), Relaxed);
+                view.trees[number].set(tree);
+            }
+        }))
+    }
+
+    fn load(&self, number: usize) -> tarfeed::Result<Tree> {
+        if self.options.merge {
+            Tree::merged(&self.catalog, self.open_all(), self.options.file_names)
+        } else {
+            Tree::of_shard(self.catalog.open(number, &self.is_closed)?, self.options.file_names)
+        }
+    }
+
+    /// Those that can be opened.
+    fn open_all(&self) -> Vec<Archive> {
+        let opened: Vec<_> = (0..self.catalog.count()).map(|_| OnceLock::new()).collect();
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let number = next.fetch_add(1, Relaxed)
+                && let Some(slot) = opened.get(number).filter(|_| !self.is_closed.load(Relaxed))
+            {
+                if let Ok(archive) = self.checked(self.catalog.open(number, &self.is_closed)) { _ = slot.set(archive); }
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 1..threads_for_disk().min(opened.len()) {
+                _ = std::thread::Builder::new().name("tarfeed-index".into()).spawn_scoped(scope, work);
+            }
+            work();
+        });
+        opened.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    /// Each fault of a shard is logged once, however many of its files are tried.
+    fn checked<T>(&self, result: tarfeed::Result<T>) -> Answer<T> {
+        result.map_err(|error: Error| {
+            let fault = format!("{:?} {}", error.shard(), error.cause());
+            let is_new = self.logged.lock().unwrap_or_else(PoisonError::into_inner).insert(fault);
+            if is_new && error.kind() != ErrorKind::Interrupted {
+                tracing::error!("{error}");
+            }
+            Errno::EIO
+        })
+    }
+
+    fn shard_status(&self, shard: u32) -> Status {
+        Status::of_folder(Inode::Folder { tree: shard, node: 0 }, self.catalog.modified(shard as usize))
+    }
+
+    /// It never takes a shard to be indexed.
+    pub(crate) fn status(&self, inode: Inode) -> Answer<Status> {
+        match inode {
+            Inode::Root => Ok(Status::of_folder(inode, self.modified)),
+            Inode::Unreadable { shard } => Ok(tree::unreadable_status(shard)),
+            Inode::Folder { tree, node: 0 } if (tree as usize) < self.trees.len() => {
+                Ok(self.shard_status(tree))
+            }
+            Inode::Folder { tree, node } => {
+                self.checked(self.tree(tree)?.folder_status(node))?.ok_or(Errno::ENOENT)
+            }
+            Inode::File { shard, member } => {
+                self.checked(tree::file_status(self.archive(shard)?, member as usize))
+            }
+        }
+    }
+
+    pub(crate) fn find(&self, folder: Inode, name: &[u8]) -> Answer<Option<Status>> {
+        match self.inside(folder)? {
+            Some((tree, node)) => self.checked(self.tree(tree)?.find(node, name)),
+            None => Ok(self.shelf.find(name).map(|shard| self.shard_status(shard))),
+        }
+    }
+
+    /// Offers a folder's entries from the one numbered `first`, until the taker `is_full`. The first two
+    /// are `.` and `..`.
+    pub(crate) fn list(
+        &self,
+        folder: Inode,
+        first: usize,
+        mut is_full: impl FnMut(&[u8], Status) -> bool,
+    ) -> Answer<()> {
+        let inside =
+            self.inside(folder)?.map(|(tree, node)| self.tree(tree).map(|tree| (tree, node))).transpose()?;
+        let parent = inside.map_or(Inode::Root, |(tree, node)| tree.parent(node));
+        // The kernel takes nothing but the numbers of these.
+        let mut dots = [(&b"."[..], folder), (b"..", parent)].into_iter().skip(first);
+        if dots.any(|(name, inode)| is_full(name, Status::of_folder(inode, 0))) {
+            return Ok(());
+        }
+        let first = first.saturating_sub(2);
+        match inside {
+            Some((tree, node)) => self.checked(tree.list(node, first, is_full)),
+            None => {
+                let mut shards = self.shelf.entries().iter().skip(first);
+                _ = shards.any(|(shard, name)| is_full(name, self.shard_status(*shard)));
+                Ok(())
+            }
+        }
+    }
+
+    /// Whether reading a file would first have to unpack its shard.
+    pub(crate) fn needs_unpacking(&self, file: Inode) -> bool {
+        matches!(file, Inode::File { shard, .. } if self.archive(shard).is_ok_and(Archive::needs_unpacking))
+    }
+
+    pub(crate) fn read(&self, file: Inode, part: Range<u64>) -> Answer<impl AsRef<[u8]>> {
+        let Inode::File { shard, member } = file else { return Err(Errno::EISDIR) };
+        self.checked(self.archive(shard)?.read(member as usize, part))
+    }
+}
