@@ -8,7 +8,9 @@ from statistics import median
 from typing import Any, NoReturn
 
 
-def print_rate_and_exit(batches: Iterator[Any], size: int, seconds: float, warm_up: int, at_once: int) -> NoReturn:
+def print_rate_and_exit(
+    batches: Iterator[Any], size: int, seconds: float, warm_up: int, at_once: int
+) -> NoReturn:
     """Prints samples a second. Some loaders take long to shut down, so none is given the chance."""
     for _ in range(warm_up):
         next(batches)

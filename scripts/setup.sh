@@ -20,6 +20,7 @@ install_system_packages() {
   command -v cmake >/dev/null || missing+=(cmake)
   command -v nasm >/dev/null || [[ $(uname -m) != x86_64 ]] || missing+=(nasm)
   { command -v c++ && command -v make; } >/dev/null || missing+=(build-essential)
+  command -v fusermount3 >/dev/null || missing+=(fuse3)
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
   ((${#missing[@]})) || return 0
   command -v apt-get >/dev/null || { say "please install: ${missing[*]}"; exit 1; }

@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import pytest
 import tarfeed
-from support import encode, photo, write_numbers, write_tar
+from mounts import is_mounted
+from support import encode, photo, run, write_numbers, write_tar
 
 # Before JAX starts, here or in a child.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
@@ -49,3 +51,17 @@ def photos(tmp_path_factory):
 @pytest.fixture(params=[tarfeed.open, tarfeed.stream], ids=["open", "stream"])
 def read(request):
     return request.param
+
+
+@pytest.fixture
+def view(tmp_path_factory):
+    """An empty folder to mount on. It fails the test if that leaves something mounted."""
+    if not (os.access("/dev/fuse", os.R_OK | os.W_OK) and shutil.which("fusermount3")):
+        give_up = pytest.fail if os.environ.get("TARFEED_NEEDS_FUSE") else pytest.skip
+        give_up("mounting needs /dev/fuse and fusermount3")
+    folder = tmp_path_factory.mktemp("mount") / "a view"
+    folder.mkdir()
+    yield folder
+    if is_mounted(folder):
+        run("fusermount3", "-uz", folder)
+        pytest.fail("a mount was left")

@@ -14,6 +14,7 @@ import tarfeed
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
+TARFEED = Path(sys.executable).with_name("tarfeed")
 NUMBER = {"n": tarfeed.Int("cls")}
 
 

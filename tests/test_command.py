@@ -7,13 +7,11 @@ import pty
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import ROOT, output_of, run, run_python, write_numbers, write_tar
+from support import ROOT, TARFEED, output_of, run, run_python, write_numbers, write_tar
 
-TARFEED = Path(sys.executable).with_name("tarfeed")
 QUICK = ["--seconds", 0.2, "--batch-size", 8]
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tarfeed
 from PIL import Image
-from support import counted, encode, fields_of, keys, output_of, photo, run, write_numbers, write_tar
-from test_command import TARFEED, as_json
+from support import TARFEED, counted, encode, fields_of, keys, output_of, photo, run, write_numbers, write_tar
+from test_command import as_json
 from torchvision.datasets import ImageFolder
 
 JPEG = encode(photo(0, 16, 16))

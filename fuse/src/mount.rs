@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
-use tarfeed::rules::{Catalog, threads_for_disk};
+use tarfeed::rules::Catalog;
 use tarfeed::{Error, ErrorKind, Result};
 
 use crate::inode::{Inode, MOST_SHARDS};
@@ -34,7 +34,7 @@ pub struct Mount {
     view: Arc<View>,
     shards: usize,
     session: SessionUnmounter,
-    device: Option<Vec<u8>>,
+    device: Option<String>,
     ends: (Sender<io::Result<()>>, Receiver<io::Result<()>>),
     point: MountPoint,
 }
@@ -63,7 +63,7 @@ impl Mount {
         config.mount_options =
             vec![MountOption::RO, MountOption::FSName(NAME.into()), MountOption::Subtype(NAME.into())];
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
-        config.n_threads = Some(std::env::var("TT").map_or(threads_for_disk(), |it| it.parse().unwrap()));
+        config.n_threads = Some(std::thread::available_parallelism().map_or(1, usize::from).clamp(4, 16));
         let mut session = Session::new(Server::new(view.clone()), &point.path, &config)
             .map_err(|error| point.explain(&error))?;
 
@@ -74,9 +74,10 @@ impl Mount {
             .name("tarfeed-mount".into())
             .spawn(serve)
             .map_err(|error| failed(&error))?;
-        // Merged shards are all needed for the first look.
+        let device = point.top_mount().inspect(|device| read_further_ahead(device));
+// Merged shards are all needed for the first look.
         view.prepare(Inode::Root);
-        Ok(Self { view, shards, session: unmounter, device: point.top_mount(), ends, point })
+        Ok(Self { view, shards, session: unmounter, device, ends, point })
     }
 
     /// The folder, as an absolute path.
@@ -112,6 +113,11 @@ impl Drop for Mount {
     fn drop(&mut self) {
         _ = self.unmount();
     }
+}
+
+/// FUSE itself allows 128 KiB, which leaves a large file's reader waiting between requests. Only root may ask for more.
+fn read_further_ahead(device: &str) {
+    _ = std::fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), "1024");
 }
 
 fn failed(error: &io::Error) -> Error {

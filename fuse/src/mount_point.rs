@@ -26,7 +26,7 @@ impl MountPoint {
         })?;
         let point = Self { path: given.canonicalize().map_err(failed)?, was_made };
         // A stale mount still answers `stat` from the kernel's cache, but not this.
-        if is_fuse(&point.path).map_err(failed)? && mounts_on(&point.path).next().is_some() {
+        if is_fuse(&point.path).map_err(failed)? && point.top_mount().is_some() {
             return Err(usage(given, "something is mounted there already", &unmount_with(given, "")));
         }
         match fs::read_dir(&point.path).map_err(failed)?.next() {
@@ -38,8 +38,19 @@ impl MountPoint {
     }
 
     /// The device number of what was mounted here last, if anything is.
-    pub(crate) fn top_mount(&self) -> Option<Vec<u8>> {
-        mounts_on(&self.path).last()
+    pub(crate) fn top_mount(&self) -> Option<String> {
+        let escape = |&byte: &u8| match byte {
+            b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+            _ => vec![byte],
+        };
+        let path: Vec<u8> = self.path.as_os_str().as_bytes().iter().flat_map(escape).collect();
+        // Unlike `stat`, the kernel's table asks nothing of the mounts.
+        let table = fs::read("/proc/self/mountinfo").ok()?;
+        table.rsplit(|&byte| byte == b'\n').find_map(|line| {
+            let mut columns = line.split(|&byte| byte == b' ');
+            let (device, point) = (columns.nth(2)?, columns.nth(1)?);
+            (point == path).then(|| String::from_utf8_lossy(device).into())
+        })
     }
 
     /// For an error of mounting itself.
@@ -113,19 +124,4 @@ fn is_fuse(path: &Path) -> io::Result<bool> {
     } else {
         Err(io::Error::last_os_error())
     }
-}
-
-/// Their device numbers, oldest first. Unlike `stat`, the kernel's table asks nothing of the mounts.
-fn mounts_on(path: &Path) -> impl Iterator<Item = Vec<u8>> {
-    let escape = |&byte: &u8| match byte {
-        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-        _ => vec![byte],
-    };
-    let path: Vec<u8> = path.as_os_str().as_bytes().iter().flat_map(escape).collect();
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let device = |line: &[u8]| match line.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
-        [_, _, device, _, point, ..] if point == path => Some(device.to_vec()),
-        _ => None,
-    };
-    table.split(|&byte| byte == b'\n').filter_map(device).collect::<Vec<_>>().into_iter()
 }

@@ -21,7 +21,7 @@ use crate::{caller, lazy, names};
 /// Nothing in the mount ever changes.
 const FOR_EVER: &Duration = &Duration::from_secs(1 << 30);
 const BLOCK: u32 = 4096;
-/// Programs size their buffers by it, and the kernel reads ahead by as much.
+/// Programs size their buffers by it.
 const BEST_READ: u32 = 128 << 10;
 const READS_AHEAD: u16 = 64;
 

@@ -49,7 +49,9 @@ class Mount:
             # A Ctrl-C is the program's to act on, and a notebook goes on after one.
             start_new_session=True,
         )
-        self._relay = threading.Thread(target=_relay, args=[self._server.stderr], name="tarfeed-log", daemon=True)
+        self._relay = threading.Thread(
+            target=_relay, args=[self._server.stderr], name="tarfeed-log", daemon=True
+        )
         self._is_mounted = False
         atexit.register(self.close)
         try:
