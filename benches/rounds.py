@@ -26,7 +26,7 @@ def print_rate_and_exit(
 
 
 def print_heading(case: str, unit: str, rival: str) -> None:
-    print(f"{case:24}{'':28}{unit:>10}  x {rival} (lowest to highest)")
+    print(f"{case:26}{'':28}{unit:>10}  x {rival} (lowest to highest)")
 
 
 def print_ratios(
@@ -36,4 +36,4 @@ def print_ratios(
     for number, name in enumerate(names):
         ratios = [rates[number] / to(rates) for rates in rounds]
         figures = f"{median(rates[number] for rates in rounds):10.0f}  {median(ratios):.2f}"
-        print(f"{case:24}{name:28}{figures} ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
+        print(f"{case:26}{name:28}{figures} ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
