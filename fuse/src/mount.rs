@@ -75,7 +75,7 @@ impl Mount {
             .spawn(serve)
             .map_err(|error| failed(&error))?;
         let device = point.top_mount().inspect(|device| read_further_ahead(device));
-// Merged shards are all needed for the first look.
+        // Merged shards are all needed for the first look.
         view.prepare(Inode::Root);
         Ok(Self { view, shards, session: unmounter, device, ends, point })
     }

@@ -105,7 +105,9 @@ impl View {
             while let number = next.fetch_add(1, Relaxed)
                 && let Some(slot) = opened.get(number).filter(|_| !self.is_closed.load(Relaxed))
             {
-                if let Ok(archive) = self.checked(self.catalog.open(number, &self.is_closed)) { _ = slot.set(archive); }
+                if let Ok(archive) = self.checked(self.catalog.open(number, &self.is_closed)) {
+                    _ = slot.set(archive);
+                }
             }
         };
         std::thread::scope(|scope| {
