@@ -50,7 +50,7 @@ def refusal(*arguments, before=(), **options):
     return done.returncode, done.stderr
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
 def test_a_signal_ends_it_even_while_it_is_in_use(ten, view, foreground, ending):
     server = foreground(ten, "--merge", "--file-names", before=["env", "--default-signal"])
     with in_use(view / "3/3.cls"):
@@ -66,6 +66,35 @@ def test_unmounting_ends_it_and_removes_a_folder_that_it_made(ten, view, foregro
     assert (view / "part-0002/5/cls").read_bytes() == b"5"
     output_of(run("fusermount3", "-u", view))
     assert server.wait(60) == 0 and not view.exists()
+
+
+def test_it_unmounts_a_folder_that_was_moved(ten, view, foreground):
+    server = foreground(ten, folder=view / "inner")
+    moved = view.rename(view.with_name("moved away"))
+    server.terminate()
+    assert server.wait(60) == 0 and not is_mounted(moved / "inner")
+    moved.rename(view)
+
+
+@as_root
+def test_a_forced_unmount_of_a_folder_in_use_leaves_no_stale_mount(ten, view, foreground):
+    server = foreground(ten)
+    with in_use(view / "part-0000/1/cls"):
+        run("umount", "-f", view)
+        server.wait(60)
+        assert not is_mounted(view)
+
+
+def test_sources_outlast_the_working_folder_and_the_callers_files(ten, view, tmp_path):
+    (tmp_path / "start").mkdir()
+    climbing = os.path.relpath(ten / "part-0000.tar", tmp_path / "start")
+    mount = f"{TARFEED} mount --background --merge {climbing} /dev/stdin '{view}'"
+    output_of(run("sh", "-c", f"flock ../lock {mount} <{ten}/part-0002.tar", cwd=tmp_path / "start"))
+    (tmp_path / "start").rmdir()
+    assert len(read_tree(view)) == 10
+    output_of(run("flock", "--nonblock", tmp_path / "lock", "fusermount3", "-u", view))
+    with open(ten / "part-0000.tar") as file, tarfeed.mount(f"/dev/fd/{file.fileno()}", view, merge=True):
+        assert len(read_tree(view)) == 4
 
 
 def test_it_leaves_a_later_mount_on_its_folder_alone(ten, view, foreground):
@@ -103,6 +132,7 @@ def test_a_wrong_folder_or_source_is_refused_with_the_remedy(ten, view, options)
         (sorted(ten.iterdir()), 2, "name a folder to mount on, after the sources"),
         ([ten, view / "no/such"], 2, "make the folder that it is to be in"),
         ([ten / "part-{0000..0003}.tar", view], 1, 'part-0003.tar": cannot open it'),
+        (["--cache-dir", view / "a/b", ten, view], 2, "would be inside the mount; mount elsewhere"),
         (["pipe:true", view], 2, "cannot be indexed"),
     ]:
         found = refusal(*options, *arguments)
@@ -176,10 +206,18 @@ def test_a_mount_outlives_a_ctrl_c_but_not_its_program(ten, view):
             time.sleep(60)
         except KeyboardInterrupt:
             print((folder / "part-0000/1/cls").read_text(), flush=True)
-        os.kill(os.getpid(), signal.SIGKILL)
+        if child := os.fork():
+            print(child, flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.closerange(1, 3)
+        time.sleep(600)
     """
-    assert run_python(code, ten, view, start_new_session=True).stdout == "1\n"
-    wait_until(lambda: not is_mounted(view))
+    read, child = run_python(code, ten, view, start_new_session=True).stdout.split()
+    try:
+        assert read == "1"
+        wait_until(lambda: not is_mounted(view))
+    finally:
+        os.kill(int(child), signal.SIGKILL)
 
 
 def test_python_clears_away_a_server_that_was_killed(ten, view):

@@ -1,4 +1,4 @@
-//! Lets a program that waits for a shard to be indexed be stopped.
+//! Lets a program that waits for a shard to be indexed or unpacked be stopped.
 //!
 //! Once a request has been taken, not even SIGKILL ends its caller until there is an answer. FUSE's own
 //! interrupts come for any signal and only once, so answering them would fail calls on a mere SIGCHLD, and

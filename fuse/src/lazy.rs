@@ -1,4 +1,4 @@
-//! A value that is made on a thread of its own when it is first wanted, so that waiting for it can be given up.
+//! Slow work that is done on a thread of its own when it is first wanted, so that waiting for it can be given up.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,48 +12,41 @@ const PAUSE_FACTOR: u32 = 10;
 /// Nothing is sent on it. It is disconnected when an attempt ends, in whatever way.
 pub(crate) type Ended = Receiver<()>;
 
-pub(crate) struct Lazy<T> {
-    value: OnceLock<Box<T>>,
-    attempt: Mutex<Option<Attempt>>,
-}
+/// The attempts at one piece of work.
+#[derive(Default)]
+pub(crate) struct Attempts(Mutex<Option<Attempt>>);
 
 struct Attempt {
     ended: Ended,
+    /// Set by a failure.
     next_allowed: Arc<OnceLock<Instant>>,
 }
 
 impl Attempt {
-    fn stands(&self) -> bool {
-        self.ended.try_recv() == Err(TryRecvError::Empty)
-            || self.next_allowed.get().is_some_and(|&next| Instant::now() < next)
+    fn has_just_failed(&self) -> bool {
+        self.next_allowed.get().is_some_and(|&next| Instant::now() < next)
     }
 }
 
-impl<T> Lazy<T> {
-    pub(crate) fn new() -> Self {
-        Self { value: OnceLock::new(), attempt: Mutex::new(None) }
+impl Attempts {
+    pub(crate) fn has_just_failed(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(Attempt::has_just_failed)
     }
 
-    pub(crate) fn get(&self) -> Option<&T> {
-        self.value.get().map(Box::as_ref)
-    }
-
-    pub(crate) fn set(&self, value: T) {
-        _ = self.value.set(Box::new(value));
-    }
-
-    /// Runs `make`, which calls [`Lazy::set`] if it succeeds, unless that is under way or has just failed.
-    pub(crate) fn start(&self, make: impl FnOnce() + Send + 'static) -> Ended {
-        let mut attempt = self.attempt.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(attempt) = attempt.as_ref().filter(|attempt| attempt.stands() || self.get().is_some()) {
+    /// Runs `succeeds`, unless that is under way or has just failed.
+    pub(crate) fn start(&self, succeeds: impl FnOnce() -> bool + Send + 'static) -> Ended {
+        let mut attempt = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let stands = |it: &&Attempt| it.ended.try_recv() == Err(TryRecvError::Empty) || it.has_just_failed();
+        if let Some(attempt) = attempt.as_ref().filter(stands) {
             return attempt.ended.clone();
         }
         let ((running, ended), next_allowed) = (crossbeam_channel::bounded(0), Arc::new(OnceLock::new()));
         *attempt = Some(Attempt { ended: ended.clone(), next_allowed: next_allowed.clone() });
         spawn("tarfeed-index", move || {
             let started = Instant::now();
-            make();
-            _ = next_allowed.set(Instant::now() + SHORTEST_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
+            if !succeeds() {
+                _ = next_allowed.set(Instant::now() + SHORTEST_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
+            }
             drop(running);
         });
         ended

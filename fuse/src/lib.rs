@@ -10,6 +10,7 @@ mod mount_point;
 mod names;
 mod server;
 mod shelf;
+mod table;
 mod tree;
 mod view;
 

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::{Receiver, Sender};
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
@@ -10,8 +12,9 @@ use tarfeed::rules::Catalog;
 use tarfeed::{Error, ErrorKind, Result};
 
 use crate::inode::{Inode, MOST_SHARDS};
-use crate::mount_point::MountPoint;
+use crate::mount_point::{MountPoint, is_stale};
 use crate::server::Server;
+use crate::table;
 use crate::view::View;
 
 const NAME: &str = "tarfeed";
@@ -34,7 +37,9 @@ pub struct Mount {
     view: Arc<View>,
     shards: usize,
     session: SessionUnmounter,
+    /// Taken by unmounting.
     device: Option<String>,
+    is_served: Arc<AtomicBool>,
     ends: (Sender<io::Result<()>>, Receiver<io::Result<()>>),
     point: MountPoint,
 }
@@ -53,6 +58,7 @@ impl Mount {
     /// Returns when the folder can be read. No shard has been read by then.
     pub fn new(catalog: Catalog, folder: &Path, options: Options) -> Result<Self> {
         let point = MountPoint::prepare(folder)?;
+        catalog.cache_folders().try_for_each(|cache| point.check_is_not_above(&cache))?;
         let shards = catalog.count();
         if shards > MOST_SHARDS {
             return Err(Error::new(ErrorKind::Usage, "there are more than a billion shards", "mount fewer"));
@@ -68,16 +74,21 @@ impl Mount {
             .map_err(|error| point.explain(&error))?;
 
         let (ends, unmounter) = (crossbeam_channel::unbounded(), session.unmount_callable());
-        let ended = ends.0.clone();
-        let serve = move || _ = ended.send(session.run());
+        let is_served = Arc::new(AtomicBool::new(true));
+        let (ended, is_serving) = (ends.0.clone(), is_served.clone());
+        let serve = move || {
+            let served = session.run();
+            is_serving.store(false, Relaxed);
+            _ = ended.send(served);
+        };
         std::thread::Builder::new()
             .name("tarfeed-mount".into())
             .spawn(serve)
             .map_err(|error| failed(&error))?;
-        let device = point.top_mount().inspect(|device| read_further_ahead(device));
+        let device = table::device_at(&point.path).inspect(|device| read_further_ahead(device));
         // Merged shards are all needed for the first look.
         view.prepare(Inode::Root);
-        Ok(Self { view, shards, session: unmounter, device, ends, point })
+        Ok(Self { view, shards, session: unmounter, device, is_served, ends, point })
     }
 
     /// The folder, as an absolute path.
@@ -104,8 +115,16 @@ impl Mount {
     /// It succeeds even while the folder is in use.
     fn unmount(&mut self) -> io::Result<()> {
         self.view.close();
-        // After a lazy `umount`, someone else may have mounted here.
-        if self.point.top_mount() == self.device { self.session.unmount() } else { Ok(()) }
+        // It may have been moved with a folder above it. After a lazy `umount`, another may be in its place.
+        let Some(folder) = self.device.take().and_then(|device| table::folder_of(&device)) else {
+            return Ok(());
+        };
+        match self.is_served.load(Relaxed) {
+            true if folder == self.point.path => self.session.unmount(),
+            // Its device number has gone to a new mount.
+            false if !is_stale(&folder) => Ok(()),
+            _ => table::detach(&folder),
+        }
     }
 }
 

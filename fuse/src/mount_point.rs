@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tarfeed::{Error, ErrorKind, Result};
 
+use crate::table;
+
 const DEVICE: &str = "/dev/fuse";
 const IN_DOCKER: &str =
     "in Docker, add `--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined`";
@@ -26,7 +28,7 @@ impl MountPoint {
         })?;
         let point = Self { path: given.canonicalize().map_err(failed)?, was_made };
         // A stale mount still answers `stat` from the kernel's cache, but not this.
-        if is_fuse(&point.path).map_err(failed)? && point.top_mount().is_some() {
+        if is_fuse(&point.path).map_err(failed)? && table::device_at(&point.path).is_some() {
             return Err(usage(given, "something is mounted there already", &unmount_with(given, "")));
         }
         match fs::read_dir(&point.path).map_err(failed)?.next() {
@@ -37,20 +39,18 @@ impl MountPoint {
         }
     }
 
-    /// The device number of what was mounted here last, if anything is.
-    pub(crate) fn top_mount(&self) -> Option<String> {
-        let escape = |&byte: &u8| match byte {
-            b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-            _ => vec![byte],
-        };
-        let path: Vec<u8> = self.path.as_os_str().as_bytes().iter().flat_map(escape).collect();
-        // Unlike `stat`, the kernel's table asks nothing of the mounts.
-        let table = fs::read("/proc/self/mountinfo").ok()?;
-        table.rsplit(|&byte| byte == b'\n').find_map(|line| {
-            let mut columns = line.split(|&byte| byte == b' ');
-            let (device, point) = (columns.nth(2)?, columns.nth(1)?);
-            (point == path).then(|| String::from_utf8_lossy(device).into())
-        })
+    /// The server would wait for itself there.
+    pub(crate) fn check_is_not_above(&self, cache: &Path) -> Result<()> {
+        let resolved = cache.ancestors().find_map(|above| above.canonicalize().ok());
+        if resolved.is_some_and(|it| it.starts_with(&self.path)) {
+            let cause = format!("the cache folder {cache:?} would be inside the mount");
+            return Err(usage(
+                &self.path,
+                &cause,
+                "mount elsewhere, or move it with cache_dir or XDG_CACHE_HOME",
+            ));
+        }
+        Ok(())
     }
 
     /// For an error of mounting itself.
@@ -94,6 +94,7 @@ fn refusal(folder: &Path, error: &io::Error) -> Error {
             return usage(folder, cause, &unmount_with(folder, "z"));
         }
         Some(libc::ENOTDIR) => "name a folder to mount on, after the sources",
+        Some(libc::ENOENT) if folder.is_symlink() => "it is a link, so make the folder that it points to",
         Some(libc::ENOENT) => "make the folder that it is to be in",
         _ => "name a folder that you own",
     };
@@ -110,6 +111,12 @@ fn usage(folder: &Path, cause: &str, remedy: &str) -> Error {
 
 fn cannot_mount(folder: &Path, cause: &str) -> String {
     format!("cannot mount on {folder:?}: {cause}")
+}
+
+/// Whether a mount is there that has lost its server.
+pub(crate) fn is_stale(folder: &Path) -> bool {
+    is_fuse(folder)
+        .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOTCONN | libc::ECONNABORTED)))
 }
 
 fn is_fuse(path: &Path) -> io::Result<bool> {

@@ -15,6 +15,7 @@ use fuser::{
 };
 
 use crate::inode::{Inode, Status};
+use crate::lazy::Ended;
 use crate::view::{Answer, View};
 use crate::{caller, lazy, names};
 
@@ -76,7 +77,16 @@ impl Server {
 
     /// Runs `answer` once the folder can be looked into.
     fn enter(&self, request: &Request, folder: Inode, answer: impl FnOnce(Answer<&View>) + Send + 'static) {
-        let Some(ended) = self.view.prepare(folder) else { return answer(Ok(&self.view)) };
+        self.after(request, self.view.prepare(folder), answer);
+    }
+
+    fn after(
+        &self,
+        request: &Request,
+        work: Option<Ended>,
+        answer: impl FnOnce(Answer<&View>) + Send + 'static,
+    ) {
+        let Some(ended) = work else { return answer(Ok(&self.view)) };
         let (view, caller) = (self.view.clone(), request.pid());
         lazy::spawn("tarfeed-wait", move || {
             answer(if caller::waits_for(caller, &ended) { Ok(&view) } else { Err(Errno::EINTR) });
@@ -151,7 +161,7 @@ impl Filesystem for Server {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         inode: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -160,17 +170,13 @@ impl Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let file = Inode::of_number(inode.0);
-        let answer = move |view: &View| match view.read(file, offset..offset.saturating_add(size.into())) {
-            Ok(bytes) => reply.data(bytes.as_ref()),
-            Err(error) => reply.error(error),
-        };
-        if self.view.needs_unpacking(file) {
-            let view = self.view.clone();
-            lazy::spawn("tarfeed-unpack", move || answer(&view));
-        } else {
-            answer(&self.view);
-        }
+        let (file, part) = (Inode::of_number(inode.0), offset..offset.saturating_add(size.into()));
+        self.after(request, self.view.unpack(file), move |view| {
+            match view.and_then(|it| it.read(file, part)) {
+                Ok(bytes) => reply.data(bytes.as_ref()),
+                Err(error) => reply.error(error),
+            }
+        });
     }
 
     fn readdir(

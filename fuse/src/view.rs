@@ -1,10 +1,11 @@
 //! All that is in the mount, by inode. It logs faults, and answers them with EIO.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use fuser::Errno;
 use tarfeed::rules::{Archive, Catalog, threads_for_disk};
@@ -12,9 +13,11 @@ use tarfeed::{Error, ErrorKind};
 
 use crate::Options;
 use crate::inode::{Inode, Status};
-use crate::lazy::{Ended, Lazy};
+use crate::lazy::{Attempts, Ended};
 use crate::shelf::Shelf;
 use crate::tree::{self, Tree};
+
+const LOGGED_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) type Answer<T> = Result<T, Errno>;
 
@@ -23,12 +26,14 @@ pub(crate) struct View {
     options: Options,
     /// Empty if the shards are merged.
     shelf: Shelf,
-    trees: Box<[Lazy<Tree>]>,
+    trees: Box<[(OnceLock<Box<Tree>>, Attempts)]>,
+    /// For each shard.
+    unpackings: Box<[Attempts]>,
     modified: i64,
     /// The files and folders known so far.
     count: AtomicU64,
-    /// The shards and causes that have been logged.
-    logged: Mutex<HashSet<String>>,
+    /// The shards and causes that have been logged, and when.
+    logged: Mutex<HashMap<String, Instant>>,
     is_closed: AtomicBool,
 }
 
@@ -39,7 +44,8 @@ impl View {
         Self {
             options,
             shelf: Shelf::new(stems.collect(), |_| false),
-            trees: (0..trees).map(|_| Lazy::new()).collect(),
+            trees: (0..trees).map(|_| Default::default()).collect(),
+            unpackings: (0..catalog.count()).map(|_| Attempts::default()).collect(),
             modified: (0..catalog.count()).map(|shard| catalog.modified(shard)).max().unwrap_or(0),
             count: AtomicU64::new(1 + listed as u64),
             logged: Mutex::default(),
@@ -69,7 +75,7 @@ impl View {
     }
 
     fn tree(&self, number: u32) -> Answer<&Tree> {
-        self.trees.get(number as usize).and_then(Lazy::get).ok_or(Errno::EIO)
+        self.trees.get(number as usize).and_then(|(tree, _)| Some(&**tree.get()?)).ok_or(Errno::EIO)
     }
 
     fn archive(&self, shard: u32) -> Answer<&Archive> {
@@ -79,13 +85,17 @@ impl View {
     /// If a folder cannot be looked into yet, sees to that and returns what to wait for.
     pub(crate) fn prepare(self: &Arc<Self>, folder: Inode) -> Option<Ended> {
         let number = self.inside(folder).ok()??.0 as usize;
-        let lazy = self.trees.get(number).filter(|lazy| lazy.get().is_none())?;
+        let (_, attempts) = self.trees.get(number).filter(|(tree, _)| tree.get().is_none())?;
         let view = self.clone();
-        Some(lazy.start(move || {
-            if let Ok(tree) = view.checked(view.load(number)) {
+        Some(attempts.start(move || {
+            let (slot, _) = &view.trees[number];
+            if slot.get().is_none()
+                && let Ok(tree) = view.checked(view.load(number))
+            {
                 view.count.fetch_add(tree.count(), Relaxed);
-                view.trees[number].set(tree);
+                _ = slot.set(Box::new(tree));
             }
+            slot.get().is_some()
         }))
     }
 
@@ -119,12 +129,14 @@ impl View {
         opened.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
-    /// Each fault of a shard is logged once, however many of its files are tried.
+    /// Each fault of a shard is logged once a minute at most, however many of its files are tried.
     fn checked<T>(&self, result: tarfeed::Result<T>) -> Answer<T> {
         result.map_err(|error: Error| {
             let fault = format!("{:?} {}", error.shard(), error.cause());
-            let is_new = self.logged.lock().unwrap_or_else(PoisonError::into_inner).insert(fault);
+            let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_new = logged.get(&fault).is_none_or(|then| then.elapsed() > LOGGED_AGAIN_AFTER);
             if is_new && error.kind() != ErrorKind::Interrupted {
+                logged.insert(fault, Instant::now());
                 tracing::error!("{error}");
             }
             Errno::EIO
@@ -186,13 +198,22 @@ impl View {
         }
     }
 
-    /// Whether reading a file would first have to unpack its shard.
-    pub(crate) fn needs_unpacking(&self, file: Inode) -> bool {
-        matches!(file, Inode::File { shard, .. } if self.archive(shard).is_ok_and(Archive::needs_unpacking))
+    /// If a file's shard has to be unpacked before it can be read, sees to that and returns what to wait for.
+    pub(crate) fn unpack(self: &Arc<Self>, file: Inode) -> Option<Ended> {
+        let Inode::File { shard, .. } = file else { return None };
+        self.archive(shard).ok().filter(|archive| archive.needs_unpacking())?;
+        let view = self.clone();
+        Some(self.unpackings[shard as usize].start(move || {
+            view.archive(shard).and_then(|archive| view.checked(archive.unpack(&view.is_closed))).is_ok()
+        }))
     }
 
     pub(crate) fn read(&self, file: Inode, part: Range<u64>) -> Answer<impl AsRef<[u8]>> {
         let Inode::File { shard, member } = file else { return Err(Errno::EISDIR) };
-        self.checked(self.archive(shard)?.read(member as usize, part))
+        let archive = self.archive(shard)?;
+        if self.unpackings[shard as usize].has_just_failed() {
+            return Err(Errno::EIO);
+        }
+        self.checked(archive.read(member as usize, part))
     }
 }

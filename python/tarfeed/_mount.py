@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import threading
@@ -135,7 +136,16 @@ def mount(
         options.append(f"--cache-dir={_expanded(cache_dir)}")
     if cache_size is not None:
         options.append(f"--cache-size={max(1, byte_count('cache_size', cache_size) or 0)}")
-    return Mount(paths_of(source), _expanded(dir), options)
+    return Mount([_for_child(path) for path in paths_of(source)], _expanded(dir), options)
+
+
+def _for_child(path: str) -> str:
+    """The child has none of this process's open files."""
+    return re.sub(r"^/(dev|proc/self)/fd/|^/dev/stdin$", _own_descriptor, path)
+
+
+def _own_descriptor(found: re.Match[str]) -> str:
+    return f"/proc/{os.getpid()}/fd/{'' if found[1] else 0}"
 
 
 def _expanded(path: Path) -> str:

@@ -1,26 +1,38 @@
 //! The mount as the child process of `tarfeed.mount`. This exchange is no part of the stable interface.
 //!
 //! The sources come on standard input, since there may be too many for a command line: their number, and then
-//! each of them, all ending in a NUL. One line of JSON answers. When the input ends, as it does if the parent
-//! is killed, so does the mount.
+//! each of them, all ending in a NUL. One line of JSON answers. When the input or the parent ends, so does
+//! the mount.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::parent_id;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::Arguments;
 
+const PARENT_POLL: Duration = Duration::from_millis(200);
+
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let sources = read_sources()?;
+    let (parent, sources) = (parent_id(), read_sources()?);
     let served = arguments.catalog(&sources).map_err(Into::into).and_then(|catalog| {
         arguments.serve(catalog, |mount| {
             let unmounter = mount.unmounter();
             std::thread::Builder::new().spawn(move || {
                 _ = io::copy(&mut io::stdin(), &mut io::sink());
+                unmounter.unmount();
+            })?;
+            // The parent's forked children keep the input open.
+            let unmounter = mount.unmounter();
+            std::thread::Builder::new().spawn(move || {
+                while parent_id() == parent {
+                    std::thread::sleep(PARENT_POLL);
+                }
                 unmounter.unmount();
             })?;
             writeln!(out, "{}", json!({}))?;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -18,6 +18,12 @@ pub(super) struct Background {
 impl Background {
     /// Returns only in the new process. The old one exits when it is released, or as the new one does.
     pub(super) fn fork() -> Result<Self> {
+        // A standard stream that the caller has closed must not be taken for one of our files.
+        while let nothing = File::open("/dev/null")?
+            && nothing.as_raw_fd() <= libc::STDERR_FILENO
+        {
+            _ = nothing.into_raw_fd();
+        }
         // A pipe that stayed open would keep the caller waiting, and a terminal may close.
         let is_to_file = io::stderr().as_fd().try_clone_to_owned().and_then(|it| File::from(it).metadata());
         let log = if is_to_file.is_ok_and(|it| it.is_file()) { None } else { Some(open_log()?) };
@@ -54,9 +60,24 @@ impl Background {
             // SAFETY: takes no pointers, and the standard streams stay open.
             unsafe { libc::dup2(file.as_raw_fd(), stream) };
         }
+        close_inherited();
         // SAFETY: takes no arguments.
         unsafe { libc::setsid() };
         Ok(self.caller.write_all(&[0])?)
+    }
+}
+
+/// They may be a script's locks, or pipes that someone reads to their end.
+fn close_inherited() {
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let numbers: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for number in numbers.into_iter().filter(|&number| number > libc::STDERR_FILENO) {
+        // SAFETY: takes no pointers. All that this process opens is close-on-exec, so nothing owns the others.
+        unsafe {
+            if libc::fcntl(number, libc::F_GETFD) == 0 {
+                libc::close(number);
+            }
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tarfeed::OpenOptions;
 use tarfeed::rules::Catalog;
@@ -85,10 +85,12 @@ impl Arguments {
     fn serve(&self, catalog: Catalog, when_ready: impl FnOnce(&Mount) -> Result<()>) -> Result<()> {
         log::queued(|| {
             // Caught from before there is anything to leave behind.
-            let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up()))?;
+            let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hang_up()))?;
             let options =
                 Options { merge: self.merge, file_names: self.file_names, allow_other: self.allow_other };
-            let mount = Mount::new(catalog, &self.dir, options)?;
+            let in_home =
+                self.dir.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+            let mount = Mount::new(catalog, in_home.as_ref().unwrap_or(&self.dir), options)?;
             let unmounter = mount.unmounter();
             std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| unmounter.unmount()))?;
             // Or the mount would keep its working folder's disk from being unmounted.

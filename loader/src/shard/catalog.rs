@@ -9,10 +9,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::list::OPEN_WHEN_OVERFLOWING;
-use super::{Opener, Shard, changed, open_file, unreadable};
+use super::{Advance, Opener, Shard, changed, open_file, unreadable};
 use crate::compression::Compression;
 use crate::error::{Error, Result, guarded};
-use crate::index::Stamp;
+use crate::index::{self, Stamp};
 use crate::io::{self, OpenFiles};
 use crate::tar::{self, BLOCK, Extent};
 use crate::{OpenOptions, source};
@@ -31,7 +31,7 @@ impl Catalog {
     /// Fails if a shard is missing or is no file.
     pub fn new(options: OpenOptions, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let find = |name: &Path| {
-            let path = std::path::absolute(name).map_err(|error| Error::io("open it", &error))?;
+            let path = lasting(name).map_err(|error| Error::io("open it", &error))?;
             open_file(&path).map(|(_, metadata)| (path, Stamp::of(&metadata)))
         };
         let shards: Vec<_> = (source::files(sources)?.iter())
@@ -39,9 +39,14 @@ impl Catalog {
             .collect::<Result<_>>()?;
         let mut opener = options.opener;
         opener.store.maps_all = true;
-        opener.cache_dir = opener.cache_dir.map(|folder| std::path::absolute(&folder).unwrap_or(folder));
+        opener.cache_dir = opener.cache_dir.map(|folder| lasting(&folder).unwrap_or(folder));
         let [plain, unpacked] = [shards.len(), OPEN_WHEN_OVERFLOWING].map(OpenFiles::new).map(Arc::new);
         Ok(Self { opener, shards, plain, unpacked })
+    }
+
+    /// The folders that opening and reading may write to.
+    pub fn cache_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.opener.cache_dir.clone().into_iter().chain(index::cache_root())
     }
 
     /// How many shards there are.
@@ -72,11 +77,25 @@ impl Catalog {
     pub fn open(&self, number: usize, stop: &AtomicBool) -> Result<Archive> {
         let path = &self.shards[number].0;
         let stamp = stamp_now(path).map_err(|error| error.in_shard(path))?;
-        let advance = |_| if stop.load(Relaxed) { Err(Error::stopped()) } else { Ok(()) };
-        let shard = guarded(|| self.opener.open(path, &advance))?;
+        let shard = guarded(|| self.opener.open(path, &until(stop)))?;
         let files = if shard.packed.is_some() { &self.unpacked } else { &self.plain }.clone();
         Ok(Archive { shard, number, stamp, files })
     }
+}
+
+/// A path that depends neither on the working directory nor on this process's open files.
+fn lasting(path: &Path) -> std::io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    if ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start)) {
+        return Ok(path.canonicalize().unwrap_or(path));
+    }
+    // Other links stay, since an index may be beside one.
+    let Some(climb) = path.ancestors().find(|above| above.ends_with("..")) else { return Ok(path) };
+    Ok(climb.canonicalize()?.join(path.strip_prefix(climb).unwrap_or(&path)))
+}
+
+fn until(stop: &AtomicBool) -> impl Fn(u64) -> Result<()> {
+    |_| if stop.load(Relaxed) { Err(Error::stopped()) } else { Ok(()) }
 }
 
 fn stamp_now(path: &Path) -> Result<Stamp> {
@@ -146,14 +165,22 @@ impl Archive {
         })
     }
 
+    /// Unpacks the shard again, unless `stop` is set meanwhile.
+    pub fn unpack(&self, stop: &AtomicBool) -> Result<()> {
+        self.file(&until(stop)).map(drop).map_err(|error| error.in_shard(&self.shard.name))
+    }
+
+    fn file(&self, advance: Advance) -> Result<Arc<File>> {
+        self.files.get(self.number, || self.check_file().and_then(|()| self.shard.reopen(advance)))
+    }
+
     /// Lends out as much of `part` as the member has, if the shard is still the one that was indexed.
     pub fn read(&self, member: usize, part: Range<u64>) -> Result<impl AsRef<[u8]>> {
         let index = &self.shard.index;
         let (field, extent) = index.member(member).unzip();
         let read = || {
             let extent = extent.ok_or_else(changed)?;
-            let file =
-                self.files.get(self.number, || self.check_file().and_then(|()| self.shard.reopen()))?;
+            let file = self.file(&|_| Ok(()))?;
             let size = index.size(extent);
             let bytes = self.read_part(&file, extent, part.start.min(size)..part.end.min(size));
             self.check_file().and(bytes)

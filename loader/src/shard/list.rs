@@ -45,7 +45,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) fn file(&self) -> Result<Arc<File>> {
-        self.shards.files.get(self.shard, || self.shards.list[self.shard].reopen())
+        self.shards.files.get(self.shard, || self.shards.list[self.shard].reopen(&|_| Ok(())))
     }
 
     /// Whether every shard can stay open, so that reading costs no more than a mapping.

@@ -70,9 +70,9 @@ impl Shard {
     }
 
     /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
-    fn reopen(&self) -> Result<File> {
+    fn reopen(&self, advance: Advance) -> Result<File> {
         let file = match &self.packed {
-            Some(packed) => packed.unpack(&self.location, &|_| Ok(()))?,
+            Some(packed) => packed.unpack(&self.location, advance)?,
             None => open_file(&self.location)?.0,
         };
         let len = file.metadata().map_err(|error| Error::io("open it", &error))?.len();

@@ -25,7 +25,7 @@ pub(crate) struct Opener {
     pub(crate) cache_dir: Option<PathBuf>,
     pub(crate) cache_size: Option<u64>,
     pub(super) store: Store,
-    cache: OnceLock<Result<Arc<Cache>>>,
+    cache: OnceLock<Arc<Cache>>,
 }
 
 impl Opener {
@@ -89,7 +89,9 @@ impl Opener {
             })?;
             Cache::new(&folder, self.cache_size).map(Arc::new)
         };
-        self.cache.get_or_init(make).clone()
+        // A failure is not kept, since a mount tries again.
+        let cache = self.cache.get().cloned().map_or_else(make, Ok)?;
+        Ok(self.cache.get_or_init(|| cache).clone())
     }
 }
 

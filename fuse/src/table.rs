@@ -1,0 +1,53 @@
+//! The kernel's table of mounts. Unlike `stat`, it asks nothing of them.
+
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Each mount's device number and folder, the latest first.
+fn mounts() -> Vec<(String, PathBuf)> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let row = |line: &[u8]| {
+        let mut columns = line.split(|&byte| byte == b' ');
+        Some((String::from_utf8_lossy(columns.nth(2)?).into(), unescaped(columns.nth(1)?)))
+    };
+    table.rsplit(|&byte| byte == b'\n').filter_map(row).collect()
+}
+
+fn unescaped(column: &[u8]) -> PathBuf {
+    let mut parts = column.split(|&byte| byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for (octal, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        path.extend(u8::from_str_radix(&String::from_utf8_lossy(octal), 8));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+/// The device number of what was mounted on a folder last, if anything is.
+pub(crate) fn device_at(folder: &Path) -> Option<String> {
+    mounts().into_iter().find(|(_, point)| point == folder).map(|(device, _)| device)
+}
+
+/// Where a device is mounted now, unless something has been mounted over it.
+pub(crate) fn folder_of(device: &str) -> Option<PathBuf> {
+    let (_, folder) = mounts().into_iter().rfind(|(it, _)| it == device)?;
+    (device_at(&folder)? == device).then_some(folder)
+}
+
+/// Unmounts, even what is in use.
+pub(crate) fn detach(folder: &Path) -> io::Result<()> {
+    let path = CString::new(folder.as_os_str().as_bytes())?;
+    // SAFETY: the path ends in a NUL.
+    if unsafe { libc::umount2(path.as_ptr(), libc::MNT_DETACH) } == 0 {
+        return Ok(());
+    }
+    let done = Command::new("fusermount3").args(["-uz", "--"]).arg(folder).output()?;
+    if done.status.success() {
+        Ok(())
+    } else {
+        Err(io::Error::other(String::from_utf8_lossy(&done.stderr).trim()))
+    }
+}
