@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Cargo's tests and lints reuse the dependencies that were built for the wheel, most of which are slow to
 # build. Our own crates still get their overflow checks and assertions.
 SHARED_BUILD=(--release)
-for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg; do
+for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg tarfeed-remote; do
   for setting in opt-level=1 debug-assertions=true overflow-checks=true; do
     SHARED_BUILD+=(--config "profile.release.package.$crate.$setting")
   done
@@ -40,6 +40,14 @@ install_python_packages() {
   export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
   say "installing the Python packages of the $1 group into .venv, if they are missing"
   uv pip install --quiet --compile-bytecode --group "$1"
+}
+
+# SeaweedFS checks signatures as S3 does. moto does not, so a test or two are skipped with it.
+install_s3_server() {
+  if [[ -x .venv/seaweedfs/bin/weed || -x .venv/bin/moto_server ]] || command -v weed >/dev/null; then return; fi
+  say "installing an S3 server for the tests into .venv"
+  { command -v micromamba >/dev/null && micromamba create -y -q -p "$PWD/.venv/seaweedfs" -c conda-forge seaweedfs; } ||
+    uv pip install --quiet 'moto[s3]' flask flask-cors
 }
 
 install_wheel() {

@@ -5,9 +5,21 @@ import pytest
 import tarfeed
 from mounts import is_mounted
 from support import encode, photo, run, write_numbers, write_tar
+from web_server import WebServer
 
 # Before JAX starts, here or in a child.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# No test may use the user's accounts, or go looking for credentials at a cloud's metadata address.
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.lower().endswith("_proxy")]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_ACCESS_KEY_ID": "nobody",
+    "AWS_SECRET_ACCESS_KEY": "nobodys-secret",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +60,13 @@ def photos(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def web(tmp_path):
+    """Serves the test's folder."""
+    with WebServer(tmp_path) as server:
+        yield server
+
+
 @pytest.fixture(params=[tarfeed.open, tarfeed.stream], ids=["open", "stream"])
 def read(request):
     return request.param
@@ -57,7 +76,7 @@ def read(request):
 def view(tmp_path_factory):
     """An empty folder to mount on. It fails the test if that leaves something mounted."""
     if not (os.access("/dev/fuse", os.R_OK | os.W_OK) and shutil.which("fusermount3")):
-        give_up = pytest.fail if os.environ.get("TARFEED_NEEDS_FUSE") else pytest.skip
+        give_up = pytest.fail if os.environ.get("TARFEED_NEEDS_ALL") else pytest.skip
         give_up("mounting needs /dev/fuse and fusermount3")
     folder = tmp_path_factory.mktemp("mount") / "a view"
     folder.mkdir()

@@ -132,3 +132,32 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def write_blobs(folder, shards, each, size, seed=0):
+    """Shards whose samples have their number as key and as `cls`, and about `size` random bytes as `bin`."""
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(seed)
+    for shard in range(shards):
+        members = []
+        for n in range(shard * each, (shard + 1) * each):
+            members += [(f"{n}.bin", rng.bytes(rng.integers(size // 2, size * 3 // 2))), (f"{n}.cls", b"%d" % n)]
+        write_tar(folder / f"part-{shard:04}.tar", members)
+    return folder
+
+
+def command(*arguments, **options):
+    """The output of a `tarfeed` command that succeeds."""
+    return output_of(run(TARFEED, *arguments, **options))
+
+
+def contents(samples):
+    """All but where each sample is stored."""
+    return [(sample["__key__"], fields_of(sample)) for sample in samples]
+
+
+def fed(data, **settings):
+    """The batches of one pass over the shards of `write_blobs`."""
+    fields = NUMBER | {"bin": tarfeed.Bytes("bin")}
+    with tarfeed.Loader(data, fields, **{"batch_size": 16, "threads": 2} | settings) as loader:
+        return [(batch["n"].tolist(), batch["bin"]) for batch in loader]

@@ -2,44 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use tarfeed::{Dataset, OpenOptions, Shard};
+use tarfeed::{Shard, rules};
 
-use crate::terminal::{count, escaped, progress_bar, size};
+use crate::source::Source;
+use crate::terminal::{count, escaped, size};
 
 const MOST_FIELDS_SHOWN: usize = 50;
-
-#[derive(clap::Args)]
-pub(crate) struct Source {
-    /// Shards: paths, folders, globs, or patterns like 'train-{000..127}.tar'
-    #[arg(required = true, value_name = "SOURCE")]
-    pub(crate) sources: Vec<PathBuf>,
-}
-
-impl Source {
-    pub(crate) fn open(&self) -> tarfeed::Result<Dataset> {
-        self.open_with(OpenOptions::new())
-    }
-
-    pub(crate) fn open_with(&self, options: OpenOptions) -> tarfeed::Result<Dataset> {
-        let mut bar = None;
-        let options = options.progress(move |progress| {
-            let bar = bar.get_or_insert_with(|| progress_bar("indexing", progress.shards as u64));
-            bar.set_position(progress.shards_done as u64);
-            bar.set_message(format!(
-                "{} shards, {} scanned",
-                progress.shards_done,
-                size(progress.bytes_scanned)
-            ));
-            ControlFlow::Continue(())
-        });
-        options.open(&self.sources)
-    }
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Listing {
@@ -50,10 +22,19 @@ pub(crate) struct Listing {
     limit: Option<usize>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Indexing {
+    #[command(flatten)]
+    source: Source,
+    /// Where the list of shards and their counts goes [default: manifest.json beside the first shard]
+    #[arg(long, value_name = "FILE.json")]
+    manifest: Option<PathBuf>,
+}
+
 /// For each field, how many samples have it and their bytes in all.
-fn tally_fields(data: &Dataset) -> BTreeMap<&str, (u64, u64)> {
+fn tally_fields<'a>(shards: impl Iterator<Item = &'a Shard>) -> BTreeMap<&'a str, (u64, u64)> {
     let mut fields = BTreeMap::new();
-    for (name, bytes) in data.shards().flat_map(Shard::listing).flat_map(|(_, fields)| fields) {
+    for (name, bytes) in shards.flat_map(Shard::listing).flat_map(|(_, fields)| fields) {
         let (samples, total) = fields.entry(name).or_insert((0, 0));
         *samples += 1;
         *total += bytes;
@@ -63,8 +44,9 @@ fn tally_fields(data: &Dataset) -> BTreeMap<&str, (u64, u64)> {
 
 pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
     let data = source.open()?;
-    let (shards, bytes) = (data.shards().count(), data.shards().map(Shard::size).sum::<u64>());
-    let fields = tally_fields(&data);
+    let all = data.shards()?;
+    let (shards, bytes) = (all.clone().count(), all.clone().map(Shard::size).sum::<u64>());
+    let fields = tally_fields(all.clone());
     if json {
         let field = |(&name, &(samples, bytes)): (&&str, _)| {
             (name.to_owned(), json!({"samples": samples, "bytes": bytes}))
@@ -76,7 +58,7 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
             json!({"shards": shards, "samples": data.len().unwrap_or(0), "bytes": bytes, "fields": fields})
         )?);
     }
-    let counts = || data.shards().map(Shard::samples);
+    let counts = || all.clone().map(Shard::samples);
     let (fewest, most) = (counts().min().unwrap_or(0), counts().max().unwrap_or(0));
     writeln!(out, "shards   {} ({})", count(shards as u64), size(bytes))?;
     writeln!(
@@ -99,7 +81,7 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
 
 pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Result<()> {
     let data = listing.source.open()?;
-    let samples = data.shards().flat_map(|shard| shard.listing().map(move |sample| (shard.path(), sample)));
+    let samples = data.shards()?.flat_map(|shard| shard.listing().map(move |sample| (shard.path(), sample)));
     for (shard, (key, fields)) in samples.take(listing.limit.unwrap_or(usize::MAX)) {
         if json {
             let fields: Map<_, _> = fields.map(|(name, bytes)| (name.into(), Value::from(bytes))).collect();
@@ -115,18 +97,27 @@ pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Resul
     Ok(())
 }
 
-pub(crate) fn index(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
-    let data = source.open_with(OpenOptions::new().write_indexes(true))?;
-    let shards = data.shards().count() as u64;
+pub(crate) fn index(
+    Indexing { source, manifest }: &Indexing,
+    json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let data = source.open_with(|options| options.write_indexes(true))?;
+    let shards = rules::counted(&data)?;
+    let manifest = rules::write_manifest(&source.storage.options()?, &shards, manifest.as_deref())?;
+    let (shards, samples) = (shards.len() as u64, data.len().unwrap_or(0));
     if json {
-        writeln!(out, "{}", json!({"shards": shards, "samples": data.len().unwrap_or(0)}))?;
-    } else {
-        writeln!(
-            out,
-            "indexed {} samples; each of {} shards has a .tfi file beside it",
-            count(data.len().unwrap_or(0)),
-            count(shards)
-        )?;
+        let manifest = manifest.as_ref().map(|name| name.to_string_lossy());
+        return Ok(writeln!(out, "{}", json!({"shards": shards, "samples": samples, "manifest": manifest}))?);
+    }
+    writeln!(
+        out,
+        "indexed {} samples; each of {} shards has a .tfi file beside it",
+        count(samples),
+        count(shards)
+    )?;
+    if let Some(manifest) = manifest {
+        writeln!(out, "{manifest:?} lists them, and opens at once")?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod log;
 mod mount;
 mod pack;
 mod preview;
+mod source;
 mod terminal;
 mod verify;
 
@@ -36,13 +37,13 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Count the shards, samples and fields of a source
-    Info(inspect::Source),
+    Info(source::Source),
     /// List samples, with the size of each field
     Ls(inspect::Listing),
     /// Decode everything, and list bad samples and missing fields
-    Verify(inspect::Source),
-    /// Write each shard's index beside it, so that no user or machine has to scan it again
-    Index(inspect::Source),
+    Verify(source::Source),
+    /// Write each shard's index beside it, and a manifest, so that nobody has to scan them again
+    Index(inspect::Indexing),
     /// Make even shards of a folder of files, JSON Lines or other shards
     Pack(pack::Arguments),
     /// Draw a batch as the model would see it, with keys and labels
@@ -70,7 +71,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let result = match command {
         Command::Info(source) => inspect::info(&source, json, out),
         Command::Ls(listing) => inspect::list(&listing, json, out),
-        Command::Index(source) => inspect::index(&source, json, out),
+        Command::Index(indexing) => inspect::index(&indexing, json, out),
         Command::Verify(source) => verify::run(&source, json, out),
         Command::Pack(arguments) => pack::run(&arguments, json, out),
         Command::Preview(arguments) => preview::run(&arguments, json, out),

@@ -3,6 +3,9 @@
 use std::io::{self, Write};
 use std::sync::{OnceLock, mpsc};
 
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
+
 use crate::terminal::above_bars;
 
 /// An empty line ends it.
@@ -31,6 +34,8 @@ pub(crate) fn start(verbose: bool) {
         .with_max_level(level)
         .without_time()
         .with_target(false)
+        .finish()
+        .with(filter_fn(tarfeed::rules::is_own_event))
         .try_init();
 }
 

@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tarfeed::rules::{extension, is_decoded, is_picture};
-use tarfeed::{Dataset, Decode, Error, OpenOptions, Shard};
+use tarfeed::{Dataset, Decode, Error, Shard};
 
-use crate::inspect::Source;
+use crate::source::Source;
 use crate::terminal::{above_bars, count, escaped, progress_bar};
 
 struct Report<'a, W> {
@@ -44,9 +44,9 @@ impl<W: Write> Report<'_, W> {
 }
 
 pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
-    let data = source.open_with(OpenOptions::new().skip_damage(true))?;
+    let data = source.open_with(|options| options.skip_damage(true))?;
     let mut report = Report { out, kept: json.then(Vec::new), counts: BTreeMap::new() };
-    data.shards().flat_map(Shard::faults).try_for_each(|fault| report.add_error("damage", fault))?;
+    data.shards()?.flat_map(Shard::faults).try_for_each(|fault| report.add_error("damage", fault))?;
 
     let samples = data.len().unwrap_or(0);
     let bar = progress_bar("decoding", samples);
@@ -60,7 +60,7 @@ pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<(
     let Report { out, kept, counts } = report;
     let [damage, bad, missing] =
         ["damage", "bad", "missing"].map(|kind| counts.get(kind).copied().unwrap_or(0));
-    let shards = data.shards().count() as u64;
+    let shards = data.sources().len() as u64;
     let scope = format!("{} samples in {} shards", count(samples), count(shards));
     match kept {
         Some(problems) => writeln!(
@@ -97,7 +97,7 @@ fn role(field: &str) -> String {
 fn report_missing(data: &Dataset, report: &mut Report<impl Write>) -> Result<BTreeSet<String>> {
     // For each role, its first name and how many samples have it.
     let (mut roles, mut unchecked) = (BTreeMap::<String, (&str, u64)>::new(), BTreeSet::new());
-    for (_, fields) in data.shards().flat_map(Shard::listing) {
+    for (_, fields) in data.shards()?.flat_map(Shard::listing) {
         let own: BTreeMap<_, _> = fields.clone().map(|(name, _)| (role(name), name)).collect();
         own.into_iter().for_each(|(role, name)| roles.entry(role).or_insert((name, 0)).1 += 1);
         unchecked.extend(
@@ -106,7 +106,7 @@ fn report_missing(data: &Dataset, report: &mut Report<impl Write>) -> Result<BTr
     }
     let samples = data.len().unwrap_or(0);
     roles.retain(|_, (_, having)| (samples / 2 + 1..samples).contains(having));
-    for shard in data.shards() {
+    for shard in data.shards()? {
         for (key, fields) in shard.listing() {
             for (_, (name, having)) in
                 roles.iter().filter(|(wanted, _)| !fields.clone().any(|(name, _)| role(name) == **wanted))

@@ -1,4 +1,4 @@
-//! Lets a program that waits for a shard to be indexed or unpacked be stopped.
+//! Lets a program that waits for a shard to be indexed, unpacked or fetched be stopped.
 //!
 //! Once a request has been taken, not even SIGKILL ends its caller until there is an answer. FUSE's own
 //! interrupts come for any signal and only once, so answering them would fail calls on a mere SIGCHLD, and
@@ -24,7 +24,7 @@ pub(crate) fn waits_for(caller: u32, ended: &Ended) -> bool {
     true
 }
 
-fn is_told_to_stop(thread: u32) -> bool {
+pub(crate) fn is_told_to_stop(thread: u32) -> bool {
     let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let signals = |name| {

@@ -1,7 +1,7 @@
 //! Answers the kernel's requests from a [`View`].
 //!
-//! Invariant: no request waits for a shard to be indexed or unpacked on one of the session's threads, so
-//! the other shards stay readable meanwhile.
+//! Invariant: no request waits for a shard to be indexed, unpacked or fetched on one of the session's
+//! threads, so the other shards stay readable meanwhile.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -171,11 +171,17 @@ impl Filesystem for Server {
         reply: ReplyData,
     ) {
         let (file, part) = (Inode::of_number(inode.0), offset..offset.saturating_add(size.into()));
-        self.after(request, self.view.unpack(file), move |view| {
-            match view.and_then(|it| it.read(file, part)) {
-                Ok(bytes) => reply.data(bytes.as_ref()),
-                Err(error) => reply.error(error),
-            }
+        let answer = move |view: Answer<&View>| match view.and_then(|it| it.read(file, part)) {
+            Ok(bytes) => reply.data(bytes.as_ref()),
+            Err(error) => reply.error(error),
+        };
+        if !self.view.is_remote(file) {
+            return self.after(request, self.view.unpack(file), answer);
+        }
+        let (view, caller) = (self.view.clone(), request.pid());
+        lazy::spawn("tarfeed-wait", move || {
+            let _watch = tarfeed::rules::stop_when(move || caller::is_told_to_stop(caller));
+            answer(Ok(&view));
         });
     }
 

@@ -208,6 +208,10 @@ impl View {
         }))
     }
 
+    pub(crate) fn is_remote(&self, file: Inode) -> bool {
+        matches!(file, Inode::File { shard, .. } if self.archive(shard).is_ok_and(Archive::is_remote))
+    }
+
     pub(crate) fn read(&self, file: Inode, part: Range<u64>) -> Answer<impl AsRef<[u8]>> {
         let Inode::File { shard, member } = file else { return Err(Errno::EISDIR) };
         let archive = self.archive(shard)?;

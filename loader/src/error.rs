@@ -53,7 +53,7 @@ type Source = std::sync::Arc<dyn std::error::Error + Send + Sync>;
 impl Error {
     /// An error with no place. In a stage, the kind [`ErrorKind::Sample`] marks the sample as bad.
     pub fn new(kind: ErrorKind, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        let (cause, remedy) = (cause.into(), remedy.into());
+        let (cause, remedy) = (tarfeed_remote::redacted(&cause.into()).into_owned(), remedy.into());
         Self(Box::new(Details { kind, shard: None, key: None, field: None, cause, remedy, source: None }))
     }
 
@@ -117,8 +117,25 @@ impl Error {
         Self::new(kind, format!("cannot {action}: {error}"), remedy)
     }
 
+    /// `action` completes "cannot ...".
+    pub(crate) fn remote(action: &str, error: &tarfeed_remote::Error) -> Self {
+        use tarfeed_remote::Kind;
+        let kind = match error.kind {
+            Kind::Usage => return Self::usage(&error.cause, error.remedy),
+            Kind::Stopped => return Self::stopped(),
+            Kind::NotFound => ErrorKind::NotFound,
+            Kind::Refused | Kind::Failed => ErrorKind::Io,
+        };
+        Self::new(kind, format!("cannot {action}: {}", error.cause), error.remedy)
+    }
+
     pub(crate) fn in_shard(mut self, shard: &Path) -> Self {
         self.0.shard = Some(shard.to_owned());
+        self
+    }
+
+    pub(crate) fn in_manifest(mut self, manifest: &Path) -> Self {
+        self.0.cause = format!("manifest {manifest:?}: {}", self.0.cause);
         self
     }
 

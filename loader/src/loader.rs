@@ -45,6 +45,8 @@ pub struct Loader {
     /// As things were before the last batch.
     before_last: Option<(Position, Tally)>,
     last_batch_size: u64,
+    /// Whether the next pass is begun ahead. A server's bytes cost more, so there it takes a finished pass.
+    runs_on: bool,
     running: Option<Running>,
     closing: Closing,
     /// The one that the threads belong to.
@@ -71,6 +73,7 @@ impl Loader {
             position: Position::at(start),
             before_last: None,
             last_batch_size: settings.batch_size,
+            runs_on: !settings.data.is_remote(),
             running: None,
             closing: Closing::default(),
             generation: threads::generation(),
@@ -245,10 +248,11 @@ impl Loader {
         // While the size keeps changing there is no telling what the next step will be. A stream's next
         // epoch may never be wanted, and would start its commands again.
         if std::mem::replace(&mut self.last_batch_size, batch_size) == batch_size
-            && !(is_stream && step.is_last)
+            && !(step.is_last && (is_stream || !self.runs_on))
         {
             self.ask_ahead(prefetch, batch_size);
         }
+        self.runs_on |= step.is_last;
         Ok(Some(batch))
     }
 
@@ -275,7 +279,7 @@ impl Loader {
     /// Runs on into the next epoch, so that its first batches are ready too.
     fn ask_ahead(&mut self, steps: usize, batch_size: u64) {
         let Some(Running { ahead, engine }) = &mut self.running else { return };
-        while ahead.len() < steps {
+        while ahead.len() < steps && (self.runs_on || ahead.back().is_none_or(|last| !last.step.is_last)) {
             let at = ahead.back().map_or(self.position.cursor, |pending| pending.step.next);
             let Ok(Some(step)) = self.settings.course.step(at, batch_size) else { break };
             ahead.push_back(engine.submit(step));
@@ -296,7 +300,7 @@ impl Loader {
             clocks: self.clocks.clone(),
         };
         let stop = Stop::default();
-        let dealer = course.dealer(*threads, prefetch + 1, stop.clone());
+        let dealer = course.dealer(&plan.pipeline, *threads, prefetch + 1, stop.clone());
         Ok(Running {
             ahead: VecDeque::new(),
             engine: Engine::start(plan, dealer, data.len().is_none(), stop)?,

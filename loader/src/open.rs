@@ -3,23 +3,20 @@
 use std::ffi::{OsStr, OsString};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-
-use crossbeam_channel::RecvTimeoutError;
+use std::sync::Arc;
 
 use crate::dataset::Dataset;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::members::Selector;
-use crate::shard::{Opener, Shard, Shards};
+use crate::shard::{self, Opener, Shards, Slot};
+use crate::source::{self, Listed, Resolver};
 use crate::stream::Streams;
-use crate::{source, threads};
 
-const REPORT_INTERVAL: Duration = Duration::from_millis(50);
+/// Opening more remote shards than this, each with requests of its own, takes long enough to warn of.
+const MANY_SHARDS: usize = 64;
 
-/// Opens local tar or JSON Lines shards: a path, a brace pattern, a glob, a folder, or several joined by `::`.
+/// Opens tar or JSON Lines shards: a path or a URL, a brace pattern, a glob, a folder, a manifest, or several
+/// joined by `::`.
 ///
 /// A shard without an index is scanned, and its index is kept in the user's cache folder.
 pub fn open(source: impl AsRef<Path>) -> Result<Dataset> {
@@ -51,6 +48,9 @@ type Reporter<'a> = Box<dyn FnMut(OpenProgress) -> ControlFlow<()> + 'a>;
 #[must_use]
 pub struct OpenOptions<'a> {
     pub(crate) opener: Opener,
+    pub(crate) resolver: Resolver,
+    /// Whether shards are opened at once even if their counts are known.
+    pub(crate) is_eager: bool,
     report: Option<Reporter<'a>>,
 }
 
@@ -90,16 +90,26 @@ impl<'a> OpenOptions<'a> {
         self
     }
 
-    /// Where compressed shards are unpacked. By default in the user's cache folder.
+    /// Where compressed shards are unpacked, by default in the user's cache folder. With this or
+    /// [`cache_size`](Self::cache_size), what is fetched of remote shards is kept there too.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.opener.cache_dir = Some(folder.into());
         self
     }
 
-    /// The most bytes of unpacked shards to keep. By default half of the space that they could have.
+    /// The most bytes to keep in the cache. By default half of the space that it could have.
     pub fn cache_size(mut self, bytes: u64) -> Self {
         self.opener.cache_size = Some(bytes);
         self
+    }
+
+    /// Credentials and other settings for remote shards, as docs/remote.md lists them.
+    pub fn storage_options(
+        mut self,
+        options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self> {
+        self.resolver.storage = source::storage(options)?;
+        Ok(self)
     }
 
     /// Also leaves each shard's index beside it, as `<shard>.tfi`, where every user and machine finds it.
@@ -117,90 +127,38 @@ impl<'a> OpenOptions<'a> {
     /// The sources as one stream. See [`stream`].
     pub fn stream(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
         let Opener { filter, skips_damage, .. } = self.opener;
-        Streams::new(source::expand(sources)?, filter, skips_damage).map(Dataset::of_streams)
+        Streams::new(self.resolver.expand(sources)?, filter, skips_damage).map(Dataset::of_streams)
     }
 
-    /// Opens the sources as one dataset. Of several bad shards, the error names the first.
-    pub fn open(mut self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
-        let paths = source::files(sources)?;
-        let work = Work {
-            results: paths.iter().map(|_| OnceLock::new()).collect(),
-            first_failure: AtomicUsize::new(usize::MAX),
-            opener: self.opener,
-            paths,
-            next: AtomicUsize::new(0),
-            done: AtomicUsize::new(0),
-            scanned: AtomicU64::new(0),
-            interrupted: AtomicBool::new(false),
+    /// Opens the sources as one dataset. Of several bad shards, the error names the first. Those that a manifest
+    /// counts are opened only when they are needed.
+    pub fn open(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
+        let Self { opener, resolver, is_eager, mut report } = self;
+        // A manifest counts all of a shard's samples, as they were when it was written.
+        let keeps_all =
+            opener.filter.identity().is_some_and(|variant| variant.is_empty()) && !opener.skips_damage;
+        let trusts_counts = !opener.writes_indexes && (keeps_all || resolver.counts.is_some());
+        let slot = |listed: Listed| {
+            Slot::new(Listed { samples: listed.samples.filter(|_| trusts_counts), ..listed })
         };
-        let threads = threads::for_disk().min(work.paths.len());
-        std::thread::scope(|scope| {
-            let (running, finished) = crossbeam_channel::bounded::<()>(0);
-            for started in 0..threads {
-                let (work, running) = (&work, running.clone());
-                let spawned =
-                    std::thread::Builder::new().name("tarfeed-index".into()).spawn_scoped(scope, move || {
-                        work.run();
-                        drop(running);
-                    });
-                if let (Err(error), 0) = (spawned, started) {
-                    return Err(Error::io("start a thread", &error));
-                }
-            }
-            drop(running);
-            while finished.recv_timeout(REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                if self.report.as_mut().is_some_and(|report| report(work.progress()).is_break()) {
-                    work.interrupted.store(true, Relaxed);
-                    return Err(interrupted());
-                }
-            }
-            Ok(())
-        })?;
-        let shards = work.results.into_iter().map_while(OnceLock::into_inner).collect::<Result<_>>()?;
-        Ok(Dataset::of_shards(Shards::new(shards)))
-    }
-}
+        let slots: Vec<_> = resolver.stored(sources)?.into_iter().map(slot).collect::<Result<_>>()?;
 
-struct Work {
-    paths: Vec<PathBuf>,
-    results: Vec<OnceLock<Result<Shard>>>,
-    opener: Opener,
-    next: AtomicUsize,
-    done: AtomicUsize,
-    scanned: AtomicU64,
-    /// Later shards are given up, and earlier ones finished in case they fail too.
-    first_failure: AtomicUsize,
-    interrupted: AtomicBool,
-}
-
-impl Work {
-    fn run(&self) {
-        loop {
-            let number = self.next.fetch_add(1, Relaxed);
-            let is_wanted = || !self.interrupted.load(Relaxed) && number < self.first_failure.load(Relaxed);
-            let Some(path) = self.paths.get(number).filter(|_| is_wanted()) else { return };
-            let result = self.opener.open(path, &|bytes| {
-                self.scanned.fetch_add(bytes, Relaxed);
-                if is_wanted() { Ok(()) } else { Err(interrupted()) }
-            });
-            if result.is_err() {
-                self.first_failure.fetch_min(number, Relaxed);
-            }
-            _ = self.results[number].set(result);
-            self.done.fetch_add(1, Relaxed);
+        let wanted: Vec<_> = slots.iter().filter(|slot| is_eager || !slot.is_counted()).collect();
+        let uncounted = wanted.iter().filter(|slot| slot.location.is_remote() && !slot.is_counted()).count();
+        if uncounted >= MANY_SHARDS && !opener.writes_indexes {
+            let remedy = match keeps_all {
+                true => "run `tarfeed index` on them once, and open the manifest that it writes",
+                false => {
+                    "the manifest of `tarfeed index` avoids that, unless members are selected, renamed or skipped"
+                }
+            };
+            tracing::warn!(
+                "each of {uncounted} remote shards has to be opened to count its samples; {remedy}"
+            );
         }
+        shard::open_all(&wanted, &opener, |progress| {
+            report.as_mut().map_or(ControlFlow::Continue(()), |report| report(progress))
+        })?;
+        Ok(Dataset::of_shards(Shards::new(slots, opener)))
     }
-
-    fn progress(&self) -> OpenProgress {
-        let (shards_done, bytes_scanned) = (self.done.load(Relaxed), self.scanned.load(Relaxed));
-        OpenProgress { shards_done, shards: self.paths.len(), bytes_scanned }
-    }
-}
-
-fn interrupted() -> Error {
-    Error::new(
-        ErrorKind::Interrupted,
-        "indexing was stopped",
-        "open the data again to go on where it left off",
-    )
 }

@@ -1,7 +1,9 @@
 //! What the command, the mount and the bindings share with the loader. It is no part of the stable interface.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+pub use tarfeed_remote::{check_stop, is_url, redacted, stop_when};
 
 use crate::codec::{self, Format};
 use crate::error::Result;
@@ -9,10 +11,46 @@ pub use crate::index::cache_root;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
 pub use crate::shard::{Archive, Catalog, Member};
-pub use crate::source::is_named_shard;
+pub use crate::source::{Counted, is_named_shard, write_manifest};
 pub use crate::threads::{for_disk as threads_for_disk, generation as fork_generation};
 use crate::value::{Blob, Entry, Value};
 pub use crate::writer::{END_BYTES, archive_bytes};
+use crate::{Dataset, OpenOptions};
+
+/// The shards of what `open` or `stream` returned: names with their credentials, and counts that may be relied on.
+pub fn listing(data: &Dataset) -> Vec<(PathBuf, Option<u64>)> {
+    data.listing()
+}
+
+/// Takes the sources to be the names of a [`listing`], with these counts.
+pub fn as_listed(mut options: OpenOptions, counts: Vec<Option<u64>>) -> OpenOptions {
+    options.resolver.counts = Some(counts);
+    options
+}
+
+/// The names of the shards of some sources, as [`listing`] has them. No shard is opened.
+pub fn expand(options: &OpenOptions, sources: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    Ok(options.resolver.stored(sources)?.iter().map(|listed| listed.location.secret_name()).collect())
+}
+
+/// Opens each shard at once, and holds it to its count.
+pub fn eagerly(mut options: OpenOptions) -> OpenOptions {
+    options.is_eager = true;
+    options
+}
+
+/// What [`write_manifest`] takes.
+pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
+    let shards = data.shards()?.zip(data.listing());
+    Ok(shards
+        .map(|(shard, (name, _))| Counted { name, samples: shard.samples(), bytes: shard.size() })
+        .collect())
+}
+
+/// Whether a log event is tarfeed's own. Those of other crates may show a signed URL.
+pub fn is_own_event(event: &tracing::Metadata) -> bool {
+    ["tarfeed", "_native"].iter().any(|name| event.target().starts_with(name))
+}
 
 /// The last extension of a field's name, not counting `.gz`, in lower case.
 pub fn extension(field: &str) -> Cow<'_, str> {

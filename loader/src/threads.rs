@@ -7,6 +7,8 @@ use std::thread::JoinHandle;
 use crate::builder::check_range;
 use crate::error::{Error, Result};
 
+/// For work that mostly waits for a server.
+pub(crate) const FOR_NETWORK: usize = 32;
 const MAX_THREADS: usize = 4096;
 /// Users' functions run on these threads, and expect what a Python thread has.
 const STACK_BYTES: usize = 8 << 20;

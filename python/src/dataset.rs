@@ -1,6 +1,6 @@
 //! Datasets, their stages, and reading their samples.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -77,6 +77,13 @@ impl Dataset {
 
     fn sources(&self) -> Vec<&OsStr> {
         self.0.sources().into_iter().map(|path| path.as_os_str()).collect()
+    }
+
+    fn listing(&self) -> (Vec<OsString>, Vec<Option<u64>>) {
+        tarfeed::rules::listing(&self.0)
+            .into_iter()
+            .map(|(name, count)| (name.into_os_string(), count))
+            .unzip()
     }
 
     /// `own` is the user's decoder, with the extensions that it takes unless it wants to see all. `rest`
@@ -165,9 +172,7 @@ impl Dataset {
     }
 
     fn sample<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyAny>> {
-        let sample = py.detach(|| self.0.get(number));
-        logging::flush(py)?;
-        handed_over(py, sample)
+        handed_over(py, interpreter::interruptibly(py, || self.0.get(number))?)
     }
 
     /// `owner` is kept alive for as long as the iterator.

@@ -1,12 +1,15 @@
 //! How the loader's threads get into Python, and stay out once it is shutting down.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+
+use crate::logging;
 
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 
@@ -69,9 +72,27 @@ pub(crate) fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     visit(|| Python::try_attach(kept)).flatten()
 }
 
+/// Runs `work` without the GIL. While it waits for a server, the log is passed on and Ctrl-C is heard.
+pub(crate) fn interruptibly<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    let (result, raised) = py.detach(|| {
+        let raised = Rc::new(RefCell::new(None));
+        let noted = raised.clone();
+        let _watch = tarfeed::rules::stop_when(move || {
+            if noted.borrow().is_none() {
+                noted.replace(
+                    attach(|py| py.check_signals().and_then(|()| logging::flush(py)).err()).flatten(),
+                );
+            }
+            noted.borrow().is_some()
+        });
+        (work(), raised.take())
+    });
+    raised.map_or_else(|| logging::flush(py), Err).map(|()| result)
+}
+
 /// Not done on import, because the command calls no Python and must not wait for it.
 pub(crate) fn start() {
-    crate::logging::start();
+    logging::start();
     tarfeed::foreign::set_runtime(|work| _ = attach(|_| work()));
 }
 

@@ -25,7 +25,8 @@ mod _native {
     #[pymodule_export]
     use super::{
         batch::Array, dataset::Dataset, dataset::Samples, errors::BadSample, fields::Field,
-        interpreter::forget_threads, interpreter::shut_down, loader::Loader, loader::Ready, writer::Writer,
+        interpreter::forget_threads, interpreter::shut_down, loader::Loader, loader::Ready, open::expand,
+        open::write_indexes, open::write_manifest, writer::Writer,
     };
 
     #[pymodule_export]
@@ -39,6 +40,16 @@ mod _native {
     #[pyfunction]
     fn extension(field: &str) -> String {
         tarfeed::rules::extension(field).into_owned()
+    }
+
+    #[pyfunction]
+    fn is_url(text: OsString) -> bool {
+        tarfeed::rules::is_url(&text.to_string_lossy())
+    }
+
+    #[pyfunction]
+    fn redacted(text: OsString) -> OsString {
+        text.to_str().map(|text| tarfeed::rules::redacted(text).into_owned().into()).unwrap_or(text)
     }
 
     #[pyfunction]

@@ -7,7 +7,9 @@ use std::sync::Once;
 use crossbeam_queue::SegQueue;
 use pyo3::prelude::*;
 use tracing::{Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::prelude::*;
 
 const PYTHON_INFO: u8 = 20;
 const PYTHON_WARNING: u8 = 30;
@@ -45,7 +47,8 @@ pub(crate) fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         let format = tracing_subscriber::fmt().without_time().with_target(false).with_level(false);
-        _ = format.with_writer(Queue(PYTHON_INFO)).with_max_level(Level::INFO).try_init();
+        let subscriber = format.with_writer(Queue(PYTHON_INFO)).with_max_level(Level::INFO).finish();
+        _ = subscriber.with(filter_fn(tarfeed::rules::is_own_event)).try_init();
     });
 }
 

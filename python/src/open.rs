@@ -1,14 +1,15 @@
-//! Opens or streams shards.
+//! Opens, streams or indexes shards.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tarfeed::OpenOptions;
+use tarfeed::rules::Counted;
+use tarfeed::{OpenOptions, rules};
 
 use crate::errors::{for_all, to_python};
-use crate::{interpreter, logging, values};
+use crate::{interpreter, values};
 
 /// The attributes of a `tarfeed._sources.Options`.
 #[derive(FromPyObject)]
@@ -19,6 +20,8 @@ pub(crate) struct Options {
     skips_damage: bool,
     cache_dir: Option<PathBuf>,
     cache_size: Option<u64>,
+    storage: Vec<(String, String)>,
+    counts: Option<Vec<Option<u64>>>,
 }
 
 fn call<'py>(py: Python<'py>, function: &Py<PyAny>, name: &OsStr) -> PyResult<Bound<'py, PyAny>> {
@@ -27,7 +30,8 @@ fn call<'py>(py: Python<'py>, function: &Py<PyAny>, name: &OsStr) -> PyResult<Bo
 
 impl Options {
     fn native<'a>(self) -> tarfeed::Result<OpenOptions<'a>> {
-        let mut options = OpenOptions::new().skip_damage(self.skips_damage);
+        let mut options = OpenOptions::new().skip_damage(self.skips_damage).storage_options(self.storage)?;
+        options = self.counts.into_iter().fold(options, rules::as_listed);
         options = self.cache_dir.into_iter().fold(options, OpenOptions::cache_dir);
         options = self.cache_size.into_iter().fold(options, OpenOptions::cache_size);
         if let Some(select) = self.select {
@@ -39,23 +43,53 @@ impl Options {
         }
         self.globs.into_iter().try_fold(options, OpenOptions::select_files)
     }
+
+    fn run<T: Send>(
+        self,
+        py: Python<'_>,
+        work: impl FnOnce(OpenOptions) -> tarfeed::Result<T> + Send,
+    ) -> PyResult<T> {
+        interpreter::start();
+        let go_on =
+            |_| if rules::check_stop().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+        interpreter::interruptibly(py, || work(self.native()?.progress(go_on)))?.map_err(to_python)
+    }
 }
 
 pub(crate) fn open(py: Python<'_>, sources: Vec<PathBuf>, options: Options) -> PyResult<tarfeed::Dataset> {
-    interpreter::start();
-    let mut raised = None;
-    let opened = py.detach(|| {
-        let options = options.native()?.progress(|_| {
-            raised = Python::attach(|py| py.check_signals().and_then(|()| logging::flush(py))).err();
-            if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
-        options.open(sources)
-    });
-    raised.map_or_else(|| logging::flush(py), Err)?;
-    opened.map_err(to_python)
+    options.run(py, |options| options.open(sources))
 }
 
 pub(crate) fn stream(py: Python<'_>, sources: Vec<PathBuf>, options: Options) -> PyResult<tarfeed::Dataset> {
-    interpreter::start();
-    py.detach(|| options.native()?.stream(sources)).map_err(to_python)
+    options.run(py, |options| options.stream(sources))
+}
+
+#[pyfunction]
+pub(crate) fn expand(py: Python<'_>, sources: Vec<PathBuf>, options: Options) -> PyResult<Vec<OsString>> {
+    let names = options.run(py, |options| rules::expand(&options, &sources))?;
+    Ok(names.into_iter().map(PathBuf::into_os_string).collect())
+}
+
+/// Returns each shard's name, samples and bytes.
+#[pyfunction]
+pub(crate) fn write_indexes(
+    py: Python<'_>,
+    sources: Vec<PathBuf>,
+    options: Options,
+) -> PyResult<Vec<(OsString, u64, u64)>> {
+    let shards = options.run(py, |options| rules::counted(&options.write_indexes(true).open(sources)?))?;
+    Ok(shards.into_iter().map(|shard| (shard.name.into(), shard.samples, shard.bytes)).collect())
+}
+
+#[pyfunction]
+pub(crate) fn write_manifest(
+    py: Python<'_>,
+    shards: Vec<(PathBuf, u64, u64)>,
+    path: Option<PathBuf>,
+    options: Options,
+) -> PyResult<Option<OsString>> {
+    let shards: Vec<_> =
+        shards.into_iter().map(|(name, samples, bytes)| Counted { name, samples, bytes }).collect();
+    let written = options.run(py, |options| rules::write_manifest(&options, &shards, path.as_deref()))?;
+    Ok(written.map(PathBuf::into_os_string))
 }

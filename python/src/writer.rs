@@ -1,5 +1,6 @@
 //! The shard writer.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
@@ -9,7 +10,7 @@ use tarfeed::rules::fork_generation;
 use tarfeed::{Sample, ShardWriter};
 
 use crate::errors::to_python;
-use crate::{interpreter, logging, values};
+use crate::{interpreter, values};
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Writer {
@@ -30,17 +31,25 @@ impl Writer {
                 "the writer was made before the process forked; make one in each process",
             ));
         }
-        let result = py.detach(|| work(&mut self.writer.lock().unwrap_or_else(PoisonError::into_inner)));
-        logging::flush(py).map(|()| result)
+        interpreter::interruptibly(py, || {
+            work(&mut self.writer.lock().unwrap_or_else(PoisonError::into_inner))
+        })
     }
 }
 
 #[pymethods]
 impl Writer {
     #[new]
-    fn new(pattern: PathBuf, max_samples: Option<u64>, max_bytes: Option<u64>) -> PyResult<Self> {
+    fn new(
+        pattern: PathBuf,
+        max_samples: Option<u64>,
+        max_bytes: Option<u64>,
+        storage: Vec<(String, String)>,
+    ) -> PyResult<Self> {
         interpreter::start();
-        let writer = ShardWriter::new(pattern).map_err(to_python)?;
+        let writer = ShardWriter::new(pattern)
+            .and_then(|writer| writer.storage_options(storage))
+            .map_err(to_python)?;
         let writer =
             writer.max_samples(max_samples.unwrap_or(u64::MAX)).max_bytes(max_bytes.unwrap_or(u64::MAX));
         Ok(Self { writer: Mutex::new(Some(writer)), generation: fork_generation() })
@@ -52,6 +61,10 @@ impl Writer {
         written
             .ok_or_else(|| PyValueError::new_err("the writer is closed; make a new one"))?
             .map_err(to_python)
+    }
+
+    fn path_of(&self, py: Python<'_>, shard: usize) -> PyResult<Option<OsString>> {
+        self.with(py, |writer| Some(writer.as_ref()?.path_of(shard)?.into()))
     }
 
     fn finish(&self, py: Python<'_>) -> PyResult<()> {

@@ -1,7 +1,8 @@
 """Checks the types of arguments. Their ranges and combinations are the native loader's to check."""
 
 import operator
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 LARGEST = 2**63 - 1
@@ -79,3 +80,18 @@ def names(name: str, value: Any) -> list[str]:
     """A string, or several."""
     many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     return [text(name, one) for one in (value if many else [value])]
+
+
+def storage(options: Any) -> list[tuple[str, str]]:
+    """`storage_options` as pairs of text. No message shows a value, which may be a secret."""
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f'storage_options is of type {type(options).__name__}; give a dict such as {{"anonymous": True}}')
+    pairs = []
+    for name, value in (options or {}).items():
+        if name == "client_kwargs":  # where s3fs has its endpoint and region
+            pairs += storage(value)
+        elif isinstance(value, str | int | float | os.PathLike):
+            pairs.append((str(name), str(value).lower() if isinstance(value, bool) else str(value)))
+        elif value is not None:
+            raise TypeError(f"the storage option {name!r} is of type {type(value).__name__}; give text, a number or a bool")
+    return pairs

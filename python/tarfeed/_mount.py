@@ -17,9 +17,9 @@ import threading
 from typing import IO, Any, cast
 
 from . import _native
-from ._arguments import byte_count, flag
+from ._arguments import byte_count, flag, storage
 from ._errors import Error, NotFoundError
-from ._sources import Path, Source, paths_of
+from ._sources import Path, Source, StorageOptions, paths_of
 
 # It needs only the native module, and must get the very one that this process has.
 _RUN_COMMAND = (
@@ -36,11 +36,11 @@ class Mount:
         path: The folder, as an absolute path.
     """
 
-    def __init__(self, sources: list[str], folder: str, options: list[str]) -> None:
+    def __init__(self, sources: list[str], folder: str, options: list[str], settings: list[str]) -> None:
         self.path = pathlib.Path(os.path.abspath(folder))
         self._owner = os.getpid()
-        if any("\0" in source for source in sources):
-            raise ValueError("a source has a NUL in it, which no path can have; correct it")
+        if any("\0" in source for source in sources + settings):
+            raise ValueError("a source or a storage option has a NUL in it, which none can have; correct it")
         python = [sys.executable, "-S", "-c", _RUN_COMMAND, os.path.dirname(_native.__file__)]
         self._server = subprocess.Popen(
             [*python, "mount", "--attached", "--verbose", *options, "--", "-", folder],
@@ -57,16 +57,16 @@ class Mount:
         atexit.register(self.close)
         try:
             self._relay.start()
-            _raise_failure(self._ask_for(sources))
+            _raise_failure(self._ask_for([str(len(sources)), *sources, str(len(settings)), *settings]))
             self._is_mounted = True
         except BaseException:
             self.close()
             raise
 
-    def _ask_for(self, sources: list[str]) -> bytes:
+    def _ask_for(self, parts: list[str]) -> bytes:
         request, answer = cast(IO[bytes], self._server.stdin), cast(IO[bytes], self._server.stdout)
         with contextlib.suppress(BrokenPipeError):
-            request.write(b"".join(os.fsencode(part) + b"\0" for part in [str(len(sources)), *sources]))
+            request.write(b"".join(os.fsencode(part) + b"\0" for part in parts))
             request.flush()
         return answer.readline()
 
@@ -108,6 +108,7 @@ def mount(
     allow_other: bool = False,
     cache_dir: Path | None = None,
     cache_size: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Mount:
     """Shows shards as read-only files, `dir/<shard>/<key>/<field>`, which this process may read too.
 
@@ -120,7 +121,7 @@ def mount(
     `OSError` with `errno.EIO`, and the reason goes to the `tarfeed` logger.
 
     Args:
-        source: As for `open`, and so are `cache_dir` and `cache_size`.
+        source: As for `open`, and so are `cache_dir`, `cache_size` and `storage_options`.
         dir: An empty folder, or a new one.
         merge: Shows `dir/<key>/<field>`, with the samples of all shards together.
         file_names: Names files like `0001.jpg` instead of `jpg`, for programs that go by extension.
@@ -136,7 +137,8 @@ def mount(
         options.append(f"--cache-dir={_expanded(cache_dir)}")
     if cache_size is not None:
         options.append(f"--cache-size={max(1, byte_count('cache_size', cache_size) or 0)}")
-    return Mount([_for_child(path) for path in paths_of(source)], _expanded(dir), options)
+    settings = [f"{name}={value}" for name, value in storage(storage_options)]
+    return Mount([_for_child(path) for path in paths_of(source)], _expanded(dir), options, settings)
 
 
 def _for_child(path: str) -> str:

@@ -1,31 +1,34 @@
 """The functions that make a Dataset of shards, of rows, or of other Datasets."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
 from . import _callbacks, _native
-from ._arguments import byte_count, function, names, numbers, seed_of, text
+from ._arguments import byte_count, function, names, numbers, seed_of, storage, text
 from ._callbacks import Callbacks
 from ._dataset import Dataset, wrap
 from ._graph import Graph, label
 
 Path = str | os.PathLike[str]
 Source = Path | Iterable[Path]
+StorageOptions = Mapping[str, Any]
 Selection = str | Iterable[str] | Callable[[str], Any]
 
 
 @dataclass(frozen=True)
 class Options:
-    globs: list[str] | None
-    select: Callable[[str], Any] | None
-    rename: Callable[[str], str] | None
-    skips_damage: bool
-    cache_dir: str | None
-    cache_size: int | None
+    globs: list[str] | None = None
+    select: Callable[[str], Any] | None = None
+    rename: Callable[[str], str] | None = None
+    skips_damage: bool = False
+    cache_dir: str | None = None
+    cache_size: int | None = None
+    storage: list[tuple[str, str]] = field(default_factory=list, repr=False)
+    # If the sources are the names of shards that were listed before, and are to be taken as they are.
+    counts: list[int | None] | None = None
 
 
 def open(
@@ -36,17 +39,20 @@ def open(
     on_error: Literal["raise", "skip"] = "raise",
     cache_dir: Path | None = None,
     cache_size: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Dataset:
     """An indexed Dataset of tar or JSON Lines shards. One that has no index yet is scanned, and its index cached.
 
     Args:
-        source: A path, a folder, a glob, a pattern such as `"train-{000..127}.tar"`, several of these
-            joined by `::`, or a list of them.
+        source: A path or a URL, a folder, a glob, a pattern such as `"train-{000..127}.tar"`, a `.json`
+            manifest, several of these joined by `::`, or a list of them.
         select_files: Globs, or a function, that say by its name whether a member is kept.
         rename_files: Gives each member another name, before it is selected and grouped.
         on_error: `"skip"` passes over damaged shards, members and lines with a warning.
-        cache_dir: Where compressed shards are unpacked. By default in the user's cache folder.
+        cache_dir: Where compressed shards are unpacked, by default in the user's cache folder. With this
+            or `cache_size`, what is fetched of remote shards is kept there too.
         cache_size: The most bytes to keep there. By default half of the space that it could have.
+        storage_options: Credentials and other settings for remote shards, such as `{"anonymous": True}`.
 
     Raises:
         tarfeed.Error: A shard is missing, cut short, or not a tar archive.
@@ -55,7 +61,8 @@ def open(
         "cache_dir": None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
         "cache_size": byte_count("cache_size", cache_size),
     }
-    return _of_shards(open, source, select_files, rename_files, on_error, cache)
+    arguments = {"select_files": select_files, "rename_files": rename_files, "on_error": on_error} | cache
+    return _of_shards("open", paths_of(source), arguments, storage(storage_options))
 
 
 def stream(
@@ -64,26 +71,28 @@ def stream(
     select_files: Selection | None = None,
     rename_files: Callable[[str], str] | None = None,
     on_error: Literal["raise", "skip"] = "raise",
+    storage_options: StorageOptions | None = None,
 ) -> Dataset:
     """A Dataset that is read front to back, with no index, no `len` and no use of the disk.
 
     The arguments are those of `open`. A source may also be `"-"` for standard input, or `"pipe:COMMAND"`
     for the output of a shell command. Under several ranks or `DataLoader` workers, each gets its share.
     """
-    return _of_shards(stream, source, select_files, rename_files, on_error, {})
+    arguments = {"select_files": select_files, "rename_files": rename_files, "on_error": on_error}
+    return _of_shards("stream", paths_of(source), arguments, storage(storage_options))
 
 
 def _of_shards(
-    maker: Callable[..., Dataset],
-    source: Source,
-    select: Any,
-    rename: Any,
-    on_error: str,
-    cache: dict[str, Any],
+    maker: str,
+    paths: list[str],
+    arguments: dict[str, Any],
+    settings: list[tuple[str, str]],
+    counts: list[int | None] | None = None,
 ) -> Dataset:
+    select, rename, on_error = (arguments[name] for name in ("select_files", "rename_files", "on_error"))
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error is {on_error!r}; use "raise" or "skip"')
-    paths, callbacks = paths_of(source), Callbacks()
+    callbacks = Callbacks()
     globs = None if select is None or callable(select) else names("select_files", select)
     options = Options(
         globs=globs,
@@ -92,20 +101,22 @@ def _of_shards(
         if rename is None
         else callbacks.weak(partial(_renamed, function("rename_files", rename))),
         skips_damage=on_error == "skip",
-        cache_dir=cache.get("cache_dir"),
-        cache_size=cache.get("cache_size"),
+        cache_dir=arguments.get("cache_dir"),
+        cache_size=arguments.get("cache_size"),
+        storage=settings,
+        counts=counts,
     )
-    native = (_native.Dataset.open if maker is open else _native.Dataset.stream)(paths, options)
-    arguments = {"select_files": globs or select, "rename_files": rename, "on_error": on_error} | cache
+    native = (_native.Dataset.open if maker == "open" else _native.Dataset.stream)(paths, options)
+    arguments = arguments | {"select_files": globs or select}
     given = {
         name: label(value) if callable(value) else value
-        for name, value in arguments.items()
+        for name, value in (arguments | {"storage_options": [name for name, _ in settings] or None}).items()
         if value is not None
     }
-    graph = Graph(maker.__name__, {"source": paths[0] if len(paths) == 1 else paths} | given)
-    return wrap(
-        native, graph, partial(_remake, maker, native.sources(), _working_folder(), arguments), callbacks
-    )
+    shown = [_native.redacted(path) for path in paths]
+    graph = Graph(maker, {"source": shown[0] if len(shown) == 1 else shown} | given)
+    remake = partial(_remake, maker, native.listing(), _working_folder(), arguments, settings)
+    return wrap(native, graph, remake, callbacks)
 
 
 def paths_of(source: Any) -> list[str]:
@@ -133,16 +144,23 @@ def _working_folder() -> str:
         return ""
 
 
-def _remake(
-    maker: Callable[..., Dataset], shards: list[str], folder: str, arguments: dict[str, Any]
-) -> Dataset:
-    def source(shard: str) -> str:
-        if shard == "-" or shard.startswith("pipe:"):
-            return re.sub(r"[{}\\]", r"\\\g<0>", shard)  # its braces have been expanded already
-        # Relative names still mean the same files in a process that works in another folder.
-        return shard if folder == _working_folder() else os.path.join(folder, shard)
+def in_folder(name: str, folder: str) -> str:
+    """A name that means the same in a process that works in another folder."""
+    is_path = name != "-" and not name.startswith("pipe:") and not _native.is_url(name)
+    return os.path.join(folder, name) if is_path else name
 
-    return maker([source(shard) for shard in shards], **arguments)
+
+def _remake(
+    maker: str,
+    listing: tuple[list[str], list[int | None]],
+    folder: str,
+    arguments: dict[str, Any],
+    settings: list[tuple[str, str]],
+) -> Dataset:
+    shards, counts = listing
+    if folder != _working_folder():
+        shards = [in_folder(shard, folder) for shard in shards]
+    return _of_shards(maker, shards, arguments, settings, counts)
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]] | Any) -> Dataset:

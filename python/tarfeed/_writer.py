@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _decoders, _native, _values
-from ._arguments import byte_count, optional_whole
+from ._arguments import byte_count, optional_whole, storage
 from ._delivery import require
 from ._errors import Error
 
@@ -28,10 +28,12 @@ class ShardWriter:
     way does not. The same samples always give the same bytes.
 
     Args:
-        pattern: A path such as `"train-%06d.tar"`, or one with no number for a single shard. An ending of
-            `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing shards replaced.
+        pattern: A path or a bucket's URL such as `"train-%06d.tar"`, or one with no number for a single shard.
+            An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing
+            shards replaced.
         max_samples: The most samples in a shard.
         max_bytes: The most bytes in a shard before compression. A larger sample gets one to itself.
+        storage_options: As for `open`.
     """
 
     def __init__(
@@ -40,18 +42,19 @@ class ShardWriter:
         *,
         max_samples: int | None = None,
         max_bytes: int | None = 10**9,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         limits = optional_whole("max_samples", max_samples), byte_count("max_bytes", max_bytes)
         if 0 in limits:
             raise ValueError("max_samples and max_bytes cannot be 0; give at least 1, or None")
-        self._native = _native.Writer(os.path.expanduser(os.fsdecode(pattern)), *limits)
+        self._native = _native.Writer(os.path.expanduser(os.fsdecode(pattern)), *limits, storage(storage_options))
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Adds a dict of `__key__` and fields. Bytes are stored as they are, and names like `__url__` left out.
 
         Raises:
             tarfeed.Error: The sample would not read back as it is, in which case nothing of it was written;
-                or the disk has failed.
+                or the disk or the server has failed.
         """
         if not isinstance(sample, Mapping):
             raise TypeError(

@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shard, Shuffle};
 use tarfeed_gpu::Gpu;
 
-use crate::inspect::Source;
+use crate::source::Source;
 use crate::terminal::usage;
 
 const SIZE: u32 = 224;
@@ -112,20 +112,23 @@ pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &m
     let mut runs = Vec::new();
     for loader in loaders {
         if options.cold {
-            data.shards().try_for_each(|shard| process::drop_from_page_cache(shard.path()))?;
+            let mut local =
+                data.sources().into_iter().filter(|name| !tarfeed::rules::is_url(&name.to_string_lossy()));
+            local.try_for_each(process::drop_from_page_cache)?;
         }
         runs.push(measure::measure(loader, gpu.as_deref(), options.seconds, options.cold)?);
     }
 
     let batch_bytes = options.batch_size * (SIZE * SIZE * 3) as usize;
     let gpu = gpu.map(|gpu| anyhow::Ok((gpu.name()?, gpu.measure_copy_rate(batch_bytes)?))).transpose()?;
-    let report = report::Report { options, data: &data, opening, gpu, runs };
+    let bytes = data.shards()?.map(Shard::size).sum();
+    let report = report::Report { options, data: &data, bytes, opening, gpu, runs };
     Ok(if json { writeln!(out, "{}", report.json()) } else { report.write(out) }?)
 }
 
 fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBuilder> {
     let step = (data.len().unwrap_or(0) / SURVEYED_SAMPLES).max(1) as usize;
-    let surveyed = data.shards().flat_map(Shard::listing).step_by(step);
+    let surveyed = data.shards()?.flat_map(Shard::listing).step_by(step);
     let surveyed: Vec<Vec<&str>> =
         surveyed.map(|(_, fields)| fields.map(|(name, _)| name).collect()).collect();
     let mut shared = surveyed.first().cloned().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tarfeed::{Bottleneck, Dataset, Shard, StageTimes};
+use tarfeed::{Bottleneck, Dataset, StageTimes};
 
 use super::Options;
 use super::measure::Run;
@@ -14,6 +14,7 @@ use crate::terminal::{count, size};
 pub(super) struct Report<'a> {
     pub(super) options: &'a Options,
     pub(super) data: &'a Dataset,
+    pub(super) bytes: u64,
     pub(super) opening: Duration,
     /// The model, and bytes a second that reach it.
     pub(super) gpu: Option<(String, f64)>,
@@ -71,7 +72,7 @@ impl Report<'_> {
             "cold": self.options.cold,
             "device": self.device(),
             "copy_gb_per_s": self.gpu.as_ref().map(|(_, rate)| rate / 1e9),
-            "shards": self.data.shards().count(),
+            "shards": self.data.sources().len(),
             "samples": self.data.len().unwrap_or(0),
             "open_ms": millis(self.opening),
             "runs": self.runs.iter().map(run).collect::<Vec<_>>(),
@@ -81,8 +82,8 @@ impl Report<'_> {
     pub(super) fn write(&self, out: &mut impl Write) -> Result<()> {
         let Some(last) = self.runs.last() else { return Ok(()) };
         let (samples, shards) =
-            (count(self.data.len().unwrap_or(0)), count(self.data.shards().count() as u64));
-        let bytes = size(self.data.shards().map(Shard::size).sum());
+            (count(self.data.len().unwrap_or(0)), count(self.data.sources().len() as u64));
+        let bytes = size(self.bytes);
         writeln!(
             out,
             "{samples} samples in {shards} shards ({bytes}), opened in {:.0} ms",

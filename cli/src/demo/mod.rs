@@ -11,8 +11,8 @@ use indicatif::ProgressBar;
 use tarfeed::{OpenOptions, Sample, ShardWriter};
 
 use crate::bench;
-use crate::inspect::Source;
 use crate::pack::literal;
+use crate::source::Source;
 use crate::terminal::progress_bar;
 
 const SHARDS: u64 = 4;
@@ -47,7 +47,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     // Indexes beside the shards go when they do, unlike ones in the cache.
     _ = OpenOptions::new().write_indexes(true).open(&sources)?;
     bench::run(
-        &bench::Arguments { source: Source { sources }, options: arguments.options.clone() },
+        &bench::Arguments { source: Source::local(sources), options: arguments.options.clone() },
         json,
         out,
     )

@@ -1,8 +1,8 @@
 //! The mount as the child process of `tarfeed.mount`. This exchange is no part of the stable interface.
 //!
-//! The sources come on standard input, since there may be too many for a command line: their number, and then
-//! each of them, all ending in a NUL. One line of JSON answers. When the input or the parent ends, so does
-//! the mount.
+//! The sources and then the storage options come on standard input, since a command line is short and public:
+//! their number, and then each of them, all ending in a NUL. One line of JSON answers. When the input or the
+//! parent ends, so does the mount.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Write};
@@ -15,12 +15,14 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Arguments;
+use crate::source::Storage;
 
 const PARENT_POLL: Duration = Duration::from_millis(200);
 
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let (parent, sources) = (parent_id(), read_sources()?);
-    let served = arguments.catalog(&sources).map_err(Into::into).and_then(|catalog| {
+    let (parent, sources) = (parent_id(), read_list()?);
+    let settings = read_list()?.iter().map(|setting| setting.to_string_lossy().into_owned()).collect();
+    let served = arguments.catalog(&sources, &Storage { settings }).map_err(Into::into).and_then(|catalog| {
         arguments.serve(catalog, |mount| {
             let unmounter = mount.unmounter();
             std::thread::Builder::new().spawn(move || {
@@ -46,7 +48,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     Ok(writeln!(out, "{}", json!({"error": error.to_string(), "kind": kind, "shard": shard}))?)
 }
 
-fn read_sources() -> Result<Vec<PathBuf>> {
+fn read_list() -> Result<Vec<PathBuf>> {
     let mut parts = io::stdin().lock().split(0);
     let count = String::from_utf8(parts.next().transpose()?.unwrap_or_default())?.parse()?;
     parts.take(count).map(|part| Ok(OsString::from_vec(part?).into())).collect()

@@ -15,12 +15,13 @@ use tarfeed::rules::Catalog;
 use tarfeed_fuse::{Mount, Options};
 
 use crate::log;
+use crate::source::Storage;
 use crate::terminal::{count, escaped, parse_size};
 use background::Background;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Shards: paths, folders, globs, or patterns like 'train-{000..127}.tar'
+    /// Shards: paths, URLs, folders, globs, manifests, or patterns like 'train-{000..127}.tar'
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// An empty folder, or a new one. It will show DIR/<shard>/<key>/<field>
@@ -37,12 +38,14 @@ pub(crate) struct Arguments {
     /// Let every user of this machine read the mount
     #[arg(long)]
     allow_other: bool,
-    /// Where compressed shards are unpacked [default: in the user's cache folder]
+    /// Where compressed shards are unpacked, and with this or --cache-size remote data is kept [default: in the user's cache folder]
     #[arg(long, value_name = "FOLDER")]
     cache_dir: Option<PathBuf>,
     /// The most bytes to keep there, such as 20G [default: half of the space that it could have]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     cache_size: Option<u64>,
+    #[command(flatten)]
+    storage: Storage,
     #[arg(long, hide = true, conflicts_with = "background")]
     attached: bool,
 }
@@ -51,8 +54,9 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     if arguments.attached {
         return attached::run(arguments, out);
     }
-    let catalog = arguments.catalog(&arguments.sources)?;
+    // Listing a bucket starts threads, so the fork comes first.
     let background = arguments.background.then(Background::fork).transpose()?;
+    let catalog = arguments.catalog(&arguments.sources, &arguments.storage)?;
     arguments.serve(catalog, |mount| {
         let log = background.as_ref().and_then(Background::log);
         if json {
@@ -77,8 +81,8 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 }
 
 impl Arguments {
-    fn catalog(&self, sources: &[PathBuf]) -> tarfeed::Result<Catalog> {
-        let options = self.cache_dir.iter().fold(OpenOptions::new(), OpenOptions::cache_dir);
+    fn catalog(&self, sources: &[PathBuf], storage: &Storage) -> tarfeed::Result<Catalog> {
+        let options = self.cache_dir.iter().fold(storage.options()?, OpenOptions::cache_dir);
         Catalog::new(self.cache_size.into_iter().fold(options, OpenOptions::cache_size), sources)
     }
 

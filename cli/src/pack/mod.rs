@@ -14,9 +14,9 @@ use clap::ValueEnum;
 use folder::{Folder, Layout};
 use serde_json::json;
 use tarfeed::rules::{archive_bytes, shuffled};
-use tarfeed::{Dataset, OpenOptions, Shard, ShardWriter};
+use tarfeed::{Dataset, Reading, Shard, ShardWriter};
 
-use crate::inspect::Source;
+use crate::source::{Source, Storage};
 use crate::terminal::{count, parse_size, progress_bar, size, usage};
 
 const DEFAULT_NAME: &str = "shard-%06d.tar";
@@ -44,6 +44,8 @@ pub(crate) struct Arguments {
     /// How loose files become samples [default: told from their names]
     #[arg(long, value_enum)]
     layout: Option<Layout>,
+    #[command(flatten)]
+    storage: Storage,
 }
 
 /// What is to be packed.
@@ -68,6 +70,12 @@ impl Planned {
 
 pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
     let Arguments { output, .. } = arguments;
+    if tarfeed::rules::is_url(&output.to_string_lossy()) {
+        return Err(usage(
+            "pack writes only to a local path".into(),
+            "upload its output, or write to a bucket with ShardWriter",
+        ));
+    }
     let name = output.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_folder = output.is_dir()
         || output.as_os_str().as_encoded_bytes().ends_with(b"/")
@@ -77,7 +85,12 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 
     let (Contents { data, mut planned, classes }, origin) = contents(arguments)?;
     if planned.is_empty() {
-        bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", arguments.sources);
+        let shown: Vec<_> = arguments
+            .sources
+            .iter()
+            .map(|it| tarfeed::rules::redacted(&it.to_string_lossy()).into_owned())
+            .collect();
+        bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", shown);
     }
     keys::make_plain(&mut planned);
     keys::make_unique(&mut planned);
@@ -108,13 +121,13 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     // Half of a data set must not pass for all of it.
     write_shards(&data, &planned, &shards, &paths)
         .inspect_err(|_| paths.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
-    let written = Source { sources: paths.clone() }.open_with(OpenOptions::new().write_indexes(true))?;
+    let written = Source::local(paths.clone()).open_with(|options| options.write_indexes(true))?;
     if !classes.is_empty() {
         std::fs::write(&classes_path, class_lines)
             .with_context(|| format!("cannot write {classes_path:?}"))?;
     }
 
-    let bytes = written.shards().map(Shard::size).sum();
+    let bytes = written.shards()?.map(Shard::size).sum();
     if json {
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         let classes: Vec<_> = classes.iter().map(|class| class.to_string_lossy()).collect();
@@ -139,7 +152,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 }
 
 /// Also says how the sources were taken.
-fn contents(Arguments { sources, layout, .. }: &Arguments) -> Result<(Contents, String)> {
+fn contents(Arguments { sources, layout, storage, .. }: &Arguments) -> Result<(Contents, String)> {
     if let [only] = &sources[..]
         && only.is_dir()
     {
@@ -153,9 +166,9 @@ fn contents(Arguments { sources, layout, .. }: &Arguments) -> Result<(Contents, 
     if layout.is_some() {
         return Err(usage("--layout is for one folder of loose files".into(), "leave it out"));
     }
-    let data = Source { sources: sources.clone() }.open()?;
+    let data = Source { sources: sources.clone(), storage: storage.clone() }.open()?;
     let mut planned = Vec::new();
-    for shard in data.shards() {
+    for shard in data.shards()? {
         for (key, fields) in shard.listing() {
             // Each file of lines numbers its own from zero.
             let key =
@@ -194,11 +207,18 @@ fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &
     let write = || -> tarfeed::Result<()> {
         while let Some((numbers, path)) = shards.iter().zip(paths).nth(next.fetch_add(1, Relaxed)) {
             let mut writer = ShardWriter::new(literal(path))?.max_bytes(u64::MAX);
+            // In their own order, remote samples are fetched ahead.
+            let is_stretch = numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+            let stretch = || {
+                data.slice(numbers[0]..numbers[0] + numbers.len() as u64, 1)?.read(Reading::new().threads(1))
+            };
+            let mut stretch = is_stretch.then(stretch).transpose()?;
             for &number in *numbers {
                 if has_failed.load(Relaxed) {
                     return Ok(());
                 }
-                writer.write(&data.get(number)?.with_key(&planned[number as usize].key))?;
+                let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
+                writer.write(&sample?.with_key(&planned[number as usize].key))?;
                 bar.inc(1);
             }
             writer.finish()?;

@@ -12,7 +12,7 @@ use sheet::Sheet;
 use tarfeed::rules::{decoded, encoded};
 use tarfeed::{Array, Crop, DType, Image, Layout, Loader, Sample, Shuffle, Value};
 
-use crate::inspect::Source;
+use crate::source::Source;
 use crate::terminal::usage;
 
 const MOST_PIXELS: u64 = 1 << 27;
@@ -88,7 +88,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         .crop(crop)
         .flip(arguments.flip)
         .exif(arguments.exif);
-    let mut loader = Loader::builder(arguments.source.open()?, batch_size.into())
+    let mut loader = Loader::builder(arguments.source.open_with(|options| options)?, batch_size.into())
         .field("image", arguments.resize.into_iter().fold(image.layout(Layout::Hwc), Image::resize))
         .whole_samples(true)
         .shuffle(if arguments.shuffle { Shuffle::Auto } else { Shuffle::Off })

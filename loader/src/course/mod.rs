@@ -10,9 +10,12 @@ pub(crate) use indexed::Indexed;
 pub(crate) use position::Position;
 pub(crate) use streamed::Streamed;
 
+use std::sync::Arc;
+
 use crate::engine::Dealer;
 use crate::error::Result;
 use crate::order::{Cursor, Step};
+use crate::stages::Pipeline;
 use crate::stream::Stop;
 
 /// It does not know where the run stands: every answer is a function of a [`Cursor`].
@@ -43,5 +46,11 @@ pub(crate) trait Course: Send + Sync {
     fn load(&mut self, state: &str) -> Result<(Cursor, bool)>;
 
     /// What gives the engine each step's rows. `steps_kept` is how far the loader may go back.
-    fn dealer(&self, threads: usize, steps_kept: usize, stop: Stop) -> Box<dyn Dealer>;
+    fn dealer(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        threads: usize,
+        steps_kept: usize,
+        stop: Stop,
+    ) -> Box<dyn Dealer>;
 }

@@ -1,13 +1,14 @@
 //! Reads a stream on, and cuts it into the steps that are asked for.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::{Course, Streamed};
 use crate::dataset::{Flow, Pass};
 use crate::engine::{Dealer, Hand, Row};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::{Cursor, Luck, Purpose, Step, Tail};
-use crate::stages::Item;
+use crate::stages::{Item, Pipeline, ReadAhead};
 
 /// A bad sample's substitute is at most this far from it.
 pub(super) const SUBSTITUTE_REACH: u64 = 32;
@@ -48,25 +49,27 @@ impl Window {
 
 pub(super) struct StreamDealer {
     course: Streamed,
+    pipeline: Arc<Pipeline>,
     pass: Pass,
     steps_kept: u64,
     window: Window,
 }
 
 impl StreamDealer {
-    pub(super) fn new(course: Streamed, pass: Pass, steps_kept: u64) -> Self {
-        Self { course, pass, steps_kept, window: Window::default() }
+    pub(super) fn new(course: Streamed, pipeline: Arc<Pipeline>, pass: Pass, steps_kept: u64) -> Self {
+        Self { course, pipeline, pass, steps_kept, window: Window::default() }
     }
 
     /// Reads up to `end`, or as far as there is. Nothing before `keep_from` is held on to.
-    fn read_to(&mut self, end: u64, keep_from: u64) {
+    fn read_to(&mut self, end: u64, keep_from: u64, first_needed: u64) {
         let (Streamed { data, schedule, seed, layout, .. }, window) = (&self.course, &mut self.window);
         // A rank that drew only a damaged shard will draw another in the next epoch.
         let most_empty_epochs = if layout.spans_epochs && layout.shuffles { MOST_EMPTY_EPOCHS } else { 0 };
         while window.end() < end && window.ending.is_none() {
-            let [epoch, count] = window.next;
+            let ([epoch, count], unwanted) = (window.next, first_needed.saturating_sub(window.end()));
             let begin = || {
-                data.flow(&Pass { luck: Some([*seed, epoch]), order: [*seed, epoch], ..self.pass.clone() })
+                let pass = Pass { luck: Some([*seed, epoch]), order: [*seed, epoch], ..self.pass.clone() };
+                ReadAhead::over(&self.pipeline, data.flow(&pass), unwanted)
             };
             match self
                 .pass
@@ -112,7 +115,7 @@ impl Dealer for StreamDealer {
         let least = if schedule.tail == Tail::Drop { size } else { 1 };
         let beyond = if asked.is_last { reach } else { least.max(reach) };
         let keep_from = asked.end.saturating_sub(self.steps_kept * size + reach);
-        self.read_to(asked.end + beyond, keep_from);
+        self.read_to(asked.end + beyond, keep_from, first_needed);
 
         let window = &self.window;
         if let Some(Err(error)) = window.ending.as_ref().filter(|_| window.end() < asked.end) {

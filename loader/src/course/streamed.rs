@@ -1,5 +1,7 @@
 //! The run of a stream. Positions count this rank's samples from the start of a cursor's `origin` epoch.
 
+use std::sync::Arc;
+
 use super::Course;
 use super::state::{Fingerprint, Saved, StreamLayout};
 use super::stream_dealer::{SUBSTITUTE_REACH, StreamDealer};
@@ -7,6 +9,7 @@ use crate::dataset::{Dataset, Pass, Share};
 use crate::engine::Dealer;
 use crate::error::{Error, Result};
 use crate::order::{Cursor, Schedule, Shuffle, Step};
+use crate::stages::Pipeline;
 use crate::stream::Stop;
 
 #[derive(Clone)]
@@ -107,7 +110,13 @@ impl Course for Streamed {
         Ok((self.fingerprint.load_streamed(state, self.layout)?, false))
     }
 
-    fn dealer(&self, threads: usize, steps_kept: usize, stop: Stop) -> Box<dyn Dealer> {
+    fn dealer(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        threads: usize,
+        steps_kept: usize,
+        stop: Stop,
+    ) -> Box<dyn Dealer> {
         let Schedule { rank, world_size, steps, epochs, .. } = self.schedule;
         if world_size > 1 && (steps.is_none() || epochs.is_some()) {
             tracing::warn!(
@@ -117,6 +126,6 @@ impl Course for Streamed {
         }
         let share = Share { index: rank, count: world_size };
         let pass = Pass { luck: None, order: [0; 2], shuffles: self.layout.shuffles, share, threads, stop };
-        Box::new(StreamDealer::new(self.clone(), pass, steps_kept as u64))
+        Box::new(StreamDealer::new(self.clone(), pipeline.clone(), pass, steps_kept as u64))
     }
 }

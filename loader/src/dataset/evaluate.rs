@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use super::{Dataset, Flow, Pass, Predicate};
 use crate::error::{Error, Result, guarded};
 use crate::shard::Span;
-use crate::stages::{Body, Chunk, Item, Needs, Pipeline};
+use crate::stages::{Body, Chunk, Item, Needs, Pipeline, ReadAhead};
 use crate::stream::Stop;
 use crate::threads;
 use crate::value::Sample;
@@ -46,7 +46,7 @@ struct Shared {
     changed: Condvar,
     /// Held from cutting a chunk until its place in the order has been taken.
     turn: Mutex<()>,
-    pipeline: Pipeline,
+    pipeline: Arc<Pipeline>,
     keep: Option<Arc<Predicate>>,
     stop: Stop,
 }
@@ -91,7 +91,9 @@ impl Evaluation {
         }
         let data = data.clone();
         threads::spawn("tarfeed-read", move || {
-            shared.feed(Box::new(std::iter::once_with(move || data.flow(&pass)).flatten()))
+            let _watch = shared.stop.watch();
+            let flow = Box::new(std::iter::once_with(move || data.flow(&pass)).flatten());
+            shared.feed(ReadAhead::over(&shared.pipeline, flow, 0))
         })?;
         Ok(evaluation)
     }
@@ -171,7 +173,7 @@ impl Shared {
     }
 
     fn work(&self, order: &Sender<Receiver<Vec<Made>>>) {
-        let mut most_items = 1;
+        let (_watch, mut most_items) = (self.stop.watch(), 1);
         loop {
             let (result, receiver) = crossbeam_channel::bounded(1);
             let turn = self.turn.lock();
@@ -230,7 +232,7 @@ impl Shared {
             .zip(samples)
             .enumerate()
             .filter(|(at, _)| refused.get(*at) != Some(&true));
-        let emptied = |item| Item { body: Body::At(0), ..item };
+        let emptied = |item| Item { body: Body::At(0), pieces: Vec::new(), ..item };
         made.map(|(_, (item, (sample, _)))| Ok((emptied(item), sample))).chain(failure.map(Err)).collect()
     }
 }

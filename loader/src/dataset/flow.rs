@@ -166,7 +166,7 @@ fn read(streams: Arc<Streams>, pass: Pass) -> Flow {
         streams.clone().read(shard as usize, pass.stop.clone()).zip(0..).map(move |(sample, number)| {
             let sample = sample?;
             let (size, id) = (sample.stored_size(), hash(shard, number));
-            Ok(pass.stamp(Item { route: 0, body: Body::Held(Arc::new(sample)), id, luck: None, size }))
+            Ok(pass.stamp(Item { id, size, ..Item::new(Body::Held(Arc::new(sample))) }))
         })
     })))
 }

@@ -45,9 +45,9 @@ impl Hashes {
         let first = self.shards;
         data.0.shape.inputs().iter().for_each(|input| self.add(input));
         match (&data.0.shape, &data.0.routes[0].origin) {
-            (Shape::Source, Origin::Shards(shards)) => shards.list.iter().for_each(|shard| {
-                self.add_shard(shard.path());
-                self.counts.update(&shard.samples().to_le_bytes());
+            (Shape::Source, Origin::Shards(shards)) => shards.list.iter().for_each(|slot| {
+                self.add_shard(&slot.name);
+                self.counts.update(&slot.samples().to_le_bytes());
             }),
             (Shape::Source, _) => self.counts.update(&data.len().unwrap_or(0).to_le_bytes()),
             (Shape::Streams(streams), _) => streams.names().for_each(|name| self.add_shard(name)),

@@ -61,7 +61,7 @@ impl Dataset {
                 parts.item(part, number, view)
             }
             Shape::Mix(mix) => mix.item(number, view),
-            _ => Item { route: 0, body: Body::At(number), id: 0, luck: None, size: 0 },
+            _ => Item::new(Body::At(number)),
         }
     }
 

@@ -14,7 +14,7 @@ mod parts;
 mod samples;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ use parts::Parts;
 pub use samples::{Reading, Samples};
 
 use crate::error::{Error, Result};
-use crate::shard::{Shard, Shards};
+use crate::shard::{Shard, Shards, Slot};
 use crate::stages::{Item, Needs, Origin, Pipeline, Route};
 use crate::stream::Streams;
 use crate::value::Sample;
@@ -117,17 +117,26 @@ impl Dataset {
         self.len() == Some(0)
     }
 
-    /// The indexed shards that its samples come from, in order.
-    pub fn shards(&self) -> impl Iterator<Item = &Shard> + Clone {
-        self.shard_lists().flat_map(|shards| shards.list.iter().map(|shard| &**shard))
+    /// The indexed shards that its samples come from, in order. This opens those that a manifest has only counted.
+    pub fn shards(&self) -> Result<impl Iterator<Item = &Shard> + Clone> {
+        self.shard_lists().try_for_each(Shards::open_all)?;
+        Ok(self.slots().filter_map(|slot| Some(&**slot.get()?)))
     }
 
     /// The name of every shard that its samples come from, indexed or not, in order.
     pub fn sources(&self) -> Vec<&Path> {
         match &self.0.shape {
-            Shape::Source => self.shards().map(Shard::path).collect(),
+            Shape::Source => self.slots().map(|slot| &*slot.name).collect(),
             Shape::Streams(streams) => streams.names().collect(),
             other => other.inputs().iter().flat_map(Self::sources).collect(),
+        }
+    }
+
+    /// See [`rules::listing`](crate::rules::listing).
+    pub(crate) fn listing(&self) -> Vec<(PathBuf, Option<u64>)> {
+        match &self.0.shape {
+            Shape::Streams(streams) => streams.secret_names().map(|name| (name, None)).collect(),
+            _ => self.slots().map(Slot::listed_again).collect(),
         }
     }
 
@@ -170,13 +179,21 @@ impl Dataset {
         })
     }
 
-    /// Whether any sample can be had as cheaply as the next.
-    pub(crate) fn is_plain(&self) -> bool {
-        self.shard_lists().all(Shards::are_plain)
+    fn slots(&self) -> impl Iterator<Item = &Slot> + Clone {
+        self.shard_lists().flat_map(|shards| &shards.list)
     }
 
-    pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool) -> Pipeline {
-        Pipeline::new(&self.0.routes, wanted, is_for_specs)
+    /// Whether any sample can be had as cheaply as the next.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.shard_lists().all(|shards| shards.are_plain)
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.shard_lists().any(|shards| shards.are_remote)
+    }
+
+    pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool) -> Arc<Pipeline> {
+        Arc::new(Pipeline::new(&self.0.routes, wanted, is_for_specs))
     }
 }
 

@@ -70,7 +70,7 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
         let step = schedule.step(Cursor::default(), 3).unwrap();
         let (pending, promise) = Pending::new(step);
         let counts = Arc::new(Counts::default());
-        let item = Item { route: 0, body: Body::At(0), id: 0, luck: None, size: 0 };
+        let item = Item::new(Body::At(0));
         let rows = vec![Row { item, position: 0, number: 0, is_valid: true }; ROWS];
         let job = Job::new(Hand { step, rows, substitute: Box::new(|row, _| row.item.clone()) }, promise);
         let mut rest = Claim::new(vec![(Box::new(Counted(vec![0; ROWS * 8], counts.clone())), 8)], ROWS, job);

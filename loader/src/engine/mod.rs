@@ -40,7 +40,7 @@ const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 
 /// All that the threads need to know. It never changes.
 pub(crate) struct Plan {
-    pub(crate) pipeline: Pipeline,
+    pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) recipe: Arc<Recipe>,
     pub(crate) pools: Pools,
     pub(crate) on_error: OnError,
@@ -67,8 +67,9 @@ impl Engine {
             Prefetcher::new(plan.clone(), dealer, if is_stream { None } else { ring()? }, task_sender);
         let (alive, running) = crossbeam_channel::bounded(0);
         let spawn = |name, body: Box<dyn FnOnce() + Send>| {
-            let alive = alive.clone();
+            let (alive, stop) = (alive.clone(), stop.clone());
             threads::spawn(name, move || {
+                let _watch = stop.watch();
                 body();
                 drop(alive);
             })

@@ -1,7 +1,7 @@
 //! Scans a shard and makes the bytes of its index.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 
 use super::format::{self, MAX_SHARD_SIZE, Stamp};
 use super::group::{Cut, Listing, SMALLER_SHARDS};
@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter};
 use crate::shard::Advance;
-use crate::tar::{Entry, Input, Scanner, Window};
+use crate::tar::{Entry, InOrder, Input, Scanner, Window};
 
 const REPORT_BYTES: u64 = 1 << 20;
 
@@ -19,14 +19,29 @@ pub(crate) struct Scan<'a> {
     pub(crate) stamp: Stamp,
     /// Whether the file to scan is an unpacked copy of the shard.
     pub(crate) is_unpacked: bool,
+    pub(crate) is_of_lines: bool,
     pub(crate) filter: &'a Filter,
     pub(crate) advance: Advance<'a>,
 }
 
 impl Scan<'_> {
-    pub(crate) fn tar(self, file: &File, damage: &mut Damage) -> Result<Vec<u8>> {
-        let size = size_of_file(file)?;
-        self.archive(Window::new(file, size), size, damage)
+    pub(crate) fn file(self, file: &File, damage: &mut Damage) -> Result<Vec<u8>> {
+        let size = checked(file.metadata().map_err(|error| Error::io("read it", &error))?.len())?;
+        if self.is_of_lines {
+            self.lines(file, size, damage)
+        } else {
+            self.archive(Window::new(file, size), size, damage)
+        }
+    }
+
+    /// For a shard that costs more to skip through than to read.
+    pub(crate) fn in_order(self, reader: impl Read, damage: &mut Damage) -> Result<Vec<u8>> {
+        let size = checked(self.stamp.size())?;
+        if self.is_of_lines {
+            self.lines(reader, size, damage)
+        } else {
+            self.archive(InOrder::new(reader), size, damage)
+        }
     }
 
     pub(super) fn archive(self, input: impl Input, size: u64, damage: &mut Damage) -> Result<Vec<u8>> {
@@ -55,8 +70,8 @@ impl Scan<'_> {
         Ok(())
     }
 
-    pub(crate) fn lines(self, file: &File, damage: &mut Damage) -> Result<Vec<u8>> {
-        let (mut lines, mut reported) = (Lines::new(BufReader::with_capacity(256 << 10, file)), 0);
+    fn lines(self, reader: impl Read, size: u64, damage: &mut Damage) -> Result<Vec<u8>> {
+        let (mut lines, mut reported) = (Lines::new(BufReader::with_capacity(256 << 10, reader)), 0);
         let mut tables = Tables::default();
         let field = tables.add_field(lines::FIELD)?;
         let mut read = || {
@@ -67,7 +82,7 @@ impl Scan<'_> {
             Ok(())
         };
         read().or_else(|error| damage.give_up(error))?;
-        Ok(self.finish(&tables, format::IS_OF_LINES, size_of_file(file)?))
+        Ok(self.finish(&tables, format::IS_OF_LINES, size))
     }
 
     /// The index of a shard of which nothing can be read.
@@ -88,8 +103,8 @@ impl Scan<'_> {
     }
 }
 
-fn size_of_file(file: &File) -> Result<u64> {
-    match file.metadata().map_err(|error| Error::io("read it", &error))?.len() {
+fn checked(size: u64) -> Result<u64> {
+    match size {
         MAX_SHARD_SIZE.. => {
             Err(Error::new(crate::ErrorKind::Io, "it is larger than the limit of 1 TiB", SMALLER_SHARDS))
         }

@@ -1,9 +1,11 @@
 //! The bytes of an index file, as docs/formats.md describes them.
 
 use std::fs::Metadata;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
+use tarfeed_remote::Version;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -50,6 +52,19 @@ impl Stamp {
             size: metadata.len().into(),
             modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
             changed: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    /// The server's tag stands in for the time of the last change. Without one or a time, it matches no other.
+    pub(crate) fn of_object(version: &Version) -> Self {
+        let tag = match &version.tag {
+            _ if !version.is_telling() => RandomState::new().hash_one(()),
+            tag => xxh3_64(tag.as_deref().unwrap_or_default().as_bytes()),
+        };
+        Self {
+            size: version.size.unwrap_or(0).into(),
+            modified: version.modified.unwrap_or(0).saturating_mul(1_000_000_000).into(),
+            changed: (tag as i64).into(),
         }
     }
 

@@ -4,8 +4,10 @@
 //! panics, even if a mapped index is cut short underneath.
 
 mod build;
+mod copied;
 mod format;
 mod group;
+mod remote;
 mod store;
 mod tables;
 
@@ -16,6 +18,7 @@ pub(crate) use build::Scan;
 
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
+pub(crate) use remote::object_beside;
 pub use store::cache_root;
 pub(crate) use store::{INDEX_SUFFIX, Origin, Store, path_beside};
 use zerocopy::little_endian::{I64, U32, U64};
@@ -141,6 +144,10 @@ impl Index {
         self.share(sample, |it| it.members_end)
     }
 
+    pub(crate) fn member_count(&self) -> usize {
+        self.members.len() / size_of::<MemberRecord>()
+    }
+
     pub(crate) fn member(&self, number: usize) -> Option<(&str, Extent)> {
         self.field_and_extent(self.records(&self.members).get(number)?)
     }
@@ -184,7 +191,13 @@ mod tests {
             builder.append_data(&mut header, path, &b"xy"[..]).unwrap();
         }
         let (archive, filter) = (builder.into_inner().unwrap(), Default::default());
-        let scan = Scan { stamp: Stamp::default(), is_unpacked: true, filter: &filter, advance: &|_| Ok(()) };
+        let scan = Scan {
+            stamp: Stamp::default(),
+            is_unpacked: true,
+            is_of_lines: false,
+            filter: &filter,
+            advance: &|_| Ok(()),
+        };
         let mut damage = crate::members::Damage::new(std::path::Path::new("").into(), false);
         scan.archive(crate::tar::InOrder::new(&archive[..]), archive.len() as u64, &mut damage).unwrap()
     }

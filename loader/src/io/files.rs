@@ -1,10 +1,10 @@
 //! Opens and reads shards, keeping only a few of them open.
 
-use std::fs::{File, OpenOptions};
-use std::io;
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +19,17 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<(File, std::fs::Metadata)>
     // SAFETY: takes no pointers.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, 0) };
     Ok((file, metadata))
+}
+
+/// Nobody sees half of it. It is not synced to disk, so a crash may damage it.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::Builder::new()
+        .prefix(".tfi-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    file.write_all(bytes)?;
+    file.persist(path)?;
+    Ok(())
 }
 
 pub(super) fn reserve(len: usize) -> io::Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use files::{OpenFiles, free_space, open_regular, read_range, will_need};
+pub(crate) use files::{OpenFiles, free_space, open_regular, read_range, replace, will_need};
 pub(crate) use mapping::Mapping;
 pub(crate) use ring::{Request, Ring};
 pub(crate) use sigbus::arm as arm_sigbus_guard;

@@ -26,7 +26,7 @@ pub enum Shuffle {
     /// As they are stored.
     #[default]
     Off,
-    /// `Full` for plain shards and `Window` for compressed ones, or whichever a loaded state has. For a
+    /// `Full` for plain local shards and `Window` for others, or whichever a loaded state has. For a
     /// stream, which takes no other kind: its shards, and then a buffer.
     Auto,
     /// A new permutation of all samples for each epoch.

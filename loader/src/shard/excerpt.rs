@@ -27,11 +27,27 @@ impl Excerpt {
         Ok(Self::new(io::read_range(file, range.clone()).map_err(unreadable)?.into(), range))
     }
 
+    /// Unchecked. `None` unless it has all of `range`.
+    pub(super) fn part(&self, range: &Range<u64>) -> Option<&[u8]> {
+        self.storage
+            .bytes()
+            .get(range.start.checked_sub(self.start)? as usize..(range.end - self.start) as usize)
+    }
+
+    /// One that has `range`, and keeps little else in memory.
+    pub(super) fn narrowed(&self, range: &Range<u64>) -> Self {
+        match self.part(range) {
+            Some(part) if part.len() * 2 < self.storage.bytes().len() => {
+                Self::new(part.to_vec().into(), range)
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// Lends out a member's bytes, and keeps the result only if they prove to be the indexed ones.
     pub(crate) fn with<T>(&self, extent: Extent, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let range = extent.with_header();
-        let within = (range.start - self.start) as usize..(range.end - self.start) as usize;
-        let result = self.storage.bytes().get(within).and_then(|member| {
+        let result = self.part(&range).and_then(|member| {
             let (header, data) = member.split_at((extent.offset - range.start) as usize);
             let matches = || {
                 let signature = match std::hint::black_box(header).try_into() {

@@ -2,30 +2,41 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Excerpt, Shard};
+use super::remote::SampleReader;
+use super::{Excerpt, Opener, Piece, Shard, Slot, open_all, unless_stopped};
 use crate::error::Result;
 use crate::io::OpenFiles;
 use crate::stages::Needs;
 use crate::tar::Extent;
 use crate::value::{Blob, Entry, Progress, Sample, Value};
 
+/// Stands in for the size of a sample whose shard is not open yet.
+const UNKNOWN_BYTES: u64 = 64 << 10;
 /// Ranges this close are fetched as one. It spans the padding and PAX header between two members.
 const LARGEST_GAP: u64 = 4 << 10;
 /// A copy that the cache has deleted takes up the disk for as long as it is open.
 pub(super) const OPEN_WHEN_OVERFLOWING: usize = 4;
 
 pub(crate) struct Shards {
-    pub(crate) list: Vec<Arc<Shard>>,
+    pub(crate) list: Vec<Slot>,
+    opener: Opener,
     /// The number of each shard's first sample, and then the total.
     pub(crate) starts: Arc<[u64]>,
     files: OpenFiles,
-    /// Whether the unpacked shards do not all fit in their cache.
+    /// Whether the unpacked shards may not all fit in their cache.
     pub(crate) overflows: bool,
+    /// The size of the open shards that are unpacked, as far as it has been added up.
+    unpacked: AtomicU64,
+    /// Whether any sample can be had as cheaply as the next. It does not change as shards are opened.
+    pub(crate) are_plain: bool,
+    pub(crate) are_remote: bool,
 }
 
 /// Which sample of which shard.
@@ -38,14 +49,19 @@ pub(crate) struct Place {
 /// A range of a shard that some samples need. If it has not been fetched ahead, it is read on first use.
 pub(crate) struct Span {
     pub(crate) shards: Arc<Shards>,
-    pub(crate) shard: usize,
+    /// It is open.
+    shard: usize,
     pub(crate) range: Range<u64>,
     pub(crate) fetched: Option<Excerpt>,
 }
 
 impl Span {
     pub(crate) fn file(&self) -> Result<Arc<File>> {
-        self.shards.files.get(self.shard, || self.shards.list[self.shard].reopen(&|_| Ok(())))
+        self.shards.file(self.shard)
+    }
+
+    pub(crate) fn shard(&self) -> Option<&Arc<Shard>> {
+        self.shards.list[self.shard].get()
     }
 
     /// Whether every shard can stay open, so that reading costs no more than a mapping.
@@ -59,32 +75,62 @@ impl Span {
 }
 
 impl Shards {
-    pub(crate) fn new(shards: Vec<Shard>) -> Self {
+    /// Each is open, or has a count.
+    pub(crate) fn new(list: Vec<Slot>, opener: Opener) -> Self {
         let mut starts = vec![0];
-        for shard in &shards {
-            starts.push(starts[starts.len() - 1] + shard.samples());
+        for slot in &list {
+            starts.push(starts[starts.len() - 1] + slot.samples());
         }
-        let packed =
-            || shards.iter().filter_map(|shard| Some((shard.packed.as_ref()?, shard.index.data_size())));
-        let unpacked: u64 = packed().map(|(_, size)| size).sum();
-        let limit = packed().next().map(|(packed, _)| packed.cache.limit).filter(|&limit| limit < unpacked);
-        if let Some(limit) = limit {
-            tracing::warn!(
-                "unpacked, the shards take {unpacked} bytes, and the cache holds {limit}, so they will be unpacked \
-                 again and again, which is very slow when shuffling; raise cache_size, or use `stream`"
-            );
+        let packed = || list.iter().filter_map(Slot::get).filter(|shard| shard.packed.is_some());
+        let unpacked: u64 = packed().map(|shard| shard.index.data_size()).sum();
+        let overflows = packed().next().is_some_and(|shard| warn_if_overflowing(shard, 0..unpacked))
+            || list.iter().any(|slot| slot.get().is_none() && slot.is_compressed());
+        let are_remote = list.iter().any(|slot| slot.location.is_remote());
+        Self {
+            files: OpenFiles::new(if overflows { OPEN_WHEN_OVERFLOWING } else { list.len() }),
+            are_plain: !are_remote && !list.iter().any(Slot::is_compressed),
+            starts: starts.into(),
+            unpacked: unpacked.into(),
+            list,
+            opener,
+            overflows,
+            are_remote,
         }
-        let files = OpenFiles::new(if limit.is_some() { OPEN_WHEN_OVERFLOWING } else { shards.len() });
-        let list = shards.into_iter().map(Arc::new).collect();
-        Self { list, starts: starts.into(), files, overflows: limit.is_some() }
+    }
+
+    /// Opens it if need be.
+    pub(crate) fn shard(&self, number: usize) -> Result<&Arc<Shard>> {
+        let slot = &self.list[number];
+        slot.get().map_or_else(
+            || slot.open(&self.opener, &unless_stopped).inspect(|shard| self.count_in(number, shard)),
+            Ok,
+        )
+    }
+
+    /// Opens and unpacks it, so that its samples will not have to wait.
+    pub(crate) fn prepare(&self, number: usize) -> Result<()> {
+        if self.shard(number)?.packed.is_some() { self.file(number).map(drop) } else { Ok(()) }
+    }
+
+    pub(crate) fn open_all(&self) -> Result<()> {
+        let closed: Vec<_> = self.list.iter().filter(|slot| slot.get().is_none()).collect();
+        open_all(&closed, &self.opener, |_| ControlFlow::Continue(()))
+    }
+
+    fn count_in(&self, number: usize, shard: &Shard) {
+        if self.list[number].is_first_to_ask() {
+            let size = shard.packed.as_ref().map_or(0, |_| shard.index.data_size());
+            let before = self.unpacked.fetch_add(size, Relaxed);
+            warn_if_overflowing(shard, before..before + size);
+        }
+    }
+
+    fn file(&self, number: usize) -> Result<Arc<File>> {
+        self.files.get(number, || self.shard(number)?.reopen(&unless_stopped))
     }
 
     pub(crate) fn len(&self) -> u64 {
         self.starts[self.list.len()]
-    }
-
-    pub(crate) fn are_plain(&self) -> bool {
-        self.list.iter().all(|shard| !shard.index.is_of_unpacked())
     }
 
     /// `number` must be below the length.
@@ -93,16 +139,16 @@ impl Shards {
         Place { shard, sample: (number - self.starts[shard]) as usize }
     }
 
-    /// Adds the ranges of the members that are needed, and returns their size.
+    /// Adds the ranges of the members that are needed from a file, and returns their size.
     pub(crate) fn add_spans(self: &Arc<Self>, number: u64, needs: &Needs, spans: &mut Vec<Span>) -> u64 {
         let place = self.place(number);
-        let members = self.list[place.shard].index.members(place.sample);
-        let names = members.clone().map(|(name, _)| name);
+        let Some(shard) = self.list[place.shard].get() else { return UNKNOWN_BYTES };
         let mut bytes = 0;
-        for (_, extent) in members.filter(|(name, _)| needs.includes(name, names.clone())) {
+        for (_, extent) in shard.needed(place.sample, needs) {
             let range = extent.with_header();
             bytes += extent.size;
             match spans.last_mut() {
+                _ if shard.ranged().is_some() => {}
                 Some(last)
                     if last.is_in(self, place.shard)
                         && range.start <= last.range.end + LARGEST_GAP
@@ -116,23 +162,40 @@ impl Shards {
         bytes
     }
 
-    /// A sample with the members that are needed, from `spans` if they are there. Time that is spent
-    /// in plain reads is added to `reading`.
+    /// A sample with the members that are needed, from `spans` or `pieces` if they are there. Time that is
+    /// spent waiting for them is added to `reading`.
     pub(crate) fn sample(
         self: &Arc<Self>,
         number: u64,
-        needs: &Needs,
+        (needs, pieces): (&Needs, &[Arc<Piece>]),
         (spans, reading): (&mut [Span], &mut Duration),
     ) -> Result<Sample> {
         let place = self.place(number);
-        let shard = &self.list[place.shard];
+        let shard = match self.list[place.shard].get() {
+            Some(shard) => shard,
+            None => timed(reading, || self.shard(place.shard))?,
+        };
+        let mut remote = shard.ranged().map(|shard| SampleReader { shard, pieces, last: None });
         let mut sample = Sample::new(OsStr::from_bytes(shard.index.key(place.sample)));
         sample.url = Some(shard.name.clone());
         let members = shard.index.members(place.sample);
         let names = members.clone().map(|(name, _)| name);
-        for (name, extent) in members {
+        for (member, (name, extent)) in shard.index.member_numbers(place.sample).zip(members) {
             sample.entries.push(if needs.includes(name, names.clone()) {
-                let blob = self.member(place, extent, spans, reading);
+                let excerpt = match &mut remote {
+                    Some(remote) => timed(reading, || {
+                        remote.read(
+                            member,
+                            extent,
+                            shard.needed(place.sample, needs).map(|(_, extent)| extent),
+                        )
+                    }),
+                    None => self.excerpt(place.shard, extent, spans, reading),
+                };
+                let blob = excerpt.and_then(|excerpt| match shard.index.sparse(extent) {
+                    Some(sparse) => excerpt.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
+                    None => Ok(Blob::member(shard, place.sample, extent, excerpt)),
+                });
                 Entry::new(
                     name,
                     Value::Bytes(blob.map_err(|error| shard.locate(error, place.sample, Some(name)))?),
@@ -144,33 +207,45 @@ impl Shards {
         shard.check_index().map(|()| sample)
     }
 
-    fn member(
+    fn excerpt(
         self: &Arc<Self>,
-        place: Place,
+        shard: usize,
         extent: Extent,
         spans: &mut [Span],
         reading: &mut Duration,
-    ) -> Result<Blob> {
-        let (shard, range, mut own) = (&self.list[place.shard], extent.with_header(), None);
+    ) -> Result<Excerpt> {
+        let (range, mut own) = (extent.with_header(), None);
         let holds = |span: &&mut Span| {
-            span.range.start <= range.start && range.end <= span.range.end && span.is_in(self, place.shard)
+            span.range.start <= range.start && range.end <= span.range.end && span.is_in(self, shard)
         };
         let span = match spans.iter_mut().find(holds) {
             Some(span) => span,
-            None => own.insert(Span { shards: self.clone(), shard: place.shard, range, fetched: None }),
+            None => own.insert(Span { shards: self.clone(), shard, range, fetched: None }),
         };
-        let excerpt = match &span.fetched {
-            Some(excerpt) => excerpt,
-            None => {
-                let started = Instant::now();
-                let read = span.file().and_then(|file| Excerpt::read(&file, &span.range));
-                *reading += started.elapsed();
-                span.fetched.insert(read?)
-            }
-        };
-        match shard.index.sparse(extent) {
-            Some(sparse) => excerpt.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
-            None => Ok(Blob::member(shard, place.sample, extent, excerpt.clone())),
+        if let Some(excerpt) = &span.fetched {
+            return Ok(excerpt.clone());
         }
+        let read = timed(reading, || Excerpt::read(&*span.file()?, &span.range))?;
+        Ok(span.fetched.insert(read).clone())
     }
+}
+
+fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let result = work();
+    *total += started.elapsed();
+    result
+}
+
+/// Whether the unpacked shards have just grown past the limit of this one's cache.
+fn warn_if_overflowing(shard: &Shard, growth: Range<u64>) -> bool {
+    let limit = shard.packed.as_ref().map(|packed| packed.cache.limit).filter(|limit| growth.contains(limit));
+    if let Some(limit) = limit {
+        tracing::warn!(
+            "unpacked, the shards take {} bytes, and the cache holds {limit}, so they will be unpacked \
+             again and again, which is very slow when shuffling; raise cache_size, or use `stream`",
+            growth.end
+        );
+    }
+    limit.is_some()
 }

@@ -1,10 +1,17 @@
 //! One indexed file of samples, and a list of them.
 
+mod archive;
+mod cache;
 mod catalog;
 mod excerpt;
+mod kept;
 mod list;
 mod opener;
-mod unpacked;
+mod packed;
+mod recent;
+mod remote;
+mod slot;
+mod together;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,29 +20,40 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use catalog::{Archive, Catalog, Member};
+pub use archive::{Archive, Member};
+pub(crate) use cache::Advance;
+pub use catalog::Catalog;
 pub(crate) use excerpt::Excerpt;
-pub(crate) use list::{Shards, Span};
+pub(crate) use list::{Place, Shards, Span};
 pub(crate) use opener::Opener;
-use opener::Packed;
-pub(crate) use unpacked::Advance;
+use packed::Packed;
+pub(crate) use remote::{Piece, Remote};
+pub(crate) use slot::Slot;
+pub(crate) use together::open_all;
 
 use crate::error::{Error, Result};
 use crate::index::Index;
 use crate::io;
+use crate::stages::Needs;
+use crate::tar::Extent;
 
 /// One tar or JSON Lines file of a [`Dataset`](crate::Dataset).
 pub struct Shard {
     name: Arc<Path>,
-    /// Absolute, since the working directory may change.
-    location: PathBuf,
+    site: Site,
     pub(crate) index: Index,
     packed: Option<Packed>,
     faults: Vec<Error>,
 }
 
+enum Site {
+    /// Absolute, since the working directory may change.
+    File(PathBuf),
+    Remote(Arc<Remote>),
+}
+
 impl Shard {
-    /// The path as the source gave it.
+    /// The path as the source gave it, or the URL without its credentials and query.
     pub fn path(&self) -> &Path {
         &self.name
     }
@@ -69,11 +87,29 @@ impl Shard {
         })
     }
 
+    /// Its object, if members are fetched from that by ranges.
+    pub(crate) fn ranged(&self) -> Option<&Arc<Remote>> {
+        match &self.site {
+            Site::Remote(remote) if self.packed.is_none() => Some(remote),
+            _ => None,
+        }
+    }
+
+    /// A sample's members that have to be read, each with its number in the shard.
+    pub(crate) fn needed(&self, sample: usize, needs: &Needs) -> impl Iterator<Item = (usize, Extent)> {
+        let members = self.index.members(sample);
+        let names = members.clone().map(|(name, _)| name);
+        (self.index.member_numbers(sample).zip(members))
+            .filter(move |(_, (name, _))| needs.includes(name, names.clone()))
+            .map(|(number, (_, extent))| (number, extent))
+    }
+
     /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
     fn reopen(&self, advance: Advance) -> Result<File> {
-        let file = match &self.packed {
-            Some(packed) => packed.unpack(&self.location, advance)?,
-            None => open_file(&self.location)?.0,
+        let file = match (&self.packed, &self.site) {
+            (Some(packed), site) => packed.unpack(site, advance)?,
+            (None, Site::File(path)) => open_file(path)?.0,
+            (None, Site::Remote(_)) => return Err(Error::internal("a remote shard was taken for a file")),
         };
         let len = file.metadata().map_err(|error| Error::io("open it", &error))?.len();
         if len < self.index.data_size() { Err(truncated()) } else { Ok(file) }
@@ -93,6 +129,11 @@ impl Shard {
         let error = error.in_shard(&self.name).in_sample(self.index.key(sample));
         self.check_index().err().unwrap_or_else(|| field.into_iter().fold(error, Error::in_field))
     }
+}
+
+/// For work on a thread that has said what stops it.
+fn unless_stopped(_: u64) -> Result<()> {
+    tarfeed_remote::check_stop().map_err(|_| Error::stopped())
 }
 
 fn open_file(path: &Path) -> Result<(File, std::fs::Metadata)> {

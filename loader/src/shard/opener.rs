@@ -1,20 +1,27 @@
-//! Turns a path into a [`Shard`]: finds or makes its index, and unpacks it if that takes it.
+//! Turns a path or a URL into a [`Shard`]: finds or makes its index, and unpacks it if that takes it.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use zerocopy::IntoBytes;
+use once_cell::race::OnceBox;
+use tarfeed_remote::Object;
 
-use super::unpacked::{Advance, Cache};
-use super::{Shard, changed, open_file};
-use crate::compression::{Compression, Decompressor, SNIFFED_BYTES};
+use super::cache::{Advance, Cache};
+use super::kept::Keeper;
+use super::{Packed, Remote, Shard, Site, open_file};
+use crate::compression::{Compression, SNIFFED_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::{self, Index, Origin, Scan, Stamp, Store};
 use crate::lines;
 use crate::members::{Damage, Filter, warn_of_missing_end};
+use crate::source::Location;
+
+/// Fetching a smaller shard just to index it is not worth a warning.
+const LARGE_DOWNLOAD: u64 = 64 << 20;
 
 /// The settings of one `open`.
 #[derive(Default)]
@@ -25,15 +32,18 @@ pub(crate) struct Opener {
     pub(crate) cache_dir: Option<PathBuf>,
     pub(crate) cache_size: Option<u64>,
     pub(super) store: Store,
-    cache: OnceLock<Arc<Cache>>,
+    cache: OnceBox<Arc<Cache>>,
+    keeper: OnceBox<Arc<Keeper>>,
+    has_warned_of_download: AtomicBool,
 }
 
 impl Opener {
-    pub(crate) fn open(&self, name: &Path, advance: Advance) -> Result<Shard> {
+    /// `location` is absolute.
+    pub(crate) fn open(&self, name: &Arc<Path>, location: &Location, advance: Advance) -> Result<Shard> {
         // What is left of a damaged shard is never stored, so that it cannot pass for the whole.
-        let opened = self.attempt(name.into(), false, advance).or_else(|error| {
+        let opened = self.attempt(name.clone(), location, false, advance).or_else(|error| {
             if self.skips_damage && error.is_damage() {
-                self.attempt(name.into(), true, advance)
+                self.attempt(name.clone(), location, true, advance)
             } else {
                 Err(error)
             }
@@ -41,29 +51,52 @@ impl Opener {
         opened.map_err(|error| error.in_shard(name))
     }
 
-    fn attempt(&self, name: Arc<Path>, is_salvage: bool, advance: Advance) -> Result<Shard> {
-        let location = std::path::absolute(&name).map_err(|error| Error::io("open it", &error))?;
-        let (file, metadata) = open_file(&location)?;
-        let (stamp, mut damage) = (Stamp::of(&metadata), Damage::new(name.clone(), is_salvage));
-        let packed_as = |kind| Ok(Packed { cache: self.cache()?, kind, stamp, keeps_cut_data: is_salvage });
-        let mut packed = compression(&file)?.map(packed_as).transpose()?;
-
-        let mut scan = || {
-            let unpacked = packed.as_ref().map(|packed| packed.unpack(&location, advance)).transpose();
-            let scan = Scan { stamp, is_unpacked: packed.is_some(), filter: &self.filter, advance };
-            match unpacked {
-                Ok(unpacked) if lines::is_named_so(&name) => {
-                    scan.lines(unpacked.as_ref().unwrap_or(&file), &mut damage)
-                }
-                Ok(unpacked) => scan.tar(unpacked.as_ref().unwrap_or(&file), &mut damage),
-                Err(error) => damage.pass_over(error, "a shard").and_then(|()| scan.nothing()),
+    fn attempt(
+        &self,
+        name: Arc<Path>,
+        location: &Location,
+        is_salvage: bool,
+        advance: Advance,
+    ) -> Result<Shard> {
+        let (mut site, file, stamp, compression) = match location {
+            Location::File(path) => {
+                let (file, metadata) = open_file(path)?;
+                let compression = compression(&file)?;
+                (Site::File(path.clone()), Some(file), Stamp::of(&metadata), compression)
+            }
+            Location::Remote(object) => {
+                let (remote, compression) = probe(object)?;
+                let stamp = remote.stamp;
+                (Site::Remote(remote.into()), None, stamp, compression)
             }
         };
-        let (index, origin) = match self.filter.identity().filter(|_| !is_salvage) {
-            Some(variant) => {
-                self.store.index((&location, &file, stamp), &variant, self.writes_indexes, scan)?
+        let mut damage = Damage::new(name.clone(), is_salvage);
+        let packed_as = |kind| Ok(Packed { cache: self.cache()?, kind, stamp, keeps_cut_data: is_salvage });
+        let mut packed = compression.map(packed_as).transpose()?;
+
+        let mut scan = || {
+            let (is_unpacked, is_of_lines) = (packed.is_some(), lines::is_named_so(&name));
+            let scan = Scan { stamp, is_unpacked, is_of_lines, filter: &self.filter, advance };
+            match (packed.as_ref().map(|packed| packed.unpack(&site, advance)), &site, &file) {
+                (Some(Ok(unpacked)), ..) => scan.file(&unpacked, &mut damage),
+                (Some(Err(error)), ..) => damage.pass_over(error, "a shard").and_then(|()| scan.nothing()),
+                (None, Site::Remote(remote), _) => {
+                    self.warn_of_download(&name, stamp);
+                    scan.in_order(remote.download(), &mut damage)
+                }
+                (None, _, file) => {
+                    file.as_ref().map_or_else(|| scan.nothing(), |file| scan.file(file, &mut damage))
+                }
             }
-            None => (Index::of_new(scan()?)?, Origin::Scan),
+        };
+        let (index, origin) = match (self.filter.identity().filter(|_| !is_salvage), &site, &file) {
+            (Some(variant), Site::File(path), Some(file)) => {
+                self.store.index((path, file, stamp), &variant, self.writes_indexes, scan)?
+            }
+            (Some(variant), Site::Remote(remote), _) => {
+                self.store.remote_index(remote, &variant, self.writes_indexes, scan)?
+            }
+            _ => (Index::of_new(scan()?)?, Origin::Scan),
         };
         if origin == Origin::Scan {
             tracing::info!("indexed {name:?}: {} samples", index.len());
@@ -78,7 +111,31 @@ impl Opener {
             warn_of_missing_end(&name, index.len() as u64);
         }
         packed.take_if(|_| index.len() == 0);
-        Ok(Shard { name, location, index, packed, faults })
+        if let Site::Remote(remote) = &mut site
+            && let Some(remote) = Arc::get_mut(remote)
+            && packed.is_none()
+            && (self.cache_dir.is_some() || self.cache_size.is_some())
+        {
+            remote.kept = self.keeper.get_or_init(Box::default).keep(self.cache(), remote, &index, advance);
+        }
+        Ok(Shard { name, site, index, packed, faults })
+    }
+
+    fn warn_of_download(&self, name: &Path, stamp: Stamp) {
+        if stamp.size() >= LARGE_DOWNLOAD
+            && !self.writes_indexes
+            && !self.has_warned_of_download.swap(true, Relaxed)
+        {
+            let why = match self.filter.identity() {
+                Some(variant) if variant.is_empty() => {
+                    "it has no .tfi file that fits it, which `tarfeed index` writes"
+                }
+                _ => "select_files and rename_files cannot use a .tfi file; Loader's fields can",
+            };
+            tracing::warn!(
+                "all of shard {name:?} is being fetched just to index it, and so may others be: {why}"
+            );
+        }
     }
 
     fn cache(&self) -> Result<Arc<Cache>> {
@@ -87,11 +144,10 @@ impl Opener {
             let folder = folder.ok_or_else(|| {
                 Error::new(ErrorKind::Io, "there is no home folder to unpack it in", "name a cache_dir")
             })?;
-            Cache::new(&folder, self.cache_size).map(Arc::new)
+            Cache::new(&folder, self.cache_size).map(|cache| Box::new(Arc::new(cache)))
         };
         // A failure is not kept, since a mount tries again.
-        let cache = self.cache.get().cloned().map_or_else(make, Ok)?;
-        Ok(self.cache.get_or_init(|| cache).clone())
+        self.cache.get_or_try_init(make).cloned()
     }
 }
 
@@ -101,50 +157,15 @@ fn compression(file: &File) -> Result<Option<Compression>> {
     Ok(Compression::of_content(&start[..len]))
 }
 
-/// How to get at the content of a compressed shard.
-pub(super) struct Packed {
-    pub(super) cache: Arc<Cache>,
-    kind: Compression,
-    stamp: Stamp,
-    /// Whether a cut ends the data instead of failing. Other damage may have spoilt any byte.
-    keeps_cut_data: bool,
-}
-
-impl Packed {
-    fn name_in_cache(&self, location: &Path) -> u128 {
-        let path = location.canonicalize().unwrap_or_else(|_| location.to_owned());
-        let identity =
-            [path.as_os_str().as_encoded_bytes(), self.stamp.as_bytes(), self.keeps_cut_data.as_bytes()];
-        xxhash_rust::xxh3::xxh3_128(&identity.concat())
-    }
-
-    pub(super) fn existing_copy(&self, location: &Path) -> Option<File> {
-        self.cache.existing(self.name_in_cache(location))
-    }
-
-    pub(super) fn unpack(&self, location: &Path, advance: Advance) -> Result<File> {
-        let source = || {
-            let (file, metadata) = open_file(location)?;
-            if !Stamp::of(&metadata).has_content_of(self.stamp) {
-                return Err(changed());
-            }
-            let reader = Decompressor::new(self.kind, BufReader::with_capacity(256 << 10, file))?;
-            Ok(UpToCut { reader, is_lenient: self.keeps_cut_data })
-        };
-        self.cache.copy(self.name_in_cache(location), source, advance)
-    }
-}
-
-struct UpToCut<R> {
-    reader: R,
-    is_lenient: bool,
-}
-
-impl<R: Read> Read for UpToCut<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.reader.read(buffer) {
-            Err(error) if self.is_lenient && error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
-            other => other,
-        }
+/// One request tells an object's version, its compression, and whether its server has ranges.
+pub(super) fn probe(object: &Object) -> Result<(Remote, Option<Compression>)> {
+    let start = object.start(SNIFFED_BYTES as u64).map_err(|error| Error::remote("open it", &error))?;
+    match Compression::of_content(&start.bytes) {
+        None if !start.has_ranges => Err(Error::new(
+            ErrorKind::Io,
+            "its server does not answer range requests, so single samples cannot be fetched",
+            "read it with `stream`, or copy it to a disk",
+        )),
+        compression => Ok((Remote::new(object, start.version), compression)),
     }
 }

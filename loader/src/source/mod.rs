@@ -1,163 +1,158 @@
-//! Turns what a user writes (paths, braces, globs, folders) into a list of shards.
+//! Turns what a user writes (paths, URLs, braces, globs, folders, manifests) into a list of shards.
 
 pub(crate) mod braces;
+mod listing;
+mod location;
+mod manifest;
+mod own_manifest;
 
 use std::path::{Path, PathBuf};
 
-use crate::compression::Compression;
-use crate::error::{Error, ErrorKind, Result};
-use crate::index::INDEX_SUFFIX;
-use crate::lines;
+pub use listing::is_named_shard;
+pub(crate) use location::{Download, Location, storage};
+pub use own_manifest::{Counted, write_manifest};
+use tarfeed_remote::{Storage, is_url, redacted};
+
+use crate::error::{Error, Result};
 
 const STDIN: &str = "-";
-const PIPE: &str = "pipe:";
+pub(crate) const PIPE: &str = "pipe:";
+/// A longer run of URLs is taken to be of files, without asking whether each is a folder.
+const MOST_FOLDERS: usize = 16;
 
-/// One shard. What a glob or a folder lists is always a file, whatever its name.
+/// One shard. What a glob, a folder or a manifest lists is never a command, whatever its name.
 pub(crate) enum Named {
-    File(PathBuf),
+    Stored(Listed),
     Stdin,
     Command(String),
 }
 
+pub(crate) struct Listed {
+    pub(crate) location: Location,
+    /// What a manifest says.
+    pub(crate) samples: Option<u64>,
+}
+
 impl Named {
-    /// Given as a source, this names the same shard again.
+    /// Without credentials, and so fit to show.
     pub(crate) fn name(&self) -> PathBuf {
         match self {
-            Self::File(path)
-                if path == Path::new(STDIN)
-                    || path.as_os_str().as_encoded_bytes().starts_with(PIPE.as_bytes()) =>
-            {
-                Path::new(".").join(path)
-            }
-            Self::File(path) => path.clone(),
+            Self::Stored(listed) => listed.location.name(),
             Self::Stdin => STDIN.into(),
-            Self::Command(command) => format!("{PIPE}{command}").into(),
+            Self::Command(command) => format!("{PIPE}{}", redacted(command)).into(),
         }
     }
 
-    fn into_file(self) -> Result<PathBuf> {
-        let Self::File(path) = self else {
+    fn uncounted(location: Location) -> Self {
+        Self::Stored(Listed { location, samples: None })
+    }
+
+    fn into_stored(self) -> Result<Listed> {
+        let Self::Stored(listed) = self else {
             let cause = "standard input and pipe: sources cannot be indexed";
             return Err(Error::usage(cause, "read them with `stream`, or save them to files"));
         };
-        Ok(path)
+        Ok(listed)
     }
 }
 
-/// For indexing, which takes nothing else.
-pub(crate) fn files(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<PathBuf>> {
-    expand(sources)?.into_iter().map(Named::into_file).collect()
+#[derive(Default)]
+pub(crate) struct Resolver {
+    pub(crate) storage: Storage,
+    /// If the sources are the secret names of shards that were listed before: each one's count.
+    pub(crate) counts: Option<Vec<Option<u64>>>,
 }
 
-pub(crate) fn expand(sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Named>> {
-    let mut shards = Vec::new();
-    for source in sources {
-        let source = source.as_ref();
-        match source.to_str() {
-            // A name that exists is taken as it is, whatever characters it holds.
-            Some(text) if text == STDIN || !source.exists() => {
-                text.split("::").try_for_each(|part| add_part(part, &mut shards))?;
+impl Resolver {
+    /// For indexing, which takes nothing else.
+    pub(crate) fn stored(&self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Listed>> {
+        self.expand(sources)?.into_iter().map(Named::into_stored).collect()
+    }
+
+    pub(crate) fn expand(&self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Named>> {
+        let mut shards = Vec::new();
+        for (number, source) in sources.into_iter().enumerate() {
+            let source = source.as_ref();
+            match (&self.counts, source.to_str()) {
+                (Some(counts), _) => {
+                    shards.push(self.literal(source, counts.get(number).copied().flatten())?)
+                }
+                // A name that exists is taken as it is, whatever characters it holds.
+                (None, Some(text)) if text == STDIN || is_url(text) || !source.exists() => {
+                    parts(text).try_for_each(|part| self.add_part(part, &mut shards))?;
+                }
+                _ => self.add(Location::File(source.into()), None, true, &mut shards)?,
             }
-            _ => add_path(source.to_owned(), &mut shards)?,
         }
+        if shards.is_empty() {
+            return Err(Error::usage("the list of shards is empty", "name at least one shard"));
+        }
+        Ok(shards)
     }
-    if shards.is_empty() {
-        return Err(Error::usage("the list of shards is empty", "name at least one shard"));
+
+    fn literal(&self, name: &Path, samples: Option<u64>) -> Result<Named> {
+        Ok(match name.to_str() {
+            Some(STDIN) => Named::Stdin,
+            Some(text) if text.starts_with(PIPE) => Named::Command(text[PIPE.len()..].into()),
+            _ => Named::Stored(Listed { location: Location::of(name, &self.storage)?, samples }),
+        })
     }
-    Ok(shards)
+
+    fn add_part(&self, part: &str, shards: &mut Vec<Named>) -> Result<()> {
+        if let Some(command) = part.strip_prefix(PIPE) {
+            shards.extend(braces::expand(command)?.into_iter().map(Named::Command));
+        } else if part == STDIN {
+            shards.push(Named::Stdin);
+        } else if part.is_empty() || part == "file://" {
+            return Err(Error::usage("a source is an empty string", "name a shard, a pattern or a folder"));
+        } else {
+            let names = braces::expand(part)?;
+            for name in &names {
+                let (name, split) = manifest::name_and_split(name);
+                let location = match Location::of(name.as_ref(), &self.storage)? {
+                    Location::File(path) => Location::File(in_home(path)),
+                    remote => remote,
+                };
+                self.add(location, split, names.len() <= MOST_FOLDERS, shards)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(
+        &self,
+        location: Location,
+        split: Option<&str>,
+        may_be_folder: bool,
+        shards: &mut Vec<Named>,
+    ) -> Result<()> {
+        let found = match &location {
+            _ if manifest::is_named_so(&location) => {
+                shards
+                    .extend(manifest::read(&location, split, &self.storage)?.into_iter().map(Named::Stored));
+                return Ok(());
+            }
+            Location::File(path) => listing::files(path)?.into_iter().map(Location::File).collect(),
+            Location::Remote(object) => listing::objects(object, may_be_folder)?,
+        };
+        shards.extend(found.into_iter().map(Named::uncounted));
+        Ok(())
+    }
 }
 
-fn add_part(part: &str, shards: &mut Vec<Named>) -> Result<()> {
-    match part.strip_prefix(PIPE) {
-        Some(command) => shards.extend(braces::expand(command)?.into_iter().map(Named::Command)),
-        None if part == STDIN => shards.push(Named::Stdin),
-        None => braces::expand(local(part)?)?.iter().try_for_each(|name| add_pattern(name, shards))?,
-    }
-    Ok(())
-}
-
-fn local(source: &str) -> Result<&str> {
-    let source = source.strip_prefix("file://").unwrap_or(source);
-    if source.is_empty() {
-        return Err(Error::usage("a source is an empty string", "name a shard, a pattern or a folder"));
-    }
-    // Only the scheme is shown, since the rest may hold a secret.
-    match source.split_once("://") {
-        Some((scheme, _)) => Err(Error::usage(
-            format!("{scheme}: sources are not supported, only local files"),
-            "copy the shards to a disk, or `stream` them from a command such as \"pipe:curl -fsS URL\"",
-        )),
-        None => Ok(source),
-    }
-}
-
-fn add_pattern(pattern: &str, shards: &mut Vec<Named>) -> Result<()> {
-    let path = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => PathBuf::from(pattern),
+/// Splits at each `::` that is not in an IPv6 address.
+fn parts(source: &str) -> impl Iterator<Item = &str> {
+    let is_in_address = |at: usize| {
+        let before = source[..at].trim_end_matches(|c: char| c.is_ascii_hexdigit() || c == ':');
+        before.ends_with("://[") || before.ends_with("@[")
     };
-    if !pattern.contains(['*', '?', '[']) || path.exists() {
-        return add_path(path, shards);
-    }
-    let before = shards.len();
-    let matches = glob::glob(&path.to_string_lossy()).map_err(|error| {
-        Error::usage(format!("{pattern:?} is not a valid glob: {}", error.msg), "correct it")
-    })?;
-    let wants_hidden = is_hidden(&path);
-    for found in matches {
-        let found = found.map_err(|error| Error::io(&format!("list {:?}", error.path()), error.error()))?;
-        if !has_suffix(&found, INDEX_SUFFIX) && (wants_hidden || !is_hidden(&found)) {
-            add_path(found, shards)?;
-        }
-    }
-    if shards.len() == before {
-        return Err(Error::new(
-            ErrorKind::NotFound,
-            format!("no file matches {pattern:?}"),
-            "check the pattern",
-        ));
-    }
-    Ok(())
+    let ends = source.match_indices("::").map(|(at, _)| at).filter(move |&at| !is_in_address(at));
+    ends.chain([source.len()]).scan(0, |start, end| Some(&source[std::mem::replace(start, end + 2)..end]))
 }
 
-fn add_path(path: PathBuf, shards: &mut Vec<Named>) -> Result<()> {
-    if !path.is_dir() {
-        shards.push(Named::File(path));
-        return Ok(());
+fn in_home(path: PathBuf) -> PathBuf {
+    match (path.to_str().and_then(|text| text.strip_prefix("~/")), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path,
     }
-    let mut found: Vec<_> = std::fs::read_dir(&path)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .map_err(|error| Error::io(&format!("list {path:?}"), &error))?;
-    found.retain(|file| !is_hidden(file));
-    // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
-    let has_tars = found.iter().any(|file| is_named_tar(file));
-    found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
-    if found.is_empty() {
-        let remedy = format!("to look in its subfolders, use {:?}", path.join("**/*.tar"));
-        return Err(Error::new(
-            ErrorKind::NotFound,
-            format!("the folder {path:?} holds no .tar files and no .jsonl files"),
-            remedy,
-        ));
-    }
-    found.sort();
-    shards.extend(found.into_iter().map(Named::File));
-    Ok(())
-}
-
-/// Whether a folder that is given as a source could list a file of this name.
-pub fn is_named_shard(path: &Path) -> bool {
-    is_named_tar(path) || lines::is_named_so(path)
-}
-
-fn is_named_tar(path: &Path) -> bool {
-    Compression::of_name(path.as_os_str().as_encoded_bytes()).1.ends_with(b".tar")
-}
-
-fn has_suffix(path: &Path, suffix: &str) -> bool {
-    path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(suffix.as_bytes())
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -1,5 +1,6 @@
 //! What is done to each sample between its shard and its batch, a chunk of samples at a time.
 
+mod ahead;
 mod decode;
 mod memo;
 mod needs;
@@ -9,6 +10,7 @@ mod rename;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+pub(crate) use ahead::ReadAhead;
 pub use decode::Decode;
 pub(crate) use memo::Memo;
 pub(crate) use needs::Needs;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Chunk, Needs, Passenger, Stage};
 use crate::error::{Error, Result};
 use crate::order::Luck;
-use crate::shard::{Shards, Span};
+use crate::shard::{Piece, Place, Shards, Span};
 use crate::value::Sample;
 
 /// Stands in for the size of a row, so that rows share a task as small samples do.
@@ -49,6 +49,14 @@ pub(crate) struct Item {
     pub(crate) luck: Option<Luck>,
     /// The stored bytes that it holds or was made from.
     pub(crate) size: u64,
+    /// What has been asked of a server for it.
+    pub(crate) pieces: Vec<Arc<Piece>>,
+}
+
+impl Item {
+    pub(crate) fn new(body: Body) -> Self {
+        Self { route: 0, body, id: 0, luck: None, size: 0, pieces: Vec::new() }
+    }
 }
 
 /// A dataset's routes, with what one consumer needs of them.
@@ -61,6 +69,21 @@ impl Pipeline {
     pub(crate) fn new(routes: &[Route], wanted: &Needs, is_for_specs: bool) -> Self {
         let needs = |route: &Route| route.stages.iter().rfold(wanted.clone(), Needs::before);
         Self { routes: routes.iter().map(|route| (route.clone(), needs(route))).collect(), is_for_specs }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.routes
+            .iter()
+            .any(|(route, _)| matches!(&route.origin, Origin::Shards(shards) if shards.are_remote))
+    }
+
+    /// Where an item is, and what is needed of it, if that has to come from a server.
+    pub(super) fn remote(&self, item: &Item) -> Option<(&Arc<Shards>, Place, &Needs)> {
+        let (route, needs) = &self.routes[item.route];
+        let (Origin::Shards(shards), &Body::At(number)) = (&route.origin, &item.body) else { return None };
+        let place = shards.place(number);
+        (shards.list[place.shard].location.is_remote() && kept(route, number).is_none())
+            .then_some((shards, place, needs))
     }
 
     /// Adds the ranges that an item needs, and returns about how many bytes it takes in.
@@ -110,7 +133,9 @@ impl Pipeline {
             Body::Bad(error) => passenger(Err(error.clone()), 0, 1),
             &Body::At(number) => match (kept(route, number), &route.origin) {
                 (Some((stage, sample)), _) => passenger(sample.independent(), number, stage + 2),
-                (None, Origin::Shards(shards)) => passenger(shards.sample(number, needs, io), number, 1),
+                (None, Origin::Shards(shards)) => {
+                    passenger(shards.sample(number, (needs, &item.pieces), io), number, 1)
+                }
                 (None, _) => passenger(Ok(Sample::new(number.to_string())), number, 0),
             },
         }

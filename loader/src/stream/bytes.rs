@@ -37,6 +37,12 @@ impl Stop {
         self.0.load(Relaxed) || self.1.as_ref().is_some_and(|parent| parent.is_raised())
     }
 
+    /// While the result lives, raising it also ends this thread's waits for servers and for shards to open.
+    pub(crate) fn watch(&self) -> tarfeed_remote::Watch {
+        let stop = self.clone();
+        tarfeed_remote::stop_when(move || stop.is_raised())
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if self.is_raised() { Err(Error::stopped()) } else { Ok(()) }
     }

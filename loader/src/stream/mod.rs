@@ -12,13 +12,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 pub(crate) use bytes::Stop;
 use neighbours::Neighbours;
+use tarfeed_remote::Object;
 
 use crate::codec::text::without_bom;
 use crate::compression::{Compression, Decompressor, SNIFFED_BYTES};
 use crate::error::{Error, Result};
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter, warn_of_missing_end};
-use crate::source::Named;
+use crate::source::{Download, Listed, Location, Named, PIPE};
 use crate::value::Sample;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -28,6 +29,7 @@ type Reader = Box<dyn BufRead + Send>;
 enum Origin {
     /// Absolute, since the working directory may change.
     File(PathBuf),
+    Remote(Object),
     /// With whether it has been read.
     Stdin(AtomicBool),
     Command(String),
@@ -45,7 +47,8 @@ impl Streams {
         let shard = |source: Named| {
             let name: Arc<Path> = source.name().into();
             let origin = match source {
-                Named::File(path) => {
+                Named::Stored(Listed { location: Location::Remote(object), .. }) => Origin::Remote(object),
+                Named::Stored(Listed { location: Location::File(path), .. }) => {
                     (path.metadata().and_then(|_| std::path::absolute(&path)).map(Origin::File))
                         .map_err(|error| Error::io("open it", &error).in_shard(&name))?
                 }
@@ -61,6 +64,15 @@ impl Streams {
         self.shards.iter().map(|(name, _)| &**name)
     }
 
+    /// With the credentials that they were given with.
+    pub(crate) fn secret_names(&self) -> impl Iterator<Item = PathBuf> {
+        self.shards.iter().map(|(name, origin)| match origin {
+            Origin::Remote(object) => object.secret_url().into(),
+            Origin::Command(command) => format!("{PIPE}{command}").into(),
+            Origin::File(_) | Origin::Stdin(_) => name.to_path_buf(),
+        })
+    }
+
     /// One shard's samples, up to and including the first error. Nothing is opened before the first is asked for.
     pub(crate) fn read(
         self: Arc<Self>,
@@ -74,9 +86,7 @@ impl Streams {
             let mut next = |damage: &mut Damage| {
                 let reading = match &mut reading {
                     Some(reading) => reading,
-                    None => {
-                        reading.insert(self.start(shard, bytes.insert(self.open(shard, &stop)?).clone())?)
-                    }
+                    None => reading.insert(self.start(shard, self.open(shard, &stop, &mut bytes)?)?),
                 };
                 let sample = reading.next(damage)?;
                 if let (None, Reading::Tar(tar)) = (&sample, reading)
@@ -101,8 +111,10 @@ impl Streams {
         })
     }
 
-    fn open(&self, shard: usize, stop: &Stop) -> Result<Bytes> {
+    /// `local` gets a second handle on any source but a server.
+    fn open(&self, shard: usize, stop: &Stop, local: &mut Option<Bytes>) -> Result<Box<dyn Read + Send>> {
         let opened = match &self.shards[shard].1 {
+            Origin::Remote(object) => return Ok(Box::new(Download::new(object, None))),
             Origin::File(path) => Bytes::of_file(path, stop.clone()),
             Origin::Stdin(was_read) if was_read.swap(true, Relaxed) => {
                 let cause = "standard input can be read only once, and this is another pass over it";
@@ -114,16 +126,16 @@ impl Streams {
             Origin::Stdin(_) => Bytes::of_stdin(stop.clone()),
             Origin::Command(command) => Bytes::of_command(command, stop.clone()),
         };
-        opened.map_err(|error| Error::io("open it", &error))
+        Ok(Box::new(local.insert(opened.map_err(|error| Error::io("open it", &error))?).clone()))
     }
 
-    fn start(&self, shard: usize, bytes: Bytes) -> Result<Reading> {
+    fn start(&self, shard: usize, bytes: Box<dyn Read + Send>) -> Result<Reading> {
         let (mut start, mut reader) = peek(bytes)?;
         if let Some(kind) = Compression::of_content(&start) {
             (start, reader) = peek(Decompressor::new(kind, reader)?)?;
         }
         let is_lines = match &self.shards[shard] {
-            (name, Origin::File(_)) => lines::is_named_so(name),
+            (name, Origin::File(_) | Origin::Remote(_)) => lines::is_named_so(name),
             (_, Origin::Stdin(_)) => {
                 !start.contains(&0) && without_bom(&start).trim_ascii().starts_with(b"{")
             }

@@ -5,9 +5,12 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use tarfeed_remote::Object;
 use tempfile::TempPath;
 
 use crate::compression::{Compression, Compressor};
+use crate::error::Error;
+use crate::source::Location;
 use crate::tar::BLOCK;
 
 /// The end-of-archive blocks.
@@ -23,22 +26,36 @@ pub fn archive_bytes(name: usize, data: u64) -> u64 {
 
 pub(super) struct ShardFile {
     archive: tar::Builder<Compressor<BufWriter<File>>>,
-    /// Hidden, so that no folder or glob lists it if the process is killed.
-    temporary: TempPath,
-    path: PathBuf,
+    target: Target,
+}
+
+enum Target {
+    /// The temporary name is hidden, so that no folder or glob lists it if the process is killed.
+    File { temporary: TempPath, path: PathBuf },
+    /// Until it is uploaded, the file has no name.
+    Remote(Object),
 }
 
 impl ShardFile {
-    /// `path` is absolute.
-    pub(super) fn create(path: PathBuf) -> io::Result<Self> {
-        let folder = path.parent().unwrap_or(&path);
-        fs::create_dir_all(folder)?;
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".tarfeed-").suffix(".partial").permissions(Permissions::from_mode(0o666));
-        let (file, temporary) = builder.tempfile_in(folder)?.into_parts();
-        let (compression, _) = Compression::of_name(path.as_os_str().as_encoded_bytes());
+    /// `location` is absolute.
+    pub(super) fn create(location: Location) -> io::Result<Self> {
+        let (compression, _) = Compression::of_name(location.name().as_os_str().as_encoded_bytes());
+        let (file, target) = match location {
+            Location::File(path) => {
+                let folder = path.parent().unwrap_or(&path);
+                fs::create_dir_all(folder)?;
+                let mut builder = tempfile::Builder::new();
+                builder.prefix(".tarfeed-").suffix(".partial").permissions(Permissions::from_mode(0o666));
+                let (file, temporary) = builder.tempfile_in(folder)?.into_parts();
+                (file, Target::File { temporary, path })
+            }
+            Location::Remote(object) => {
+                object.check_writable().map_err(|error| unsent(&error))?;
+                (tempfile::tempfile()?, Target::Remote(object))
+            }
+        };
         let output = Compressor::new(compression, BufWriter::with_capacity(256 << 10, file))?;
-        Ok(Self { archive: tar::Builder::new(output), temporary, path })
+        Ok(Self { archive: tar::Builder::new(output), target })
     }
 
     /// The header holds no time or owner, so the same input gives the same bytes.
@@ -54,9 +71,23 @@ impl ShardFile {
     pub(super) fn finish(self) -> io::Result<()> {
         let mut output = self.archive.into_inner()?.finish()?;
         output.flush()?;
-        output.get_ref().sync_all()?;
         // Shards of equal size and names have equal headers, so the old one's index could pass for right.
-        _ = fs::remove_file(crate::index::path_beside(&self.path));
-        Ok(self.temporary.persist(&self.path)?)
+        match self.target {
+            Target::File { temporary, path } => {
+                output.get_ref().sync_all()?;
+                _ = fs::remove_file(crate::index::path_beside(&path));
+                Ok(temporary.persist(&path)?)
+            }
+            Target::Remote(object) => match crate::index::object_beside(&object).delete() {
+                // One may be allowed to write and not to delete.
+                Err(error) if error.kind != tarfeed_remote::Kind::Refused => Err(error),
+                _ => object.upload(output.get_ref()),
+            }
+            .map_err(|error| unsent(&error)),
+        }
     }
+}
+
+fn unsent(error: &tarfeed_remote::Error) -> io::Error {
+    io::Error::other(Error::remote("write it", error))
 }

@@ -11,11 +11,13 @@ use std::path::{Path, PathBuf};
 use file::ShardFile;
 pub use file::{END_BYTES, archive_bytes};
 use pattern::Pattern;
+use tarfeed_remote::Storage;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::codec;
 use crate::error::{Error, Result};
 use crate::members::names;
+use crate::source::{self, Location};
 use crate::tar::MAX_NAME;
 use crate::value::{Blob, Sample};
 
@@ -28,6 +30,7 @@ pub struct ShardWriter {
     pattern: Pattern,
     /// That relative names are in.
     folder: PathBuf,
+    storage: Storage,
     max_samples: u64,
     max_bytes: u64,
     current: Option<Current>,
@@ -50,20 +53,33 @@ struct Current {
 type Member = (Vec<u8>, Blob);
 
 impl ShardWriter {
-    /// `pattern` is a path such as `train-%06d.tar`, or one with no number for a single shard. An ending of
-    /// `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing shards replaced.
+    /// `pattern` is a path or a bucket's URL such as `train-%06d.tar`, or one with no number for a single shard.
+    /// An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing shards replaced.
     pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
         let (pattern, folder) =
             (Pattern::new(pattern.as_ref())?, std::env::current_dir().unwrap_or_default());
         Ok(Self {
             pattern,
             folder,
+            storage: Storage::default(),
             max_samples: u64::MAX,
             max_bytes: 1_000_000_000,
             current: None,
             written: Vec::new(),
             failure: None,
         })
+    }
+
+    /// Credentials and other settings for a bucket, as docs/remote.md lists them.
+    pub fn storage_options(
+        self,
+        options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self> {
+        let writer = Self { storage: source::storage(options)?, ..self };
+        if let Location::Remote(first) = writer.locate(&writer.path_of(0).unwrap_or_default())? {
+            first.check_writable().map_err(|error| Error::remote("write shards", &error))?;
+        }
+        Ok(writer)
     }
 
     /// The most samples in a shard.
@@ -114,7 +130,7 @@ impl ShardWriter {
     pub fn finish(mut self) -> Result<Vec<PathBuf>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.end_shard()?;
-        if let Some(stale) = self.path_of(self.written.len()).filter(|next| self.folder.join(next).exists()) {
+        if let Some(stale) = self.path_of(self.written.len()).filter(|next| self.exists(next)) {
             tracing::warn!(
                 "{stale:?} is left from before, and would be read with the new shards; delete it and any after it"
             );
@@ -127,6 +143,20 @@ impl ShardWriter {
         self.current.as_ref().map_or(0, |current| current.samples)
     }
 
+    fn locate(&self, name: &Path) -> Result<Location> {
+        Ok(match Location::of(name, &self.storage)? {
+            Location::File(path) => Location::File(self.folder.join(path)),
+            remote => remote,
+        })
+    }
+
+    fn exists(&self, name: &Path) -> bool {
+        self.locate(name).is_ok_and(|location| match location {
+            Location::File(path) => path.exists(),
+            Location::Remote(object) => object.start(1).is_ok(),
+        })
+    }
+
     fn or_fail(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         work(self).inspect_err(|error| (self.current, self.failure) = (None, Some(error.clone())))
     }
@@ -134,7 +164,7 @@ impl ShardWriter {
     fn begin_shard(&mut self) -> Result<()> {
         self.end_shard()?;
         let name = self.path_of(self.written.len()).unwrap_or_default();
-        let file = ShardFile::create(self.folder.join(&name)).map_err(|error| unwritten(&name, &error))?;
+        let file = ShardFile::create(self.locate(&name)?).map_err(|error| unwritten(&name, &error))?;
         let (last_key, fields) = Default::default();
         self.current = Some(Current { file, name, samples: 0, bytes: END_BYTES, last_key, fields });
         Ok(())
@@ -174,7 +204,9 @@ impl Current {
 }
 
 fn unwritten(shard: &Path, error: &std::io::Error) -> Error {
-    Error::io("write it", error).in_shard(shard)
+    let shown =
+        Location::of(shard, &Storage::default()).map_or_else(|_| shard.into(), |location| location.name());
+    Error::io("write it", error).in_shard(&shown)
 }
 
 /// In the order of their names, so that the order of the fields does not change the bytes.

@@ -18,7 +18,8 @@ pub(super) struct Pattern {
 impl Pattern {
     pub(super) fn new(pattern: &Path) -> Result<Self> {
         let refusal = |fault| {
-            Error::usage(format!("the pattern {pattern:?} {fault}"), "give one such as \"train-%06d.tar\"")
+            let shown = tarfeed_remote::redacted(&pattern.to_string_lossy()).into_owned();
+            Error::usage(format!("the pattern {shown:?} {fault}"), "give one such as \"train-%06d.tar\"")
         };
         let mut parsed = Self { before: Vec::new(), number: None };
         let mut rest = pattern.as_os_str().as_encoded_bytes();
@@ -42,7 +43,7 @@ impl Pattern {
         let first = parsed.path(0).unwrap_or_default();
         let name = first.file_name().unwrap_or_default().as_encoded_bytes();
         match first.to_string_lossy() {
-            text if text.contains("://") || text.starts_with("pipe:") => Err(refusal("is not a local path")),
+            text if text.starts_with(crate::source::PIPE) => Err(refusal("is a command")),
             text if name.is_empty() || text.ends_with('/') || first.is_dir() => {
                 Err(refusal("names a folder"))
             }

@@ -1,7 +1,7 @@
-//! A folder of unpacked copies of compressed shards, which processes share.
+//! A folder of copies that processes share: compressed shards unpacked, and what was fetched of remote ones.
 //!
-//! Invariant: the copies in the folder, finished or not, never add up to more than the limit, and one has
-//! its final name only when it is whole. All locks are `flock`s, which end with their holders.
+//! Invariant: the copies in the folder, finished or not, never add up to more than the limit, and an
+//! unpacked one has its final name only when it is whole. All locks are `flock`s, which end with their holders.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -14,6 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 const WHOLE: &str = "unpacked";
 const PARTIAL: &str = "unpacking";
+const FETCHED: &str = "fetched";
 /// Held while sizes are added up and changed.
 const ROOM_LOCK: &str = ".tarfeed-room";
 /// Shared by all who unpack, and held alone by one who found no room beside the others.
@@ -28,6 +29,7 @@ pub(crate) type Advance<'a> = &'a dyn Fn(u64) -> Result<()>;
 pub(crate) struct Cache {
     folder: PathBuf,
     pub(crate) limit: u64,
+    made: SystemTime,
 }
 
 struct Copy {
@@ -41,7 +43,7 @@ impl Cache {
     pub(crate) fn new(folder: &Path, limit: Option<u64>) -> Result<Self> {
         let make = || {
             fs::create_dir_all(folder)?;
-            let mut cache = Self { folder: std::path::absolute(folder)?, limit: 0 };
+            let mut cache = Self { folder: std::path::absolute(folder)?, limit: 0, made: SystemTime::now() };
             let used: u64 = cache.copies()?.iter().map(|copy| copy.size).sum();
             cache.limit =
                 limit.map_or_else(|| crate::io::free_space(folder).map(|free| (free + used) / 2), Ok)?;
@@ -56,6 +58,27 @@ impl Cache {
 
     pub(crate) fn existing(&self, name: u128) -> Option<File> {
         open_copy(&self.path(name, WHOLE))
+    }
+
+    /// The path of a file of `len` bytes, all holes if it is new. `None` if there is no room without deleting
+    /// a copy that has been used since this cache was made, so data that does not fit cannot push out itself.
+    pub(crate) fn sparse(&self, name: u128, len: u64, advance: Advance) -> io::Result<Option<PathBuf>> {
+        let path = self.path(name, FETCHED);
+        let is_there =
+            || open_copy(&path).is_some_and(|file| file.metadata().is_ok_and(|it| it.len() == len));
+        if is_there() {
+            return Ok(Some(path));
+        }
+        fs::create_dir_all(&self.folder)?;
+        let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        if !is_there() {
+            if self.make_room(len, 0, |copy| copy.used < self.made)?.is_none() {
+                return Ok(None);
+            }
+            File::create(&path)?.set_len(len)?;
+            open_copy(&path);
+        }
+        Ok(Some(path))
     }
 
     /// The copy of this name. If there is none, it is made from `source`, which may be called twice.
@@ -121,14 +144,23 @@ impl Cache {
         File::open(whole).map(Some)
     }
 
-    /// Grows `file` to `needed` bytes or more, by deleting the copies that were opened longest ago.
+    /// Grows `file` from `len` to `needed` bytes or more.
     fn reserve(&self, file: &File, len: u64, needed: u64, advance: Advance) -> io::Result<Option<u64>> {
         let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        let Some(spare) = self.make_room(needed, len, |_| true)? else { return Ok(None) };
+        let len = needed + spare.min(self.limit / 64).min(LARGEST_RESERVE);
+        file.set_len(len).map(|()| Some(len))
+    }
+
+    /// Makes room for a copy that has `len` bytes to have `needed`, by deleting those that were opened longest
+    /// ago. Returns the room that is left over. The caller holds the room's lock.
+    fn make_room(&self, needed: u64, len: u64, may_go: impl Fn(&Copy) -> bool) -> io::Result<Option<u64>> {
         let (mut finished, mut others) = (Vec::new(), 0);
         for copy in self.copies()? {
-            if copy.path.extension() == Some(WHOLE.as_ref()) {
+            let is_partial = copy.path.extension() == Some(PARTIAL.as_ref());
+            if !is_partial && may_go(&copy) {
                 finished.push(copy);
-            } else if !remove_if_abandoned(&copy.path) {
+            } else if !(is_partial && remove_if_abandoned(&copy.path)) {
                 others += copy.size;
             }
         }
@@ -142,8 +174,7 @@ impl Cache {
                 .or_else(|error| if oldest.path.exists() { Err(error) } else { Ok(()) })?;
             taken -= oldest.size;
         }
-        let len = needed + (room - taken).min(self.limit / 64).min(LARGEST_RESERVE);
-        file.set_len(len).map(|()| Some(len))
+        Ok(Some(room - taken))
     }
 
     /// Other files in the folder are the user's, and are neither counted nor touched.
@@ -153,7 +184,7 @@ impl Cache {
             let (hash, suffix) = name.to_str()?.split_once('.')?;
             let is_ours = hash.len() == 32
                 && u128::from_str_radix(hash, 16).is_ok()
-                && [WHOLE, PARTIAL].contains(&suffix);
+                && [WHOLE, PARTIAL, FETCHED].contains(&suffix);
             let metadata = is_ours.then(|| entry.metadata())?.ok()?;
             Some(Copy { used: metadata.modified().ok()?, size: metadata.len(), path: entry.path() })
         };

@@ -1,0 +1,62 @@
+//! The arguments that say where shards are.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use tarfeed::{Dataset, Error, ErrorKind, OpenOptions, Result};
+
+use crate::terminal::{progress_bar, size};
+
+#[derive(clap::Args)]
+pub(crate) struct Source {
+    /// Shards: paths, URLs, folders, globs, manifests, or patterns like 'train-{000..127}.tar'
+    #[arg(required = true, value_name = "SOURCE")]
+    pub(crate) sources: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) storage: Storage,
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub(crate) struct Storage {
+    /// A setting for remote shards, such as anonymous=true or endpoint_url=URL. It may be repeated
+    #[arg(long = "storage-option", value_name = "NAME=VALUE")]
+    pub(crate) settings: Vec<String>,
+}
+
+impl Storage {
+    pub(crate) fn options<'a>(&self) -> Result<OpenOptions<'a>> {
+        // Not left to clap, which would show a secret that lacks its name.
+        let pairs = self.settings.iter().map(|setting| setting.split_once('=')).collect::<Option<Vec<_>>>();
+        let unnamed = || Error::new(ErrorKind::Usage, "a --storage-option has no =", "write NAME=VALUE");
+        OpenOptions::new().storage_options(pairs.ok_or_else(unnamed)?)
+    }
+}
+
+impl Source {
+    pub(crate) fn local(sources: Vec<PathBuf>) -> Self {
+        Self { sources, storage: Storage::default() }
+    }
+
+    /// With every shard open.
+    pub(crate) fn open(&self) -> Result<Dataset> {
+        self.open_with(tarfeed::rules::eagerly)
+    }
+
+    pub(crate) fn open_with(
+        &self,
+        adjust: impl FnOnce(OpenOptions<'static>) -> OpenOptions<'static>,
+    ) -> Result<Dataset> {
+        let mut bar = None;
+        let options = adjust(self.storage.options()?).progress(move |progress| {
+            let bar = bar.get_or_insert_with(|| progress_bar("indexing", progress.shards as u64));
+            bar.set_position(progress.shards_done as u64);
+            bar.set_message(format!(
+                "{} shards, {} scanned",
+                progress.shards_done,
+                size(progress.bytes_scanned)
+            ));
+            ControlFlow::Continue(())
+        });
+        options.open(&self.sources)
+    }
+}

@@ -1,0 +1,77 @@
+//! Finds the index of a remote shard in the user's cache or beside it, or makes one.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use tarfeed_remote::{Kind, Object};
+
+use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Store, copied};
+use crate::error::{Error, Result};
+use crate::shard::Remote;
+
+impl Store {
+    /// As [`Store::index`].
+    pub(crate) fn remote_index(
+        &self,
+        shard: &Remote,
+        variant: &str,
+        write_beside: bool,
+        scan: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<(Index, Origin)> {
+        let (stamp, write_beside) = (shard.stamp, write_beside && variant.is_empty());
+        let beside = object_beside(&shard.object);
+        let cached = self.cached_path(shard.object.identity().as_bytes(), variant);
+        let from_cache = || self.load(cached.as_ref()?).filter(|index| index.stamp == stamp);
+        if write_beside {
+            beside.check_writable().map_err(|error| Error::remote("write its index", &error))?;
+        } else if let Some(index) = from_cache() {
+            return Ok((index, Origin::Cache));
+        }
+        match variant.is_empty().then(|| fetch(&beside)).transpose()?.flatten() {
+            Some(index) if index.stamp == stamp => return Ok((self.kept_as(cached, index), Origin::Beside)),
+            Some(index)
+                if !write_beside && copied::looks_right(&index, stamp, 1, |range| shard.read(range))? =>
+            {
+                // Not under the shard's name, or a wrong one would outlast its correction.
+                let by_content = self.cached_path(index.storage.bytes(), "");
+                return Ok((self.kept_as(by_content, index), Origin::Beside));
+            }
+            _ => {}
+        }
+        let (index, origin) = match from_cache() {
+            Some(index) => (index, Origin::Cache),
+            None => (self.kept_as(cached, Index::of_new(scan()?)?), Origin::Scan),
+        };
+        if write_beside {
+            let written = beside.write(index.storage.bytes().to_vec());
+            written.map_err(|error| Error::remote(&format!("write {:?}", beside.name()), &error))?;
+        }
+        Ok((index, origin))
+    }
+
+    /// Mapped from the cache, an index is shared by the ranks of a machine and can be paged out.
+    fn kept_as(&self, path: Option<PathBuf>, index: Index) -> Index {
+        let Some(path) = path else { return index };
+        let same = || self.load(&path).filter(|kept| kept.storage.bytes() == index.storage.bytes());
+        same().or_else(|| self.save_to_cache(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
+    }
+}
+
+pub(crate) fn object_beside(shard: &Object) -> Object {
+    shard.with_path(&format!("{}{INDEX_SUFFIX}", shard.path()))
+}
+
+/// A bucket that may not be listed, or a URL that was signed for the shard alone, refuses what is not there.
+fn fetch(index: &Object) -> Result<Option<Index>> {
+    let (mut reader, mut bytes) = (index.reader(None), Vec::new());
+    // Some servers give a page, or the shard itself, for any name.
+    let read = reader.by_ref().take(INDEX_MAGIC.len() as u64).read_to_end(&mut bytes);
+    let read = read.and_then(|_| if bytes == INDEX_MAGIC { reader.read_to_end(&mut bytes) } else { Ok(0) });
+    let Err(error) = read else { return Ok(Index::new(bytes.into())) };
+    let action = format!("read {:?}", index.name());
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<tarfeed_remote::Error>()) {
+        Some(error) if matches!(error.kind, Kind::NotFound | Kind::Refused) => Ok(None),
+        Some(error) => Err(Error::remote(&action, error)),
+        None => Err(Error::io(&action, &error)),
+    }
+}

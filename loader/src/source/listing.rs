@@ -1,0 +1,113 @@
+//! The shards behind a glob or a folder, on a disk or in a bucket.
+
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern, PatternError};
+use tarfeed_remote::Object;
+
+use super::{Location, manifest};
+use crate::compression::Compression;
+use crate::error::{Error, ErrorKind, Result};
+use crate::index::INDEX_SUFFIX;
+use crate::lines;
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    let pattern = path.to_string_lossy();
+    if !pattern.contains(WILDCARDS) || path.exists() {
+        return file_or_folder(path.into());
+    }
+    let mut found = Vec::new();
+    for file in glob::glob(&pattern).map_err(|error| invalid(path, &error))? {
+        let file = file.map_err(|error| Error::io(&format!("list {:?}", error.path()), error.error()))?;
+        if is_matched_shard(&file, path) {
+            found.extend(file_or_folder(file)?);
+        }
+    }
+    if found.is_empty() { Err(unmatched(path)) } else { Ok(found) }
+}
+
+fn file_or_folder(path: PathBuf) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path]);
+    }
+    let found = std::fs::read_dir(&path)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .map_err(|error| Error::io(&format!("list {path:?}"), &error))?;
+    shards_of_folder(&path, found)
+}
+
+/// A bucket has no folders of its own, so a name that is no shard's is one if anything lies under it.
+pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Location>> {
+    let (name, path) = (PathBuf::from(object.name()), object.path());
+    let list = |prefix: &str, is_deep| match object.list(prefix, is_deep) {
+        Ok(found) => Ok(found.into_iter().map(|(path, _)| PathBuf::from(path)).collect::<Vec<_>>()),
+        Err(error) => Err(Error::remote(&format!("list {name:?}"), &error)),
+    };
+    let wildcard = if object.can_be_listed() { path.find(WILDCARDS) } else { path.find('*') };
+    let found = if let Some(at) = wildcard {
+        let pattern = Pattern::new(path).map_err(|error| invalid(&name, &error))?;
+        let by_part = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let mut found = list(&path[..at], path[at..].contains('/') || path.contains("**"))?;
+        found.retain(|file| pattern.matches_path_with(file, by_part) && is_matched_shard(file, &name));
+        found.sort();
+        if found.is_empty() {
+            return Err(unmatched(&name));
+        }
+        found
+    } else if path.is_empty() || path.ends_with('/') {
+        shards_of_folder(&name, list(path, false)?)?
+    } else {
+        let is_asked = may_be_folder && object.can_be_listed() && !is_named_shard(&name);
+        match is_asked.then(|| list(&format!("{path}/"), false)).transpose()? {
+            Some(found) if !found.is_empty() => shards_of_folder(&name, found)?,
+            _ => return Ok(vec![Location::Remote(object.clone())]),
+        }
+    };
+    Ok(found.iter().map(|path| Location::Remote(object.with_path(&path.to_string_lossy()))).collect())
+}
+
+fn shards_of_folder(folder: &Path, mut found: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    found.retain(|file| !is_hidden(file));
+    // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
+    let has_tars = found.iter().any(|file| is_named_tar(file));
+    found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
+    if found.is_empty() {
+        let remedy = format!("to look in its subfolders, use {:?}", folder.join("**/*.tar"));
+        let cause = format!("the folder {folder:?} holds no .tar files and no .jsonl files");
+        return Err(Error::new(ErrorKind::NotFound, cause, remedy));
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn is_matched_shard(file: &Path, pattern: &Path) -> bool {
+    let describes_shards = [INDEX_SUFFIX, manifest::SUFFIX].iter().any(|suffix| has_suffix(file, suffix));
+    !describes_shards && (is_hidden(pattern) || !is_hidden(file))
+}
+
+fn invalid(pattern: &Path, error: &PatternError) -> Error {
+    Error::usage(format!("{pattern:?} is not a valid glob: {}", error.msg), "correct it")
+}
+
+fn unmatched(pattern: &Path) -> Error {
+    Error::new(ErrorKind::NotFound, format!("no file matches {pattern:?}"), "check the pattern")
+}
+
+/// Whether a folder that is given as a source could list a file of this name.
+pub fn is_named_shard(path: &Path) -> bool {
+    is_named_tar(path) || lines::is_named_so(path)
+}
+
+fn is_named_tar(path: &Path) -> bool {
+    Compression::of_name(path.as_os_str().as_encoded_bytes()).1.ends_with(b".tar")
+}
+
+pub(super) fn has_suffix(path: &Path, suffix: &str) -> bool {
+    path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(suffix.as_bytes())
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}

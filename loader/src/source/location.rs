@@ -1,0 +1,94 @@
+//! Where a shard or a manifest is stored.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use tarfeed_remote::{Object, Storage, Version, is_url};
+
+use super::{PIPE, STDIN};
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) enum Location {
+    File(PathBuf),
+    Remote(Object),
+}
+
+impl Location {
+    /// One path or URL, with nothing in it expanded.
+    pub(crate) fn of(name: &Path, storage: &Storage) -> Result<Self> {
+        let Some(url) = name.to_str().filter(|text| is_url(text)) else { return Ok(Self::File(name.into())) };
+        match url.strip_prefix("file://") {
+            Some(path) => Ok(Self::File(path.into())),
+            None => {
+                storage.object(url).map(Self::Remote).map_err(|error| Error::remote("use the URL", &error))
+            }
+        }
+    }
+
+    /// Without credentials, and so fit to show.
+    pub(crate) fn name(&self) -> PathBuf {
+        match self {
+            Self::File(_) => self.secret_name(),
+            Self::Remote(object) => object.name().into(),
+        }
+    }
+
+    /// Given as a source, this names the same place again.
+    pub(crate) fn secret_name(&self) -> PathBuf {
+        let is_misread = |text: &str| text == STDIN || text.starts_with(PIPE) || is_url(text);
+        match self {
+            Self::File(path) if is_misread(&path.to_string_lossy()) => Path::new(".").join(path),
+            Self::File(path) => path.clone(),
+            Self::Remote(object) => object.secret_url().into(),
+        }
+    }
+
+    /// The same wherever the working directory is moved to.
+    pub(crate) fn absolute(&self) -> Result<Self> {
+        match self {
+            Self::File(path) => {
+                std::path::absolute(path).map(Self::File).map_err(|error| Error::io("open it", &error))
+            }
+            Self::Remote(_) => Ok(self.clone()),
+        }
+    }
+
+    /// What a path leads to from this one's folder.
+    pub(crate) fn beside(&self, name: &str) -> Self {
+        match self {
+            Self::File(path) => Self::File(path.parent().unwrap_or(path).join(name)),
+            Self::Remote(object) => Self::Remote(object.beside(name)),
+        }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self, Self::Remote(_))
+    }
+}
+
+/// An object from front to back. Its errors wrap our own.
+pub(crate) struct Download(tarfeed_remote::Reader);
+
+impl Download {
+    pub(crate) fn new(object: &Object, version: Option<&Version>) -> Self {
+        Self(object.reader(version))
+    }
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(inner) => io::Error::other(Error::remote("read it", inner)),
+            None => error,
+        })
+    }
+}
+
+/// The user's options, as `open`, `stream` and the writer take them.
+pub(crate) fn storage(
+    options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+) -> Result<Storage> {
+    Storage::new(options.into_iter().map(|(name, value)| (name.into(), value.into())))
+        .map_err(|error| Error::remote("use the storage options", &error))
+}

@@ -1,0 +1,106 @@
+//! Writes the manifest of `tarfeed index`, as docs/formats.md describes it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tarfeed_remote::Storage;
+
+use super::{Location, manifest};
+use crate::OpenOptions;
+use crate::error::{Error, ErrorKind, Result};
+
+const DEFAULT_NAME: &str = "manifest.json";
+
+/// A shard that has been indexed.
+pub struct Counted {
+    /// Its path, or its URL with any credentials.
+    pub name: PathBuf,
+    /// How many it has.
+    pub samples: u64,
+    /// The size of its file.
+    pub bytes: u64,
+}
+
+/// Returns the name of what it wrote. With no `path` that is `manifest.json` beside the first shard, unless
+/// that would replace a list of other shards.
+pub fn write_manifest(
+    options: &OpenOptions,
+    shards: &[Counted],
+    path: Option<&Path>,
+) -> Result<Option<PathBuf>> {
+    let storage = &options.resolver.storage;
+    let locations: Vec<_> =
+        shards.iter().map(|shard| Location::of(&shard.name, storage)).collect::<Result<_>>()?;
+    let target = match (path, locations.first()) {
+        (Some(path), _) => Location::of(path, storage)?,
+        (None, Some(first)) if !lists_others(&first.beside(DEFAULT_NAME), &locations, storage)? => {
+            first.beside(DEFAULT_NAME)
+        }
+        _ => return Ok(None),
+    };
+    let write = || {
+        if !manifest::is_named_so(&target) {
+            return Err(Error::usage(
+                "it would not be taken for a manifest",
+                "give it a name that ends in .json",
+            ));
+        }
+        let line = |(shard, location): (&Counted, _)| {
+            let (url, Counted { samples, bytes, .. }) = (Value::from(name_from(&target, location)?), shard);
+            Ok(format!(r#"  {{"url": {url}, "nsamples": {samples}, "filesize": {bytes}}}"#))
+        };
+        let lines = shards.iter().zip(&locations).map(line).collect::<Result<Vec<_>>>()?.join(",\n");
+        let head = format!(
+            r#""__kind__": "wids-shard-index-v1", "wids_version": 1, "tarfeed_version": {}"#,
+            manifest::VERSION
+        );
+        let text = format!("{{{head}, \"shardlist\": [\n{lines}\n]}}\n");
+        match &target {
+            Location::File(path) => {
+                crate::io::replace(path, text.as_bytes()).map_err(|error| Error::io("write it", &error))
+            }
+            Location::Remote(object) => {
+                object.write(text.into()).map_err(|error| Error::remote("write it", &error))
+            }
+        }
+    };
+    write().map(|()| Some(target.name())).map_err(|error| error.in_manifest(&target.name()))
+}
+
+/// Warns if so.
+fn lists_others(target: &Location, shards: &[Location], storage: &Storage) -> Result<bool> {
+    let own: HashSet<_> = shards.iter().map(full_name).collect::<Result<_>>()?;
+    let is_own_or_gone = |shard: &Location| {
+        full_name(shard).is_ok_and(|name| own.contains(&name))
+            || matches!(shard, Location::File(path) if !path.exists())
+    };
+    match manifest::read(target, None, storage) {
+        Ok(earlier) if earlier.iter().all(|listed| is_own_or_gone(&listed.location)) => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+        _ => {}
+    }
+    tracing::warn!(
+        "no manifest was written, since {:?} is no list of just these shards; to replace it or write another, name that with --manifest",
+        target.name()
+    );
+    Ok(true)
+}
+
+fn full_name(location: &Location) -> Result<PathBuf> {
+    Ok(location.absolute()?.name())
+}
+
+/// Relative if it can be, so that the folder can be moved.
+fn name_from(manifest: &Location, shard: &Location) -> Result<String> {
+    if manifest.is_remote() && !shard.is_remote() {
+        return Err(Error::usage("it is on a server, and the shards are not", "write it to a local path"));
+    }
+    let (from, to) = (full_name(manifest)?, full_name(shard)?);
+    let relative = from.parent().and_then(|folder| to.strip_prefix(folder).ok());
+    let name = relative.map_or(to.clone(), |relative| Location::File(relative.into()).name());
+    name.into_os_string().into_string().map_err(|name| {
+        Error::new(ErrorKind::Shard, format!("JSON cannot hold the name {name:?}"), "rename the shard")
+    })
+}

@@ -1,0 +1,136 @@
+//! The parts of a URL.
+
+use crate::error::{Error, Result};
+use crate::redact::{redacted, user_len};
+
+/// Of S3, Google Cloud, CloudFront and Azure.
+const SIGNING_NAMES: [&str; 13] = [
+    "awsaccesskeyid",
+    "expires",
+    "key-pair-id",
+    "policy",
+    "se",
+    "sig",
+    "signature",
+    "sp",
+    "spr",
+    "sr",
+    "st",
+    "sv",
+    "token",
+];
+const SIGNING_PREFIXES: [&str; 3] = ["sk", "x-amz-", "x-goog-"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    S3,
+    Google,
+    Azure,
+    Web,
+    Hub,
+}
+
+/// Whether a source has a scheme, known or not.
+pub fn is_url(text: &str) -> bool {
+    let is_scheme = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+/// It may hold credentials, and so cannot be printed.
+#[derive(Clone)]
+pub(crate) struct Address {
+    pub(crate) scheme: Scheme,
+    /// The server, bucket or repository, with the scheme and without a last slash.
+    pub(crate) root: Box<str>,
+    /// Percent-encoded only on a web server.
+    pub(crate) path: Box<str>,
+    /// With its question mark.
+    query: Box<str>,
+}
+
+impl Address {
+    pub(crate) fn parse(url: &str) -> Result<Self> {
+        let refusal = |fault: &str, remedy| Error::usage(format!("{:?} {fault}", redacted(url)), remedy);
+        let (name, rest) = url.split_once("://").unwrap_or(("", url));
+        let scheme = match &*name.to_ascii_lowercase() {
+            "s3" | "s3a" => Scheme::S3,
+            "gs" | "gcs" => Scheme::Google,
+            "az" | "abfs" | "abfss" => Scheme::Azure,
+            "http" | "https" => Scheme::Web,
+            "hf" => Scheme::Hub,
+            _ => {
+                let remedy = "use s3, gs, az, http, https or hf, or `stream` it from \"pipe:COMMAND\"";
+                return Err(refusal("has a scheme that is not supported", remedy));
+            }
+        };
+        let (rest, query) = match scheme {
+            Scheme::Web => rest.split_at(rest.find('?').unwrap_or(rest.len())),
+            _ if redacted(url) != url => {
+                return Err(refusal(
+                    "is followed or preceded by credentials",
+                    "give them as storage options",
+                ));
+            }
+            _ => (rest, ""),
+        };
+        let depth = if scheme == Scheme::Hub { 3 } else { 1 };
+        let (root, path) = rest
+            .match_indices('/')
+            .nth(depth - 1)
+            .map_or((rest, ""), |(at, _)| (&rest[..at], &rest[at + 1..]));
+        if scheme == Scheme::Hub
+            && !(root.starts_with("datasets/") && root.split_terminator('/').count() == depth)
+        {
+            return Err(refusal("names no data set", "write hf://datasets/OWNER/NAME/PATH"));
+        }
+        if root.is_empty() || user_len(name, rest) > root.len() {
+            return Err(refusal("names no host or bucket", "name one, and percent-encode any password"));
+        }
+        let root = format!("{}://{root}", name.to_ascii_lowercase()).into();
+        Ok(Self { scheme, root, path: path.into(), query: query.into() })
+    }
+
+    /// The root without its scheme.
+    pub(crate) fn host(&self) -> &str {
+        self.root.split_once("://").map_or("", |(_, host)| host)
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("{}/{}{}", self.root, self.path, self.query)
+    }
+
+    /// The URL without what only grants access, and so changes while the object does not.
+    pub(crate) fn unsigned_url(&self) -> String {
+        let is_of_signature = |pair: &&str| {
+            let name = pair.split('=').next().unwrap_or(pair).to_ascii_lowercase();
+            SIGNING_NAMES.contains(&&*name) || SIGNING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        };
+        let kept: Vec<_> = self.query.split(['?', '&']).filter(|pair| !is_of_signature(pair)).collect();
+        format!("{}/{}{}", redacted(&self.root), self.path, kept.join("&"))
+    }
+
+    pub(crate) fn with_path(&self, path: &str) -> Self {
+        Self { scheme: self.scheme, root: self.root.clone(), path: path.into(), query: self.query.clone() }
+    }
+
+    /// `name` is a file's path from this one's folder, or with a leading slash from the root.
+    pub(crate) fn beside(&self, name: &str) -> Self {
+        let name = if self.scheme == Scheme::Web { encoded(name) } else { name.into() };
+        let mut parts: Vec<_> =
+            if name.starts_with('/') { Vec::new() } else { self.path.split('/').collect() };
+        parts.pop();
+        for part in name.split('/') {
+            match part {
+                "" | "." => {}
+                ".." => _ = parts.pop(),
+                _ => parts.push(part),
+            }
+        }
+        self.with_path(&parts.join("/"))
+    }
+}
+
+/// Escapes only what a URL parser would misread; it does the rest itself.
+pub(crate) fn encoded(path: &str) -> String {
+    path.replace('%', "%25").replace('?', "%3F").replace('#', "%23").replace('\\', "%5C")
+}

@@ -1,0 +1,92 @@
+//! Ranges that are fetched while their caller does other things.
+
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+
+use crate::download::{Download, Version};
+use crate::error::Result;
+use crate::object::Object;
+use crate::runtime::{STOP_POLL, check_stop, runtime};
+
+/// A lane carries this many small requests at once, or fewer large ones.
+const PLACES: u64 = 256;
+const BYTES_OF_A_PLACE: u64 = 512 << 10;
+/// An older failure may be of an outage that has ended since.
+const FAILURE_STANDS: Duration = Duration::from_secs(5);
+
+type Fetched = Result<Arc<Vec<u8>>>;
+
+/// Starts requests in the order in which they were asked for, and not too many at once.
+pub struct Lane(Arc<Semaphore>);
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(PLACES as usize)))
+    }
+}
+
+#[derive(Default)]
+struct Outcome {
+    /// With when it came.
+    result: Mutex<Option<(Fetched, Instant)>>,
+    arrived: Condvar,
+}
+
+/// A range that is on its way. Dropping it ends the request.
+pub struct Fetch {
+    outcome: Arc<Outcome>,
+    task: Option<AbortHandle>,
+}
+
+impl Lane {
+    /// Begins to [read](Object::read) a range.
+    pub fn fetch(&self, object: &Object, range: Range<u64>, version: &Version) -> Fetch {
+        let (places, outcome) = (self.0.clone(), Arc::<Outcome>::default());
+        let (object, version, shared) = (object.clone(), version.clone(), outcome.clone());
+        let work = async move {
+            let _places = places
+                .acquire_many((range.end - range.start).div_ceil(BYTES_OF_A_PLACE).clamp(1, PLACES) as u32)
+                .await;
+            // Boxed, so that the many that are only waiting stay small.
+            let result = Box::pin(Download::range(&object, range, &version)).await.map(Arc::new);
+            *shared.result.lock().unwrap_or_else(PoisonError::into_inner) = Some((result, Instant::now()));
+            shared.arrived.notify_all();
+        };
+        Fetch { outcome, task: runtime().ok().map(|runtime| runtime.spawn(work).abort_handle()) }
+    }
+}
+
+impl Fetch {
+    /// `None` if the range is better asked for again.
+    pub fn wait(&self) -> Option<Fetched> {
+        loop {
+            let has_ended = self.task.as_ref().is_none_or(AbortHandle::is_finished);
+            let result = self.outcome.result.lock().unwrap_or_else(PoisonError::into_inner);
+            let waited = self
+                .outcome
+                .arrived
+                .wait_timeout_while(result, STOP_POLL, |result| result.is_none() && !has_ended);
+            let result = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
+            match result {
+                Some((result, at)) => {
+                    return Some(result).filter(|result| result.is_ok() || at.elapsed() < FAILURE_STANDS);
+                }
+                None if has_ended => return None,
+                None => {}
+            }
+            if let Err(stopped) = check_stop() {
+                return Some(Err(stopped));
+            }
+        }
+    }
+}
+
+impl Drop for Fetch {
+    fn drop(&mut self) {
+        self.task.iter().for_each(AbortHandle::abort);
+    }
+}

@@ -1,0 +1,218 @@
+//! Reads part of an object through any number of broken connections.
+//!
+//! Invariant: all bytes of a download are of one version of the object.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+
+use crate::error::{Error, Kind, Recourse, Result};
+use crate::object::Object;
+use crate::retry::{Retry, within};
+use crate::runtime::block_on;
+
+/// What tells one content of an object from another.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Version {
+    /// In bytes, if the server says.
+    pub size: Option<u64>,
+    /// In seconds since 1970.
+    pub modified: Option<i64>,
+    /// The server's own name for the content.
+    pub tag: Option<Box<str>>,
+}
+
+impl Version {
+    pub(crate) fn new(size: Option<u64>, modified: Option<i64>, tag: Option<&str>) -> Self {
+        Self { size, modified, tag: tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"').into()) }
+    }
+
+    /// Whether a new content of the same size would show.
+    pub fn is_telling(&self) -> bool {
+        self.tag.is_some() || self.modified.is_some()
+    }
+
+    fn agrees_with(&self, other: &Self) -> bool {
+        let sizes_agree = self.size.zip(other.size).is_none_or(|(own, other)| own == other);
+        // The caches of one server agree on tags, and not always on times.
+        sizes_agree
+            && self
+                .tag
+                .as_ref()
+                .zip(other.tag.as_ref())
+                .map_or(self.modified == other.modified, |(a, b)| a == b)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Part {
+    pub(crate) start: u64,
+    /// `None` for the end of the object.
+    pub(crate) end: Option<u64>,
+}
+
+impl Part {
+    pub(crate) fn is_all(self) -> bool {
+        self.start == 0 && self.end.is_none()
+    }
+}
+
+pub(crate) struct Answer {
+    pub(crate) version: Version,
+    /// Where in the object the body begins, if it is a range.
+    pub(crate) start: Option<u64>,
+    pub(crate) body: BoxStream<'static, Result<Bytes>>,
+}
+
+/// The beginning of an object, and what its server can do.
+pub struct Start {
+    /// Fewer than were asked for only if the object has no more.
+    pub bytes: Vec<u8>,
+    /// Of the object.
+    pub version: Version,
+    /// Whether [`Object::read`] will work.
+    pub has_ranges: bool,
+}
+
+pub(crate) struct Download {
+    object: Object,
+    retry: Retry,
+    progress: Progress,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// What is still to come.
+    left: Part,
+    version: Option<Version>,
+    /// With where in the object its next byte is.
+    body: Option<(BoxStream<'static, Result<Bytes>>, u64)>,
+    has_ranges: bool,
+    has_delivered: bool,
+}
+
+impl Download {
+    pub(crate) fn new(object: &Object, left: Part, version: Option<&Version>) -> Self {
+        let progress = Progress { left, version: version.cloned(), ..Progress::default() };
+        Self { object: object.clone(), retry: Retry::default(), progress }
+    }
+
+    /// `None` at the end.
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        let Self { object, retry, progress } = self;
+        loop {
+            if let Some(chunk) = retry.attempt(object, |timeout| progress.advance(object, timeout)).await? {
+                return Ok(chunk);
+            }
+        }
+    }
+
+    async fn collect(&mut self) -> Result<Vec<u8>> {
+        let (Part { start, end }, mut bytes) = (self.progress.left, Vec::new());
+        let len = end.map_or(0, |end| end - start) as usize;
+        bytes.try_reserve_exact(len).map_err(|_| {
+            Error::new(Kind::Failed, format!("cannot allocate {len} bytes"), "free some memory")
+        })?;
+        while let Some(chunk) = self.next().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+
+    /// Exactly these bytes.
+    pub(crate) async fn range(object: &Object, range: Range<u64>, version: &Version) -> Result<Vec<u8>> {
+        let bytes = Self::new(object, Part { start: range.start, end: Some(range.end) }, Some(version))
+            .collect()
+            .await?;
+        if bytes.len() as u64 == range.end - range.start { Ok(bytes) } else { Err(Error::changed()) }
+    }
+
+    pub(crate) async fn start(object: &Object, len: u64) -> Result<Start> {
+        let mut download = Self::new(object, Part { start: 0, end: Some(len) }, None);
+        let (bytes, empty) = match download.collect().await {
+            Err(error) if error.recourse == Recourse::OutOfRange => (Vec::new(), true),
+            other => (other?, false),
+        };
+        let Progress { version, has_ranges, .. } = download.progress;
+        let version = version.filter(|_| !empty).unwrap_or(Version::new(Some(0), None, None));
+        Ok(Start { has_ranges: has_ranges && version.size.is_some() || bytes.is_empty(), bytes, version })
+    }
+}
+
+impl Progress {
+    /// Gives at least a byte, or the end.
+    async fn advance(&mut self, object: &Object, timeout: Duration) -> Result<Option<Bytes>> {
+        let size = self.version.as_ref().and_then(|version| version.size);
+        if self.left.end.into_iter().chain(size).min().is_some_and(|end| self.left.start >= end) {
+            return Ok(None);
+        }
+        // If this fails or is dropped, the next attempt makes a new request.
+        let (mut body, mut at) = match self.body.take() {
+            Some(open) => open,
+            None => within(timeout, self.connect(object)).await?,
+        };
+        while let Some(mut chunk) = within(timeout, async { body.next().await.transpose() }).await? {
+            let (start, len) = (at, chunk.len() as u64);
+            at += len;
+            chunk.truncate(self.left.end.map_or(len, |end| end.saturating_sub(start).min(len)) as usize);
+            chunk.advance(self.left.start.saturating_sub(start).min(chunk.len() as u64) as usize);
+            if !chunk.is_empty() {
+                self.left.start += chunk.len() as u64;
+                (self.body, self.has_delivered) = (Some((body, at)), true);
+                return Ok(Some(chunk));
+            }
+        }
+        let size = self.version.as_ref().and_then(|version| version.size);
+        if at < self.left.start || size.is_some_and(|size| at < size) {
+            return Err(Error::passing("the server's answer ended early"));
+        }
+        self.left.end = Some(self.left.start);
+        Ok(None)
+    }
+
+    async fn connect(&mut self, object: &Object) -> Result<(BoxStream<'static, Result<Bytes>>, u64)> {
+        if self.has_delivered && self.version.as_ref().is_some_and(|version| !version.is_telling()) {
+            let cause =
+                "the connection broke, and the server does not say which version of it the rest would be of";
+            return Err(Error::new(Kind::Failed, cause, "use a server that sends ETag or Last-Modified"));
+        }
+        let Answer { version, start, body } = object.get(self.left).await?;
+        if !self.version.get_or_insert_with(|| version.clone()).agrees_with(&version) {
+            return Err(Error::changed());
+        }
+        self.has_ranges = start.is_some();
+        match start.unwrap_or(0) {
+            start if start > self.left.start => {
+                Err(Error::passing("the server sent another range than was asked for"))
+            }
+            start => Ok((body, start)),
+        }
+    }
+}
+
+/// All of an object, from front to back. Its errors wrap an [`Error`].
+pub struct Reader {
+    download: Download,
+    chunk: Bytes,
+}
+
+impl Reader {
+    pub(crate) fn new(download: Download) -> Self {
+        Self { download, chunk: Bytes::new() }
+    }
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.is_empty() {
+            self.chunk = block_on(self.download.next()).map_err(io::Error::other)?.unwrap_or_default();
+        }
+        let count = buffer.len().min(self.chunk.len());
+        self.chunk.copy_to_slice(&mut buffer[..count]);
+        Ok(count)
+    }
+}

@@ -1,0 +1,111 @@
+//! What went wrong with a request, and whether another may go better.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::redacted;
+
+/// A result whose error is [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A URL or an option makes no sense.
+    Usage,
+    /// There is no such object.
+    NotFound,
+    /// The server will not serve this request, however often it is made.
+    Refused,
+    /// The caller asked to stop.
+    Stopped,
+    /// Anything else, after all the attempts that are due.
+    Failed,
+}
+
+/// What the code that made a request may do about its failure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Recourse {
+    None,
+    /// With the least pause that the server has asked for.
+    Retry(Duration),
+    /// The bucket may be in this region instead.
+    Region(String),
+    /// The range starts past the object's end.
+    OutOfRange,
+}
+
+/// A failure, without the name of its object.
+#[derive(Clone, Debug)]
+pub struct Error {
+    /// What sort it is.
+    pub kind: Kind,
+    /// What is wrong.
+    pub cause: String,
+    /// What to do next.
+    pub remedy: &'static str,
+    pub(crate) recourse: Recourse,
+}
+
+pub(crate) const CHECK_CREDENTIALS: &str =
+    "check the credentials and the URL, or for public data set the storage option anonymous";
+
+impl Error {
+    pub(crate) fn new(kind: Kind, cause: impl AsRef<str>, remedy: &'static str) -> Self {
+        Self { kind, cause: redacted(cause.as_ref()).into_owned(), remedy, recourse: Recourse::None }
+    }
+
+    pub(crate) fn usage(cause: impl AsRef<str>, remedy: &'static str) -> Self {
+        Self::new(Kind::Usage, cause, remedy)
+    }
+
+    pub(crate) fn passing(cause: impl AsRef<str>) -> Self {
+        let remedy =
+            "check the URL, the network and the server, or raise the storage options deadline and timeout";
+        Self { recourse: Recourse::Retry(Duration::ZERO), ..Self::new(Kind::Failed, cause, remedy) }
+    }
+
+    pub(crate) fn changed() -> Self {
+        let remedy = "do not replace shards that are in use; open the data again to read the new one";
+        Self::new(Kind::Failed, "it was replaced on the server while it was being read", remedy)
+    }
+
+    /// `code` is the server's own name for the fault.
+    pub(crate) fn of_status(status: StatusCode, code: Option<&str>, pause: Duration) -> Self {
+        let cause =
+            format!("the server answered {status}{}", code.map_or(String::new(), |it| format!(" ({it})")));
+        match status.as_u16() {
+            404 | 410 => Self::new(Kind::NotFound, cause, "check the URL"),
+            401 | 403 => Self::new(Kind::Refused, cause, CHECK_CREDENTIALS),
+            416 => Self { recourse: Recourse::OutOfRange, ..Self::changed() },
+            number
+                if matches!(number, 408 | 425 | 429 | 500 | 502..=504 | 506..)
+                    || code == Some("RequestTimeout") =>
+            {
+                Self { recourse: Recourse::Retry(pause), ..Self::passing(cause) }
+            }
+            _ => Self::new(Kind::Refused, cause, "check the URL and the storage options"),
+        }
+    }
+
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self.recourse, Recourse::Retry(_))
+    }
+}
+
+/// An error and all that led to it.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.cause, self.remedy)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,81 @@
+//! Data sets on the Hugging Face Hub: `hf://datasets/OWNER/NAME@REVISION/PATH`.
+
+use std::path::PathBuf;
+
+use http::header::LINK;
+use serde_json::Value;
+
+use crate::address::{Address, encoded};
+use crate::error::{Error, Result};
+use crate::object::Page;
+use crate::options::{Options, variable};
+use crate::retry::Health;
+use crate::transport::{broken, header, send};
+use crate::web;
+
+pub(crate) struct Hub {
+    endpoint: String,
+    pub(crate) token: Option<String>,
+    /// `datasets/OWNER/NAME`.
+    repository: String,
+    revision: String,
+}
+
+impl Hub {
+    pub(crate) fn new(address: &Address, options: &Options) -> Self {
+        let endpoint = options.get("endpoint").map(str::to_owned).or_else(|| variable("HF_ENDPOINT"));
+        let given = options.hub_token.as_deref().or(options.get("token")).map(str::to_owned);
+        let token =
+            given.or_else(|| variable("HF_TOKEN")).or_else(saved_token).filter(|_| !options.is_anonymous);
+        let (repository, revision) = address.host().split_once('@').unwrap_or((address.host(), "main"));
+        Self {
+            endpoint: endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
+            token: token.map(|token| token.trim().into()),
+            repository: repository.into(),
+            revision: revision.into(),
+        }
+    }
+
+    pub(crate) fn url(&self, path: &str) -> String {
+        format!("{}/{}/resolve/{}/{}", self.endpoint, self.repository, self.revision, encoded(path))
+    }
+
+    /// It lists whole folders, and so may give paths that do not start with `prefix`.
+    pub(crate) async fn list(
+        &self,
+        prefix: &str,
+        is_deep: bool,
+        next: Option<String>,
+        health: &Health,
+    ) -> Result<Page> {
+        let Self { endpoint, repository, revision, .. } = self;
+        let folder =
+            prefix.rsplit_once('/').map_or(String::new(), |(folder, _)| format!("/{}", encoded(folder)));
+        let url = next.unwrap_or_else(|| {
+            format!("{endpoint}/api/{repository}/tree/{revision}{folder}?recursive={is_deep}")
+        });
+        // The token goes to no other host, whatever a link says.
+        let token = self.token.as_deref().filter(|_| url.starts_with(&format!("{endpoint}/")));
+        let response = send(web::request(&url, token)?, health).await?;
+        let links = header(response.headers(), LINK).unwrap_or_default();
+        let next = links
+            .split('<')
+            .filter_map(|link| link.split_once('>'))
+            .find(|(_, rest)| rest.contains("\"next\""));
+        let next = next.map(|(url, _)| url.to_owned());
+        let entries: Vec<Value> = serde_json::from_slice(&response.bytes().await.map_err(broken)?)
+            .map_err(|error| Error::passing(format!("the server's listing is unreadable ({error})")))?;
+        let files = entries.iter().filter(|entry| entry["type"] == "file");
+        let files = files
+            .filter_map(|file| Some((file["path"].as_str()?.to_owned(), file["size"].as_u64().unwrap_or(0))));
+        Ok(Page { files: files.collect(), next })
+    }
+}
+
+/// Where `hf auth login` leaves it.
+fn saved_token() -> Option<String> {
+    let folder = |name| variable(name).map(PathBuf::from);
+    let cache = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let home = || folder("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
+    std::fs::read_to_string(folder("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?).ok()
+}

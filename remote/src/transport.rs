@@ -1,0 +1,142 @@
+//! Sends one HTTP request, for this crate and for object_store, and turns its failure into an [`Error`].
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::header::{HeaderMap, RETRY_AFTER};
+use http_body_util::BodyExt;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody,
+    HttpService,
+};
+use object_store::{ClientConfigKey, ClientOptions};
+use reqwest::{Client, RequestBuilder, Response};
+
+use crate::error::{CHECK_CREDENTIALS, Error, Kind, Recourse, Result, causes};
+use crate::per_process::PerProcess;
+use crate::retry::Health;
+
+/// Less than S3 keeps an idle connection.
+const IDLE_CONNECTION: Duration = Duration::from_secs(15);
+const METADATA_CONNECT: Duration = Duration::from_secs(1);
+const LONGEST_COMPLAINT: usize = 64 << 10;
+
+fn build(adjust: impl Fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder) -> Result<Client> {
+    #[allow(deprecated, reason = "the other provider takes minutes to build")]
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.install_default();
+    let builder = || {
+        let agent = concat!("tarfeed/", env!("CARGO_PKG_VERSION"));
+        // A referrer would pass a signed query on to another host.
+        adjust(Client::builder().user_agent(agent).referer(false).pool_idle_timeout(IDLE_CONNECTION))
+    };
+    // A machine with no certificates can still use plain HTTP.
+    builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(broken)
+}
+
+pub(crate) fn client() -> Result<Client> {
+    static CLIENT: PerProcess<OnceLock<Result<Client>>> = PerProcess::new();
+    CLIENT.get(OnceLock::new).get_or_init(|| build(|builder| builder)).clone()
+}
+
+/// Any status but a success is an error.
+pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Response> {
+    let mut response = request.send().await.map_err(broken)?;
+    health.note_answer();
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let mut body = Vec::new();
+    while body.len() < LONGEST_COMPLAINT
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    // The rest of a complaint may echo the request's credentials.
+    let body = String::from_utf8_lossy(&body);
+    let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
+    let code = code.filter(|code| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    let pause = header(response.headers(), RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+    let error = Error::of_status(status, code, Duration::from_secs(pause.unwrap_or(0)));
+    Err(match header(response.headers(), "x-amz-bucket-region") {
+        Some(region) if matches!(status.as_u16(), 301 | 400) => {
+            Error { recourse: Recourse::Region(region.into()), ..error }
+        }
+        _ => error,
+    })
+}
+
+pub(crate) fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub(crate) fn broken(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+    if error.is_builder() || error.is_redirect() {
+        Error::new(
+            Kind::Refused,
+            format!("it cannot be requested ({cause})"),
+            "check the URL and the storage options",
+        )
+    } else if cause.contains("certificate") {
+        let remedy = "install ca-certificates, or name the server's authority in SSL_CERT_FILE";
+        Error::new(Kind::Refused, format!("the server is not trusted ({cause})"), remedy)
+    } else {
+        Error::passing(format!(
+            "the connection {} ({cause})",
+            if error.is_connect() { "failed" } else { "broke" }
+        ))
+    }
+}
+
+/// Gives object_store our client. Our errors come back out of its own, as their causes.
+#[derive(Debug)]
+pub(crate) struct Connector(pub(crate) Arc<Health>);
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        // object_store shortens this only for the service that gives a cloud machine its credentials.
+        let connect_timeout =
+            |options: &ClientOptions| options.get_config_value(&ClientConfigKey::ConnectTimeout);
+        let is_metadata = connect_timeout(options) != connect_timeout(&ClientOptions::new());
+        let client = match is_metadata {
+            true => build(|builder| builder.no_proxy().tls_certs_only([]).connect_timeout(METADATA_CONNECT)),
+            false => client(),
+        };
+        let client =
+            client.map_err(|error| object_store::Error::Generic { store: "HTTP", source: error.into() })?;
+        let health = if is_metadata { Arc::default() } else { self.0.clone() };
+        Ok(HttpClient::new(Service { client, health, is_metadata }))
+    }
+}
+
+#[derive(Debug)]
+struct Service {
+    client: Client,
+    health: Arc<Health>,
+    is_metadata: bool,
+}
+
+#[async_trait::async_trait]
+impl HttpService for Service {
+    async fn call(&self, request: HttpRequest) -> std::result::Result<HttpResponse, HttpError> {
+        let wrapped = |error: Error| HttpError::new(HttpErrorKind::Unknown, error);
+        let (parts, body) = request.into_parts();
+        let body = body.as_bytes().cloned().map_or_else(|| reqwest::Body::wrap(body), reqwest::Body::from);
+        let request =
+            self.client.request(parts.method, parts.uri.to_string()).headers(parts.headers).body(body);
+        let response = send(request, &self.health).await.map_err(|error| {
+            // Outside a cloud nothing answers there, and trying again is no use.
+            if !self.is_metadata || error.is_passing() && self.health.has_answered() {
+                return wrapped(error);
+            }
+            let cause =
+                "there are no credentials in the storage options, the environment or the machine's role";
+            wrapped(Error::new(Kind::Refused, cause, CHECK_CREDENTIALS))
+        })?;
+        Ok(http::Response::from(response)
+            .map(|body| HttpResponseBody::new(body.map_err(move |error| wrapped(broken(error))))))
+    }
+}
