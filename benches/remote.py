@@ -61,11 +61,16 @@ def train(place: str, shuffle: str, seconds: float) -> tuple[float, float, list[
     """Returns samples a second, the seconds until the first batch, and a trace of the first batches."""
     os.sched_setaffinity(0, LOADER_CPUS)
     started = time.perf_counter()
-    with tarfeed.Loader(f"{place}/manifest.json", TRAIN, batch_size=BATCH_SIZE, shuffle=shuffle, steps=10**9) as loader:
+    with tarfeed.Loader(
+        f"{place}/manifest.json", TRAIN, batch_size=BATCH_SIZE, shuffle=shuffle, steps=10**9
+    ) as loader:
         batches = iter(loader)
         next(batches)
         first = time.perf_counter() - started
-        trace = [(batch["__key__"], int(batch["image"].sum())) for batch, _ in zip(batches, range(40), strict=False)]
+        trace = [
+            (batch["__key__"], int(batch["image"].sum()))
+            for batch, _ in zip(batches, range(40), strict=False)
+        ]
         count, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
             count += len(next(batches)["label"])
@@ -77,11 +82,21 @@ def measure_rate(folder: Path, args: argparse.Namespace) -> None:
     with served(folder, 0.05) as url:
         for shuffle in ("window", "full"):
             counts(url)
-            rounds = [[in_new_process(train, place, shuffle, args.seconds) for place in (str(folder), url)] for _ in range(args.rounds)]
+            rounds = [
+                [in_new_process(train, place, shuffle, args.seconds) for place in (str(folder), url)]
+                for _ in range(args.rounds)
+            ]
             assert all(local[2] == remote[2] for local, remote in rounds)
-            print_ratios(shuffle, ["local", "50 ms away"], [[run[0] for run in runs] for runs in rounds], lambda rates: rates[0])
+            print_ratios(
+                shuffle,
+                ["local", "50 ms away"],
+                [[run[0] for run in runs] for runs in rounds],
+                lambda rates: rates[0],
+            )
             first, traffic = median(remote[1] for _, remote in rounds), counts(url)
-            print(f"  first batch after {first:.2f} s; {traffic['bytes'] / traffic['requests'] / 1e3:.0f} kB a request")
+            print(
+                f"  first batch after {first:.2f} s; {traffic['bytes'] / traffic['requests'] / 1e3:.0f} kB a request"
+            )
 
 
 def write_blob_shards(folder: Path, samples: int, size: int) -> None:
@@ -103,7 +118,9 @@ def measure_bytes(name: str, folder: Path) -> None:
             for rank in range(ranks):
                 with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
                     data = tarfeed.open(f"{url}/manifest.json")
-                    with tarfeed.Loader(data, fields, batch_size=256, shuffle="window", rank=rank, world_size=ranks) as loader:
+                    with tarfeed.Loader(
+                        data, fields, batch_size=256, shuffle="window", rank=rank, world_size=ranks
+                    ) as loader:
                         keys += [key for batch in loader for key in batch["__key__"]]
                 traffic = counts(url)
                 shares.append(traffic["bytes"] / (total / ranks))
@@ -125,7 +142,9 @@ def measure_manifest(folder: Path) -> None:
     shards = [{"url": f"train-{n:06}.tar", "nsamples": 10_000, "filesize": 10**9} for n in range(100_000)]
     (folder / "large.json").write_text(json.dumps({"wids_version": 1, "shardlist": shards}))
     with served(folder, 0.05) as url:
-        seconds, memory = map(median, zip(*(in_new_process(open_manifest, f"{url}/large.json") for _ in range(5)), strict=True))
+        seconds, memory = map(
+            median, zip(*(in_new_process(open_manifest, f"{url}/large.json") for _ in range(5)), strict=True)
+        )
     print(f"a manifest of 100,000 shards, 50 ms away: {seconds:.2f} s, {memory:.0f} MB for the whole process")
 
 

@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import ray.train.torch
 import tarfeed
 import torch
 from ray import train
+from ray.train.torch import TorchTrainer, get_device, prepare_model
 from torch import nn
 
 
@@ -25,13 +25,13 @@ def work(config: dict[str, Any]) -> None:
         {"image": image, "label": tarfeed.Int("cls")},
         batch_size=config["batch_size"],
         shuffle=True,
-        device=train.torch.get_device(),
+        device=get_device(),
         threads=config["cpus"],
     )
     torch.manual_seed(0)
     features = [nn.Conv2d(3, 32, 5, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     network = nn.Sequential(*features, nn.Linear(32, config["classes"]))
-    model = train.torch.prepare_model(network)
+    model = prepare_model(network)
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     parts = {"network": network, "optimizer": optimizer, "loader": loader}
     if checkpoint := train.get_checkpoint():
@@ -52,9 +52,13 @@ def work(config: dict[str, Any]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             saved = None
             if train.get_context().get_world_rank() == 0:
-                torch.save({name: part.state_dict() for name, part in parts.items()}, Path(folder, "state.pt"))
+                torch.save(
+                    {name: part.state_dict() for name, part in parts.items()}, Path(folder, "state.pt")
+                )
                 saved = train.Checkpoint.from_directory(folder)
-            train.report({"epoch": epoch, "loss": torch.stack(losses).mean().item(), "samples": samples}, saved)
+            train.report(
+                {"epoch": epoch, "loss": torch.stack(losses).mean().item(), "samples": samples}, saved
+            )
 
 
 if __name__ == "__main__":
@@ -69,14 +73,18 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=16, help="for each worker")
     args = parser.parse_args()
 
-    result = train.torch.TorchTrainer(
+    result = TorchTrainer(
         work,
         # Opened once here, the data reaches the workers as a list of shards and counts.
         train_loop_config=vars(args) | {"data": tarfeed.open(args.shards)},
-        scaling_config=train.ScalingConfig(num_workers=args.workers, use_gpu=args.gpu, resources_per_worker={"CPU": args.cpus}),
+        scaling_config=train.ScalingConfig(
+            num_workers=args.workers, use_gpu=args.gpu, resources_per_worker={"CPU": args.cpus}
+        ),
         run_config=train.RunConfig(
             storage_path=args.results if "://" in args.results else str(Path(args.results).absolute()),
             failure_config=train.FailureConfig(max_failures=3),
         ),
     ).fit()
-    print("epoch {epoch}: loss {loss:.3f} over {samples} samples on the first worker".format(**result.metrics))
+    print(
+        "epoch {epoch}: loss {loss:.3f} over {samples} samples on the first worker".format(**result.metrics)
+    )

@@ -10,7 +10,11 @@ from web_server import WebServer
 # Before JAX starts, here or in a child.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # No test may use the user's accounts, or go looking for credentials at a cloud's metadata address.
-for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.lower().endswith("_proxy")]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.lower().endswith("_proxy")
+]:
     del os.environ[name]
 os.environ |= {
     "AWS_ACCESS_KEY_ID": "nobody",

@@ -23,7 +23,9 @@ def cluster():
     assert os.readlink("/proc/self/ns/net") != os.environ["OUTER_NETWORK"]
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-    started = ray.init(num_cpus=3, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=300 << 20)
+    started = ray.init(
+        num_cpus=3, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=300 << 20
+    )
     ray.data.DataContext.get_current().enable_progress_bars = False
     yield started.address_info["address"]
     ray.shutdown()
@@ -58,7 +60,9 @@ def test_fields_are_the_loaders(photos):
 
 
 def test_samples_keep_their_bytes_and_gaps(tmp_path):
-    shard = write_tar(tmp_path / "a.tar", [("1.bin", b"a\0\0"), ("1.txt", b"x"), ("2.bin", b"\0"), ("3.bin", b"")])
+    shard = write_tar(
+        tmp_path / "a.tar", [("1.bin", b"a\0\0"), ("1.txt", b"x"), ("2.bin", b"\0"), ("3.bin", b"")]
+    )
     rows = by_key(tarfeed.ray.read(shard).take_all())
     assert [(row["bin"], row["txt"]) for row in rows] == [(b"a\0\0", b"x"), (b"\0", None), (b"", None)]
     written = tarfeed.ray.write(tarfeed.ray.read(shard), tmp_path / "out-%d.tar")
@@ -80,7 +84,9 @@ def test_killing_workers_loses_and_repeats_nothing(web, tmp_path):
 
 
 def test_rows_are_encoded_and_numbered(tmp_path):
-    rows = ray.data.from_items([{"cls": n, "txt": str(n), "npy": np.full((2, 2), n), "json": {"n": n}} for n in range(6)])
+    rows = ray.data.from_items(
+        [{"cls": n, "txt": str(n), "npy": np.full((2, 2), n), "json": {"n": n}} for n in range(6)]
+    )
     written = tarfeed.ray.write(rows.repartition(2), tmp_path / "out-%d.tar")
     samples = sorted(tarfeed.open(written).decode(), key=lambda sample: sample["cls"])
     assert [(it["cls"], it["txt"], it["npy"].tolist(), it["json"]) for it in samples] == [
@@ -95,7 +101,9 @@ def test_indexing_on_the_cluster_equals_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert tarfeed.ray.index("there") == str(there / "manifest.json")
     assert sorted(os.listdir(there)) == sorted(os.listdir(here))
-    assert json.loads((there / "manifest.json").read_text()) == json.loads((here / "manifest.json").read_text())
+    assert json.loads((there / "manifest.json").read_text()) == json.loads(
+        (here / "manifest.json").read_text()
+    )
 
 
 def test_mistakes_show_before_any_task(ten, tmp_path):

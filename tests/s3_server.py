@@ -37,12 +37,19 @@ def free_ports():
 def command(folder, ports):
     if not WEED:
         return [Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", str(ports[0])]
-    user = {"name": "t", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin", "Read", "Write", "List"]}
+    user = {
+        "name": "t",
+        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
     return [
         *[WEED, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"],
         *["-master.volumeSizeLimitMB=256", "-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0"],
-        *(f"-{part}.port={port}" for part, port in zip(["s3", "master", "volume", "filer"], ports, strict=True)),
+        *(
+            f"-{part}.port={port}"
+            for part, port in zip(["s3", "master", "volume", "filer"], ports, strict=True)
+        ),
     ]
 
 

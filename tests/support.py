@@ -141,7 +141,10 @@ def write_blobs(folder, shards, each, size, seed=0):
     for shard in range(shards):
         members = []
         for n in range(shard * each, (shard + 1) * each):
-            members += [(f"{n}.bin", rng.bytes(rng.integers(size // 2, size * 3 // 2))), (f"{n}.cls", b"%d" % n)]
+            members += [
+                (f"{n}.bin", rng.bytes(rng.integers(size // 2, size * 3 // 2))),
+                (f"{n}.cls", b"%d" % n),
+            ]
         write_tar(folder / f"part-{shard:04}.tar", members)
     return folder
 

@@ -27,7 +27,11 @@ class Folder:
         self.client, self.prefix = client, f"{uuid.uuid4().hex}.d"
         self.url = f"s3://data/{self.prefix}"
         self.options = {"endpoint_url": endpoint, "key": KEY, "secret": SECRET}
-        self.environment = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+        self.environment = {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+        }
 
     def upload(self, folder):
         for path in filter(os.path.isfile, folder.rglob("*")):
@@ -72,11 +76,27 @@ def test_globs_and_folders_list_what_they_do_on_a_disk(bucket, tmp_path):
     (top / "part-notes.json").write_text("{}")
     command("index", top)
     bucket.upload(top)
-    patterns = ["", "/", "/a b+c", "/part-*", "/*.tar", "/part-000[02].tar", "/part-000?.tar", "/*/*.tar", "/**/*.tar"]
+    patterns = [
+        "",
+        "/",
+        "/a b+c",
+        "/part-*",
+        "/*.tar",
+        "/part-000[02].tar",
+        "/part-000?.tar",
+        "/*/*.tar",
+        "/**/*.tar",
+    ]
     for rest in [*patterns, "/{a,a b+c}", "/a b+c/deep/part-{0000..0001}.tar", "/manifest.json"]:
-        expected = [sample["__url__"].replace(str(top), bucket.url) for sample in tarfeed.open(f"{top}{rest}")]
+        expected = [
+            sample["__url__"].replace(str(top), bucket.url) for sample in tarfeed.open(f"{top}{rest}")
+        ]
         assert [sample["__url__"] for sample in bucket.open(rest)] == expected, rest
-    for rest, message in [("/*.tgz", "no file matches"), ("/b/", "holds no .tar files"), ("/b.tar", "b.tar.*404")]:
+    for rest, message in [
+        ("/*.tgz", "no file matches"),
+        ("/b/", "holds no .tar files"),
+        ("/b.tar", "b.tar.*404"),
+    ]:
         with pytest.raises(FileNotFoundError, match=message):
             bucket.open(rest)
 
@@ -125,17 +145,30 @@ def test_an_object_that_is_replaced(bucket, local):
 def test_index_writes_to_the_bucket(bucket, local, tmp_path):
     report = json.loads(command("index", bucket.url, "--json", env=bucket.environment))
     assert report == {"shards": 3, "samples": 150, "manifest": f"{bucket.url}/manifest.json"}
-    assert [name for name in bucket.names() if name.endswith(".tfi")] == [f"part-000{n}.tar.tfi" for n in range(3)]
-    assert [shard["url"] for shard in json.loads(bucket.get("manifest.json"))["shardlist"]] == sorted(os.listdir(local))
+    assert [name for name in bucket.names() if name.endswith(".tfi")] == [
+        f"part-000{n}.tar.tfi" for n in range(3)
+    ]
+    assert [shard["url"] for shard in json.loads(bucket.get("manifest.json"))["shardlist"]] == sorted(
+        os.listdir(local)
+    )
     options = [f"--storage-option={name}={value}" for name, value in bucket.options.items()]
-    done = run(TARFEED, "info", "-v", f"{bucket.url}/manifest.json", *options, env={"XDG_CACHE_HOME": tmp_path / "new"})
+    done = run(
+        TARFEED,
+        "info",
+        "-v",
+        f"{bucket.url}/manifest.json",
+        *options,
+        env={"XDG_CACHE_HOME": tmp_path / "new"},
+    )
     assert done.stdout == command("info", local) and "indexed" not in done.stderr
 
 
 def test_the_writer_uploads_the_bytes_that_it_writes_to_a_disk(bucket, tmp_path):
     samples = [{"__key__": str(n), "bin": os.urandom(6 << 20), "cls": n} for n in range(4)]
     for place in (bucket.url, tmp_path):
-        with tarfeed.ShardWriter(f"{place}/out-%d.tar", max_samples=3, storage_options=bucket.options) as writer:
+        with tarfeed.ShardWriter(
+            f"{place}/out-%d.tar", max_samples=3, storage_options=bucket.options
+        ) as writer:
             for sample in samples:
                 writer.write(sample)
     assert bucket.names() == ["out-0.tar", "out-1.tar"]
@@ -152,7 +185,8 @@ def test_a_shard_appears_whole_or_not_at_all_and_without_its_old_index(bucket, t
     with pytest.raises(KeyError), tarfeed.ShardWriter(pattern, storage_options=bucket.options) as writer:
         writer.write({"__key__": "lost", "txt": "x"})
         raise KeyError
-    assert tarfile.open(fileobj=io.BytesIO(bucket.get("part-0000.tar"))).getnames() == ["new.txt"]
+    with tarfile.open(fileobj=io.BytesIO(bucket.get("part-0000.tar"))) as archive:
+        assert archive.getnames() == ["new.txt"]
 
 
 @checks_signatures

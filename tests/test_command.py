@@ -34,9 +34,10 @@ def test_a_reader_that_stops_early_is_no_error(tmp_path):
 
 
 def test_index_writes_files_that_others_can_read(tmp_path):
-    assert as_json("index", write_numbers(tmp_path, [2, 1])) == [{"shards": 2, "samples": 3}]
+    report = {"shards": 2, "samples": 3, "manifest": str(tmp_path / "manifest.json")}
+    assert as_json("index", write_numbers(tmp_path, [2, 1])) == [report]
     modes = {path.name: path.stat().st_mode for path in tmp_path.iterdir()}
-    assert len(modes) == 4 and modes["part-0001.tar.tfi"] == modes["part-0001.tar"]
+    assert len(modes) == 5 and modes["part-0001.tar.tfi"] == modes["manifest.json"] == modes["part-0001.tar"]
 
 
 @pytest.mark.parametrize("workload", ["train", "eval", "raw"])

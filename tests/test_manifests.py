@@ -13,12 +13,21 @@ NAMES, COUNTS = [f"part-{n:04}.tar" for n in range(3)], [4, 0, 6]
 SHARDS = [{"url": name, "nsamples": count} for name, count in zip(NAMES, COUNTS, strict=True)]
 SPLIT = {"name": "train", "num_samples": 10, "filenames": NAMES, "shard_lengths": COUNTS}
 KINDS = {
-    "wids": ("index.json", {"__kind__": "wids-shard-index-v1", "wids_version": 1, "name": "x", "shardlist": SHARDS}),
+    "wids": (
+        "index.json",
+        {"__kind__": "wids-shard-index-v1", "wids_version": 1, "name": "x", "shardlist": SHARDS},
+    ),
     "open_clip": ("sizes.json", dict(reversed(list(zip(NAMES, COUNTS, strict=True))))),
     "quoted counts": ("sizes.json", dict(zip(NAMES, ["4", 0, 6.0], strict=True))),
-    "timm": ("_info.json#train", {"name": "x", "splits": {"train": SPLIT, "val": SPLIT | {"filenames": ["no"] * 3}}}),
+    "timm": (
+        "_info.json#train",
+        {"name": "x", "splits": {"train": SPLIT, "val": SPLIT | {"filenames": ["no"] * 3}}},
+    ),
     "timm with braces": ("_info.json", {"splits": {"train": SPLIT | {"filenames": "part-{0000..0002}.tar"}}}),
-    "nested wids": ("all.json", {"wids_version": 1, "datasets": [{"shardlist": SHARDS[:1]}, {"shardlist": SHARDS[1:]}]}),
+    "nested wids": (
+        "all.json",
+        {"wids_version": 1, "datasets": [{"shardlist": SHARDS[:1]}, {"shardlist": SHARDS[1:]}]},
+    ),
 }
 
 
@@ -43,7 +52,9 @@ def test_wids_bases_urls_and_included_files(ten, web, tmp_path):
         {"base": f"{web.url}/ten/", "shardlist": SHARDS[1:2]},
         {"shardlist": [{"url": str(ten / NAMES[2]), "nsamples": 6}]},
     ]
-    assert counted(tarfeed.open(manifest(tmp_path, {"wids_version": 1, "datasets": parts}))) == list(range(10))
+    assert counted(tarfeed.open(manifest(tmp_path, {"wids_version": 1, "datasets": parts}))) == list(
+        range(10)
+    )
 
 
 def test_index_writes_one_that_moves_with_its_folder(ten, tmp_path):
@@ -59,7 +70,11 @@ def test_index_writes_one_that_moves_with_its_folder(ten, tmp_path):
 def test_index_does_not_replace_a_list_of_other_shards(ten, tmp_path):
     command("index", ten)
     done = run(TARFEED, "index", ten / NAMES[0])
-    assert done.returncode == 0 and "--manifest" in done.stderr and len(tarfeed.open(ten / "manifest.json")) == 10
+    assert (
+        done.returncode == 0
+        and "--manifest" in done.stderr
+        and len(tarfeed.open(ten / "manifest.json")) == 10
+    )
     (tmp_path / "lists").mkdir()
     for target in (ten / "manifest.json", tmp_path / "lists/first.json"):
         command("index", ten / NAMES[0], "--manifest", target)
@@ -86,7 +101,10 @@ def test_a_run_and_its_state_are_those_of_the_shards_themselves(tmp_path):
             shard.with_suffix(".tar.gz").write_bytes(gzip.compress(shard.read_bytes()))
             shard.unlink()
         command("index", folder)
-        listed, plain = (tarfeed.Loader(it, NUMBER, batch_size=7, shuffle=True) for it in (folder / "manifest.json", folder))
+        listed, plain = (
+            tarfeed.Loader(it, NUMBER, batch_size=7, shuffle=True)
+            for it in (folder / "manifest.json", folder)
+        )
         assert flat(listed) == flat(plain) and listed.state_dict() == plain.state_dict()
 
 

@@ -56,7 +56,7 @@ def test_a_name_that_exists_is_not_a_pattern(tmp_path):
         ("*.tar", FileNotFoundError, "no file matches"),
         (".", FileNotFoundError, r"holds no .tar files.*\*\*"),
         ("a-{0..3.tar", ValueError, "unbalanced"),
-        ("s3://secret@bucket/a.tar", ValueError, "^s3: sources are not supported[^@]*$"),
+        ("ftp://secret@host/a.tar", ValueError, '^"ftp://host/a.tar" has a scheme that is not supported'),
         ([], ValueError, "empty"),
         ("", ValueError, "empty"),
         (7, TypeError, "int"),

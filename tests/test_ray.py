@@ -27,7 +27,16 @@ def test_on_a_real_ray():
             "GLOO_SOCKET_IFNAME": "lo",
             "OMP_NUM_THREADS": 1,
         }
-        cases = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--show-capture=no", ROOT / "tests/ray_cases.py"]
+        cases = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            "--show-capture=no",
+            ROOT / "tests/ray_cases.py",
+        ]
         assert " passed" in output_of(run(*UNSHARE, *cases, env=environment))
 
 

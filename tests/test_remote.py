@@ -10,7 +10,19 @@ import pytest
 import tarfeed
 import torch
 from mounts import expected_tree, read_tree
-from support import NUMBER, TARFEED, command, contents, counted, fed, flat, run, tar_bytes, write_blobs, write_numbers
+from support import (
+    NUMBER,
+    TARFEED,
+    command,
+    contents,
+    counted,
+    fed,
+    flat,
+    run,
+    tar_bytes,
+    write_blobs,
+    write_numbers,
+)
 from web_server import WebServer, sent
 
 
@@ -55,7 +67,9 @@ def test_batches_equal_the_local_ones(local, url, settings):
 
 def test_epochs_jumps_and_changing_sizes_equal_the_local_ones(local, url):
     def walk(source):
-        loader = tarfeed.Loader(source, NUMBER, batch_size=9, shuffle="full", rank=1, world_size=2, drop_last=True)
+        loader = tarfeed.Loader(
+            source, NUMBER, batch_size=9, shuffle="full", rank=1, world_size=2, drop_last=True
+        )
         seen = [flat(loader) for _ in range(3)] + [flat(loader.read(n) for n in (1, 30, 2))]
         state = loader.state_dict()
         loader.set_epoch(9)
@@ -69,7 +83,12 @@ def test_epochs_jumps_and_changing_sizes_equal_the_local_ones(local, url):
 def test_stages_over_remote_and_local_parts(local, url):
     def staged(source):
         data = tarfeed.open(source)
-        parts = [data[::3].cache(), data.subsample(0.3).shuffle(50), tarfeed.stream(source), tarfeed.open(local)]
+        parts = [
+            data[::3].cache(),
+            data.subsample(0.3).shuffle(50),
+            tarfeed.stream(source),
+            tarfeed.open(local),
+        ]
         return tarfeed.mix([*parts, data.select(lambda sample: int(sample["cls"]) % 2)], [1, 1, 1, 1, 1])
 
     assert fed(staged(url), shuffle=True, epochs=2) == fed(staged(local), shuffle=True, epochs=2)
@@ -80,7 +99,9 @@ def test_shuffle_picks_windows(local, url):
 
 
 def test_a_state_moves_between_a_disk_and_a_server(local, url):
-    first, second = (tarfeed.Loader(it, NUMBER, batch_size=10, shuffle=True) for it in (local, url + "?sig=1"))
+    first, second = (
+        tarfeed.Loader(it, NUMBER, batch_size=10, shuffle=True) for it in (local, url + "?sig=1")
+    )
     first.read()
     second.load_state_dict(first.state_dict())
     assert flat(second) == flat(first)
@@ -141,7 +162,9 @@ def test_with_windows_a_rank_fetches_about_its_share(web, tmp_path, size):
         assert 0.7 < sent(web.take()) / (size_of(folder) / 4) < 1.3
 
 
-@pytest.mark.parametrize("make", [lambda data: data, lambda data: data.shuffle(10)], ids=["indexed", "buffered"])
+@pytest.mark.parametrize(
+    "make", [lambda data: data, lambda data: data.shuffle(10)], ids=["indexed", "buffered"]
+)
 def test_resuming_fetches_nothing_from_before(web, local, url, make):
     first = tarfeed.Loader(make(tarfeed.open(local)), NUMBER, batch_size=10)
     for _ in range(38):
@@ -154,7 +177,9 @@ def test_resuming_fetches_nothing_from_before(web, local, url, make):
 
 
 def test_compressed_shards_json_lines_and_selections(web, tmp_path, read):
-    (tmp_path / "a.tar.gz").write_bytes(gzip.compress(tar_bytes([("1.cls", b"1"), ("1.txt", b"x"), ("2.txt", b"y")])))
+    (tmp_path / "a.tar.gz").write_bytes(
+        gzip.compress(tar_bytes([("1.cls", b"1"), ("1.txt", b"x"), ("2.txt", b"y")]))
+    )
     (tmp_path / "b c.jsonl").write_text('{"n": 1}\n\n{"n": 2}\n')
     (tmp_path / "empty.tar").write_bytes(tar_bytes([]))
     for names, options in [("{a.tar.gz,b c.jsonl,empty.tar}", {}), ("a.tar.gz", {"select_files": "*.cls"})]:
@@ -198,16 +223,33 @@ def test_no_secret_is_shown(web, local, caplog, read):
     data = read(signed, storage_options={"secret": "SECRET"})
     loader = tarfeed.Loader(data, NUMBER, batch_size=4)
     loader.read()
-    shown = [data, data.graph(), loader.graph(), loader.state_dict(), next(iter(data)), pickle.loads(pickle.dumps(data)).graph()]
+    shown = [
+        data,
+        data.graph(),
+        loader.graph(),
+        loader.state_dict(),
+        next(iter(data)),
+        pickle.loads(pickle.dumps(data)).graph(),
+    ]
     assert all("SECRET" in request.query and "authorization" in request.headers for request in web.take())
 
     piped = tarfeed.stream(f"pipe:exit 3; curl -H 'Authorization: Bearer SECRET' '{signed}'")
-    failing = [piped, signed.replace("data", "gone"), signed.replace("{0000..", "{0000,{"), "s3://k:SECRET@b/a.tar", "ftp://h/a?k=SECRET"]
+    failing = [
+        piped,
+        signed.replace("data", "gone"),
+        signed.replace("{0000..", "{0000,{"),
+        "s3://k:SECRET@b/a.tar",
+        "ftp://h/a?k=SECRET",
+    ]
     for source in failing:
         with pytest.raises((tarfeed.Error, ValueError)) as raised:
             list(source if source is piped else read(source))
         shown += [raised.value, getattr(raised.value, "shard", None)]
-    for arguments in (["ls", "-v", signed], ["info", failing[1]], ["info", signed, "--storage-option", "SECRET"]):
+    for arguments in (
+        ["ls", "-v", signed],
+        ["info", failing[1]],
+        ["info", signed, "--storage-option", "SECRET"],
+    ):
         done = run(TARFEED, *arguments)
         shown += [done.stdout, done.stderr]
     assert "SECRET" not in repr([*shown, piped.graph(), caplog.text]) + "".join(map(str, shown))
@@ -244,7 +286,9 @@ def test_the_hub_is_listed_in_pages_and_its_token_stays_there(web, local):
         if request.path == "api/datasets/me/set/tree/v1/data":
             names = sorted(os.listdir(local))
             is_first = "page" not in request.query
-            page = [{"type": "file", "path": f"data/{name}"} for name in (names[:3] if is_first else names[3:])]
+            page = [
+                {"type": "file", "path": f"data/{name}"} for name in (names[:3] if is_first else names[3:])
+            ]
             link = {"Link": f'<{hub.url}/{request.path}?page=2>; rel="next"'} if is_first else {}
             return 200, link, json.dumps(page).encode()
         return 302, {"Location": f"{web.url}/{request.path.removeprefix('datasets/me/set/resolve/v1/')}"}
@@ -279,7 +323,10 @@ def test_the_commands(web, local, url, tmp_path, photos):
     shutil.copytree(photos, tmp_path / "photos")
     report = json.loads(command("bench", f"{web.url}/photos/photos-{{0..2}}.tar", "--cold", "--json"))
     assert report["samples"] == 60
-    for arguments, message in [(["index", url], "only buckets can be written"), (["pack", url, "s3://b/out"], "local path")]:
+    for arguments, message in [
+        (["index", url], "only buckets can be written"),
+        (["pack", url, "s3://b/out"], "local path"),
+    ]:
         done = run(TARFEED, *arguments)
         assert done.returncode == 2 and message in done.stderr
 

@@ -95,7 +95,9 @@ def test_a_damaged_copy_is_fetched_again(web, local, url, kept):
 
 
 def test_processes_share_it_and_may_be_killed(web, local, url, kept):
-    children = [subprocess.Popen([sys.executable, "-c", READ_FOR_EVER, url, kept, str(seed)]) for seed in range(3)]
+    children = [
+        subprocess.Popen([sys.executable, "-c", READ_FOR_EVER, url, kept, str(seed)]) for seed in range(3)
+    ]
     try:
         wait_until(lambda: any(path.stat().st_blocks > 8 for path in kept.glob("*.fetched")))
         children[0].kill()

@@ -49,7 +49,9 @@ def test_a_broken_body_goes_on_at_its_offset(web, local, fault):
     data = tarfeed.stream(f"{web.url}/data/part-0000.tar", storage_options=QUICK)
     assert contents(data) == contents(tarfeed.open(local / "part-0000.tar"))
     requests = web.take()
-    assert [request.start for request in requests[1:]] == list(itertools.accumulate(it.sent for it in requests[:3]))
+    assert [request.start for request in requests[1:]] == list(
+        itertools.accumulate(it.sent for it in requests[:3])
+    )
 
 
 def test_a_server_without_ranges_is_read_again_up_to_the_break(web, local, url):
@@ -125,7 +127,7 @@ def test_an_address_where_nothing_listens():
 
 def test_closing_does_not_wait_for_a_silent_server(web, local, read):
     command("index", local)
-    source = f"{web.url}/data/manifest.json"
+    source, earlier = f"{web.url}/data/manifest.json", set(os.listdir("/proc/self/task"))
     loader = tarfeed.Loader(read(source, storage_options={"timeout": 1000}), NUMBER, batch_size=10)
     web.take()
     web.fault = lambda request: "silence"
@@ -134,7 +136,7 @@ def test_closing_does_not_wait_for_a_silent_server(web, local, read):
     loader.close()
 
     def names():
-        for thread in os.listdir("/proc/self/task"):
+        for thread in set(os.listdir("/proc/self/task")) - earlier:
             try:
                 with open(f"/proc/self/task/{thread}/comm") as name:
                     yield name.read().strip()

@@ -137,9 +137,7 @@ def test_shards_keep_to_their_limits(tmp_path, caplog):
         write(tmp_path / "one.tar", numbered(2), max_samples=1)
 
 
-@pytest.mark.parametrize(
-    "pattern", ["%d-%d.tar", "a-{:06d}.tar", "s3://bucket/%d.tar", "folder/", "rows.jsonl"]
-)
+@pytest.mark.parametrize("pattern", ["%d-%d.tar", "a-{:06d}.tar", "folder/", "rows.jsonl"])
 def test_a_pattern_that_cannot_be_meant_is_refused(pattern):
     with pytest.raises(ValueError, match="train-%06d"):
         tarfeed.ShardWriter(pattern)

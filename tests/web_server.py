@@ -39,7 +39,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, (path, _, query) = self.server, self.path.partition("?")
-        request = Request(unquote(path)[1:], query, {name.lower(): value for name, value in self.headers.items()})
+        request = Request(
+            unquote(path)[1:], query, {name.lower(): value for name, value in self.headers.items()}
+        )
         wanted = server.has_ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         request.start = int(wanted[1]) if wanted else 0
         server.requests.append(request)
@@ -62,7 +64,9 @@ class Handler(BaseHTTPRequestHandler):
             headers["ETag"] = f'"{found.st_mtime_ns}-{found.st_size}"'
             headers["Last-Modified"] = email.utils.formatdate(found.st_mtime, usegmt=True)
         if wanted:
-            headers["Content-Range"] = f"bytes {request.start}-{request.start + len(body) - 1}/{found.st_size}"
+            headers["Content-Range"] = (
+                f"bytes {request.start}-{request.start + len(body) - 1}/{found.st_size}"
+            )
         body = body[: len(body) // 2] if fault else body
         request.sent = len(body)
         self.answer(206 if wanted else 200, headers, body)

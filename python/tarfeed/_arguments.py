@@ -85,7 +85,9 @@ def names(name: str, value: Any) -> list[str]:
 def storage(options: Any) -> list[tuple[str, str]]:
     """`storage_options` as pairs of text. No message shows a value, which may be a secret."""
     if options is not None and not isinstance(options, Mapping):
-        raise TypeError(f'storage_options is of type {type(options).__name__}; give a dict such as {{"anonymous": True}}')
+        raise TypeError(
+            f'storage_options is of type {type(options).__name__}; give a dict such as {{"anonymous": True}}'
+        )
     pairs = []
     for name, value in (options or {}).items():
         if name == "client_kwargs":  # where s3fs has its endpoint and region
@@ -93,5 +95,7 @@ def storage(options: Any) -> list[tuple[str, str]]:
         elif isinstance(value, str | int | float | os.PathLike):
             pairs.append((str(name), str(value).lower() if isinstance(value, bool) else str(value)))
         elif value is not None:
-            raise TypeError(f"the storage option {name!r} is of type {type(value).__name__}; give text, a number or a bool")
+            raise TypeError(
+                f"the storage option {name!r} is of type {type(value).__name__}; give text, a number or a bool"
+            )
     return pairs

@@ -17,14 +17,14 @@ __all__ = [
     "Writer",
     "cuda_device_count",
     "expand",
-    "is_url",
-    "redacted",
-    "write_indexes",
-    "write_manifest",
     "extension",
     "forget_threads",
+    "is_url",
+    "redacted",
     "run_command",
     "shut_down",
+    "write_indexes",
+    "write_manifest",
 ]
 
 VERSION: str
@@ -88,7 +88,9 @@ class Dataset:
 
 @final
 class Writer:
-    def __new__(cls, pattern: str, max_samples: int | None, max_bytes: int | None, storage: list[tuple[str, str]]) -> Writer: ...
+    def __new__(
+        cls, pattern: str, max_samples: int | None, max_bytes: int | None, storage: list[tuple[str, str]]
+    ) -> Writer: ...
     def path_of(self, shard: int) -> str | None: ...
     def write(self, sample: dict[str, Any]) -> None: ...
     def finish(self) -> None: ...

@@ -47,7 +47,9 @@ class ShardWriter:
         limits = optional_whole("max_samples", max_samples), byte_count("max_bytes", max_bytes)
         if 0 in limits:
             raise ValueError("max_samples and max_bytes cannot be 0; give at least 1, or None")
-        self._native = _native.Writer(os.path.expanduser(os.fsdecode(pattern)), *limits, storage(storage_options))
+        self._native = _native.Writer(
+            os.path.expanduser(os.fsdecode(pattern)), *limits, storage(storage_options)
+        )
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Adds a dict of `__key__` and fields. Bytes are stored as they are, and names like `__url__` left out.

@@ -18,7 +18,9 @@ try:
     from ray.data import Datasink, Datasource, ReadTask
     from ray.data.block import Block, BlockAccessor, BlockMetadata
 except ImportError as error:
-    raise ImportError(f'tarfeed.ray needs Ray Data ({error}); install it with `pip install "tarfeed[ray]"`') from error
+    raise ImportError(
+        f'tarfeed.ray needs Ray Data ({error}); install it with `pip install "tarfeed[ray]"`'
+    ) from error
 
 from . import _native, _sources
 from ._arguments import storage
@@ -51,7 +53,9 @@ def read(data: Dataset | Source, fields: Mapping[str, Spec] | None = None) -> ra
     return ray.data.read_datasource(_Shards(data, fields))
 
 
-def write(dataset: ray.data.Dataset, pattern: Path, *, storage_options: StorageOptions | None = None) -> list[str]:
+def write(
+    dataset: ray.data.Dataset, pattern: Path, *, storage_options: StorageOptions | None = None
+) -> list[str]:
     """Writes one shard for each of Ray's write tasks, and returns their names. `repartition` sets their number.
 
     Columns are encoded as `ShardWriter` encodes fields, and `None` is left out. Without a `__key__` column,
@@ -66,7 +70,9 @@ def write(dataset: ray.data.Dataset, pattern: Path, *, storage_options: StorageO
     return sink.written
 
 
-def index(source: Source, *, manifest: Path | None = None, storage_options: StorageOptions | None = None) -> str | None:
+def index(
+    source: Source, *, manifest: Path | None = None, storage_options: StorageOptions | None = None
+) -> str | None:
     """Does what `tarfeed index` does, in tasks on the cluster, and returns the name of the manifest.
 
     Args:
@@ -77,8 +83,12 @@ def index(source: Source, *, manifest: Path | None = None, storage_options: Stor
     options = Options(storage=storage(storage_options))
     names = [_anywhere(name) for name in _native.expand(_sources.paths_of(source), options)]
     task, size = ray.remote(_write_indexes), max(1, min(_SHARDS_OF_A_TASK, len(names) // _SHARDS_OF_A_TASK))
-    parts = ray.get([task.remote(names[at : at + size], options.storage) for at in range(0, len(names), size)])
-    return _native.write_manifest(list(chain(*parts)), None if manifest is None else _anywhere(manifest), options)
+    parts = ray.get(
+        [task.remote(names[at : at + size], options.storage) for at in range(0, len(names), size)]
+    )
+    return _native.write_manifest(
+        list(chain(*parts)), None if manifest is None else _anywhere(manifest), options
+    )
 
 
 def _anywhere(name: Path) -> str:
@@ -95,7 +105,9 @@ class _Shards(Datasource):
         self._samples, self._fields = len(data), fields
         # Ray sizes its tasks by this. Wrong fields also show here, and not in a task.
         surveyed = next(_blocks(data, fields, 0, _SURVEYED_SAMPLES, _SURVEYED_SAMPLES)) if data else None
-        self._row_bytes = 0 if surveyed is None else BlockAccessor.for_block(surveyed).size_bytes() // len(surveyed)
+        self._row_bytes = (
+            0 if surveyed is None else BlockAccessor.for_block(surveyed).size_bytes() // len(surveyed)
+        )
         # A list of shards may be megabytes, so it is sent to each node once.
         self._pickled = ray.put(cloudpickle.dumps(data))
 
@@ -107,12 +119,18 @@ class _Shards(Datasource):
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
         size = _BATCH_SIZE * max(1, math.ceil(self._samples / parallelism / _BATCH_SIZE))
-        return [self._task(start, min(start + size, self._samples)) for start in range(0, self._samples, size)]
+        return [
+            self._task(start, min(start + size, self._samples)) for start in range(0, self._samples, size)
+        ]
 
     def _task(self, start: int, stop: int) -> ReadTask:
         pickled, fields, rows = self._pickled, self._fields, stop - start
-        metadata = BlockMetadata(num_rows=rows, size_bytes=rows * self._row_bytes, input_files=None, exec_stats=None)
-        return ReadTask(lambda: _blocks(_unpickled(ray.get(pickled)), fields, start, stop, _BATCH_SIZE), metadata)
+        metadata = BlockMetadata(
+            num_rows=rows, size_bytes=rows * self._row_bytes, input_files=None, exec_stats=None
+        )
+        return ReadTask(
+            lambda: _blocks(_unpickled(ray.get(pickled)), fields, start, stop, _BATCH_SIZE), metadata
+        )
 
 
 @functools.lru_cache(maxsize=2)
@@ -121,7 +139,9 @@ def _unpickled(pickled: bytes) -> Any:
     return cloudpickle.loads(pickled)
 
 
-def _blocks(data: Dataset, fields: Mapping[str, Spec] | None, start: int, stop: int, size: int) -> Iterator[Block]:
+def _blocks(
+    data: Dataset, fields: Mapping[str, Spec] | None, start: int, stop: int, size: int
+) -> Iterator[Block]:
     """Ray gives a task one CPU. `stop` is the end of the data, or a whole number of batches from `start`."""
     if fields is None:
         part = data[start:stop]
@@ -131,7 +151,9 @@ def _blocks(data: Dataset, fields: Mapping[str, Spec] | None, start: int, stop: 
             yield _block({name: [row.get(name) for row in rows] for name in names})
         return
     steps = math.ceil((stop - start) / size)
-    with Loader(data, fields, batch_size=size, epochs=1, offset=start, steps=steps, world_size=1, threads=1) as loader:
+    with Loader(
+        data, fields, batch_size=size, epochs=1, offset=start, steps=steps, world_size=1, threads=1
+    ) as loader:
         yield from map(_block, loader)
 
 
@@ -153,13 +175,21 @@ class _Sink(Datasink[tuple[int, str] | None]):
     def _name(self, number: int) -> str:
         name = _native.Writer(self._pattern, None, None, storage(self._storage_options)).path_of(number)
         if name is None:
-            raise ValueError("the pattern has no number, and each of Ray's tasks writes a shard; put %06d in it")
+            raise ValueError(
+                "the pattern has no number, and each of Ray's tasks writes a shard; put %06d in it"
+            )
         return name
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, str] | None:
         name, count = self._name(ctx.task_idx), 0
-        rows = (row for block in blocks for row in BlockAccessor.for_block(block).iter_rows(public_row_format=True))
-        with ShardWriter(name.replace("%", "%%"), max_bytes=None, storage_options=self._storage_options) as writer:
+        rows = (
+            row
+            for block in blocks
+            for row in BlockAccessor.for_block(block).iter_rows(public_row_format=True)
+        )
+        with ShardWriter(
+            name.replace("%", "%%"), max_bytes=None, storage_options=self._storage_options
+        ) as writer:
             for count, row in enumerate(rows, 1):
                 fields = {name: _plain(value) for name, value in row.items() if value is not None}
                 writer.write({"__key__": f"{ctx.task_idx:06}_{count - 1:09}"} | fields)

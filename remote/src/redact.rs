@@ -70,3 +70,35 @@ fn of_command(text: &str) -> Vec<Range<usize>> {
     }
     secrets
 }
+
+#[cfg(test)]
+mod tests {
+    use super::redacted;
+
+    #[test]
+    fn secrets_go_and_the_rest_stays() {
+        for (text, shown) in [
+            ("https://me:pw@host/a b.tar?sig=x y", "https://host/a b.tar"),
+            ("s3://key:se/cr+et@bucket/a.tar", "s3://bucket/a.tar"),
+            ("pipe:curl 'https://host/a.tar?sig=x' -s", "pipe:curl 'https://host/a.tar' -s"),
+            ("curl -H 'Authorization: Bearer abc' -u me:pw x", "curl -H 'Authorization: Bearer ' -u  x"),
+        ] {
+            assert_eq!(redacted(text), shown);
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_secret_stays() {
+        for text in [
+            "s3://bucket/part-?.tar",
+            "http://host:8080/a@b.tar",
+            "http://[::1]:80/a@b.tar",
+            "abfs://container@account.dfs.core.windows.net/a.tar",
+            "hf://datasets/owner/name@v1/a.tar",
+            "sort -u names",
+            "/data/what?.tar",
+        ] {
+            assert_eq!(redacted(text), text);
+        }
+    }
+}
