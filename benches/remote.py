@@ -69,7 +69,7 @@ def train(place: str, shuffle: str, seconds: float) -> tuple[float, float, list[
         first = time.perf_counter() - started
         trace = [
             (batch["__key__"], int(batch["image"].sum()))
-            for batch, _ in zip(batches, range(40), strict=False)
+            for batch, _ in zip(batches, range(20), strict=False)
         ]
         count, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:

@@ -50,7 +50,8 @@ def read(data: Dataset | Source, fields: Mapping[str, Spec] | None = None) -> ra
     data = data if isinstance(data, Dataset) else _sources.open(data)
     if data._native.length() is None:
         raise TypeError("a stream cannot be split into tasks; use open, and Ray's own filter and shuffle")
-    return ray.data.read_datasource(_Shards(data, fields))
+    rows: ray.data.Dataset = ray.data.read_datasource(_Shards(data, fields))
+    return rows
 
 
 def write(
@@ -109,7 +110,7 @@ class _Shards(Datasource):
             0 if surveyed is None else BlockAccessor.for_block(surveyed).size_bytes() // len(surveyed)
         )
         # A list of shards may be megabytes, so it is sent to each node once.
-        self._pickled = ray.put(cloudpickle.dumps(data))
+        self._pickled = ray.put(cloudpickle.dumps(data))  # type: ignore[no-untyped-call]
 
     def get_name(self) -> str:
         return "Tarfeed"
@@ -182,21 +183,19 @@ class _Sink(Datasink[tuple[int, str] | None]):
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, str] | None:
         name, count = self._name(ctx.task_idx), 0
-        rows = (
-            row
-            for block in blocks
-            for row in BlockAccessor.for_block(block).iter_rows(public_row_format=True)
-        )
-        with ShardWriter(
-            name.replace("%", "%%"), max_bytes=None, storage_options=self._storage_options
-        ) as writer:
-            for count, row in enumerate(rows, 1):
+        pattern = name.replace("%", "%%")
+        with ShardWriter(pattern, max_bytes=None, storage_options=self._storage_options) as writer:
+            for count, row in enumerate(chain.from_iterable(map(_rows, blocks)), 1):
                 fields = {name: _plain(value) for name, value in row.items() if value is not None}
                 writer.write({"__key__": f"{ctx.task_idx:06}_{count - 1:09}"} | fields)
         return (ctx.task_idx, name) if count else None
 
     def on_write_complete(self, write_result: Any) -> None:
         self.written = [name for _, name in sorted(filter(None, write_result.write_returns))]
+
+
+def _rows(block: Block) -> Iterator[Mapping[str, Any]]:
+    return BlockAccessor.for_block(block).iter_rows(public_row_format=True)
 
 
 def _plain(value: Any) -> Any:

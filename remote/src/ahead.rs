@@ -63,13 +63,15 @@ impl Lane {
 impl Fetch {
     /// `None` if the range is better asked for again.
     pub fn wait(&self) -> Option<Fetched> {
+        // A thread that has been stopped may have many of these before it.
+        let mut patience = Duration::ZERO;
         loop {
             let has_ended = self.task.as_ref().is_none_or(AbortHandle::is_finished);
             let result = self.outcome.result.lock().unwrap_or_else(PoisonError::into_inner);
             let waited = self
                 .outcome
                 .arrived
-                .wait_timeout_while(result, STOP_POLL, |result| result.is_none() && !has_ended);
+                .wait_timeout_while(result, patience, |result| result.is_none() && !has_ended);
             let result = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
             match result {
                 Some((result, at)) => {
@@ -81,6 +83,7 @@ impl Fetch {
             if let Err(stopped) = check_stop() {
                 return Some(Err(stopped));
             }
+            patience = STOP_POLL;
         }
     }
 }

@@ -161,11 +161,13 @@ impl Object {
 
     /// Up to `len` bytes from its beginning.
     pub fn start(&self, len: u64) -> Result<Start> {
+        check_stop()?;
         block_on(Download::start(self, len))
     }
 
     /// Exactly `range`, of just this version.
     pub fn read(&self, range: Range<u64>, version: &Version) -> Result<Vec<u8>> {
+        check_stop()?;
         block_on(Download::range(self, range, version))
     }
 
