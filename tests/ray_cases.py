@@ -95,6 +95,12 @@ def test_rows_are_encoded_and_numbered(tmp_path):
     assert len({sample["__key__"] for sample in samples}) == 6
 
 
+def test_shards_of_an_earlier_write_get_a_warning(tmp_path, caplog):
+    (tmp_path / "out-1.tar").touch()
+    tarfeed.ray.write(ray.data.from_items([{"cls": 1}]), tmp_path / "out-%d.tar")
+    assert 'out-1.tar" is left from before' in caplog.text
+
+
 def test_indexing_on_the_cluster_equals_the_command(tmp_path, monkeypatch):
     here, there = (write_blobs(tmp_path / name, 5, 10, 100) for name in ("here", "there"))
     command("index", here)

@@ -167,3 +167,34 @@ def test_one_on_a_server_cannot_name_local_files(ten, web):
     manifest(ten, {f"file://{ten}/{NAMES[0]}": 4})
     with pytest.raises(tarfeed.Error, match="lists the local file"):
         tarfeed.open(f"{web.url}/ten/list.json")
+
+
+def test_a_shard_that_is_listed_as_empty_is_checked_at_once(ten):
+    with pytest.raises(tarfeed.Error, match=r"part-0002.*has 6 samples, and was listed with 0"):
+        tarfeed.open(manifest(ten, {NAMES[0]: 4, NAMES[2]: 0}))
+
+
+def test_verify_and_skipping_report_a_wrong_count(ten, caplog):
+    path = manifest(ten, {NAMES[0]: 4, NAMES[2]: 5})
+    done = run(TARFEED, "verify", path)
+    assert done.returncode == 1 and "was listed with 5" in done.stdout
+    assert len(tarfeed.open(path, on_error="skip")) == 10
+    assert "was listed with 5" in caplog.text
+
+
+def test_shards_that_can_only_be_read_get_one_too(ten, web, tmp_path):
+    url, path = f"{web.url}/ten/part-{{0000..0002}}.tar", tmp_path / "public.json"
+    assert "--only-manifest" in run(TARFEED, "index", url, "--manifest", path).stderr
+    command("index", url, "--manifest", path, "--only-manifest")
+    assert [shard["nsamples"] for shard in json.loads(path.read_text())["shardlist"]] == COUNTS
+    assert counted(tarfeed.open(path)) == list(range(10))
+
+
+def test_names_and_bases_may_be_signed(ten, web):
+    for content in [
+        {f"{NAMES[0]}?sig=secret": 4},
+        {"base": f"{web.url}/ten?sig=secret", "shardlist": SHARDS[:1]},
+    ]:
+        manifest(ten, content)
+        urls = {sample["__url__"] for sample in tarfeed.open(f"{web.url}/ten/list.json")}
+        assert urls == {f"{web.url}/ten/{NAMES[0]}"} and web.take()[-1].query == "sig=secret"

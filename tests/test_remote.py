@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+from pathlib import Path
 
 import pytest
 import tarfeed
@@ -355,3 +356,32 @@ def test_a_mount_reads_parts_of_a_large_member_and_notices_a_new_shard(web, tmp_
                 (view / path).read_bytes()
         assert (view / "part-0000/1/cls").read_bytes() == b"1"
     assert "replaced on the server" in caplog.text and "404" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (Path("http://me:secret@127.0.0.1:9/a.tar?sig=secret"), "only one slash.*as a string"),
+        (f"http://me:{'secret' * 50}@127.0.0.1:9/{{0..1.tar", "unbalanced"),
+    ],
+)
+def test_a_mistaken_url_shows_no_secret(source, message):
+    with pytest.raises(ValueError, match=message) as raised:
+        tarfeed.open(source)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_url_made_a_path_is_not_written_to_the_disk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with (
+        pytest.raises(ValueError, match="only one slash"),
+        tarfeed.ShardWriter(Path("s3://b/%d.tar")) as writer,
+    ):
+        writer.write({"__key__": "a", "txt": "a"})
+    assert os.listdir() == []
+
+
+def test_the_graph_shows_each_of_several_signed_urls(web, local):
+    names = [f"{web.url}/data/part-000{n}.tar" for n in range(2)]
+    graph = str(tarfeed.open("::".join(f"{name}?sig=secret" for name in names)).graph())
+    assert all(name[-13:] in graph for name in names) and "secret" not in graph

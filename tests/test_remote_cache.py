@@ -115,3 +115,17 @@ def test_a_cache_that_cannot_be_written_is_one_warning(web, local, url, kept, ca
     kept.touch()
     assert fetched_by_a_pass(web, local, url, cache_dir=kept) > 0.9
     assert [("cache is not keeping" in message) for message in caplog.messages] == [True]
+
+
+def test_a_cache_too_small_for_one_shard_is_one_warning(web, local, url, kept, caplog):
+    assert fetched_by_a_pass(web, local, url, cache_dir=kept, cache_size=1000) > 0.9
+    assert caplog.text.count("cache_size is 1000") == 1
+
+
+def test_datasets_that_open_shards_in_turn_keep_to_the_limit_together(web, tmp_path, kept):
+    command("index", write_blobs(tmp_path / "many", 40, 1, 100))
+    both = [
+        tarfeed.open(f"{web.url}/many/manifest.json", cache_dir=kept, cache_size=110_000) for _ in range(2)
+    ]
+    assert [int(both[n % 2][n]["cls"]) for n in range(40)] == list(range(40))
+    assert 90_000 < size_of(kept) <= 110_000

@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 import tarfeed
 from support import NUMBER, command, contents, fed, flat, wait_until, write_blobs
+from web_server import sent
 
 QUICK = {"timeout": 0.3}
 
@@ -169,3 +171,39 @@ def test_ctrl_c_ends_a_wait_for_the_server(web, url, before, waiting):
         wait_until(lambda: web.requests)
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=30)[1].splitlines()[-1] == "KeyboardInterrupt"
+
+
+@pytest.mark.parametrize("shuffled", [lambda data: (data, True), lambda data: (data.shuffle(100), False)])
+def test_a_shuffled_stream_keeps_its_order_across_an_outage(web, url, shuffled):
+    def loader():
+        data, shuffle = shuffled(tarfeed.stream(url, storage_options={"deadline": 0}))
+        return tarfeed.Loader(data, NUMBER, batch_size=10, shuffle=shuffle)
+
+    expected, failing, seen = flat(loader()), loader(), []
+    last = web.take()[-1].path
+    web.fault = lambda request: 403 if request.path == last else None
+    with pytest.raises(tarfeed.Error, match="403"):
+        for batch in iter(failing.read, None):
+            seen += flat([batch])
+    web.fault = lambda request: None
+    assert seen + flat(iter(failing.read, None)) == expected
+
+
+def test_a_range_that_failed_long_ago_is_fetched_once_for_all_its_samples(web, tmp_path):
+    folder = write_blobs(tmp_path / "data", 2, 300, 1000)
+    data = tarfeed.open(f"{web.url}/data/part-{{0000..0001}}.tar")
+    web.take()
+    web.fault = lambda request: 403 if "0001" in request.path else None
+    with tarfeed.Loader(data, NUMBER, batch_size=10, prefetch=1, threads=2) as loader:
+        seen = flat([loader.read()])
+        wait_until(lambda: len(web.requests) == 2)
+        time.sleep(5.5)  # For that long, a failure is reported and not tried again.
+        web.fault = lambda request: None
+        assert seen + flat(iter(loader.read, None)) == list(range(600))
+    assert sent(web.take()) < 3 * sum(path.stat().st_size for path in folder.iterdir())
+
+
+def test_a_server_that_cannot_show_a_replacement_gets_one_warning(web, url, caplog):
+    web.has_versions = False
+    assert len(tarfeed.open(url)) == 180
+    assert caplog.text.count("no ETag or Last-Modified") == 1

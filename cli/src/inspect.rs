@@ -29,6 +29,9 @@ pub(crate) struct Indexing {
     /// Where the list of shards and their counts goes [default: manifest.json beside the first shard]
     #[arg(long, value_name = "FILE.json")]
     manifest: Option<PathBuf>,
+    /// Write no .tfi files, for shards that you can only read
+    #[arg(long, requires = "manifest")]
+    only_manifest: bool,
 }
 
 /// For each field, how many samples have it and their bytes in all.
@@ -98,11 +101,13 @@ pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Resul
 }
 
 pub(crate) fn index(
-    Indexing { source, manifest }: &Indexing,
+    Indexing { source, manifest, only_manifest }: &Indexing,
     json: bool,
     out: &mut impl Write,
 ) -> Result<()> {
-    let data = source.open_with(|options| options.write_indexes(true))?;
+    let data = source.open_with(|options| {
+        if *only_manifest { rules::recounting(options) } else { options.write_indexes(true) }
+    })?;
     let shards = rules::counted(&data)?;
     let manifest = rules::write_manifest(&source.storage.options()?, &shards, manifest.as_deref())?;
     let (shards, samples) = (shards.len() as u64, data.len().unwrap_or(0));
@@ -110,12 +115,13 @@ pub(crate) fn index(
         let manifest = manifest.as_ref().map(|name| name.to_string_lossy());
         return Ok(writeln!(out, "{}", json!({"shards": shards, "samples": samples, "manifest": manifest}))?);
     }
-    writeln!(
-        out,
-        "indexed {} samples; each of {} shards has a .tfi file beside it",
-        count(samples),
-        count(shards)
-    )?;
+    let (samples, shards) = (count(samples), count(shards));
+    match only_manifest {
+        true => writeln!(out, "counted {samples} samples in {shards} shards")?,
+        false => {
+            writeln!(out, "indexed {samples} samples; each of {shards} shards has a .tfi file beside it")?
+        }
+    }
     if let Some(manifest) = manifest {
         writeln!(out, "{manifest:?} lists them, and opens at once")?;
     }

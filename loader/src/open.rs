@@ -51,6 +51,8 @@ pub struct OpenOptions<'a> {
     pub(crate) resolver: Resolver,
     /// Whether shards are opened at once even if their counts are known.
     pub(crate) is_eager: bool,
+    /// Whether a manifest's counts are ignored, for the sake of a new one.
+    pub(crate) recounts: bool,
     report: Option<Reporter<'a>>,
 }
 
@@ -133,20 +135,23 @@ impl<'a> OpenOptions<'a> {
     /// Opens the sources as one dataset. Of several bad shards, the error names the first. Those that a manifest
     /// counts are opened only when they are needed.
     pub fn open(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
-        let Self { opener, resolver, is_eager, mut report } = self;
+        let Self { opener, resolver, is_eager, recounts, mut report } = self;
+        let recounts = recounts || opener.writes_indexes;
         // A manifest counts all of a shard's samples, as they were when it was written.
-        let keeps_all =
-            opener.filter.identity().is_some_and(|variant| variant.is_empty()) && !opener.skips_damage;
-        let trusts_counts = !opener.writes_indexes && (keeps_all || resolver.counts.is_some());
-        let slot = |listed: Listed| {
-            Slot::new(Listed { samples: listed.samples.filter(|_| trusts_counts), ..listed })
+        let keeps_all = opener.filter.identity().is_some_and(|variant| variant.is_empty());
+        let slot = |listed: Listed| match resolver.counts {
+            Some(_) if !recounts => Slot::new(listed),
+            _ if recounts || !keeps_all => Slot::new(Listed { samples: None, ..listed }),
+            _ if opener.skips_damage => Slot::new(listed).map(Slot::doubting_count),
+            _ => Slot::new(listed),
         };
         let slots: Vec<_> = resolver.stored(sources)?.into_iter().map(slot).collect::<Result<_>>()?;
 
-        let wanted: Vec<_> = slots.iter().filter(|slot| is_eager || !slot.is_counted()).collect();
+        // No order reaches a shard that is said to be empty, so that claim is checked now.
+        let wanted: Vec<_> = slots.iter().filter(|slot| is_eager || slot.samples() == 0).collect();
         let uncounted = wanted.iter().filter(|slot| slot.location.is_remote() && !slot.is_counted()).count();
-        if uncounted >= MANY_SHARDS && !opener.writes_indexes {
-            let remedy = match keeps_all {
+        if uncounted >= MANY_SHARDS && !recounts {
+            let remedy = match keeps_all && !opener.skips_damage {
                 true => "run `tarfeed index` on them once, and open the manifest that it writes",
                 false => {
                     "the manifest of `tarfeed index` avoids that, unless members are selected, renamed or skipped"

@@ -39,6 +39,12 @@ pub fn eagerly(mut options: OpenOptions) -> OpenOptions {
     options
 }
 
+/// Counts each shard's samples anew, and writes nothing beside it.
+pub fn recounting(mut options: OpenOptions) -> OpenOptions {
+    options.recounts = true;
+    options
+}
+
 /// What [`write_manifest`] takes.
 pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
     let shards = data.shards()?.zip(data.listing());

@@ -67,6 +67,10 @@ impl Writer {
         self.with(py, |writer| Some(writer.as_ref()?.path_of(shard)?.into()))
     }
 
+    fn warn_if_left(&self, py: Python<'_>, shard: usize) -> PyResult<()> {
+        self.with(py, |writer| writer.iter().for_each(|writer| writer.warn_if_left(shard)))
+    }
+
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         self.with(py, |writer| writer.take().map(ShardWriter::finish))?
             .transpose()

@@ -1,6 +1,7 @@
 """The functions that make a Dataset of shards, of rows, or of other Datasets."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -113,7 +114,7 @@ def _of_shards(
         for name, value in (arguments | {"storage_options": [name for name, _ in settings] or None}).items()
         if value is not None
     }
-    shown = [_native.redacted(path) for path in paths]
+    shown = ["::".join(map(_native.redacted, re.split(r"::(?=\w+://)", path))) for path in paths]
     graph = Graph(maker, {"source": shown[0] if len(shown) == 1 else shown} | given)
     remake = partial(_remake, maker, native.listing(), _working_folder(), arguments, settings)
     return wrap(native, graph, remake, callbacks)

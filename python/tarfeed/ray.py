@@ -173,8 +173,11 @@ class _Sink(Datasink[tuple[int, str] | None]):
     def get_name(self) -> str:
         return "Tarfeed"
 
+    def _namer(self) -> _native.Writer:
+        return _native.Writer(self._pattern, None, None, storage(self._storage_options))
+
     def _name(self, number: int) -> str:
-        name = _native.Writer(self._pattern, None, None, storage(self._storage_options)).path_of(number)
+        name = self._namer().path_of(number)
         if name is None:
             raise ValueError(
                 "the pattern has no number, and each of Ray's tasks writes a shard; put %06d in it"
@@ -191,7 +194,10 @@ class _Sink(Datasink[tuple[int, str] | None]):
         return (ctx.task_idx, name) if count else None
 
     def on_write_complete(self, write_result: Any) -> None:
-        self.written = [name for _, name in sorted(filter(None, write_result.write_returns))]
+        names, namer = dict(sorted(filter(None, write_result.write_returns))), self._namer()
+        self.written = list(names.values())
+        for number in sorted(set(range(len(write_result.write_returns) + 1)) - names.keys()):
+            namer.warn_if_left(number)
 
 
 def _rows(block: Block) -> Iterator[Mapping[str, Any]]:

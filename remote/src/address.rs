@@ -30,6 +30,24 @@ pub(crate) enum Scheme {
     Hub,
 }
 
+impl Scheme {
+    fn named(name: &str) -> Option<Self> {
+        match &*name.to_ascii_lowercase() {
+            "s3" | "s3a" => Some(Self::S3),
+            "gs" | "gcs" => Some(Self::Google),
+            "az" | "abfs" | "abfss" => Some(Self::Azure),
+            "http" | "https" => Some(Self::Web),
+            "hf" => Some(Self::Hub),
+            _ => None,
+        }
+    }
+}
+
+/// Whether URLs that start with this name can be read.
+pub fn is_scheme(name: &str) -> bool {
+    Scheme::named(name).is_some()
+}
+
 /// Whether a source has a scheme, known or not.
 pub fn is_url(text: &str) -> bool {
     let is_scheme = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -52,16 +70,9 @@ impl Address {
     pub(crate) fn parse(url: &str) -> Result<Self> {
         let refusal = |fault: &str, remedy| Error::usage(format!("{:?} {fault}", redacted(url)), remedy);
         let (name, rest) = url.split_once("://").unwrap_or(("", url));
-        let scheme = match &*name.to_ascii_lowercase() {
-            "s3" | "s3a" => Scheme::S3,
-            "gs" | "gcs" => Scheme::Google,
-            "az" | "abfs" | "abfss" => Scheme::Azure,
-            "http" | "https" => Scheme::Web,
-            "hf" => Scheme::Hub,
-            _ => {
-                let remedy = "use s3, gs, az, http, https or hf, or `stream` it from \"pipe:COMMAND\"";
-                return Err(refusal("has a scheme that is not supported", remedy));
-            }
+        let Some(scheme) = Scheme::named(name) else {
+            let remedy = "use s3, gs, az, http, https or hf, or `stream` it from \"pipe:COMMAND\"";
+            return Err(refusal("has a scheme that is not supported", remedy));
         };
         let (rest, query) = match scheme {
             Scheme::Web => rest.split_at(rest.find('?').unwrap_or(rest.len())),
@@ -113,8 +124,11 @@ impl Address {
         Self { scheme: self.scheme, root: self.root.clone(), path: path.into(), query: self.query.clone() }
     }
 
-    /// `name` is a file's path from this one's folder, or with a leading slash from the root.
+    /// `name` is a file's path from this one's folder, or with a leading slash from the root. On a web server it
+    /// may have a query of its own.
     pub(crate) fn beside(&self, name: &str) -> Self {
+        let own_query = name.find('?').filter(|&at| self.scheme == Scheme::Web && name[at..].contains('='));
+        let (name, query) = own_query.map_or((name, &*self.query), |at| name.split_at(at));
         let name = if self.scheme == Scheme::Web { encoded(name) } else { name.into() };
         let mut parts: Vec<_> =
             if name.starts_with('/') { Vec::new() } else { self.path.split('/').collect() };
@@ -126,7 +140,7 @@ impl Address {
                 _ => parts.push(part),
             }
         }
-        self.with_path(&parts.join("/"))
+        Self { query: query.into(), ..self.with_path(&parts.join("/")) }
     }
 }
 

@@ -20,7 +20,7 @@ mod transport;
 mod upload;
 mod web;
 
-pub use address::is_url;
+pub use address::{is_scheme, is_url};
 pub use ahead::{Fetch, Lane};
 pub use download::{Reader, Start, Version};
 pub use error::{Error, Kind, Result};

@@ -187,9 +187,9 @@ fn every(mut flow: Flow, Stride { start: mut wanted, stop, step }: Stride) -> Fl
     }))
 }
 
-/// An error comes after the samples that were read before it.
+/// An error comes at once. Emptying the buffer first would give an order that a replay does not repeat.
 fn shuffled(flow: Flow, most_items: usize, most_bytes: u64, mut random: Random) -> Flow {
-    let (mut input, mut buffer, mut bytes, mut failure) = (Some(flow), Vec::<Item>::new(), 0, None);
+    let (mut input, mut buffer, mut bytes) = (Some(flow), Vec::<Item>::new(), 0);
     Box::new(std::iter::from_fn(move || {
         while buffer.len() < most_items
             && bytes < most_bytes
@@ -200,11 +200,12 @@ fn shuffled(flow: Flow, most_items: usize, most_bytes: u64, mut random: Random) 
                     bytes += item.size;
                     buffer.push(item);
                 }
-                end => (input, failure) = (None, end),
+                None => input = None,
+                failure => return failure,
             }
         }
         if buffer.is_empty() {
-            return failure.take();
+            return None;
         }
         let item = buffer.swap_remove(random.below(buffer.len() as u64) as usize);
         bytes -= item.size;

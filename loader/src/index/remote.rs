@@ -23,7 +23,7 @@ impl Store {
         let cached = self.cached_path(shard.object.identity().as_bytes(), variant);
         let from_cache = || self.load(cached.as_ref()?).filter(|index| index.stamp == stamp);
         if write_beside {
-            beside.check_writable().map_err(|error| Error::remote("write its index", &error))?;
+            beside.check_writable().map_err(|error| unwritten(&beside, &error))?;
         } else if let Some(index) = from_cache() {
             return Ok((index, Origin::Cache));
         }
@@ -43,8 +43,7 @@ impl Store {
             None => (self.kept_as(cached, Index::of_new(scan()?)?), Origin::Scan),
         };
         if write_beside {
-            let written = beside.write(index.storage.bytes().to_vec());
-            written.map_err(|error| Error::remote(&format!("write {:?}", beside.name()), &error))?;
+            beside.write(index.storage.bytes().to_vec()).map_err(|error| unwritten(&beside, &error))?;
         }
         Ok((index, origin))
     }
@@ -54,6 +53,15 @@ impl Store {
         let Some(path) = path else { return index };
         let same = || self.load(&path).filter(|kept| kept.storage.bytes() == index.storage.bytes());
         same().or_else(|| self.save_to_cache(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
+    }
+}
+
+fn unwritten(index: &Object, cause: &tarfeed_remote::Error) -> Error {
+    let error = Error::remote(&format!("write {:?}", index.name()), cause);
+    let remedy = "if you can only read these shards, give --manifest FILE.json --only-manifest";
+    match cause.kind {
+        Kind::Usage | Kind::Refused => Error::new(error.kind(), error.cause(), remedy),
+        _ => error,
     }
 }
 

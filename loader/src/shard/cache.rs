@@ -5,9 +5,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -15,7 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 const WHOLE: &str = "unpacked";
 const PARTIAL: &str = "unpacking";
 const FETCHED: &str = "fetched";
-/// Held while sizes are added up and changed.
+/// Held while sizes are added up and changed. It holds a u64 that is no less than their total.
 const ROOM_LOCK: &str = ".tarfeed-room";
 /// Shared by all who unpack, and held alone by one who found no room beside the others.
 const TURN_LOCK: &str = ".tarfeed-turn";
@@ -30,6 +33,9 @@ pub(crate) struct Cache {
     folder: PathBuf,
     pub(crate) limit: u64,
     made: SystemTime,
+    has_listed: AtomicBool,
+    /// Of the sparse files. Nothing that kept one out will be deleted for another.
+    smallest_refused: AtomicU64,
 }
 
 struct Copy {
@@ -43,7 +49,13 @@ impl Cache {
     pub(crate) fn new(folder: &Path, limit: Option<u64>) -> Result<Self> {
         let make = || {
             fs::create_dir_all(folder)?;
-            let mut cache = Self { folder: std::path::absolute(folder)?, limit: 0, made: SystemTime::now() };
+            let mut cache = Self {
+                folder: std::path::absolute(folder)?,
+                limit: 0,
+                made: SystemTime::now(),
+                has_listed: false.into(),
+                smallest_refused: u64::MAX.into(),
+            };
             let used: u64 = cache.copies()?.iter().map(|copy| copy.size).sum();
             cache.limit =
                 limit.map_or_else(|| crate::io::free_space(folder).map(|free| (free + used) / 2), Ok)?;
@@ -69,12 +81,21 @@ impl Cache {
         if is_there() {
             return Ok(Some(path));
         }
+        if len >= self.smallest_refused.load(Relaxed) {
+            return Ok(None);
+        }
         fs::create_dir_all(&self.folder)?;
-        let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        let room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
         if !is_there() {
-            if self.make_room(len, 0, |copy| copy.used < self.made)?.is_none() {
+            let others = match self.others_if_roomy(&room, 0, len) {
+                None => self.make_room(0, len..=len + self.slack(), |copy| copy.used < self.made)?,
+                known => known,
+            };
+            let Some(others) = others else {
+                self.smallest_refused.store(len, Relaxed);
                 return Ok(None);
-            }
+            };
+            record_total(&room, others + len)?;
             File::create(&path)?.set_len(len)?;
             open_copy(&path);
         }
@@ -146,15 +167,42 @@ impl Cache {
 
     /// Grows `file` from `len` to `needed` bytes or more.
     fn reserve(&self, file: &File, len: u64, needed: u64, advance: Advance) -> io::Result<Option<u64>> {
-        let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
-        let Some(spare) = self.make_room(needed, len, |_| true)? else { return Ok(None) };
-        let len = needed + spare.min(self.limit / 64).min(LARGEST_RESERVE);
+        let room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        let others = match self.others_if_roomy(&room, len, needed) {
+            None => self.make_room(len, needed..=needed, |_| true)?,
+            known => known,
+        };
+        let Some(others) = others else { return Ok(None) };
+        let len = needed + (self.limit - others - needed).min(self.slack()).min(LARGEST_RESERVE);
+        record_total(&room, others + len)?;
         file.set_len(len).map(|()| Some(len))
     }
 
-    /// Makes room for a copy that has `len` bytes to have `needed`, by deleting those that were opened longest
-    /// ago. Returns the room that is left over. The caller holds the room's lock.
-    fn make_room(&self, needed: u64, len: u64, may_go: impl Fn(&Copy) -> bool) -> io::Result<Option<u64>> {
+    /// What is taken or freed beyond the need, so that the folder is seldom listed.
+    fn slack(&self) -> u64 {
+        self.limit / 64
+    }
+
+    /// The size of all but a copy of `len` bytes, if the recorded total leaves room for it to have `needed`.
+    fn others_if_roomy(&self, room: &Lock, len: u64, needed: u64) -> Option<u64> {
+        let mut total = [0; 8];
+        // The user may have changed the folder since the last run.
+        self.has_listed.swap(true, Relaxed).then_some(())?;
+        room.0.read_exact_at(&mut total, 0).ok()?;
+        u64::from_le_bytes(total)
+            .checked_sub(len)
+            .filter(|others| others.saturating_add(needed) <= self.limit)
+    }
+
+    /// Makes room for a copy that has `len` bytes to have the least of `needed`, and the most if any must go for
+    /// that, by deleting those that were opened longest ago. Returns the size of the others. The caller holds the
+    /// room's lock.
+    fn make_room(
+        &self,
+        len: u64,
+        needed: RangeInclusive<u64>,
+        may_go: impl Fn(&Copy) -> bool,
+    ) -> io::Result<Option<u64>> {
         let (mut finished, mut others) = (Vec::new(), 0);
         for copy in self.copies()? {
             let is_partial = copy.path.extension() == Some(PARTIAL.as_ref());
@@ -164,9 +212,12 @@ impl Cache {
                 others += copy.size;
             }
         }
-        let Some(room) = self.limit.checked_sub(others.saturating_sub(len) + needed) else { return Ok(None) };
+        let others = others.saturating_sub(len);
+        let Some(room) = self.limit.checked_sub(others + needed.start()) else { return Ok(None) };
         finished.sort_by_key(|copy| std::cmp::Reverse(copy.used));
         let mut taken: u64 = finished.iter().map(|copy| copy.size).sum();
+        let room =
+            if taken > room { self.limit.saturating_sub(others.saturating_add(*needed.end())) } else { room };
         while taken > room
             && let Some(oldest) = finished.pop()
         {
@@ -174,7 +225,7 @@ impl Cache {
                 .or_else(|error| if oldest.path.exists() { Err(error) } else { Ok(()) })?;
             taken -= oldest.size;
         }
-        Ok(Some(room - taken))
+        Ok(Some(others + taken))
     }
 
     /// Other files in the folder are the user's, and are neither counted nor touched.
@@ -190,6 +241,10 @@ impl Cache {
         };
         fs::read_dir(&self.folder)?.filter_map(|entry| entry.map(ours).transpose()).collect()
     }
+}
+
+fn record_total(room: &Lock, total: u64) -> io::Result<()> {
+    room.0.write_all_at(&total.to_le_bytes(), 0)
 }
 
 fn open_copy(path: &Path) -> Option<File> {

@@ -54,6 +54,12 @@ impl Keeper {
         let checksums = index.data_size();
         let len = checksums + index.member_count() as u64 * CHECKSUM_BYTES;
         let claim = |cache: Arc<Cache>| {
+            if len > cache.limit {
+                return Err(Error::usage(
+                    format!("one shard takes {len} bytes, and cache_size is {}", cache.limit),
+                    "raise it",
+                ));
+            }
             cache.sparse(name.digest128(), len, advance).map_err(|error| Error::io("write to it", &error))
         };
         let path = cache.and_then(claim).inspect_err(|error| self.warn(error.cause())).ok()??;
@@ -63,7 +69,7 @@ impl Keeper {
     fn warn(&self, cause: &str) {
         if !self.has_warned.swap(true, Relaxed) {
             tracing::warn!(
-                "the cache is not keeping what is fetched ({cause}); name a writable cache_dir with room for cache_size"
+                "the cache is not keeping what is fetched ({cause}); it needs a writable cache_dir, and a cache_size that the disk can hold and that holds a shard"
             );
         }
     }

@@ -35,6 +35,7 @@ pub(crate) struct Opener {
     cache: OnceBox<Arc<Cache>>,
     keeper: OnceBox<Arc<Keeper>>,
     has_warned_of_download: AtomicBool,
+    has_warned_of_versions: AtomicBool,
 }
 
 impl Opener {
@@ -66,6 +67,12 @@ impl Opener {
             }
             Location::Remote(object) => {
                 let (remote, compression) = probe(object)?;
+                if !remote.is_versioned() && !self.has_warned_of_versions.swap(true, Relaxed) {
+                    tracing::warn!(
+                        "the server of {name:?} sends no ETag or Last-Modified, so a replaced shard may go unnoticed, \
+                         and no index or data is kept for later runs; use a server that sends one"
+                    );
+                }
                 let stamp = remote.stamp;
                 (Site::Remote(remote.into()), None, stamp, compression)
             }

@@ -1,7 +1,7 @@
 //! A shard on a server, and ranges of it that are on their way.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tarfeed_remote::{Fetch, Lane, Object, Version};
 
@@ -27,6 +27,11 @@ impl Remote {
 
     pub(super) fn new(object: &Object, version: Version) -> Self {
         Self { object: object.clone(), stamp: Stamp::of_object(&version), version, kept: None }
+    }
+
+    /// Whether another content of the same size would be noticed.
+    pub(super) fn is_versioned(&self) -> bool {
+        self.version.is_telling() || self.stamp.size() == 0
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
@@ -62,12 +67,12 @@ impl Remote {
 pub(crate) struct Piece {
     shard: Arc<Remote>,
     pub(crate) range: Range<u64>,
-    fetch: Fetch,
+    fetch: Mutex<Arc<Fetch>>,
 }
 
 impl Piece {
     pub(crate) fn start(lane: &Lane, shard: &Arc<Remote>, range: Range<u64>) -> Arc<Self> {
-        let fetch = lane.fetch(&shard.object, range.clone(), &shard.version);
+        let fetch = Mutex::new(lane.fetch(&shard.object, range.clone(), &shard.version).into());
         Arc::new(Self { shard: shard.clone(), range, fetch })
     }
 
@@ -80,11 +85,22 @@ impl Piece {
     }
 
     pub(super) fn wait(&self) -> Result<Excerpt> {
-        let bytes = match self.fetch.wait() {
+        let first = self.fetch.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let bytes = match first.wait().or_else(|| self.fetch_after(&first).wait()) {
             Some(fetched) => fetched.map_err(|error| Error::remote("read it", &error))?,
             None => self.shard.read(self.range.clone())?.into(),
         };
         Ok(Excerpt::new(Storage::Owned(bytes), &self.range))
+    }
+
+    /// One new request serves all the samples of the piece.
+    fn fetch_after(&self, failed: &Arc<Fetch>) -> Arc<Fetch> {
+        let mut fetch = self.fetch.lock().unwrap_or_else(PoisonError::into_inner);
+        if Arc::ptr_eq(&fetch, failed) {
+            *fetch =
+                Lane::default().fetch(&self.shard.object, self.range.clone(), &self.shard.version).into();
+        }
+        fetch.clone()
     }
 }
 

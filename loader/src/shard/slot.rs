@@ -24,6 +24,8 @@ pub(crate) struct Slot {
     pub(crate) location: Location,
     /// What a manifest says.
     claimed: Option<u64>,
+    /// The same, if it is not relied on since damage is skipped.
+    doubted: Option<u64>,
     shard: OnceBox<Arc<Shard>>,
     was_asked: AtomicBool,
     /// Held while it is being opened.
@@ -38,10 +40,16 @@ impl Slot {
             name,
             location,
             claimed: samples,
+            doubted: None,
             shard: OnceBox::new(),
             was_asked: false.into(),
             failure: PerProcess::new(),
         })
+    }
+
+    /// A wrong count is then one of the shard's faults.
+    pub(crate) fn doubting_count(self) -> Self {
+        Self { claimed: None, doubted: self.claimed, ..self }
     }
 
     pub(crate) fn is_counted(&self) -> bool {
@@ -99,11 +107,17 @@ impl Slot {
         })
     }
 
-    fn checked(&self, shard: Shard) -> Result<Arc<Shard>> {
-        if let Some(claimed) = self.claimed.filter(|&claimed| claimed != shard.samples()) {
+    fn checked(&self, mut shard: Shard) -> Result<Arc<Shard>> {
+        if let Some(claimed) = self.claimed.or(self.doubted).filter(|&claimed| claimed != shard.samples()) {
             let cause = format!("it has {} samples, and was listed with {claimed}", shard.samples());
             let remedy = "write the manifest again with `tarfeed index`, or open the shards without it";
-            return Err(Error::bad_shard(cause, remedy).in_shard(&self.name));
+            let error = Error::bad_shard(cause, remedy).in_shard(&self.name);
+            if self.is_counted() {
+                return Err(error);
+            } else if shard.faults.is_empty() {
+                tracing::warn!("{error}");
+                shard.faults = [error].into();
+            }
         }
         Ok(Arc::new(shard))
     }

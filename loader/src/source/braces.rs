@@ -1,5 +1,7 @@
 //! Brace expansion as shells and webdataset do it: `{a,b}`, `{000..127}`, `{0..8..2}`, `{a..f}`.
 
+use tarfeed_remote::redacted;
+
 use crate::error::{Error, Result, quoted};
 
 const MAX_NAMES: usize = 2_000_000;
@@ -7,7 +9,9 @@ const MAX_BYTES: usize = 512 << 20;
 const MAX_DEPTH: usize = 32;
 
 pub(crate) fn expand(pattern: &str) -> Result<Vec<String>> {
-    let fail = |cause: &str, remedy| Error::usage(format!("{} {cause}", quoted(pattern.as_bytes())), remedy);
+    let fail = |cause: &str, remedy| {
+        Error::usage(format!("{} {cause}", quoted(redacted(pattern).as_bytes())), remedy)
+    };
     expand_within(pattern, MAX_DEPTH).map_err(|fault| match fault {
         Fault::Unbalanced => fail("has unbalanced braces", "close each one, or put a backslash before it"),
         Fault::TooMany => fail("expands to too many names (the limit is 2 million)", "check its ranges"),

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tarfeed_remote::{Object, Storage, Version, is_url};
+use tarfeed_remote::{Object, Storage, Version, is_scheme, is_url};
 
 use super::{PIPE, STDIN};
 use crate::error::{Error, Result};
@@ -17,7 +17,9 @@ pub(crate) enum Location {
 impl Location {
     /// One path or URL, with nothing in it expanded.
     pub(crate) fn of(name: &Path, storage: &Storage) -> Result<Self> {
-        let Some(url) = name.to_str().filter(|text| is_url(text)) else { return Ok(Self::File(name.into())) };
+        let Some(url) = name.to_str().filter(|text| is_url(text)) else {
+            return check_no_lost_slash(name).map(|()| Self::File(name.into()));
+        };
         match url.strip_prefix("file://") {
             Some(path) => Ok(Self::File(path.into())),
             None => {
@@ -65,6 +67,18 @@ impl Location {
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self, Self::Remote(_))
     }
+}
+
+/// A path type makes `s3://a` into `s3:/a`. The rest is not shown, since it may hold credentials.
+fn check_no_lost_slash(path: &Path) -> Result<()> {
+    let scheme_of = |folder: &Path| {
+        let name = folder.file_name()?.to_str()?.strip_suffix(':')?;
+        (is_scheme(name) && !folder.exists()).then(|| name.to_owned())
+    };
+    path.ancestors().skip(1).find_map(scheme_of).map_or(Ok(()), |scheme| {
+        let cause = format!("a URL has only one slash after \"{scheme}:\"");
+        Err(Error::usage(cause, "write two, and give a URL as a string, since a Path drops one"))
+    })
 }
 
 /// An object from front to back. Its errors wrap our own.

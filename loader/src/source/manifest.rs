@@ -150,7 +150,9 @@ impl<'a> Manifest<'a> {
         }
         let in_base = |name: &str| match wids.base.as_deref() {
             Some(base) if !base.is_empty() && !is_url(name) && !name.starts_with('/') => {
-                format!("{}/{name}", base.trim_end_matches('/'))
+                let (folder, query) =
+                    base.split_at(base.find('?').filter(|_| is_url(base)).unwrap_or(base.len()));
+                format!("{}/{name}{query}", folder.trim_end_matches('/'))
             }
             _ => name.into(),
         };

@@ -130,12 +130,18 @@ impl ShardWriter {
     pub fn finish(mut self) -> Result<Vec<PathBuf>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.end_shard()?;
-        if let Some(stale) = self.path_of(self.written.len()).filter(|next| self.exists(next)) {
+        self.warn_if_left(self.written.len());
+        Ok(self.written)
+    }
+
+    /// For a shard's number that was not written.
+    #[doc(hidden)]
+    pub fn warn_if_left(&self, number: usize) {
+        if let Some(stale) = self.path_of(number).filter(|name| self.exists(name)) {
             tracing::warn!(
-                "{stale:?} is left from before, and would be read with the new shards; delete it and any after it"
+                "{stale:?} is left from before, and would be read with the new shards; delete it and any others like it"
             );
         }
-        Ok(self.written)
     }
 
     /// The samples that would be lost if the writer were dropped now.

@@ -32,6 +32,8 @@ pub(crate) struct ReadAhead {
     /// It follows those.
     failure: Option<Error>,
     taken_bytes: u64,
+    /// What the last round fetched in passing, for each member. It takes up memory too.
+    gap_bytes: u64,
     requests: Requests,
     openers: Openers,
 }
@@ -64,6 +66,7 @@ impl ReadAhead {
                 sighted,
                 failure: None,
                 taken_bytes: 0,
+                gap_bytes: 0,
                 requests,
                 openers,
             }
@@ -140,7 +143,7 @@ impl ReadAhead {
                 let members = shard.into_iter().flat_map(|shard| shard.needed(place.sample, needs));
                 for (member, extent) in members {
                     let (range, item) = (extent.with_header(), self.planned.items.len());
-                    size += range.end - range.start;
+                    size += range.end - range.start + self.gap_bytes;
                     if let Some(shard) =
                         shard.and_then(|it| it.ranged()).filter(|it| !it.has_kept(member, extent))
                     {
@@ -150,11 +153,13 @@ impl ReadAhead {
             }
             self.sighted.pop().into_iter().for_each(|item| self.planned.push(Item { size, ..item }));
         }
-        self.requests.grant(wishes, |item, piece| {
+        let members = wishes.len() as u64;
+        let gaps = self.requests.grant(wishes, |item, piece| {
             let pieces = &mut self.planned.items[item].pieces;
             if !pieces.last().is_some_and(|last| Arc::ptr_eq(last, piece)) {
                 pieces.push(piece.clone());
             }
         });
+        self.gap_bytes = gaps.checked_div(members).unwrap_or(0);
     }
 }

@@ -37,8 +37,9 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    /// Calls `give` with each wish's item, and a piece that holds its range.
-    pub(super) fn grant(&mut self, mut wishes: Vec<Wish>, mut give: impl FnMut(usize, &Arc<Piece>)) {
+    /// Calls `give` with each wish's item, and a piece that holds its range. Returns how many bytes of the new
+    /// pieces no wish has asked for.
+    pub(super) fn grant(&mut self, mut wishes: Vec<Wish>, mut give: impl FnMut(usize, &Arc<Piece>)) -> u64 {
         if self.live.len() > 2 * self.swept_len {
             self.live.retain(|_, piece| piece.strong_count() > 0);
             self.swept_len = self.live.len();
@@ -65,11 +66,14 @@ impl Requests {
 
         // What is needed first is asked for first.
         groups.sort_by_cached_key(|(_, group)| group.iter().map(|wish| wish.item).min());
+        let len = |range: &Range<u64>| range.end - range.start;
+        let fetched: u64 = groups.iter().map(|(range, _)| len(range)).sum();
         for (range, group) in groups {
             let piece = Piece::start(&self.lane, &group[0].shard, range);
             self.live.insert(group[0].spot(), Arc::downgrade(&piece));
             group.iter().for_each(|wish| give(wish.item, &piece));
         }
+        fetched.saturating_sub(wishes.iter().map(|wish| len(&wish.range)).sum())
     }
 
     fn holder(&self, wish: &Wish) -> Option<Arc<Piece>> {
