@@ -88,3 +88,8 @@ def view(tmp_path_factory):
     if is_mounted(folder):
         run("fusermount3", "-uz", folder)
         pytest.fail("a mount was left")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold the time, as gzip's do, and all of pytest's processes must arrive at the same names."""
+    return argname if isinstance(val, bytes) and len(val) > 16 else None
