@@ -87,7 +87,9 @@ def test_index_does_not_replace_a_list_of_other_shards(ten, tmp_path):
 def test_shards_are_opened_only_when_they_are_needed(ten, web):
     manifest(ten, {"shardlist": SHARDS + [{"url": f"gone-{n}.tar", "nsamples": 5} for n in range(1000)]})
     remote = tarfeed.open(f"{web.url}/ten/list.json")
-    assert len(remote) == 5010 and [request.path for request in web.take()] == ["ten/list.json"]
+    # No order would ever reach the empty shard, so its count is checked at once.
+    asked = {request.path.removesuffix(".tfi") for request in web.take()}
+    assert len(remote) == 5010 and asked == {"ten/list.json", "ten/part-0001.tar"}
     for data in (remote, tarfeed.open(ten / "list.json")):
         assert flat(tarfeed.Loader(data, NUMBER, batch_size=5, steps=2)) == list(range(10))
         with pytest.raises(FileNotFoundError, match=r"gone-0\.tar"):
