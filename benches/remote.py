@@ -21,7 +21,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import tarfeed
 from rounds import print_heading, print_ratios
@@ -57,8 +57,20 @@ def in_new_process(function: Any, *arguments: Any) -> Any:
         return pool.apply(function, arguments)
 
 
-def train(place: str, shuffle: str, seconds: float) -> tuple[float, float, list[Any]]:
-    """Returns samples a second, the seconds until the first batch, and a trace of the first batches."""
+class Run(NamedTuple):
+    rate: float
+    first_batch_seconds: float
+    # Of the loader's CPUs. Unlike the rate, it does not drift with the machine's speed.
+    decoding_share: float
+    trace: list[Any]
+
+
+def decoding_seconds() -> float:
+    threads = (it for it in Path("/proc/self/task").iterdir() if "decode" in (it / "comm").read_text())
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def train(place: str, shuffle: str, seconds: float) -> Run:
     os.sched_setaffinity(0, LOADER_CPUS)
     started = time.perf_counter()
     with tarfeed.Loader(
@@ -71,10 +83,11 @@ def train(place: str, shuffle: str, seconds: float) -> tuple[float, float, list[
             (batch["__key__"], int(batch["image"].sum()))
             for batch, _ in zip(batches, range(20), strict=False)
         ]
-        count, started = 0, time.perf_counter()
+        count, started, decoded = 0, time.perf_counter(), decoding_seconds()
         while (elapsed := time.perf_counter() - started) < seconds:
             count += len(next(batches)["label"])
-    return count / elapsed, first, trace
+        share = (decoding_seconds() - decoded) / elapsed / len(LOADER_CPUS)
+    return Run(count / elapsed, first, share, trace)
 
 
 def measure_rate(folder: Path, args: argparse.Namespace) -> None:
@@ -86,14 +99,18 @@ def measure_rate(folder: Path, args: argparse.Namespace) -> None:
                 [in_new_process(train, place, shuffle, args.seconds) for place in (str(folder), url)]
                 for _ in range(args.rounds)
             ]
-            assert all(local[2] == remote[2] for local, remote in rounds)
+            assert all(local.trace == remote.trace for local, remote in rounds)
             print_ratios(
                 shuffle,
                 ["local", "50 ms away"],
-                [[run[0] for run in runs] for runs in rounds],
+                [[run.rate for run in runs] for runs in rounds],
                 lambda rates: rates[0],
             )
-            first, traffic = median(remote[1] for _, remote in rounds), counts(url)
+            shares = sorted(remote.decoding_share / local.decoding_share for local, remote in rounds)
+            print(
+                f"  time spent decoding: {median(shares):.2f} of local ({shares[0]:.2f} to {shares[-1]:.2f})"
+            )
+            first, traffic = median(remote.first_batch_seconds for _, remote in rounds), counts(url)
             print(
                 f"  first batch after {first:.2f} s; {traffic['bytes'] / traffic['requests'] / 1e3:.0f} kB a request"
             )

@@ -1,7 +1,7 @@
 //! Ranges that are fetched while their caller does other things.
 
 use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
@@ -11,6 +11,7 @@ use crate::download::{Download, Version};
 use crate::error::Result;
 use crate::object::Object;
 use crate::runtime::{STOP_POLL, check_stop, runtime};
+use crate::spare::Spares;
 
 /// A lane carries this many small requests at once, or fewer large ones.
 const PLACES: u64 = 256;
@@ -21,11 +22,14 @@ const FAILURE_STANDS: Duration = Duration::from_secs(5);
 type Fetched = Result<Arc<Vec<u8>>>;
 
 /// Starts requests in the order in which they were asked for, and not too many at once.
-pub struct Lane(Arc<Semaphore>);
+pub struct Lane {
+    places: Arc<Semaphore>,
+    spares: Arc<Spares>,
+}
 
 impl Default for Lane {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(PLACES as usize)))
+        Self { places: Arc::new(Semaphore::new(PLACES as usize)), spares: Arc::default() }
     }
 }
 
@@ -40,23 +44,26 @@ struct Outcome {
 pub struct Fetch {
     outcome: Arc<Outcome>,
     task: Option<AbortHandle>,
+    spares: Weak<Spares>,
 }
 
 impl Lane {
     /// Begins to [read](Object::read) a range.
     pub fn fetch(&self, object: &Object, range: Range<u64>, version: &Version) -> Fetch {
-        let (places, outcome) = (self.0.clone(), Arc::<Outcome>::default());
+        let (places, outcome) = (self.places.clone(), Arc::<Outcome>::default());
+        let (spares, len) = (self.spares.clone(), range.end - range.start);
         let (object, version, shared) = (object.clone(), version.clone(), outcome.clone());
         let work = async move {
-            let _places = places
-                .acquire_many((range.end - range.start).div_ceil(BYTES_OF_A_PLACE).clamp(1, PLACES) as u32)
-                .await;
+            let _places = places.acquire_many(len.div_ceil(BYTES_OF_A_PLACE).clamp(1, PLACES) as u32).await;
             // Boxed, so that the many that are only waiting stay small.
-            let result = Box::pin(Download::range(&object, range, &version)).await.map(Arc::new);
+            let result = Box::pin(Download::range(&object, range, &version, spares.take(len as usize)))
+                .await
+                .map(Arc::new);
             *shared.result.lock().unwrap_or_else(PoisonError::into_inner) = Some((result, Instant::now()));
             shared.arrived.notify_all();
         };
-        Fetch { outcome, task: runtime().ok().map(|runtime| runtime.spawn(work).abort_handle()) }
+        let task = runtime().ok().map(|runtime| runtime.spawn(work).abort_handle());
+        Fetch { outcome, task, spares: Arc::downgrade(&self.spares) }
     }
 }
 
@@ -91,5 +98,10 @@ impl Fetch {
 impl Drop for Fetch {
     fn drop(&mut self) {
         self.task.iter().for_each(AbortHandle::abort);
+        if let Ok(Some((Ok(bytes), _))) = self.outcome.result.try_lock().map(|mut result| result.take())
+            && let Some((bytes, spares)) = Arc::into_inner(bytes).zip(self.spares.upgrade())
+        {
+            spares.give_back(bytes);
+        }
     }
 }

@@ -111,8 +111,8 @@ impl Download {
         }
     }
 
-    async fn collect(&mut self) -> Result<Vec<u8>> {
-        let (Part { start, end }, mut bytes) = (self.progress.left, Vec::new());
+    async fn collect(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let Part { start, end } = self.progress.left;
         let len = end.map_or(0, |end| end - start) as usize;
         bytes.try_reserve_exact(len).map_err(|_| {
             Error::new(Kind::Failed, format!("cannot allocate {len} bytes"), "free some memory")
@@ -123,17 +123,22 @@ impl Download {
         Ok(bytes)
     }
 
-    /// Exactly these bytes.
-    pub(crate) async fn range(object: &Object, range: Range<u64>, version: &Version) -> Result<Vec<u8>> {
+    /// Exactly these bytes, in `buffer`, which is empty.
+    pub(crate) async fn range(
+        object: &Object,
+        range: Range<u64>,
+        version: &Version,
+        buffer: Vec<u8>,
+    ) -> Result<Vec<u8>> {
         let bytes = Self::new(object, Part { start: range.start, end: Some(range.end) }, Some(version))
-            .collect()
+            .collect(buffer)
             .await?;
         if bytes.len() as u64 == range.end - range.start { Ok(bytes) } else { Err(Error::changed()) }
     }
 
     pub(crate) async fn start(object: &Object, len: u64) -> Result<Start> {
         let mut download = Self::new(object, Part { start: 0, end: Some(len) }, None);
-        let (bytes, empty) = match download.collect().await {
+        let (bytes, empty) = match download.collect(Vec::new()).await {
             Err(error) if error.recourse == Recourse::OutOfRange => (Vec::new(), true),
             other => (other?, false),
         };

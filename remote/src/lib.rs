@@ -16,6 +16,7 @@ mod per_process;
 mod redact;
 mod retry;
 mod runtime;
+mod spare;
 mod transport;
 mod upload;
 mod web;

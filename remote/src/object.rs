@@ -168,7 +168,7 @@ impl Object {
     /// Exactly `range`, of just this version.
     pub fn read(&self, range: Range<u64>, version: &Version) -> Result<Vec<u8>> {
         check_stop()?;
-        block_on(Download::range(self, range, version))
+        block_on(Download::range(self, range, version, Vec::new()))
     }
 
     /// All of this version, or else of the one that is there at the first read.
