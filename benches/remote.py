@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import tarfile
@@ -19,6 +20,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -30,6 +32,7 @@ from shards import add, find_photos, write_photo_shards
 TRAIN = {"image": tarfeed.Image(size=224, crop="random", flip=True), "label": tarfeed.Int("cls")}
 *LOADER_CPUS, SERVER_CPU = sorted(os.sched_getaffinity(0))
 BATCH_SIZE = 64
+TURN_SECONDS = 0.25
 
 
 @contextmanager
@@ -58,11 +61,17 @@ def in_new_process(function: Any, *arguments: Any) -> Any:
 
 
 class Run(NamedTuple):
-    rate: float
     first_batch_seconds: float
-    # Of the loader's CPUs. Unlike the rate, it does not drift with the machine's speed.
+    # Of the loader's CPUs. Unlike a rate, it does not drift with the machine's speed.
     decoding_share: float
     trace: list[Any]
+
+
+def training_batches(place: str, shuffle: str) -> Iterator[dict[str, Any]]:
+    os.sched_setaffinity(0, LOADER_CPUS)
+    source = f"{place}/manifest.json"
+    with tarfeed.Loader(source, TRAIN, batch_size=BATCH_SIZE, shuffle=shuffle, steps=10**9) as loader:
+        yield from loader
 
 
 def decoding_seconds() -> float:
@@ -70,49 +79,64 @@ def decoding_seconds() -> float:
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
-def train(place: str, shuffle: str, seconds: float) -> Run:
-    os.sched_setaffinity(0, LOADER_CPUS)
-    started = time.perf_counter()
-    with tarfeed.Loader(
-        f"{place}/manifest.json", TRAIN, batch_size=BATCH_SIZE, shuffle=shuffle, steps=10**9
-    ) as loader:
-        batches = iter(loader)
-        next(batches)
-        first = time.perf_counter() - started
-        trace = [
-            (batch["__key__"], int(batch["image"].sum()))
-            for batch, _ in zip(batches, range(20), strict=False)
-        ]
-        count, started, decoded = 0, time.perf_counter(), decoding_seconds()
-        while (elapsed := time.perf_counter() - started) < seconds:
-            count += len(next(batches)["label"])
-        share = (decoding_seconds() - decoded) / elapsed / len(LOADER_CPUS)
-    return Run(count / elapsed, first, share, trace)
+def run_alone(place: str, shuffle: str) -> Run:
+    started, batches = time.perf_counter(), training_batches(place, shuffle)
+    next(batches)
+    first, decoded = time.perf_counter(), decoding_seconds()
+    trace = [(batch["__key__"], int(batch["image"][:, 0].sum())) for batch in islice(batches, 100)]
+    share = (decoding_seconds() - decoded) / (time.perf_counter() - first) / len(LOADER_CPUS)
+    return Run(first - started, share, trace)
+
+
+def count_samples(place: str, shuffle: str, samples: Any) -> None:
+    for batch in training_batches(place, shuffle):
+        samples.value += len(batch["label"])
+
+
+def rates_in_turns(places: list[str], shuffle: str, seconds: float) -> list[float]:
+    """One process at a time runs for a short turn, so that a drift in the machine's speed hits all alike."""
+    context = multiprocessing.get_context("spawn")
+    counters, spent, processes = [context.RawValue("q") for _ in places], [0.0] * len(places), []
+    try:
+        for place, samples in zip(places, counters, strict=True):
+            processes.append(context.Process(target=count_samples, args=(place, shuffle, samples)))
+            processes[-1].start()
+            while samples.value < 20 * BATCH_SIZE:
+                assert processes[-1].is_alive()
+                time.sleep(0.01)
+            os.kill(processes[-1].pid, signal.SIGSTOP)
+        before = [samples.value for samples in counters]
+        while min(spent) < seconds:
+            for number, process in enumerate(processes):
+                started = time.perf_counter()
+                os.kill(process.pid, signal.SIGCONT)
+                time.sleep(TURN_SECONDS)
+                os.kill(process.pid, signal.SIGSTOP)
+                spent[number] += time.perf_counter() - started
+        return [(now.value - then) / took for now, then, took in zip(counters, before, spent, strict=True)]
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
 
 
 def measure_rate(folder: Path, args: argparse.Namespace) -> None:
     print_heading("train", "samples/s", "local")
     with served(folder, 0.05) as url:
+        places = [str(folder), url]
         for shuffle in ("window", "full"):
+            rounds = [rates_in_turns(places, shuffle, args.seconds) for _ in range(args.rounds)]
+            print_ratios(shuffle, ["local", "50 ms away"], rounds, lambda rates: rates[0])
+
+            # A pause could hide a wait for the server, so waits are looked for without any.
             counts(url)
-            rounds = [
-                [in_new_process(train, place, shuffle, args.seconds) for place in (str(folder), url)]
-                for _ in range(args.rounds)
-            ]
-            assert all(local.trace == remote.trace for local, remote in rounds)
-            print_ratios(
-                shuffle,
-                ["local", "50 ms away"],
-                [[run.rate for run in runs] for runs in rounds],
-                lambda rates: rates[0],
-            )
-            shares = sorted(remote.decoding_share / local.decoding_share for local, remote in rounds)
+            local, remote = (in_new_process(run_alone, place, shuffle) for place in places)
+            assert local.trace == remote.trace
+            traffic = counts(url)
             print(
-                f"  time spent decoding: {median(shares):.2f} of local ({shares[0]:.2f} to {shares[-1]:.2f})"
-            )
-            first, traffic = median(remote.first_batch_seconds for _, remote in rounds), counts(url)
-            print(
-                f"  first batch after {first:.2f} s; {traffic['bytes'] / traffic['requests'] / 1e3:.0f} kB a request"
+                f"  with no pauses, decoding ran {remote.decoding_share:.0%} of the time"
+                f" ({local.decoding_share:.0%} locally), the first batch took {remote.first_batch_seconds:.2f} s,"
+                f" and a request fetched {traffic['bytes'] / traffic['requests'] / 1e3:.0f} kB"
             )
 
 
@@ -147,6 +171,19 @@ def measure_bytes(name: str, folder: Path) -> None:
             print(f"{len(keys)} {name} on {ranks} ranks: each fetched {figures}", flush=True)
 
 
+def measure_requests(folder: Path) -> None:
+    """One of 64 ranks reads from three runs, as one of 1,024 does on the largest data."""
+    shards = json.loads((folder / "manifest.json").read_text())["shardlist"] * 20
+    (folder / "repeated.json").write_text(json.dumps({"wids_version": 1, "shardlist": shards}))
+    with served(folder, 0) as url:
+        fields, share = {"image": tarfeed.Bytes("jpg")}, {"rank": 0, "world_size": 64}
+        with tarfeed.Loader(
+            f"{url}/repeated.json", fields, batch_size=256, shuffle="window", **share
+        ) as loader:
+            samples = sum(len(batch["__key__"]) for batch in loader)
+        print(f"photos on one of 64 ranks: {samples / counts(url)['requests']:.1f} samples a request")
+
+
 def open_manifest(url: str) -> tuple[float, float]:
     """Returns the seconds until there is a loader, and the whole process's peak in MB."""
     started = time.perf_counter()
@@ -169,8 +206,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("cases", nargs="*", default=["rate", "bytes", "manifest"])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=8)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, os.environ["XDG_CACHE_HOME"] = Path(scratch), scratch
@@ -182,6 +219,7 @@ def main() -> None:
         if "manifest" in args.cases:
             measure_manifest(folder)
         if "bytes" in args.cases:
+            measure_requests(folder)
             measure_bytes("photos", folder)
             for samples, size in [(100_000, 10_000), (200_000, 500)]:
                 (blobs := folder / str(size)).mkdir()
