@@ -7,10 +7,13 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # build. Our own crates still get their overflow checks and assertions.
 SHARED_BUILD=(--release)
 for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg tarfeed-remote; do
-  for setting in opt-level=1 debug-assertions=true overflow-checks=true; do
+  for setting in opt-level=0 debug-assertions=true overflow-checks=true; do
     SHARED_BUILD+=(--config "profile.release.package.$crate.$setting")
   done
 done
+
+# Without bytecode, every process that a test starts would compile torch again.
+unset PYTHONDONTWRITEBYTECODE
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 
@@ -39,7 +42,7 @@ install_python_packages() {
   fi
   export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
   say "installing the Python packages of the $1 group into .venv, if they are missing"
-  uv pip install --quiet --compile-bytecode --group "$1"
+  uv pip install --quiet --group "$1"
 }
 
 # SeaweedFS checks signatures as S3 does. moto does not, so a test or two are skipped with it.
