@@ -54,7 +54,7 @@ mod tests {
         buffer.resize(100_000, 1);
         let address = buffer.as_ptr();
         spares.give_back(buffer);
-        assert_ne!(spares.take(50_000).as_ptr(), address);
+        assert!(spares.take(50_000).capacity() < 100_000);
         let again = spares.take(110_000);
         assert_eq!((again.as_ptr(), again.len()), (address, 0));
         assert!((110_000..125_000).contains(&again.capacity()));
