@@ -138,7 +138,7 @@ impl<'a> OpenOptions<'a> {
         let Self { opener, resolver, is_eager, recounts, mut report } = self;
         let recounts = recounts || opener.writes_indexes;
         // A manifest counts all of a shard's samples, as they were when it was written.
-        let keeps_all = opener.filter.identity().is_some_and(|variant| variant.is_empty());
+        let keeps_all = opener.filter.keeps_all();
         let slot = |listed: Listed| match resolver.counts {
             Some(_) if !recounts => Slot::new(listed),
             _ if recounts || !keeps_all => Slot::new(Listed { samples: None, ..listed }),

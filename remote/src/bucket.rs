@@ -85,7 +85,7 @@ impl Bucket {
         let prefix = Some(prefix).filter(|prefix| !prefix.is_empty());
         let page =
             self.request(|store| async move { store.list_paginated(prefix, options.clone()).await }).await?;
-        let files = page.result.objects.into_iter().map(|object| (object.location.to_string(), object.size));
+        let files = page.result.objects.into_iter().map(|object| object.location.to_string());
         Ok(Page { files: files.collect(), next: page.page_token.filter(|token| !token.is_empty()) })
     }
 }

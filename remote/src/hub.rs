@@ -66,8 +66,7 @@ impl Hub {
         let entries: Vec<Value> = serde_json::from_slice(&response.bytes().await.map_err(broken)?)
             .map_err(|error| Error::passing(format!("the server's listing is unreadable ({error})")))?;
         let files = entries.iter().filter(|entry| entry["type"] == "file");
-        let files = files
-            .filter_map(|file| Some((file["path"].as_str()?.to_owned(), file["size"].as_u64().unwrap_or(0))));
+        let files = files.filter_map(|file| file["path"].as_str().map(str::to_owned));
         Ok(Page { files: files.collect(), next })
     }
 }

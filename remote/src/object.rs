@@ -39,9 +39,9 @@ enum Protocol {
     Bucket(Bucket),
 }
 
-/// Some of a listing: paths with their sizes, and how to ask for more.
+/// Some of a listing: paths, and how to ask for more.
 pub(crate) struct Page {
-    pub(crate) files: Vec<(String, u64)>,
+    pub(crate) files: Vec<String>,
     pub(crate) next: Option<String>,
 }
 
@@ -133,9 +133,9 @@ impl Object {
         self.0.address.scheme != Scheme::Web
     }
 
-    /// The paths and sizes of all objects whose paths start with `prefix`, in order. Unless `is_deep`, only
+    /// The paths of all objects whose paths start with `prefix`, in order. Unless `is_deep`, only
     /// of those with no further slash.
-    pub fn list(&self, prefix: &str, is_deep: bool) -> Result<Vec<(String, u64)>> {
+    pub fn list(&self, prefix: &str, is_deep: bool) -> Result<Vec<String>> {
         let (server, mut files, mut next) = (self.server(), Vec::new(), None);
         loop {
             let list = || async {
@@ -149,7 +149,7 @@ impl Object {
                 }
             };
             let page = block_on(retried(self, Duration::ZERO, list))?;
-            files.extend(page.files.into_iter().filter(|(path, _)| path.starts_with(prefix)));
+            files.extend(page.files.into_iter().filter(|path| path.starts_with(prefix)));
             if page.next.is_none() || page.next == next {
                 files.sort();
                 return Ok(files);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Index, Stamp};
 use crate::error::Result;
-use crate::tar::{self, BLOCK};
+use crate::tar::BLOCK;
 
 const LONGEST_TAIL: u64 = 64 << 10;
 
@@ -22,9 +22,7 @@ pub(super) fn looks_right(
     let checks = checks.min(last + 1);
     for (_, extent) in (0..checks).flat_map(|n| index.members(last - last * n / (checks - 1).max(1))) {
         let header = extent.with_header().start..extent.offset;
-        if header.end > stamp.size()
-            || read(header)?.first_chunk().map(tar::signature) != Some(extent.signature)
-        {
+        if header.end > stamp.size() || !extent.has_header(&read(header)?) {
             return Ok(false);
         }
     }

@@ -64,6 +64,11 @@ impl Filter {
         }
     }
 
+    /// Whether every member stays, under its own name.
+    pub(crate) fn keeps_all(&self) -> bool {
+        self.identity().is_some_and(|variant| variant.is_empty())
+    }
+
     /// Runs `work`, which calls [`Filter::name`] once or many times.
     pub(crate) fn applying<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let has_function = self.rename.is_some() || matches!(self.select, Some(Selector::Function(_)));

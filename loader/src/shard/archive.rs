@@ -12,7 +12,7 @@ use super::{Advance, Shard, Site, changed, unreadable};
 use crate::error::{Error, Result};
 use crate::index::Stamp;
 use crate::io::{self, OpenFiles};
-use crate::tar::{self, BLOCK, Extent};
+use crate::tar::{BLOCK, Extent};
 
 /// An opened shard of a [`Catalog`](super::Catalog). Its members are numbered from zero, sample by sample.
 pub struct Archive {
@@ -132,7 +132,6 @@ impl Archive {
     ) -> Result<Suffix> {
         let (header, stored) =
             (extent.with_header().start, extent.offset + part.start..extent.offset + part.end);
-        let is_indexed = |block: &[u8]| block.first_chunk().map(tar::signature) == Some(extent.signature);
         let (bytes, skipped, is_right) = match self.shard.index.sparse(extent) {
             Some(sparse) => {
                 let read_piece = |at, piece: &mut [u8]| {
@@ -140,16 +139,16 @@ impl Archive {
                     read(start..start + piece.len() as u64).map(|bytes| piece.copy_from_slice(&bytes))
                 };
                 let bytes = sparse.expand_part(part, extent.size, read_piece)?;
-                (bytes, 0, is_indexed(&read(header..extent.offset)?))
+                (bytes, 0, extent.has_header(&read(header..extent.offset)?))
             }
             // The index of lines is used only for the very file that it was made from, so the stamp is enough.
             None if extent.is_line => (read(stored)?, 0, true),
             None if part.start == 0 => {
                 let bytes = read(header..stored.end)?;
-                let is_right = is_indexed(&bytes);
+                let is_right = extent.has_header(&bytes);
                 (bytes, BLOCK as usize, is_right)
             }
-            None => (read(stored)?, 0, is_indexed(&read(header..extent.offset)?)),
+            None => (read(stored)?, 0, extent.has_header(&read(header..extent.offset)?)),
         };
         if is_right { Ok(Suffix { bytes, skipped }) } else { Err(changed()) }
     }

@@ -133,11 +133,9 @@ impl Opener {
             && !self.writes_indexes
             && !self.has_warned_of_download.swap(true, Relaxed)
         {
-            let why = match self.filter.identity() {
-                Some(variant) if variant.is_empty() => {
-                    "it has no .tfi file that fits it, which `tarfeed index` writes"
-                }
-                _ => "select_files and rename_files cannot use a .tfi file; Loader's fields can",
+            let why = match self.filter.keeps_all() {
+                true => "it has no .tfi file that fits it, which `tarfeed index` writes",
+                false => "select_files and rename_files cannot use a .tfi file; Loader's fields can",
             };
             tracing::warn!(
                 "all of shard {name:?} is being fetched just to index it, and so may others be: {why}"

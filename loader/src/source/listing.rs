@@ -42,7 +42,7 @@ fn file_or_folder(path: PathBuf) -> Result<Vec<PathBuf>> {
 pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Location>> {
     let (name, path) = (PathBuf::from(object.name()), object.path());
     let list = |prefix: &str, is_deep| match object.list(prefix, is_deep) {
-        Ok(found) => Ok(found.into_iter().map(|(path, _)| PathBuf::from(path)).collect::<Vec<_>>()),
+        Ok(found) => Ok(found.into_iter().map(PathBuf::from).collect::<Vec<_>>()),
         Err(error) => Err(Error::remote(&format!("list {name:?}"), &error)),
     };
     let wildcard = if object.can_be_listed() { path.find(WILDCARDS) } else { path.find('*') };

@@ -39,6 +39,11 @@ impl Extent {
     pub(crate) fn with_header(self) -> std::ops::Range<u64> {
         self.offset.saturating_sub(if self.is_line { 0 } else { BLOCK })..self.offset + self.size
     }
+
+    /// Whether `bytes` start with the header that this member was indexed with.
+    pub(crate) fn has_header(self, bytes: &[u8]) -> bool {
+        bytes.first_chunk().map(signature) == Some(self.signature)
+    }
 }
 
 /// A member that has bytes of its own.
