@@ -1,4 +1,4 @@
-//! Decodes as little of a JPEG as covers a rectangle.
+//! Has libjpeg-turbo read a JPEG's header, and decode as little as covers a rectangle.
 
 use std::borrow::Cow;
 use std::ffi::c_int;
@@ -64,6 +64,8 @@ pub struct Region {
 
 /// A JPEG whose header has been read.
 pub struct Jpeg<'a> {
+    file: &'a [u8],
+    /// The same, tidied.
     data: Cow<'a, [u8]>,
     handle: Handle,
     width: u32,
@@ -72,11 +74,11 @@ pub struct Jpeg<'a> {
 
 impl<'a> Jpeg<'a> {
     /// Reads the header, and checks that the file is whole.
-    pub fn new(data: &'a [u8]) -> Result<Self, Error> {
-        if markers::is_truncated(data) {
+    pub fn new(file: &'a [u8]) -> Result<Self, Error> {
+        if markers::is_truncated(file) {
             return Err(Error::Truncated);
         }
-        let data = markers::tidied(data);
+        let data = markers::tidied(file);
         let handle = read_header(&data)?;
         let side = |parameter| u32::try_from(handle.get(parameter)).ok().filter(|&side| side > 0);
         // A stream of tables alone reads without an error, and has no size.
@@ -84,7 +86,7 @@ impl<'a> Jpeg<'a> {
             .zip(side(tj::TJPARAM_TJPARAM_JPEGHEIGHT))
             .ok_or_else(|| Error::Damaged("it holds no picture".into()))?;
         match handle.get(tj::TJPARAM_TJPARAM_PRECISION) {
-            8 => Ok(Self { data, handle, width, height }),
+            8 => Ok(Self { file, data, handle, width, height }),
             bits => Err(Error::Precision(bits)),
         }
     }
@@ -99,15 +101,29 @@ impl<'a> Jpeg<'a> {
         markers::exif(&self.data)
     }
 
+    pub(crate) fn file(&self) -> &[u8] {
+        self.file
+    }
+
+    /// The tidied file, unless its components are RGB or inks.
+    pub(crate) fn if_gray_or_ycbcr(&self) -> Option<&[u8]> {
+        let colours = self.handle.get(tj::TJPARAM_TJPARAM_COLORSPACE) as tj::TJCS;
+        matches!(colours, tj::TJCS_TJCS_GRAY | tj::TJCS_TJCS_YCbCr).then_some(&self.data)
+    }
+
+    pub(crate) fn check(&self, wanted: Rect) -> Result<(), Error> {
+        let fits = |start: u32, len, side| len > 0 && start.checked_add(len).is_some_and(|end| end <= side);
+        let fits =
+            fits(wanted.left, wanted.width, self.width) && fits(wanted.top, wanted.height, self.height);
+        if fits { Ok(()) } else { Err(Error::OutOfBounds) }
+    }
+
     /// Decodes a region that contains `wanted` into the front of `pixels`, growing it as needed.
     /// Only the pixels of `wanted` are exact.
     ///
     /// A grey picture comes as [`Format::Gray`] and a CMYK one as [`Format::Rgbx`], whatever is preferred.
     pub fn decode(self, wanted: Rect, preferred: Format, pixels: &mut Vec<u8>) -> Result<Region, Error> {
-        let fits = |start: u32, len, side| len > 0 && start.checked_add(len).is_some_and(|end| end <= side);
-        if !fits(wanted.left, wanted.width, self.width) || !fits(wanted.top, wanted.height, self.height) {
-            return Err(Error::OutOfBounds);
-        }
+        self.check(wanted)?;
         let whole = Rect::whole(self.width, self.height);
         let Some(rect) = self.widened(wanted) else {
             return self.decompress(&self.handle, whole, preferred, pixels);
@@ -153,10 +169,7 @@ impl<'a> Jpeg<'a> {
             _ => (Format::Rgbx, tj::TJPF_TJPF_RGBX),
         };
         let len = rect.area() * format.pixel_size();
-        if pixels.len() < len {
-            pixels.try_reserve_exact(len - pixels.len()).map_err(|_| Error::OutOfMemory)?;
-            pixels.resize(len, 0);
-        }
+        crate::grow(pixels, len)?;
         let whole = Rect::whole(self.width, self.height);
         handle
             .set(tj::TJPARAM_TJPARAM_MAXPIXELS, whole.area().try_into().map_err(|_| Error::OutOfMemory)?)?;

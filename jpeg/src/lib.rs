@@ -1,14 +1,18 @@
 //! JPEG bytes and a rectangle to pixels. A part of tarfeed, with no stable interface of its own.
 //!
-//! Invariant: the pixels of a rectangle equal the same pixels of a full decode.
+//! Invariant: the pixels of a rectangle equal the same pixels of a full decode by libjpeg-turbo.
 
+mod baseline;
 mod decode;
 mod encode;
 mod handle;
+mod kernels;
 mod markers;
 
+pub use baseline::{Decoder, Route, seal};
 pub use decode::{Format, Jpeg, Rect, Region};
 pub use encode::{Encoding, Subsampling, encode};
+pub use kernels::Kernels;
 
 /// Why a JPEG could not be decoded or encoded.
 #[derive(Debug, thiserror::Error)]
@@ -29,4 +33,13 @@ pub enum Error {
     /// No memory was to be had for the pixels.
     #[error("there is not enough memory for the JPEG's pixels")]
     OutOfMemory,
+}
+
+/// Makes a reused buffer at least this long.
+fn grow(buffer: &mut Vec<u8>, len: usize) -> Result<(), Error> {
+    if buffer.len() < len {
+        buffer.try_reserve_exact(len - buffer.len()).map_err(|_| Error::OutOfMemory)?;
+        buffer.resize(len, 0);
+    }
+    Ok(())
 }

@@ -4,21 +4,21 @@ use std::borrow::Cow;
 
 const START_OF_IMAGE: [u8; 2] = [0xFF, 0xD8];
 const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
-const START_OF_SCAN: u8 = 0xDA;
+pub(crate) const START_OF_SCAN: u8 = 0xDA;
 const JFIF: u8 = 0xE0;
 const EXIF: u8 = 0xE1;
-const SEQUENTIAL_FRAMES: [u8; 2] = [0xC0, 0xC1];
+pub(crate) const SEQUENTIAL_FRAMES: [u8; 2] = [0xC0, 0xC1];
 /// First coefficient, last coefficient and bit positions of a scan that holds everything.
 const WHOLE_SPECTRUM: [u8; 3] = [0, 63, 0];
 
-struct Segment<'a> {
-    code: u8,
-    body: &'a [u8],
-    end: usize,
+pub(crate) struct Segment<'a> {
+    pub(crate) code: u8,
+    pub(crate) body: &'a [u8],
+    pub(crate) end: usize,
 }
 
 /// Ends after the first scan's header, or where the data does. Stray bytes are passed over.
-fn segments(data: &[u8]) -> impl Iterator<Item = Segment<'_>> {
+pub(crate) fn segments(data: &[u8]) -> impl Iterator<Item = Segment<'_>> {
     let mut next = Some(START_OF_IMAGE.len());
     std::iter::from_fn(move || {
         let from = next.take()?;

@@ -1,0 +1,146 @@
+//! The header of a JPEG that is plain enough for our own decoder.
+
+use crate::kernels::{Block, SLOT_OF_ZIGZAG};
+use crate::markers::{self, SEQUENTIAL_FRAMES, START_OF_SCAN};
+
+const HUFFMAN_TABLES: u8 = 0xC4;
+const QUANTISATION_TABLES: u8 = 0xDB;
+const RESTART_INTERVAL: u8 = 0xDD;
+/// libjpeg-turbo repeats the colour of narrower pictures, where it interpolates that of others.
+const NARROWEST_SUBSAMPLED: usize = 5;
+
+/// A Huffman table as a file stores it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Code<'a> {
+    pub(super) is_dc: bool,
+    /// How many symbols have a code of 1 bit, of 2 bits, and so on.
+    pub(super) counts: &'a [u8; 16],
+    pub(super) symbols: &'a [u8],
+}
+
+/// An MCU is the unit of a scan: one to four blocks of luma, then one of each chroma component.
+pub(super) struct Frame<'a> {
+    pub(super) width: usize,
+    pub(super) height: usize,
+    /// Luma blocks in an MCU, across and down.
+    pub(super) sampling: (usize, usize),
+    /// The component of each block of an MCU.
+    pub(super) components: &'static [usize],
+    /// For each component, the DC table and the AC table.
+    pub(super) codes: Vec<[Code<'a>; 2]>,
+    pub(super) quantisers: [Block; 3],
+    /// MCUs from one restart to the next. Without restarts, all of them.
+    pub(super) interval: usize,
+    /// From the scan's first byte to the end of the file.
+    pub(super) scan: &'a [u8],
+}
+
+#[derive(Default)]
+struct Definitions<'a> {
+    frame: Option<&'a [u8]>,
+    /// By class, then number.
+    codes: [[Option<Code<'a>>; 4]; 2],
+    quantisers: [Option<Block>; 4],
+    interval: usize,
+}
+
+impl<'a> Frame<'a> {
+    /// `None` unless it is grey, 4:4:4, 4:2:2 or 4:2:0 in a single sequential scan.
+    pub(super) fn read(data: &'a [u8]) -> Option<Self> {
+        let mut defined = Definitions::default();
+        for segment in markers::segments(data) {
+            match segment.code {
+                HUFFMAN_TABLES => defined.add_codes(segment.body)?,
+                QUANTISATION_TABLES => defined.add_quantisers(segment.body)?,
+                RESTART_INTERVAL => {
+                    defined.interval = u16::from_be_bytes(*segment.body.first_chunk()?).into()
+                }
+                START_OF_SCAN => return defined.into_frame(segment.body, &data[segment.end..]),
+                code if SEQUENTIAL_FRAMES.contains(&code) => defined.frame = Some(segment.body),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The width and height of an MCU in pixels.
+    pub(super) fn mcu_size(&self) -> (usize, usize) {
+        (8 * self.sampling.0, 8 * self.sampling.1)
+    }
+
+    pub(super) fn mcus_across(&self) -> usize {
+        self.width.div_ceil(self.mcu_size().0)
+    }
+
+    pub(super) fn mcus(&self) -> usize {
+        self.mcus_across() * self.height.div_ceil(self.mcu_size().1)
+    }
+
+    /// The first MCU after `mcu` at which the scan restarts or ends.
+    pub(super) fn interval_end(&self, mcu: usize) -> usize {
+        ((mcu / self.interval + 1) * self.interval).min(self.mcus())
+    }
+}
+
+impl<'a> Definitions<'a> {
+    fn add_codes(&mut self, mut body: &'a [u8]) -> Option<()> {
+        while let Some((&id, rest)) = body.split_first() {
+            let (counts, rest) = rest.split_first_chunk()?;
+            let symbols;
+            (symbols, body) = rest.split_at_checked(counts.iter().map(|&count| usize::from(count)).sum())?;
+            let (class, number) = nibbles(id);
+            *self.codes.get_mut(class)?.get_mut(number)? = Some(Code { is_dc: class == 0, counts, symbols });
+        }
+        Some(())
+    }
+
+    fn add_quantisers(&mut self, mut body: &[u8]) -> Option<()> {
+        while let Some((&id, rest)) = body.split_first() {
+            let (is_wide, number) = nibbles(id);
+            let (size, values) =
+                (1 + is_wide.min(1), &mut self.quantisers.get_mut(number)?.insert(Block::ZERO).0);
+            let stored;
+            (stored, body) = rest.split_at_checked(64 * size)?;
+            for (bytes, slot) in stored.chunks_exact(size).zip(SLOT_OF_ZIGZAG) {
+                values[usize::from(slot)] = bytes.iter().fold(0, |value, &byte| value << 8 | i16::from(byte));
+            }
+        }
+        Some(())
+    }
+
+    fn into_frame(self, header: &[u8], scan: &'a [u8]) -> Option<Frame<'a>> {
+        let (&[8, height_high, height_low, width_high, width_low, _], listed) =
+            self.frame?.split_first_chunk()?
+        else {
+            return None;
+        };
+        let [height, width] = [[height_high, height_low], [width_high, width_low]]
+            .map(|side| usize::from(u16::from_be_bytes(side)));
+        let listed = listed.as_chunks::<3>().0;
+        let (sampling, components): (_, &[usize]) = match *listed {
+            [[_, 0x11 | 0x22, _]] => ((1, 1), &[0]),
+            [[y, luma, _], [cb, 0x11, _], [cr, 0x11, _]] if y != cb && cb != cr && cr != y => match luma {
+                0x11 => ((1, 1), &[0, 1, 2]),
+                0x21 if width >= NARROWEST_SUBSAMPLED => ((2, 1), &[0, 0, 1, 2]),
+                0x22 if width >= NARROWEST_SUBSAMPLED => ((2, 2), &[0, 0, 0, 0, 1, 2]),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let (&count, scanned) = header.split_first()?;
+        let (mut codes, mut quantisers) = (Vec::new(), [Block::ZERO; 3]);
+        for (&[id, _, quantiser], &[scanned_id, tables]) in listed.iter().zip(scanned.as_chunks().0) {
+            let (dc, ac) = Some(nibbles(tables)).filter(|_| id == scanned_id)?;
+            quantisers[codes.len()] = (*self.quantisers.get(usize::from(quantiser))?)?;
+            codes.push([(*self.codes[0].get(dc)?)?, (*self.codes[1].get(ac)?)?]);
+        }
+        let is_whole = usize::from(count) == listed.len() && codes.len() == listed.len();
+        let frame = Frame { width, height, sampling, components, codes, quantisers, interval: 0, scan };
+        let interval = if self.interval == 0 { frame.mcus() } else { self.interval };
+        (is_whole && frame.mcus() > 0).then_some(Frame { interval, ..frame })
+    }
+}
+
+fn nibbles(byte: u8) -> (usize, usize) {
+    ((byte >> 4).into(), (byte & 15).into())
+}

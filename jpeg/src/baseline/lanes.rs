@@ -1,0 +1,208 @@
+//! Huffman decoding of several stretches of a scan in turn, on one thread.
+//!
+//! Each symbol's position depends on the one before, so a single stretch keeps a CPU waiting for its own loads.
+//! Independent stretches overlap.
+
+use super::bits::Bits;
+use super::frame::Frame;
+use super::huffman::{
+    FINAL_PLACE, IDLE_PLACE, LONGEST_QUICK, PREFIX_BITS, RUN_BLOCKS, STOP, Symbol, Tables, place_before,
+};
+use crate::kernels::{Block, Kernels};
+
+/// Each takes two registers, of which x86-64 has fifteen.
+pub(super) const LANES: usize = 5;
+/// A symbol and its value have at most 31 bits, and a load takes 8 bytes.
+pub(super) const MOST_BYTES_OF_A_RUN: usize = RUN_BLOCKS * 64 * 4 + 16;
+/// A window has 64 bits, less its mark and up to 7 that were taken before.
+const STEPS_PER_LOAD: u32 = 56 / LONGEST_QUICK;
+
+/// Whole MCUs with no restart among them.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    pub(super) bit: usize,
+    pub(super) mcus: usize,
+}
+
+/// What a lane made of a run.
+pub(super) struct Decoded<'a> {
+    /// The bit after the last one that was read.
+    pub(super) end: usize,
+    /// Each has the difference from the DC before it. `None` if the bits were no valid run.
+    /// A lane writes no zeros, so the other coefficients are right only if the blocks were clear.
+    pub(super) blocks: Option<&'a mut [Block]>,
+}
+
+/// Hands out runs, and takes them back decoded.
+pub(super) trait Work {
+    /// A lane that gets none is not asked again.
+    fn next(&mut self, lane: usize) -> Option<Run>;
+    fn take(&mut self, lane: usize, decoded: Decoded);
+}
+
+/// One allocation, so that one register addresses all of it.
+pub(super) struct Lanes {
+    tables: Tables,
+    /// The last of each lane takes what belongs to no coefficient.
+    blocks: [[Block; RUN_BLOCKS + 1]; LANES],
+    /// For each lane, the byte at which its window was loaded, and its bits that are taken.
+    bytes: [usize; LANES],
+    taken: [u32; LANES],
+    places: [u32; LANES],
+    mcu_blocks: usize,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self {
+            tables: Tables::new(),
+            blocks: [[Block::ZERO; RUN_BLOCKS + 1]; LANES],
+            bytes: [0; LANES],
+            taken: [0; LANES],
+            places: [IDLE_PLACE; LANES],
+            mcu_blocks: 1,
+        }
+    }
+}
+
+impl Lanes {
+    /// `None` if the frame's tables are unsound.
+    pub(super) fn prepare(&mut self, frame: &Frame) -> Option<()> {
+        self.mcu_blocks = frame.components.len();
+        self.tables.build(frame)
+    }
+
+    /// The most MCUs in a run.
+    pub(super) fn capacity(&self) -> usize {
+        RUN_BLOCKS / self.mcu_blocks
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.blocks.as_flattened_mut().fill(Block::ZERO);
+    }
+
+    /// Decodes runs for as long as `work` has any.
+    pub(super) fn run(&mut self, kernels: Kernels, bits: &Bits, work: &mut impl Work) {
+        assert!(bits.padded().len() >= bits.len() / 8 + MOST_BYTES_OF_A_RUN);
+        let mut first_blocks: [_; LANES] = std::array::from_fn(|lane| self.start(lane, bits, work));
+        while first_blocks.iter().any(Option::is_some) {
+            // SAFETY: every lane is idle, or within a run that began in `bits`, whose padding was just checked.
+            let lane = unsafe { self.advance(kernels, bits.padded()) };
+            let is_done = self.places[lane] == FINAL_PLACE;
+            if is_done || self.step_slowly(lane, bits.padded()).is_none() {
+                let end = self.bit(lane);
+                let first = first_blocks[lane].filter(|_| is_done && end <= bits.len());
+                let blocks = first.map(|first| &mut self.blocks[lane][first..RUN_BLOCKS]);
+                work.take(lane, Decoded { end, blocks });
+                first_blocks[lane] = self.start(lane, bits, work);
+            }
+        }
+    }
+
+    /// Returns the first block of the lane's next run. A short run begins late, so that all end in one place.
+    fn start(&mut self, lane: usize, bits: &Bits, work: &mut impl Work) -> Option<usize> {
+        let run = work.next(lane);
+        let first = run.map(|run| (self.capacity() - run.mcus.min(self.capacity())) * self.mcu_blocks);
+        self.places[lane] = first.map_or(IDLE_PLACE, place_before);
+        self.seek(lane, run.map_or(0, |run| run.bit.min(bits.len())));
+        first
+    }
+
+    fn bit(&self, lane: usize) -> usize {
+        self.bytes[lane] * 8 + self.taken[lane] as usize
+    }
+
+    fn seek(&mut self, lane: usize, bit: usize) {
+        (self.bytes[lane], self.taken[lane]) = (bit / 8, bit as u32 % 8);
+    }
+
+    /// Decodes one symbol of any length. `None` if there is none, or the lane's place is no valid one.
+    fn step_slowly(&mut self, lane: usize, bytes: &[u8]) -> Option<()> {
+        let bit = self.bit(lane);
+        let window = u64::from_be_bytes(*bytes[bit / 8..].first_chunk()?) << (bit % 8);
+        let (Symbol { size, advance, skip }, len) = self.tables.look_up(self.places[lane], window)?;
+        let mask = (1 << size) - 1;
+        let stored = (window >> (64 - len - size)) as i32 & mask;
+        let value = if stored > mask / 2 { stored } else { stored - mask };
+        self.places[lane] = (self.places[lane] + advance) | skip;
+        let slot = usize::from(self.tables.slot_of_place[self.places[lane] as usize]);
+        self.blocks[lane][slot / 64].0[slot % 64] = value as i16;
+        self.seek(lane, bit + (len + size) as usize);
+        Some(())
+    }
+
+    /// Steps all lanes until one meets [`STOP`], and returns that one.
+    ///
+    /// # Safety
+    /// `bytes` must have [`MOST_BYTES_OF_A_RUN`] from where each lane's run began, and from 0.
+    unsafe fn advance(&mut self, kernels: Kernels, bytes: &[u8]) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "bmi1,bmi2,movbe")]
+        unsafe fn with_bmi(lanes: &mut Lanes, bytes: &[u8]) -> usize {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { lanes.advance_inline(bytes) }
+        }
+        match kernels.has_bmi() {
+            // SAFETY: the CPU has these instructions, and the caller's promise is passed on.
+            #[cfg(target_arch = "x86_64")]
+            true => unsafe { with_bmi(self, bytes) },
+            // SAFETY: the caller's promise is passed on.
+            _ => unsafe { self.advance_inline(bytes) },
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::advance`].
+    #[inline(always)]
+    unsafe fn advance_inline(&mut self, bytes: &[u8]) -> usize {
+        // A window's lowest set bit is a mark, whose position tells how many bits have been shifted out.
+        let mut windows = self.taken.map(|taken| 1_u64 << taken);
+        let mut places = self.places;
+        let stopped = 'steps: loop {
+            for (window, byte) in windows.iter_mut().zip(&mut self.bytes) {
+                let taken = window.trailing_zeros();
+                *byte += taken as usize / 8;
+                debug_assert!(*byte + 8 <= bytes.len());
+                // SAFETY: a run has at most 64 symbols a block, since each advances, and `bytes` has room for them.
+                let next = unsafe { bytes.as_ptr().add(*byte).cast::<u64>().read_unaligned() };
+                *window = (u64::from_be(next) | 1) << (taken % 8);
+            }
+            for _ in 0..STEPS_PER_LOAD {
+                for lane in 0..LANES {
+                    if !self.step(lane, &mut windows[lane], &mut places[lane]) {
+                        break 'steps lane;
+                    }
+                }
+            }
+        };
+        (self.taken, self.places) = (windows.map(u64::trailing_zeros), places);
+        stopped
+    }
+
+    /// Decodes one symbol, unless its action is [`STOP`].
+    #[inline(always)]
+    fn step(&mut self, lane: usize, window: &mut u64, place: &mut u32) -> bool {
+        let tables = &self.tables;
+        let prefix = (*window >> (64 - PREFIX_BITS)) as u32;
+        // SAFETY: places stay in range, as `Tables` promises, and each names the start of a whole table.
+        let action = unsafe {
+            let table = *tables.table_of_place.get_unchecked(*place as usize);
+            *tables.action_of_prefix.get_unchecked((table + prefix) as usize)
+        };
+        if action == STOP {
+            return false;
+        }
+        let action = usize::from(action);
+        let value = window.wrapping_shr(tables.remainders[action].into()) as u32;
+        let value = value.wrapping_add(tables.biases[action]) as i16;
+        *window = window.wrapping_shl(tables.lengths[action].into());
+        *place = (*place + tables.advances[action]) | tables.skips[action];
+        // SAFETY: the new place is in range too, and its slot is within a lane's blocks, which have no padding.
+        unsafe {
+            let slot = usize::from(*tables.slot_of_place.get_unchecked(*place as usize));
+            debug_assert!(slot < (RUN_BLOCKS + 1) * 64);
+            self.blocks[lane].as_mut_ptr().cast::<i16>().add(slot).write(value);
+        }
+        true
+    }
+}

@@ -1,0 +1,113 @@
+//! Our own decoder for baseline JPEGs, which reads only the blocks under a rectangle.
+//!
+//! It never reports an error. Whatever it cannot vouch for goes to libjpeg-turbo, which has the last word.
+
+mod bits;
+mod crop;
+mod frame;
+mod huffman;
+mod lanes;
+mod planes;
+mod points;
+mod survey;
+
+use bits::Bits;
+use frame::Frame;
+use lanes::Lanes;
+use planes::Layout;
+use points::Point;
+pub use points::seal;
+
+use crate::{Error, Format, Jpeg, Kernels, Rect, Region};
+
+/// How a picture was decoded. The pixels are the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// From the seek points that were given.
+    Seek,
+    /// From seek points that had to be found first.
+    Survey,
+    /// By libjpeg-turbo.
+    Turbo,
+}
+
+/// The scan in hand, and what it takes to decode it.
+struct Scan {
+    kernels: Kernels,
+    bits: Bits,
+    lanes: Box<Lanes>,
+    /// In order, from the first MCU.
+    points: Vec<Point>,
+}
+
+/// One thread's scratch space, which is reused from picture to picture.
+pub struct Decoder {
+    scan: Scan,
+    planes: Vec<u8>,
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self::new(Kernels::fastest())
+    }
+}
+
+impl Decoder {
+    /// A decoder that runs these kernels.
+    pub fn new(kernels: Kernels) -> Self {
+        let scan = Scan { kernels, bits: Bits::default(), lanes: Box::default(), points: Vec::new() };
+        Self { scan, planes: Vec::new() }
+    }
+
+    /// The stored form of a file's seek points. `None` if it is no sound baseline JPEG, is under 1 KB, or has
+    /// a scan of over 32 MB.
+    pub fn seek_points(&mut self, file: &[u8]) -> Option<Vec<u8>> {
+        let jpeg = Jpeg::new(file).ok()?;
+        let frame = self.prepare(&jpeg)?;
+        let spacing = points::spacing(file.len(), frame.mcus())?;
+        self.scan.survey(&frame, 1)?;
+        points::store(file, spacing, self.scan.points.iter().copied().step_by(spacing))
+    }
+
+    /// As [`Jpeg::decode`], with the same pixels or error. Seek points of another file are passed over.
+    pub fn decode(
+        &mut self,
+        (jpeg, seek_points): (Jpeg, Option<&[u8]>),
+        wanted: Rect,
+        preferred: Format,
+        pixels: &mut Vec<u8>,
+    ) -> Result<(Region, Route), Error> {
+        jpeg.check(wanted)?;
+        match self.attempt((&jpeg, seek_points), wanted, preferred, pixels) {
+            Some(decoded) => Ok(decoded),
+            None => Ok((jpeg.decode(wanted, preferred, pixels)?, Route::Turbo)),
+        }
+    }
+
+    fn prepare<'a>(&mut self, jpeg: &'a Jpeg) -> Option<Frame<'a>> {
+        let frame = Frame::read(jpeg.if_gray_or_ycbcr()?)?;
+        // A mapped file can change between two readings.
+        let is_same = jpeg.size() == (frame.width as u32, frame.height as u32);
+        self.scan.lanes.prepare(&frame).filter(|()| is_same).map(|()| frame)
+    }
+
+    fn attempt(
+        &mut self,
+        (jpeg, seek_points): (&Jpeg, Option<&[u8]>),
+        wanted: Rect,
+        preferred: Format,
+        pixels: &mut Vec<u8>,
+    ) -> Option<(Region, Route)> {
+        let (frame, scan) = (self.prepare(jpeg)?, &mut self.scan);
+        let layout = Layout::new(&frame, wanted, preferred);
+        let loaded =
+            seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus(), &mut scan.points));
+        let route = match loaded {
+            Some(()) => scan.bits.fill(frame.scan, scan.reach(&frame, &layout)).map(|()| Route::Seek),
+            None => scan.survey(&frame, scan.lanes.capacity()).map(|()| Route::Survey),
+        }?;
+        crate::grow(&mut self.planes, layout.len()).ok()?;
+        scan.crop(&frame, &layout, &mut self.planes)?;
+        Some((layout.to_pixels(scan.kernels, &frame, &mut self.planes, pixels)?, route))
+    }
+}

@@ -1,0 +1,107 @@
+//! Finds the seek points of a scan that has none, and checks all of it on the way.
+//!
+//! Lanes start at arbitrary bits, as if an MCU began there. They decode nonsense at first, but Huffman codes soon fall
+//! into step. Each run that they decode is noted as a hop. Then one walk from the true start takes every hop that
+//! begins exactly where it stands, and decodes the few MCUs between those itself. So no guess can reach the result.
+
+use super::Scan;
+use super::frame::Frame;
+use super::lanes::{Decoded, LANES, Run, Work};
+use super::points::Point;
+
+/// What a run adds to a point.
+#[derive(Clone, Copy)]
+pub(super) struct Hop {
+    run: Run,
+    end: usize,
+    dc: [i16; 3],
+}
+
+/// A part of the scan that one lane goes through. It ends at a bit or after some MCUs, whichever is first.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    bit: usize,
+    end: usize,
+    mcus: usize,
+}
+
+struct Scouts<'a, S> {
+    components: &'a [usize],
+    hop_mcus: usize,
+    waiting: S,
+    stretches: [Stretch; LANES],
+    hops: &'a mut Vec<Hop>,
+}
+
+impl<S: Iterator<Item = Stretch>> Scouts<'_, S> {
+    fn run_of(&self, lane: usize) -> Run {
+        Run { bit: self.stretches[lane].bit, mcus: self.stretches[lane].mcus.min(self.hop_mcus) }
+    }
+}
+
+impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
+    fn next(&mut self, lane: usize) -> Option<Run> {
+        let stretch = &mut self.stretches[lane];
+        while stretch.bit >= stretch.end || stretch.mcus == 0 {
+            *stretch = self.waiting.next()?;
+        }
+        Some(self.run_of(lane))
+    }
+
+    fn take(&mut self, lane: usize, Decoded { end, blocks }: Decoded) {
+        let (run, stretch) = (self.run_of(lane), &mut self.stretches[lane]);
+        stretch.bit = end.max(run.bit + 1);
+        let Some(blocks) = blocks else { return };
+        let mut dc = [0_i16; 3];
+        for (block, &component) in blocks.iter().zip(self.components.iter().cycle()) {
+            dc[component] = dc[component].wrapping_add(block.0[0]);
+        }
+        stretch.mcus -= run.mcus;
+        self.hops.push(Hop { run, end, dc });
+    }
+}
+
+impl Scan {
+    /// Fills `self.points`, at most `hop_mcus` apart. `None` if libjpeg-turbo might find fault with the scan.
+    pub(super) fn survey(&mut self, frame: &Frame, hop_mcus: usize) -> Option<()> {
+        self.bits.fill(frame.scan, usize::MAX)?;
+        let (len, mcus, restarts) = (self.bits.len(), frame.mcus(), self.bits.restarts().to_vec());
+        if restarts.len() != (mcus - 1) / frame.interval {
+            return None;
+        }
+        let starts = match restarts[..] {
+            [] => (0..LANES).map(|lane| len / LANES * lane).collect(),
+            _ => [&[0], &restarts[..]].concat(),
+        };
+        let ends = starts.iter().skip(1).chain([&len]);
+        let stretches =
+            starts.iter().zip(ends).map(|(&bit, &end)| Stretch { bit, end, mcus: frame.interval });
+        let mut hops = self.scout(frame, hop_mcus, stretches);
+        hops.sort_unstable_by_key(|hop| hop.run.bit);
+
+        let (mut at, mut hops, mut restarts) =
+            (Point::default(), hops.into_iter().peekable(), restarts.into_iter());
+        self.points.clear();
+        while at.mcu < mcus {
+            self.points.push(at);
+            let interval_end = frame.interval_end(at.mcu);
+            while hops.next_if(|hop| hop.run.bit < at.bit).is_some() {}
+            let hop = hops.next_if(|hop| hop.run.bit == at.bit && at.mcu + hop.run.mcus <= interval_end);
+            let one_mcu = Stretch { bit: at.bit, end: at.bit + 1, mcus: 1 };
+            let hop = hop.or_else(|| self.scout(frame, 1, [one_mcu].into_iter()).pop())?;
+            let dc = std::array::from_fn(|n| at.dc[n].wrapping_add(hop.dc[n]));
+            at = Point { mcu: at.mcu + hop.run.mcus, bit: hop.end, dc };
+            if at.mcu == interval_end && at.mcu < mcus {
+                at = Some(at.restarted()).filter(|at| restarts.next() == Some(at.bit))?;
+            }
+        }
+        Some(())
+    }
+
+    fn scout(&mut self, frame: &Frame, hop_mcus: usize, waiting: impl Iterator<Item = Stretch>) -> Vec<Hop> {
+        let (components, stretches, mut hops) = (frame.components, Default::default(), Vec::new());
+        let mut scouts = Scouts { components, hop_mcus, waiting, stretches, hops: &mut hops };
+        self.lanes.run(self.kernels, &self.bits, &mut scouts);
+        hops
+    }
+}
