@@ -11,6 +11,8 @@ for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg tarfeed-r
     SHARED_BUILD+=(--config "profile.release.package.$crate.$setting")
   done
 done
+# Its tests decode thousands of pictures.
+SHARED_BUILD+=(--config profile.release.package.tarfeed-jpeg.opt-level=2)
 
 # Without bytecode, every process that a test starts would compile torch again.
 unset PYTHONDONTWRITEBYTECODE

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import tarfile
 import uuid
 
@@ -207,3 +208,13 @@ def test_mounts(bucket, local, view):
     finally:
         run("fusermount3", "-u", view)
     wait_until(lambda: not os.path.exists(f"/proc/{started['pid']}/fd/0"))
+
+
+def test_seek_points_are_written_beside_shards_in_a_bucket(bucket, photos, tmp_path):
+    local = shutil.copytree(photos, tmp_path / "local")
+    bucket.upload(local)
+    for source in (bucket.url, local):
+        assert "60 JPEGs have seek points" in command("index", "--jpeg", source, env=bucket.environment)
+    # Past the shard's times and the checksum of those, the indexes are the same.
+    sections = 48 + 8 * 32 + 8
+    assert bucket.get("photos-1.tar.tfi")[sections:] == (local / "photos-1.tar.tfi").read_bytes()[sections:]

@@ -8,6 +8,7 @@ mod log;
 mod mount;
 mod pack;
 mod preview;
+mod seek_points;
 mod source;
 mod terminal;
 mod verify;

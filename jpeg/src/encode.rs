@@ -28,13 +28,21 @@ pub struct Encoding {
     pub subsampling: Subsampling,
     /// Several scans instead of one.
     pub progressive: bool,
+    /// Huffman tables made for this picture, instead of the standard ones.
+    pub optimized: bool,
     /// Block groups between restart markers, or 0 for none.
     pub restart_interval: u16,
 }
 
 impl Default for Encoding {
     fn default() -> Self {
-        Self { quality: 95, subsampling: Subsampling::S444, progressive: false, restart_interval: 0 }
+        Self {
+            quality: 95,
+            subsampling: Subsampling::S444,
+            progressive: false,
+            optimized: false,
+            restart_interval: 0,
+        }
     }
 }
 
@@ -55,6 +63,7 @@ pub fn encode(rgb: &[u8], width: u16, height: u16, encoding: Encoding) -> Result
     handle.set(tj::TJPARAM_TJPARAM_QUALITY, encoding.quality.into())?;
     handle.set(tj::TJPARAM_TJPARAM_SUBSAMP, subsampling)?;
     handle.set(tj::TJPARAM_TJPARAM_PROGRESSIVE, encoding.progressive.into())?;
+    handle.set(tj::TJPARAM_TJPARAM_OPTIMIZE, encoding.optimized.into())?;
     handle.set(tj::TJPARAM_TJPARAM_RESTARTBLOCKS, encoding.restart_interval.into())?;
 
     let (mut output, mut len) = (std::ptr::null_mut(), 0);

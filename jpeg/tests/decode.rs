@@ -40,6 +40,7 @@ fn a_crop_equals_that_part_of_a_full_decode() {
             quality: rng.u8(30..=100),
             subsampling: rng.choice([S444, S422, S420, S440, S411, Gray]).unwrap(),
             progressive: rng.bool(),
+            optimized: rng.bool(),
             restart_interval: rng.choice([0, 0, 1, 5]).unwrap(),
         };
         let data = noise(width as u16, height as u16, encoding);

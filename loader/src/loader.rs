@@ -230,7 +230,7 @@ impl Loader {
             // The only way to try again is to replay it.
             self.retire();
         }
-        let Some(Finished { batch, step, bytes, bad }) = finished? else {
+        let Some(Finished { batch, step, usage, bad }) = finished? else {
             self.position.end_pass(&*self.settings.course);
             self.before_last = None;
             return Ok(None);
@@ -244,7 +244,7 @@ impl Loader {
         }
         self.before_last = Some((self.position, self.tally));
         self.position.advance(step);
-        self.tally.count(batch.len(), bytes, bad.len());
+        self.tally.count(batch.len(), usage, bad.len());
         // While the size keeps changing there is no telling what the next step will be. A stream's next
         // epoch may never be wanted, and would start its commands again.
         if std::mem::replace(&mut self.last_batch_size, batch_size) == batch_size

@@ -10,7 +10,7 @@ use crate::error::Result;
 pub use crate::index::cache_root;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
-pub use crate::shard::{Archive, Catalog, Member};
+pub use crate::shard::{Archive, Catalog, Member, SeekPoints, add_seek_points};
 pub use crate::source::{Counted, is_named_shard, write_manifest};
 pub use crate::threads::{for_disk as threads_for_disk, generation as fork_generation};
 use crate::value::{Blob, Entry, Value};

@@ -59,6 +59,10 @@ pub struct Stats {
     pub samples: u64,
     /// Bytes of the fields that those were made from.
     pub bytes: u64,
+    /// Images in them, one for each sample and `Image` output.
+    pub images: u64,
+    /// The share of those, from 0 to 1, that were decoded from the seek points of `tarfeed index --jpeg`.
+    pub seek_share: f64,
     /// Samples that were skipped or replaced.
     pub bad_samples: u64,
     /// The time that all this covers.
@@ -119,12 +123,28 @@ pub(crate) struct Clocks {
     pub(crate) starved: AtomicU64,
 }
 
+/// What went into a sample, or into many.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) bytes: u64,
+    pub(crate) images: u64,
+    pub(crate) from_seek_points: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.images += other.images;
+        self.from_seek_points += other.from_seek_points;
+    }
+}
+
 /// What the caller counts, and where the clocks stood when it began to.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
     batches: u64,
     samples: u64,
-    bytes: u64,
+    usage: Usage,
     bad_samples: u64,
     pub(crate) waited: Duration,
     started: Option<Instant>,
@@ -147,10 +167,10 @@ impl Tally {
         Self { started: Some(Instant::now()), clocks_at_start: clocks.read(), ..Self::default() }
     }
 
-    pub(crate) fn count(&mut self, samples: usize, bytes: u64, bad_samples: usize) {
+    pub(crate) fn count(&mut self, samples: usize, usage: Usage, bad_samples: usize) {
         self.batches += 1;
         self.samples += samples as u64;
-        self.bytes += bytes;
+        self.usage += usage;
         self.bad_samples += bad_samples as u64;
     }
 
@@ -187,7 +207,9 @@ impl Tally {
             threads,
             batches: self.batches,
             samples: self.samples,
-            bytes: self.bytes,
+            bytes: self.usage.bytes,
+            images: self.usage.images,
+            seek_share: self.usage.from_seek_points as f64 / self.usage.images.max(1) as f64,
             bad_samples: self.bad_samples,
             elapsed,
             read: stage(elapsed, fetching, Duration::ZERO),

@@ -18,6 +18,19 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
     builder.spawn(body).map_err(|error| Error::io("start a thread", &error))
 }
 
+/// Runs `work` on this many threads at once, and waits for all of them.
+pub(crate) fn each<T: Send>(threads: usize, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let start = |_| std::thread::Builder::new().name("tarfeed-index".into()).spawn_scoped(scope, &work);
+        let started: std::io::Result<Vec<_>> = (0..threads).map(start).collect();
+        let started = started.map_err(|error| Error::io("start a thread", &error))?;
+        started
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| Error::internal("a thread panicked"))?)
+            .collect()
+    })
+}
+
 /// Changes in the child of a fork. Unlike the process's number, it takes no system call to read.
 pub fn generation() -> u32 {
     static FORKS: AtomicU32 = AtomicU32::new(0);

@@ -145,10 +145,12 @@ impl Loader {
             ("batches", stats.batches),
             ("samples", stats.samples),
             ("bytes", stats.bytes),
+            ("images", stats.images),
             ("bad_samples", stats.bad_samples),
         ]
         .into_py_dict(py)?;
         dict.set_item("seconds", stats.elapsed.as_secs_f64())?;
+        dict.set_item("seek_share", stats.seek_share)?;
         dict.set_item("threads", stats.threads)?;
         dict.set_item("io", stats.io)?;
         dict.set_item("bottleneck", stats.bottleneck.name())?;

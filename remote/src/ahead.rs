@@ -49,16 +49,17 @@ pub struct Fetch {
 
 impl Lane {
     /// Begins to [read](Object::read) a range.
-    pub fn fetch(&self, object: &Object, range: Range<u64>, version: &Version) -> Fetch {
+    pub fn fetch(&self, object: &Object, range: Range<u64>, version: Option<&Version>) -> Fetch {
         let (places, outcome) = (self.places.clone(), Arc::<Outcome>::default());
         let (spares, len) = (self.spares.clone(), range.end - range.start);
-        let (object, version, shared) = (object.clone(), version.clone(), outcome.clone());
+        let (object, version, shared) = (object.clone(), version.cloned(), outcome.clone());
         let work = async move {
             let _places = places.acquire_many(len.div_ceil(BYTES_OF_A_PLACE).clamp(1, PLACES) as u32).await;
             // Boxed, so that the many that are only waiting stay small.
-            let result = Box::pin(Download::range(&object, range, &version, spares.take(len as usize)))
-                .await
-                .map(Arc::new);
+            let result =
+                Box::pin(Download::range(&object, range, version.as_ref(), spares.take(len as usize)))
+                    .await
+                    .map(Arc::new);
             *shared.result.lock().unwrap_or_else(PoisonError::into_inner) = Some((result, Instant::now()));
             shared.arrived.notify_all();
         };
@@ -68,6 +69,11 @@ impl Lane {
 }
 
 impl Fetch {
+    /// The bytes, if they are here already.
+    pub fn arrived(&self) -> Option<Arc<Vec<u8>>> {
+        self.outcome.result.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.0.as_ref().ok().cloned()
+    }
+
     /// `None` if the range is better asked for again.
     pub fn wait(&self) -> Option<Fetched> {
         // A thread that has been stopped may have many of these before it.

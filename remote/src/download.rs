@@ -127,10 +127,10 @@ impl Download {
     pub(crate) async fn range(
         object: &Object,
         range: Range<u64>,
-        version: &Version,
+        version: Option<&Version>,
         buffer: Vec<u8>,
     ) -> Result<Vec<u8>> {
-        let bytes = Self::new(object, Part { start: range.start, end: Some(range.end) }, Some(version))
+        let bytes = Self::new(object, Part { start: range.start, end: Some(range.end) }, version)
             .collect(buffer)
             .await?;
         if bytes.len() as u64 == range.end - range.start { Ok(bytes) } else { Err(Error::changed()) }

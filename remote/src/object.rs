@@ -165,8 +165,8 @@ impl Object {
         block_on(Download::start(self, len))
     }
 
-    /// Exactly `range`, of just this version.
-    pub fn read(&self, range: Range<u64>, version: &Version) -> Result<Vec<u8>> {
+    /// Exactly `range`, of just this version if one is given.
+    pub fn read(&self, range: Range<u64>, version: Option<&Version>) -> Result<Vec<u8>> {
         check_stop()?;
         block_on(Download::range(self, range, version, Vec::new()))
     }

@@ -58,6 +58,7 @@ impl Report<'_> {
                 "wait_p50_ms": millis(run.wait(50)),
                 "wait_p99_ms": millis(run.wait(99)),
                 "memory_mb": run.peak_memory.map(|bytes| bytes as f64 / 1e6),
+                "seek_share": (run.stats.images > 0).then_some(run.stats.seek_share),
                 "bottleneck": run.stats.bottleneck.name(),
                 "stages": {
                     "read": stage(run.stats.read),
@@ -135,6 +136,14 @@ impl Report<'_> {
             out,
             "\nWorkers decoded {working:.0}% of the time, waited {starved:.0}% for data and {blocked:.0}% for the consumer."
         )?;
-        writeln!(out, "{advice}")
+        writeln!(out, "{advice}")?;
+        match (last.stats.images, last.stats.seek_share) {
+            (0, _) => Ok(()),
+            (_, 0.0) => writeln!(
+                out,
+                "No image had seek points. Baseline JPEGs load about twice as fast after `tarfeed index --jpeg`."
+            ),
+            (_, share) => writeln!(out, "{:.0}% of the images were decoded from seek points.", share * 100.0),
+        }
     }
 }

@@ -12,6 +12,7 @@ use tarfeed::{OpenOptions, Sample, ShardWriter};
 
 use crate::bench;
 use crate::pack::literal;
+use crate::seek_points;
 use crate::source::Source;
 use crate::terminal::progress_bar;
 
@@ -45,7 +46,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         .collect();
     write_shards(&sources, arguments.samples.into())?;
     // Indexes beside the shards go when they do, unlike ones in the cache.
-    _ = OpenOptions::new().write_indexes(true).open(&sources)?;
+    seek_points::add(&OpenOptions::new().write_indexes(true).open(&sources)?)?;
     bench::run(
         &bench::Arguments { source: Source::local(sources), options: arguments.options.clone() },
         json,

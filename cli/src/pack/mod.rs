@@ -16,6 +16,7 @@ use serde_json::json;
 use tarfeed::rules::{archive_bytes, shuffled};
 use tarfeed::{Dataset, Reading, Shard, ShardWriter};
 
+use crate::seek_points;
 use crate::source::{Source, Storage};
 use crate::terminal::{count, parse_size, progress_bar, size, usage};
 
@@ -44,6 +45,9 @@ pub(crate) struct Arguments {
     /// How loose files become samples [default: told from their names]
     #[arg(long, value_enum)]
     layout: Option<Layout>,
+    /// Leave out the JPEG seek points that `tarfeed index --jpeg` would add
+    #[arg(long)]
+    no_jpeg: bool,
     #[command(flatten)]
     storage: Storage,
 }
@@ -126,6 +130,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         std::fs::write(&classes_path, class_lines)
             .with_context(|| format!("cannot write {classes_path:?}"))?;
     }
+    let points = if arguments.no_jpeg { Default::default() } else { seek_points::add(&written)? };
 
     let bytes = written.shards()?.map(Shard::size).sum();
     if json {
@@ -134,7 +139,14 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         return Ok(writeln!(
             out,
             "{}",
-            json!({"samples": len, "bytes": bytes, "shards": paths, "layout": origin, "classes": classes})
+            json!({
+                "samples": len,
+                "bytes": bytes,
+                "shards": paths,
+                "layout": origin,
+                "classes": classes,
+                "seek_points": seek_points::json(points),
+            })
         )?);
     }
     writeln!(
@@ -145,6 +157,9 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         size(bytes),
         paths[0]
     )?;
+    if points.pictures > 0 {
+        writeln!(out, "{}", seek_points::describe(points))?;
+    }
     if !classes.is_empty() {
         writeln!(out, "{} classes are numbered from 0 in the order of {classes_path:?}", classes.len())?;
     }

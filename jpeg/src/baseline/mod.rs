@@ -53,18 +53,28 @@ impl Default for Decoder {
 }
 
 impl Decoder {
+    /// The sizes of files that can have seek points. Smaller ones cannot afford them, and larger ones have more
+    /// bits than a point can number.
+    pub const SEEKABLE_SIZES: std::ops::Range<u64> = 1 << 10..32 << 20;
+    /// The most that one file's seek points take.
+    pub const MOST_SEEK_BYTES: u64 = Self::SEEKABLE_SIZES.end / points::SIZE_DIVISOR as u64;
+
     /// A decoder that runs these kernels.
     pub fn new(kernels: Kernels) -> Self {
         let scan = Scan { kernels, bits: Bits::default(), lanes: Box::default(), points: Vec::new() };
         Self { scan, planes: Vec::new() }
     }
 
-    /// The stored form of a file's seek points. `None` if it is no sound baseline JPEG, is under 1 KB, or has
-    /// a scan of over 32 MB.
+    /// About how much memory it has grown to.
+    pub fn scratch_bytes(&self) -> usize {
+        self.planes.len() + self.scan.bits.padded().len()
+    }
+
+    /// The stored form of a file's seek points. `None` if it is no sound baseline JPEG of a seekable size.
     pub fn seek_points(&mut self, file: &[u8]) -> Option<Vec<u8>> {
-        let jpeg = Jpeg::new(file).ok()?;
+        let jpeg = Jpeg::new(file).ok().filter(|_| Self::SEEKABLE_SIZES.contains(&(file.len() as u64)))?;
         let frame = self.prepare(&jpeg)?;
-        let spacing = points::spacing(file.len(), frame.mcus())?;
+        let spacing = points::spacing(file.len(), frame.mcus());
         self.scan.survey(&frame, 1)?;
         points::store(file, spacing, self.scan.points.iter().copied().step_by(spacing))
     }

@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A picture's points take at most this fraction of its own size. Twice as many would save about 2% of the time.
-const SIZE_DIVISOR: usize = 32;
+pub(super) const SIZE_DIVISOR: usize = 32;
 const HEAD_BYTES: usize = 12;
 const POINT_BYTES: usize = 8;
 const POSITION_BITS: usize = 28;
@@ -38,10 +38,10 @@ impl Point {
     }
 }
 
-/// The MCUs from one stored point to the next. `None` if the file is too small to afford two points.
-pub(super) fn spacing(file_size: usize, mcus: usize) -> Option<usize> {
-    let count = (file_size / SIZE_DIVISOR).checked_sub(HEAD_BYTES)? / POINT_BYTES;
-    (count >= 2).then(|| mcus.div_ceil(count))
+/// The MCUs from one stored point to the next.
+pub(super) fn spacing(file_size: usize, mcus: usize) -> usize {
+    let count = (file_size / SIZE_DIVISOR).saturating_sub(HEAD_BYTES) / POINT_BYTES;
+    mcus.div_ceil(count.max(1))
 }
 
 /// `points` are `spacing` MCUs apart. `None` if one does not fit the stored form.

@@ -14,6 +14,7 @@ use crate::memory::Buffer;
 use crate::order::Step;
 use crate::shard::Span;
 use crate::stages::Item;
+use crate::stats::Usage;
 use crate::value::Sample;
 
 /// Says which samples make a step. It runs on the prefetcher's thread.
@@ -51,7 +52,7 @@ pub(super) struct Made {
     pub(super) loose: Vec<Loose>,
     /// If the recipe keeps whole samples.
     pub(super) sample: Option<Sample>,
-    pub(super) bytes: u64,
+    pub(super) usage: Usage,
 }
 
 /// What became of a row that did not fail its step.
@@ -100,7 +101,7 @@ fn assemble(
     outcomes: Vec<OnceLock<Result<Outcome>>>,
 ) -> Result<Finished> {
     let (mut keys, mut loose, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
-    let (mut bad, mut bytes) = (Vec::new(), 0);
+    let (mut bad, mut usage) = (Vec::new(), Usage::default());
     for (row, outcome) in outcomes.into_iter().enumerate() {
         let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
         bad.extend(fault);
@@ -113,7 +114,7 @@ fn assemble(
         keys.push(made.key);
         loose.push(made.loose.into_iter());
         samples.extend(made.sample);
-        bytes += made.bytes;
+        usage += made.usage;
     }
 
     let mut arrays = buffers.into_iter().zip(&recipe.arrays).map(|(mut buffer, spec)| {
@@ -145,5 +146,5 @@ fn assemble(
         );
     }
     let columns = columns.into_iter().chain(arrays).collect::<Result<_>>()?;
-    Ok(Finished { batch: Batch { keys, columns, samples }, step, bytes, bad })
+    Ok(Finished { batch: Batch { keys, columns, samples }, step, usage, bad })
 }

@@ -145,10 +145,11 @@ fn request(mappings: &mut Mappings, span: &Span) -> Option<Request> {
     if span.shards.overflows {
         return None;
     }
-    let is_small = span.range.end - span.range.start <= LARGEST_COPIED && span.is_kept_open();
+    let is_copied =
+        span.is_of_index || span.range.end - span.range.start <= LARGEST_COPIED && span.is_kept_open();
     let shard = span.shard()?;
     let map = || Mapping::new(&*span.file().ok()?, shard.index.data_size()).map(Arc::new);
-    match (!is_small).then(|| mappings.entry(Arc::as_ptr(shard) as usize).or_insert_with(map)) {
+    match (!is_copied).then(|| mappings.entry(Arc::as_ptr(shard) as usize).or_insert_with(map)) {
         Some(Some(mapping)) if span.range.end <= mapping.guarded_len() as u64 => {
             Some(Request::Populate(mapping.clone(), span.range.clone()))
         }

@@ -8,13 +8,14 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use crate::batch::Batch;
 use crate::error::{Error, Result};
 use crate::order::Step;
+use crate::stats::Usage;
 
 /// A batch, and what the statistics and warnings need to know of it.
 pub(crate) struct Finished {
     pub(crate) batch: Batch,
     /// As it turned out to be.
     pub(crate) step: Step,
-    pub(crate) bytes: u64,
+    pub(crate) usage: Usage,
     /// Why each skipped or replaced sample was bad.
     pub(crate) bad: Vec<Error>,
 }

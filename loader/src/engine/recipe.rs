@@ -11,6 +11,7 @@ use crate::image::{Choice, Geometry, Image, Input, Renderer};
 use crate::memory::{BatchMemory, BufferPool, Conversion};
 use crate::order::{Luck, Purpose};
 use crate::stages::{Chunk, Needs};
+use crate::stats::Usage;
 use crate::value::{Blob, Entry, KEY, Sample, Value};
 
 const VALID_COLUMN: &str = "__valid__";
@@ -86,6 +87,8 @@ pub(super) struct Scratch {
     renderer: Renderer,
     /// The crop of each output of the sample in hand.
     geometries: Vec<Option<Geometry>>,
+    /// Of the sample in hand.
+    pub(super) usage: Usage,
 }
 
 impl Recipe {
@@ -151,7 +154,8 @@ impl Recipe {
 
     pub(crate) fn needs(&self) -> Needs {
         let sources = self.outputs.iter().map(|output| output.field.source().clone());
-        if self.keeps_samples { Needs::all() } else { Needs::of(sources) }
+        let has_images = self.outputs.iter().any(|output| matches!(output.field, Field::Image(_)));
+        if self.keeps_samples { Needs::all() } else { Needs::of(sources) }.with_pictures(has_images)
     }
 
     pub(crate) fn pools(&self, memory: &dyn BatchMemory, spares: usize) -> Result<Pools> {
@@ -230,9 +234,11 @@ impl Recipe {
             None => Choice::Draw(luck.random(Purpose::Augmentation, output.name_hash)),
         };
         let row = rows.row(output.arrays.start);
-        let geometry = scratch.renderer.render(input, image, choice, output.conversion.as_ref(), row);
+        let rendered = scratch.renderer.render(input, image, choice, output.conversion.as_ref(), row);
         scratch.renderer.trim();
-        let geometry = *scratch.geometries[number].insert(geometry?);
+        let (geometry, used_seek_points) = rendered?;
+        scratch.geometries[number] = Some(geometry);
+        scratch.usage += Usage { images: 1, from_seek_points: used_seek_points.into(), bytes: 0 };
         if image.report_crop {
             rows.row(output.arrays.start + 1).copy_from_slice(geometry.report().as_bytes());
         }

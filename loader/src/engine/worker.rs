@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result, guarded};
 use crate::order::Luck;
 use crate::shard::Span;
 use crate::stages::Item;
+use crate::stats::Usage;
 use crate::value::Sample;
 
 const MOST_FAILURES_RUNNING: u64 = 100;
@@ -122,14 +123,16 @@ impl Worker<'_> {
     fn make(&mut self, (sample, bytes): (Result<Sample>, u64), rows: &mut RowOf) -> Result<Made> {
         let (recipe, sample, &Row { is_valid, item: Item { luck, .. }, .. }) =
             (&self.plan.recipe, sample?, rows.own());
+        self.scratch.usage = Usage { bytes, ..Usage::default() };
         let loose = guarded(|| recipe.fill(&sample, luck.unwrap_or(Luck([0; 3])), &mut self.scratch, rows));
         let loose = loose.map_err(|error| sample.locate(error))?;
         if let Some(valid) = recipe.valid {
             rows.row(valid)[0] = is_valid.into();
         }
+        let usage = self.scratch.usage;
         Ok(match recipe.keeps_samples {
-            true => Made { key: sample.key.clone(), loose, sample: Some(sample), bytes },
-            false => Made { key: sample.key, loose, sample: None, bytes },
+            true => Made { key: sample.key.clone(), loose, sample: Some(sample), usage },
+            false => Made { key: sample.key, loose, sample: None, usage },
         })
     }
 }

@@ -94,7 +94,7 @@ pub(crate) fn with_picture<T>(entry: &Entry, read: impl FnOnce(Input) -> Result<
         _ => Cow::Borrowed(entry.value.get("bytes").unwrap_or(&entry.value)),
     };
     match &*decoded {
-        Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Input::File(data))),
+        Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points()))),
         Value::Array(array) => read(Input::Pixels(&*array.clone().narrowed()?)),
         other => Err(Error::bad_sample(
             format!("it holds {other:?}, not a picture"),

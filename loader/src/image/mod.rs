@@ -20,7 +20,7 @@ pub(crate) use picture::Input;
 use picture::{Picture, front};
 use resize::Resizer;
 pub use spec::{Crop, Image, Interpolation, Layout, Mode, Size};
-use tarfeed_jpeg::{Rect, Region};
+use tarfeed_jpeg::{Decoder, Rect, Region};
 
 use crate::array::{Array, DType};
 use crate::error::Result;
@@ -30,10 +30,12 @@ use crate::memory::Conversion;
 const LARGEST_KEPT: usize = 64 << 20;
 
 /// All of a picture file, as RGB bytes `[height, width, 3]`.
-pub(crate) fn decode_whole(data: &[u8]) -> Result<Array> {
-    let picture = Picture::new(Input::File(data), Mode::Rgb)?;
+pub(crate) fn decode_whole(data: &[u8], seek_points: Option<&[u8]>) -> Result<Array> {
+    let picture = Picture::new(Input::File(data, seek_points), Mode::Rgb)?;
     let ((width, height), mut decoded, mut rgb) = (picture.size(), Vec::new(), Vec::new());
-    let Region { rect, format } = picture.decode(Rect::whole(width, height), Mode::Rgb, &mut decoded)?;
+    let whole = Rect::whole(width, height);
+    let (Region { rect, format }, _) =
+        picture.decode(whole, Mode::Rgb, &mut Decoder::default(), &mut decoded)?;
     let pixels = &decoded[..rect.area() * format.pixel_size()];
     pack::pack(pixels, format, 3, None, front(&mut rgb, rect.area() * 3)?);
     Array::new(DType::U8, [height as usize, width as usize, 3], rgb)
@@ -42,6 +44,7 @@ pub(crate) fn decode_whole(data: &[u8]) -> Result<Array> {
 /// One worker's scratch space, which is reused from picture to picture.
 #[derive(Default)]
 pub(crate) struct Renderer {
+    decoder: Decoder,
     decoded: Vec<u8>,
     upright: Vec<u8>,
     resized: Vec<u8>,
@@ -49,7 +52,7 @@ pub(crate) struct Renderer {
 }
 
 impl Renderer {
-    /// Fills `row`, as interleaved bytes unless there is a conversion.
+    /// Fills `row`, as interleaved bytes unless there is a conversion. Also tells whether seek points were used.
     pub(crate) fn render(
         &mut self,
         input: Input,
@@ -57,7 +60,7 @@ impl Renderer {
         choice: Choice,
         conversion: Option<&Conversion>,
         row: &mut [u8],
-    ) -> Result<Geometry> {
+    ) -> Result<(Geometry, bool)> {
         let picture = Picture::new(input, spec.mode)?;
         let orientation = if spec.exif { Orientation::of(picture.exif()) } else { Orientation::default() };
         let size = orientation.upright_size(picture.size());
@@ -66,7 +69,12 @@ impl Renderer {
             if spec.mode == Mode::Index { Interpolation::Nearest } else { spec.interpolation };
         let needed = resize::needed(geometry, interpolation);
 
-        let region = picture.decode(orientation.stored(needed, size), spec.mode, &mut self.decoded)?;
+        let (region, used_seek_points) = picture.decode(
+            orientation.stored(needed, size),
+            spec.mode,
+            &mut self.decoder,
+            &mut self.decoded,
+        )?;
         let source = if orientation == Orientation::default() {
             (region, &self.decoded[..])
         } else {
@@ -78,12 +86,12 @@ impl Renderer {
         let resized = front(&mut self.resized, width * height * region.format.pixel_size())?;
         self.resizer.resize(geometry, interpolation, source, resized)?;
         pack::pack(resized, region.format, spec.channels(), conversion, row);
-        Ok(geometry)
+        Ok((geometry, used_seek_points))
     }
 
     /// Call after each picture, good or bad.
     pub(crate) fn trim(&mut self) {
-        if self.decoded.len() > LARGEST_KEPT {
+        if self.decoded.len().max(self.decoder.scratch_bytes()) > LARGEST_KEPT {
             *self = Self::default();
         }
     }

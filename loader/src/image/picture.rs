@@ -1,6 +1,6 @@
 //! A picture of any supported type, whose header has been read.
 
-use tarfeed_jpeg::{Format, Jpeg, Rect, Region};
+use tarfeed_jpeg::{Decoder, Format, Jpeg, Rect, Region, Route};
 
 use super::other::{self, Other};
 use super::png::Png;
@@ -15,13 +15,14 @@ pub(super) const MAX_PIXELS: u64 = 1 << 28;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Input<'a> {
-    File(&'a [u8]),
+    /// With its seek points, if it has any.
+    File(&'a [u8], Option<&'a [u8]>),
     /// Pixels that have been decoded already.
     Pixels(&'a Array),
 }
 
 pub(super) enum Picture<'a> {
-    Jpeg(Jpeg<'a>),
+    Jpeg(Jpeg<'a>, Option<&'a [u8]>),
     Png(Box<Png<'a>>),
     Webp(Webp<'a>),
     Other(Other<'a>),
@@ -30,9 +31,9 @@ pub(super) enum Picture<'a> {
 
 impl<'a> Picture<'a> {
     /// The type is told from the content, since many `.jpg` files are something else.
-    fn of_file(data: &'a [u8], mode: Mode) -> Result<Self> {
+    fn of_file(data: &'a [u8], seek_points: Option<&'a [u8]>, mode: Mode) -> Result<Self> {
         Ok(match data {
-            [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?),
+            [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?, seek_points),
             [0x89, b'P', b'N', b'G', ..] => Self::Png(Box::new(Png::new(data, mode)?)),
             [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Self::Webp(Webp::new(data)?),
             [] => return Err(unreadable("the picture is empty (0 bytes)")),
@@ -48,7 +49,7 @@ impl<'a> Picture<'a> {
 
     pub(super) fn new(input: Input<'a>, mode: Mode) -> Result<Self> {
         let picture = match input {
-            Input::File(data) => Self::of_file(data, mode)?,
+            Input::File(data, seek_points) => Self::of_file(data, seek_points, mode)?,
             Input::Pixels(array) => Self::Raster(Raster::of(array)?),
         };
         let (width, height) = picture.size();
@@ -63,7 +64,7 @@ impl<'a> Picture<'a> {
     /// Width and height as stored.
     pub(super) fn size(&self) -> (u32, u32) {
         match self {
-            Self::Jpeg(jpeg) => jpeg.size(),
+            Self::Jpeg(jpeg, _) => jpeg.size(),
             Self::Png(png) => png.size(),
             Self::Webp(webp) => webp.size(),
             Self::Other(other) => other.size(),
@@ -73,7 +74,7 @@ impl<'a> Picture<'a> {
 
     pub(super) fn exif(&self) -> Option<&[u8]> {
         match self {
-            Self::Jpeg(jpeg) => jpeg.exif(),
+            Self::Jpeg(jpeg, _) => jpeg.exif(),
             Self::Png(png) => png.exif(),
             Self::Webp(webp) => webp.exif(),
             Self::Other(_) | Self::Raster(_) => None,
@@ -81,12 +82,22 @@ impl<'a> Picture<'a> {
     }
 
     /// Decodes at least `wanted` into the front of `pixels`. Only for [`Mode::Rgb`] can the result
-    /// have colour, and even then a grey picture stays grey.
-    pub(super) fn decode(self, wanted: Rect, mode: Mode, pixels: &mut Vec<u8>) -> Result<Region> {
+    /// have colour, and even then a grey picture stays grey. Also tells whether seek points were used.
+    pub(super) fn decode(
+        self,
+        wanted: Rect,
+        mode: Mode,
+        decoder: &mut Decoder,
+        pixels: &mut Vec<u8>,
+    ) -> Result<(Region, bool)> {
+        let mut route = Route::Turbo;
         let region = match self {
-            Self::Jpeg(jpeg) => {
+            Self::Jpeg(jpeg, seek_points) => {
                 let preferred = if mode == Mode::Gray { Format::Gray } else { Format::Rgbx };
-                jpeg.decode(wanted, preferred, pixels).map_err(from_jpeg)?
+                let region;
+                (region, route) =
+                    decoder.decode((jpeg, seek_points), wanted, preferred, pixels).map_err(from_jpeg)?;
+                region
             }
             Self::Png(png) => png.decode(pixels)?,
             Self::Webp(webp) => webp.decode(pixels)?,
@@ -94,7 +105,7 @@ impl<'a> Picture<'a> {
             Self::Raster(raster) => raster.decode(pixels)?,
         };
         if mode == Mode::Rgb || region.format == Format::Gray {
-            return Ok(region);
+            return Ok((region, route == Route::Seek));
         }
         for at in 0..region.rect.area() {
             let [red, green, blue, _] = pixels.as_chunks().0[at].map(u32::from);
@@ -108,7 +119,7 @@ impl<'a> Picture<'a> {
             // Pillow's weights, which sum to 65536.
             pixels[at] = ((red * 19_595 + green * 38_470 + blue * 7_471 + 32_768) >> 16) as u8;
         }
-        Ok(Region { format: Format::Gray, ..region })
+        Ok((Region { format: Format::Gray, ..region }, route == Route::Seek))
     }
 }
 

@@ -35,6 +35,12 @@ pub(super) const FIELD_NAMES: Tag = *b"fields\0\0";
 pub(super) const TIMES: Tag = *b"times\0\0\0";
 pub(super) const SPARSE: Tag = *b"sparse\0\0";
 pub(super) const UNPACKED: Tag = *b"unpacked";
+pub(super) const SEEK_ENDS: Tag = *b"jpegend\0";
+/// It comes last, and is not loaded with the rest.
+pub(super) const SEEK_POINTS: Tag = *b"jpeg\0\0\0\0";
+
+/// Holds the table of sections of any index.
+pub(super) const HEAD_BYTES: u64 = 4 << 10;
 
 /// Which version of a shard an index was made from.
 #[derive(Clone, Copy, PartialEq, Eq, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -186,11 +192,37 @@ impl<'a> Contents<'a> {
         self.header.flags.get()
     }
 
+    fn entry(&self, tag: Tag) -> Option<&Section> {
+        self.sections.iter().find(|section| section.tag == tag)
+    }
+
+    /// Where a section is said to be.
+    pub(super) fn extent(&self, tag: Tag) -> Option<Range<u64>> {
+        let section = self.entry(tag)?;
+        Some(section.offset.get()..section.offset.get().checked_add(section.len.get())?)
+    }
+
+    pub(super) fn vouches_for(&self, tag: Tag, body: &[u8]) -> bool {
+        self.entry(tag).is_some_and(|section| section.checksum.get() == xxh3_64(body))
+    }
+
     /// Where a section is, if it is present and sound.
     pub(super) fn section(&self, tag: Tag) -> Option<Range<usize>> {
-        let section = self.sections.iter().find(|section| section.tag == tag)?;
-        let start = usize::try_from(section.offset.get()).ok()?;
-        let range = start..start.checked_add(section.len.get().try_into().ok()?)?;
-        (xxh3_64(self.bytes.get(range.clone())?) == section.checksum.get()).then_some(range)
+        let extent = self.extent(tag)?;
+        let range = extent.start.try_into().ok()?..extent.end.try_into().ok()?;
+        self.vouches_for(tag, self.bytes.get(range.clone())?).then_some(range)
     }
+
+    /// `None` if one of them is unsound.
+    pub(super) fn all_but(&self, left_out: &[Tag]) -> Option<Vec<(Tag, &'a [u8])>> {
+        let tags = self.sections.iter().map(|section| section.tag).filter(|tag| !left_out.contains(tag));
+        tags.map(|tag| Some((tag, &self.bytes[self.section(tag)?]))).collect()
+    }
+}
+
+/// How much of an index file that begins with `head` has to be loaded.
+pub(super) fn loaded_len(head: &[u8]) -> u64 {
+    Contents::read(head)
+        .and_then(|contents| contents.extent(SEEK_POINTS))
+        .map_or(u64::MAX, |points| points.start)
 }

@@ -8,6 +8,7 @@ mod copied;
 mod format;
 mod group;
 mod remote;
+mod seek;
 mod store;
 mod tables;
 
@@ -18,9 +19,10 @@ pub(crate) use build::Scan;
 
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
-pub(crate) use remote::object_beside;
+pub(crate) use remote::{object_beside, upload_beside};
+use seek::SeekSections;
 pub use store::cache_root;
-pub(crate) use store::{INDEX_SUFFIX, Origin, Store, path_beside};
+pub(crate) use store::{INDEX_SUFFIX, Origin, Store, path_beside, write_beside};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
@@ -41,6 +43,7 @@ pub(crate) struct Index {
     keys: Range<usize>,
     times: Range<usize>,
     fields: Vec<Box<str>>,
+    seek: Option<SeekSections>,
 }
 
 impl Index {
@@ -74,6 +77,7 @@ impl Index {
             keys: contents.section(format::KEYS)?,
             times: contents.section(format::TIMES)?,
             fields: fields.collect::<Option<_>>()?,
+            seek: SeekSections::of(&contents),
             storage,
         };
         Some(index)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tarfeed_remote::{Kind, Object};
 
-use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Store, copied};
+use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Store, copied, format};
 use crate::error::{Error, Result};
 use crate::shard::Remote;
 
@@ -36,6 +36,7 @@ impl Store {
                 let by_content = self.cached_path(index.storage.bytes(), "");
                 return Ok((self.kept_as(by_content, index), Origin::Beside));
             }
+            Some(stale) if write_beside => stale.warn_of_replacement(&beside.name()),
             _ => {}
         }
         let (index, origin) = match from_cache() {
@@ -43,7 +44,10 @@ impl Store {
             None => (self.kept_as(cached, Index::of_new(scan()?)?), Origin::Scan),
         };
         if write_beside {
-            beside.write(index.storage.bytes().to_vec()).map_err(|error| unwritten(&beside, &error))?;
+            // A cached index may list seek points, and does not hold them.
+            let plain =
+                index.with_seek_points(&[]).ok_or_else(|| Error::internal("a new index is unreadable"))?;
+            upload_beside(&shard.object, plain)?;
         }
         Ok((index, origin))
     }
@@ -54,6 +58,11 @@ impl Store {
         let same = || self.load(&path).filter(|kept| kept.storage.bytes() == index.storage.bytes());
         same().or_else(|| self.save_to_cache(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
     }
+}
+
+pub(crate) fn upload_beside(shard: &Object, index: Vec<u8>) -> Result<()> {
+    let beside = object_beside(shard);
+    beside.write(index).map_err(|error| unwritten(&beside, &error))
 }
 
 fn unwritten(index: &Object, cause: &tarfeed_remote::Error) -> Error {
@@ -73,8 +82,11 @@ pub(crate) fn object_beside(shard: &Object) -> Object {
 fn fetch(index: &Object) -> Result<Option<Index>> {
     let (mut reader, mut bytes) = (index.reader(None), Vec::new());
     // Some servers give a page, or the shard itself, for any name.
-    let read = reader.by_ref().take(INDEX_MAGIC.len() as u64).read_to_end(&mut bytes);
-    let read = read.and_then(|_| if bytes == INDEX_MAGIC { reader.read_to_end(&mut bytes) } else { Ok(0) });
+    let read = reader.by_ref().take(format::HEAD_BYTES).read_to_end(&mut bytes).and_then(|head| {
+        let len = if bytes.starts_with(&INDEX_MAGIC) { format::loaded_len(&bytes) } else { 0 };
+        bytes.truncate(len.min(head as u64) as usize);
+        reader.take(len.saturating_sub(head as u64)).read_to_end(&mut bytes)
+    });
     let Err(error) = read else { return Ok(Index::new(bytes.into())) };
     let action = format!("read {:?}", index.name());
     match error.get_ref().and_then(|inner| inner.downcast_ref::<tarfeed_remote::Error>()) {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use super::{Index, Stamp, copied};
+use super::{Index, Stamp, copied, format};
 use crate::error::{Error, Result};
 use crate::io::{self, Storage};
 
@@ -63,12 +63,21 @@ impl Store {
         // cache comes first then, and so does a scan if the aim is to write a good index.
         let (exact, copied) = match variant.is_empty().then(|| self.load(&beside)).flatten() {
             Some(index) if index.stamp == stamp => (Some(index), None),
-            other => (None, other.filter(|_| !write_beside)),
+            Some(stale) if write_beside => {
+                stale.warn_of_replacement(&beside);
+                (None, None)
+            }
+            other => (None, other),
         };
-        let found = exact
-            .map(|index| (index, Origin::Beside))
-            .or_else(|| Some((current(cached.as_ref()?)?, Origin::Cache)))
-            .or_else(|| Some((copied.filter(looks_right)?, Origin::Beside)));
+        let found = exact.map(|index| (index, Origin::Beside)).or_else(|| {
+            match (cached.as_deref().and_then(current), copied) {
+                (Some(own), Some(copied)) if copied.adds_seek_points_to(&own) => {
+                    Some((copied, Origin::Beside))
+                }
+                (Some(own), _) => Some((own, Origin::Cache)),
+                (None, copied) => Some((copied.filter(looks_right)?, Origin::Beside)),
+            }
+        });
         let (index, origin) = match found {
             Some(found) => found,
             None => (Index::of_new(scan()?)?, Origin::Scan),
@@ -77,8 +86,7 @@ impl Store {
         let bytes = index.storage.bytes();
         let saved = match origin {
             Origin::Cache | Origin::Scan if write_beside => {
-                io::replace(&beside, bytes)
-                    .map_err(|error| Error::io(&format!("write {beside:?}"), &error))?;
+                self::write_beside(path, bytes)?;
                 Some(beside)
             }
             Origin::Scan => cached.filter(|cached| self.save_to_cache(cached, bytes)),
@@ -90,7 +98,9 @@ impl Store {
 
     /// An index that a crash has damaged fails its checksums.
     pub(super) fn load(&self, path: &Path) -> Option<Index> {
-        Index::new(Storage::read(path, self.maps_all).ok()?)
+        let (file, size) = io::open_regular(path).map(|(file, metadata)| (file, metadata.len())).ok()?;
+        let head = io::read_range(&file, 0..size.min(format::HEAD_BYTES)).ok()?;
+        Index::new(Storage::read(&file, size.min(format::loaded_len(&head)), self.maps_all).ok()?)
     }
 
     pub(super) fn cached_path(&self, shard: &[u8], variant: &str) -> Option<PathBuf> {
@@ -111,6 +121,11 @@ impl Store {
         }
         saved.is_ok()
     }
+}
+
+pub(crate) fn write_beside(shard: &Path, index: &[u8]) -> Result<()> {
+    let beside = path_beside(shard);
+    io::replace(&beside, index).map_err(|error| Error::io(&format!("write {beside:?}"), &error))
 }
 
 pub(crate) fn path_beside(shard: &Path) -> PathBuf {

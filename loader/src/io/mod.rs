@@ -5,8 +5,8 @@ mod mapping;
 mod ring;
 mod sigbus;
 
+use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use files::{OpenFiles, free_space, open_regular, read_range, replace, will_need};
@@ -27,13 +27,11 @@ pub(crate) enum Storage {
 }
 
 impl Storage {
-    /// All of a file.
-    pub(crate) fn read(path: &Path, maps_small: bool) -> std::io::Result<Self> {
-        let (file, metadata) = open_regular(path)?;
-        let len = metadata.len();
-        match (maps_small || len >= SMALLEST_MAPPED).then(|| Mapping::new(&file, len)).flatten() {
+    /// The first `len` bytes of a file.
+    pub(crate) fn read(file: &File, len: u64, maps_small: bool) -> std::io::Result<Self> {
+        match (maps_small || len >= SMALLEST_MAPPED).then(|| Mapping::new(file, len)).flatten() {
             Some(mapping) => Ok(Self::Mapped(Arc::new(mapping))),
-            None => Ok(read_range(&file, 0..len)?.into()),
+            None => Ok(read_range(file, 0..len)?.into()),
         }
     }
 

@@ -14,7 +14,6 @@ use super::{Excerpt, Opener, Piece, Shard, Slot, open_all, unless_stopped};
 use crate::error::Result;
 use crate::io::OpenFiles;
 use crate::stages::Needs;
-use crate::tar::Extent;
 use crate::value::{Blob, Entry, Progress, Sample, Value};
 
 /// Stands in for the size of a sample whose shard is not open yet.
@@ -30,6 +29,7 @@ pub(crate) struct Shards {
     /// The number of each shard's first sample, and then the total.
     pub(crate) starts: Arc<[u64]>,
     files: OpenFiles,
+    index_files: OpenFiles,
     /// Whether the unpacked shards may not all fit in their cache.
     pub(crate) overflows: bool,
     /// The size of the open shards that are unpacked, as far as it has been added up.
@@ -46,18 +46,22 @@ pub(crate) struct Place {
     pub(crate) sample: usize,
 }
 
-/// A range of a shard that some samples need. If it has not been fetched ahead, it is read on first use.
+/// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first use.
 pub(crate) struct Span {
     pub(crate) shards: Arc<Shards>,
     /// It is open.
     shard: usize,
+    pub(crate) is_of_index: bool,
     pub(crate) range: Range<u64>,
     pub(crate) fetched: Option<Excerpt>,
 }
 
 impl Span {
     pub(crate) fn file(&self) -> Result<Arc<File>> {
-        self.shards.file(self.shard)
+        match self.is_of_index {
+            true => self.shards.index_files.get(self.shard, || self.shards.shard(self.shard)?.open_index()),
+            false => self.shards.file(self.shard),
+        }
     }
 
     pub(crate) fn shard(&self) -> Option<&Arc<Shard>> {
@@ -69,8 +73,39 @@ impl Span {
         self.shards.files.capacity() >= self.shards.list.len()
     }
 
-    fn is_in(&self, shards: &Arc<Shards>, shard: usize) -> bool {
-        self.shard == shard && Arc::ptr_eq(&self.shards, shards)
+    fn is_in_file_of(&self, other: &Self) -> bool {
+        (self.shard, self.is_of_index) == (other.shard, other.is_of_index)
+            && Arc::ptr_eq(&self.shards, &other.shards)
+    }
+
+    /// Joins the last span of the same file if that is near. Those of shards and of indexes alternate.
+    fn add_to(self, spans: &mut Vec<Self>) {
+        let is_near = |last: &&mut Self| {
+            last.is_in_file_of(&self)
+                && self.range.start <= last.range.end + LARGEST_GAP
+                && last.range.start <= self.range.end + LARGEST_GAP
+        };
+        match spans.iter_mut().rev().take(2).find(is_near) {
+            Some(last) => {
+                last.range = last.range.start.min(self.range.start)..last.range.end.max(self.range.end)
+            }
+            None => spans.push(self),
+        }
+    }
+
+    /// Its bytes, from one of `spans` if that has them. Time that is spent reading is added to `reading`.
+    fn excerpt(mut self, spans: &mut [Self], reading: &mut Duration) -> Result<Excerpt> {
+        let holds = |span: &&mut Self| {
+            span.range.start <= self.range.start
+                && self.range.end <= span.range.end
+                && span.is_in_file_of(&self)
+        };
+        let span = spans.iter_mut().find(holds).unwrap_or(&mut self);
+        if let Some(excerpt) = &span.fetched {
+            return Ok(excerpt.clone());
+        }
+        let read = timed(reading, || Excerpt::read(&*span.file()?, &span.range))?;
+        Ok(span.fetched.insert(read).clone())
     }
 }
 
@@ -88,6 +123,7 @@ impl Shards {
         let are_remote = list.iter().any(|slot| slot.location.is_remote());
         Self {
             files: OpenFiles::new(if overflows { OPEN_WHEN_OVERFLOWING } else { list.len() }),
+            index_files: OpenFiles::new(list.len()),
             are_plain: !are_remote && !list.iter().any(Slot::is_compressed),
             starts: starts.into(),
             unpacked: unpacked.into(),
@@ -144,19 +180,13 @@ impl Shards {
         let place = self.place(number);
         let Some(shard) = self.list[place.shard].get() else { return UNKNOWN_BYTES };
         let mut bytes = 0;
-        for (_, extent) in shard.needed(place.sample, needs) {
-            let range = extent.with_header();
+        for (member, extent) in shard.needed(place.sample, needs) {
             bytes += extent.size;
-            match spans.last_mut() {
-                _ if shard.ranged().is_some() => {}
-                Some(last)
-                    if last.is_in(self, place.shard)
-                        && range.start <= last.range.end + LARGEST_GAP
-                        && last.range.start <= range.end + LARGEST_GAP =>
-                {
-                    last.range = last.range.start.min(range.start)..last.range.end.max(range.end);
-                }
-                _ => spans.push(Span { shards: self.clone(), shard: place.shard, range, fetched: None }),
+            if shard.ranged().is_none() {
+                self.span(place.shard, extent.with_header()).add_to(spans);
+            }
+            if let Some(range) = shard.seek_points(member, needs).filter(|_| shard.remote_index().is_none()) {
+                Span { is_of_index: true, ..self.span(place.shard, range) }.add_to(spans);
             }
         }
         bytes
@@ -190,11 +220,22 @@ impl Shards {
                             shard.needed(place.sample, needs).map(|(_, extent)| extent),
                         )
                     }),
-                    None => self.excerpt(place.shard, extent, spans, reading),
+                    None => self.span(place.shard, extent.with_header()).excerpt(spans, reading),
                 };
+                // The pixels are the same without seek points, so a failure to get them is none of the sample's.
+                let seek_points = shard.seek_points(member, needs).and_then(|range| {
+                    let excerpt = match shard.remote_index() {
+                        Some(index) => pieces.iter().find(|piece| piece.holds(index, &range))?.arrived()?,
+                        None => {
+                            let span = Span { is_of_index: true, ..self.span(place.shard, range.clone()) };
+                            span.excerpt(spans, reading).ok()?
+                        }
+                    };
+                    excerpt.part(&range).map(<[u8]>::to_vec)
+                });
                 let blob = excerpt.and_then(|excerpt| match shard.index.sparse(extent) {
                     Some(sparse) => excerpt.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
-                    None => Ok(Blob::member(shard, place.sample, extent, excerpt)),
+                    None => Ok(Blob::member(shard, place.sample, (extent, excerpt), seek_points)),
                 });
                 Entry::new(
                     name,
@@ -207,26 +248,8 @@ impl Shards {
         shard.check_index().map(|()| sample)
     }
 
-    fn excerpt(
-        self: &Arc<Self>,
-        shard: usize,
-        extent: Extent,
-        spans: &mut [Span],
-        reading: &mut Duration,
-    ) -> Result<Excerpt> {
-        let (range, mut own) = (extent.with_header(), None);
-        let holds = |span: &&mut Span| {
-            span.range.start <= range.start && range.end <= span.range.end && span.is_in(self, shard)
-        };
-        let span = match spans.iter_mut().find(holds) {
-            Some(span) => span,
-            None => own.insert(Span { shards: self.clone(), shard, range, fetched: None }),
-        };
-        if let Some(excerpt) = &span.fetched {
-            return Ok(excerpt.clone());
-        }
-        let read = timed(reading, || Excerpt::read(&*span.file()?, &span.range))?;
-        Ok(span.fetched.insert(read).clone())
+    fn span(self: &Arc<Self>, shard: usize, range: Range<u64>) -> Span {
+        Span { shards: self.clone(), shard, is_of_index: false, range, fetched: None }
     }
 }
 

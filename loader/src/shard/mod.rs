@@ -10,12 +10,14 @@ mod opener;
 mod packed;
 mod recent;
 mod remote;
+mod seek_points;
 mod slot;
 mod together;
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,11 +30,12 @@ pub(crate) use list::{Place, Shards, Span};
 pub(crate) use opener::Opener;
 use packed::Packed;
 pub(crate) use remote::{Piece, Remote};
+pub use seek_points::{SeekPoints, add_seek_points};
 pub(crate) use slot::Slot;
 pub(crate) use together::open_all;
 
 use crate::error::{Error, Result};
-use crate::index::Index;
+use crate::index::{self, Index};
 use crate::io;
 use crate::stages::Needs;
 use crate::tar::Extent;
@@ -42,6 +45,8 @@ pub struct Shard {
     name: Arc<Path>,
     site: Site,
     pub(crate) index: Index,
+    /// The object beside a remote shard, if that has seek points.
+    remote_index: Option<Arc<Remote>>,
     packed: Option<Packed>,
     faults: Vec<Error>,
 }
@@ -102,6 +107,24 @@ impl Shard {
         (self.index.member_numbers(sample).zip(members))
             .filter(move |(_, (name, _))| needs.includes(name, names.clone()))
             .map(|(number, (_, extent))| (number, extent))
+    }
+
+    /// Where in the index beside it a member's seek points are, if they are to be read.
+    pub(crate) fn seek_points(&self, member: usize, needs: &Needs) -> Option<Range<u64>> {
+        needs.decodes_pictures().then(|| self.index.seek_points(member))?
+    }
+
+    /// The index beside it, for its seek points. By now it may be another one, which their checksums will show.
+    fn open_index(&self) -> Result<File> {
+        match &self.site {
+            Site::File(path) => Ok(open_file(&index::path_beside(path))?.0),
+            Site::Remote(_) => Err(Error::internal("a remote index was taken for a file")),
+        }
+    }
+
+    /// As [`Self::open_index`], if the shard is remote.
+    pub(crate) fn remote_index(&self) -> Option<&Arc<Remote>> {
+        self.remote_index.as_ref()
     }
 
     /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.

@@ -125,7 +125,13 @@ impl Opener {
         {
             remote.kept = self.keeper.get_or_init(Box::default).keep(self.cache(), remote, &index, advance);
         }
-        Ok(Shard { name, site, index, packed, faults })
+        let remote_index = match (&site, index.all_seek_points()) {
+            (Site::Remote(remote), Some(_)) => {
+                Some(Remote::of_any_version(index::object_beside(&remote.object)).into())
+            }
+            _ => None,
+        };
+        Ok(Shard { name, site, index, remote_index, packed, faults })
     }
 
     fn warn_of_download(&self, name: &Path, stamp: Stamp) {

@@ -17,7 +17,8 @@ use crate::tar::Extent;
 pub(crate) struct Remote {
     pub(crate) object: Object,
     pub(crate) stamp: Stamp,
-    version: Version,
+    /// `None` if any will do, for bytes that have checksums of their own.
+    version: Option<Version>,
     pub(super) kept: Option<Kept>,
 }
 
@@ -26,20 +27,24 @@ impl Remote {
     pub(crate) const LARGEST_GAP: u64 = 16 << 10;
 
     pub(super) fn new(object: &Object, version: Version) -> Self {
-        Self { object: object.clone(), stamp: Stamp::of_object(&version), version, kept: None }
+        Self { object: object.clone(), stamp: Stamp::of_object(&version), version: Some(version), kept: None }
+    }
+
+    pub(super) fn of_any_version(object: Object) -> Self {
+        Self { object, stamp: Stamp::default(), version: None, kept: None }
     }
 
     /// Whether another content of the same size would be noticed.
     pub(super) fn is_versioned(&self) -> bool {
-        self.version.is_telling() || self.stamp.size() == 0
+        self.version.as_ref().is_some_and(Version::is_telling) || self.stamp.size() == 0
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        self.object.read(range, &self.version).map_err(|error| Error::remote("read it", &error))
+        self.object.read(range, self.version.as_ref()).map_err(|error| Error::remote("read it", &error))
     }
 
     pub(super) fn download(&self) -> Download {
-        Download::new(&self.object, Some(&self.version))
+        Download::new(&self.object, self.version.as_ref())
     }
 
     /// Whether a member need not be fetched.
@@ -72,7 +77,7 @@ pub(crate) struct Piece {
 
 impl Piece {
     pub(crate) fn start(lane: &Lane, shard: &Arc<Remote>, range: Range<u64>) -> Arc<Self> {
-        let fetch = Mutex::new(lane.fetch(&shard.object, range.clone(), &shard.version).into());
+        let fetch = Mutex::new(lane.fetch(&shard.object, range.clone(), shard.version.as_ref()).into());
         Arc::new(Self { shard: shard.clone(), range, fetch })
     }
 
@@ -82,6 +87,11 @@ impl Piece {
 
     pub(crate) fn holds(&self, shard: &Arc<Remote>, range: &Range<u64>) -> bool {
         self.is_of(shard) && self.range.start <= range.start && range.end <= self.range.end
+    }
+
+    pub(super) fn arrived(&self) -> Option<Excerpt> {
+        let bytes = self.fetch.lock().unwrap_or_else(PoisonError::into_inner).arrived()?;
+        Some(Excerpt::new(Storage::Owned(bytes), &self.range))
     }
 
     pub(super) fn wait(&self) -> Result<Excerpt> {
@@ -97,8 +107,9 @@ impl Piece {
     fn fetch_after(&self, failed: &Arc<Fetch>) -> Arc<Fetch> {
         let mut fetch = self.fetch.lock().unwrap_or_else(PoisonError::into_inner);
         if Arc::ptr_eq(&fetch, failed) {
-            *fetch =
-                Lane::default().fetch(&self.shard.object, self.range.clone(), &self.shard.version).into();
+            *fetch = Lane::default()
+                .fetch(&self.shard.object, self.range.clone(), self.shard.version.as_ref())
+                .into();
         }
         fetch.clone()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Chunk;
 use crate::codec::{self, Format};
 use crate::error::{Error, Result};
+use crate::image;
 use crate::value::{Entry, Progress, Sample, Value};
 
 type Wants = dyn Fn(&str, &Value) -> bool + Send + Sync;
@@ -20,7 +21,7 @@ struct Hook(Arc<Wants>, Arc<Call>);
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Decode {
-    leaves_images: bool,
+    pub(super) leaves_images: bool,
     pub(super) expands_json: bool,
     before: Vec<Hook>,
     after: Vec<Hook>,
@@ -101,7 +102,13 @@ impl Decode {
         if matches!(format, Format::Picture(_)) && (self.leaves_images || is_for_specs) {
             return Ok(());
         }
-        if let Some(value) = bytes.read(|data| format.decode(data))?? {
+        let decode = |data: &[u8]| match format {
+            Format::Picture(_) => {
+                image::decode_whole(data, bytes.seek_points()).map(|array| Some(array.into()))
+            }
+            _ => format.decode(data),
+        };
+        if let Some(value) = bytes.read(decode)?? {
             entry.value = value;
         }
         Ok(())

@@ -15,6 +15,8 @@ pub(crate) struct Needs {
     sources: Vec<Source>,
     globs: Vec<Pattern>,
     json: bool,
+    /// Whether seek points are of use.
+    pictures: bool,
 }
 
 impl Needs {
@@ -26,10 +28,19 @@ impl Needs {
         Self { sources: sources.into_iter().collect(), ..Self::default() }
     }
 
+    pub(crate) fn with_pictures(self, pictures: bool) -> Self {
+        Self { pictures, ..self }
+    }
+
+    pub(crate) fn decodes_pictures(&self) -> bool {
+        self.pictures
+    }
+
     /// What must go into `stage` for this to come out.
     pub(super) fn before(mut self, stage: &Stage) -> Self {
+        self.pictures |= matches!(stage, Stage::Decode(decode) if !decode.leaves_images);
         match stage {
-            _ if stage.sees_all() => return Self::all(),
+            _ if stage.sees_all() => return Self::all().with_pictures(self.pictures),
             Stage::Decode(decode) => self.json |= decode.expands_json,
             Stage::Rename(rename) => {
                 let needed: Vec<_> = rename.pairs.iter().filter(|(new, _)| self.may_include(new)).collect();

@@ -21,11 +21,25 @@ struct Member {
     sample: usize,
     extent: Extent,
     excerpt: Excerpt,
+    seek_points: Option<Vec<u8>>,
 }
 
 impl Blob {
-    pub(crate) fn member(shard: &Arc<Shard>, sample: usize, extent: Extent, excerpt: Excerpt) -> Self {
-        Self(Place::Member(Arc::new(Member { shard: shard.clone(), sample, extent, excerpt })))
+    pub(crate) fn member(
+        shard: &Arc<Shard>,
+        sample: usize,
+        (extent, excerpt): (Extent, Excerpt),
+        seek_points: Option<Vec<u8>>,
+    ) -> Self {
+        Self(Place::Member(Arc::new(Member { shard: shard.clone(), sample, extent, excerpt, seek_points })))
+    }
+
+    /// What its shard's index has for it, unchecked.
+    pub(crate) fn seek_points(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Place::Owned(_) => None,
+            Place::Member(member) => member.seek_points.as_deref(),
+        }
     }
 
     /// The number of bytes.

@@ -5,12 +5,14 @@
 
 mod openers;
 mod requests;
+mod seek_pages;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use openers::Openers;
 use requests::{Requests, Wish};
+use seek_pages::SeekPages;
 
 use super::{Item, Pipeline};
 use crate::dataset::Flow;
@@ -35,6 +37,7 @@ pub(crate) struct ReadAhead {
     /// What the last round fetched in passing, for each member. It takes up memory too.
     gap_bytes: u64,
     requests: Requests,
+    seek_pages: SeekPages,
     openers: Openers,
 }
 
@@ -59,7 +62,7 @@ impl ReadAhead {
     /// `None` if no item can be remote.
     pub(crate) fn new(pipeline: &Arc<Pipeline>) -> Option<Self> {
         pipeline.is_remote().then(|| {
-            let (planned, sighted, requests, openers) = Default::default();
+            let (planned, sighted, requests, seek_pages, openers) = Default::default();
             Self {
                 pipeline: pipeline.clone(),
                 planned,
@@ -68,6 +71,7 @@ impl ReadAhead {
                 taken_bytes: 0,
                 gap_bytes: 0,
                 requests,
+                seek_pages,
                 openers,
             }
         })
@@ -132,7 +136,7 @@ impl ReadAhead {
         while self.planned.bytes < most_bytes && self.planned.items.len() < most_items {
             self.sight_more(input);
             let Some(front) = self.sighted.items.front() else { break };
-            let mut size = front.size;
+            let (mut size, mut pieces) = (front.size, Vec::new());
             if let Some((shards, place, needs)) = pipeline.remote(front) {
                 let shard = match shards.list[place.shard].get() {
                     // If this fails, so will the worker, which can report it.
@@ -149,9 +153,12 @@ impl ReadAhead {
                     {
                         wishes.push(Wish { shard: shard.clone(), range, item });
                     }
+                    pieces.extend(shard.and_then(|shard| self.seek_pages.get(shard, member, needs)));
                 }
             }
-            self.sighted.pop().into_iter().for_each(|item| self.planned.push(Item { size, ..item }));
+            self.sighted.pop().into_iter().for_each(|item| {
+                self.planned.push(Item { size, pieces: std::mem::take(&mut pieces), ..item })
+            });
         }
         let members = wishes.len() as u64;
         let gaps = self.requests.grant(wishes, |item, piece| {
