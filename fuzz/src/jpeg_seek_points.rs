@@ -10,7 +10,8 @@ use tarfeed_jpeg::{Jpeg, seal};
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let Some((mut decoder, rect, format)) = case(file) else { return };
     // A damaged file has no true points, so it gets one for the first MCU, and as many more as its last byte says.
-    let made_up = || [&[0; 8][..], &[1, 0, 0, 0], &vec![0; 8 + 8 * usize::from(file[file.len() - 1])]].concat();
+    let made_up =
+        || [&[0; 8][..], &[1, 0, 0, 0], &vec![0; 8 + 8 * usize::from(file[file.len() - 1])]].concat();
     let mut points = decoder.seek_points(file).unwrap_or_else(made_up);
     let changes = file.iter().rev().skip(5);
     points.iter_mut().zip(changes).for_each(|(byte, change)| *byte ^= change);

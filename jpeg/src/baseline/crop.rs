@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use zerocopy::FromZeros;
+
 use super::Scan;
 use super::frame::Frame;
-use super::huffman::RUN_BLOCKS;
 use super::lanes::{Decoded, LANES, Run, Work};
 use super::planes::Layout;
 use super::points::Point;
-use crate::kernels::{Block, Kernels, Target};
+use crate::kernels::{Block, Kernels, Placement, Strip};
 
 /// What one lane decodes: from a seek point to the last MCU before the next one that is needed.
 #[derive(Clone, Copy, Default)]
@@ -21,7 +22,7 @@ fn legs(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<Leg> {
     let (mut legs, mut next) = (Vec::<Leg>::new(), 0);
     for row in layout.rows.clone() {
         let Range { mut start, end } = layout.columns;
-        let first = row * frame.mcus_across();
+        let first = row * frame.mcus_across;
         while start < end {
             while points.get(next).is_some_and(|point| point.mcu <= first + start) {
                 next += 1;
@@ -35,37 +36,52 @@ fn legs(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<Leg> {
     legs
 }
 
-/// Where one block of the first MCU goes, and how far that moves with each MCU across and down.
-#[derive(Clone, Copy)]
-struct Placement {
-    component: usize,
-    is_needed: bool,
-    origin: usize,
-    across: usize,
-    down: usize,
-}
-
-fn placements(frame: &Frame, layout: &Layout) -> Vec<Placement> {
+fn placements<'a>(frame: &'a Frame, layout: &Layout) -> Vec<Placement<'a>> {
     let place = |(block, &component): (usize, &usize)| {
         let ((across, down), within) = if component == 0 { (frame.sampling, block) } else { ((1, 1), 0) };
         let x = layout.columns.start * across + within % across;
         let y = layout.rows.start * down + within / across;
-        let (is_needed, origin) = (layout.needs(component), layout.offset(component, 8 * x, 8 * y));
-        Placement { component, is_needed, origin, across: 8 * across, down: 8 * down * layout.stride }
+        let origin = layout.offset(component, 8 * x, 8 * y);
+        Placement {
+            quantiser: &frame.quantisers[component],
+            origin,
+            across: 8 * across,
+            down: 8 * down * layout.stride,
+        }
     };
-    frame.components.iter().enumerate().map(place).collect()
+    frame.components.iter().take_while(|&&component| layout.needs(component)).enumerate().map(place).collect()
 }
 
 struct Crop<'a> {
     kernels: Kernels,
     frame: &'a Frame<'a>,
     layout: &'a Layout,
-    placements: Vec<Placement>,
+    placements: Vec<Placement<'a>>,
     planes: &'a mut [u8],
     capacity: usize,
     waiting: std::vec::IntoIter<Leg>,
     legs: [Leg; LANES],
     is_sound: bool,
+}
+
+impl Crop<'_> {
+    /// Transforms those of some MCUs in one row that are under the rectangle.
+    fn transform(&mut self, blocks: &[Block], row: usize, columns: Range<usize>) {
+        let (Layout { columns: needed, rows, stride, .. }, step) = (self.layout, self.frame.components.len());
+        let (first, end) = (columns.start.max(needed.start), columns.end.min(needed.end));
+        if first >= end || row < rows.start {
+            return;
+        }
+        let strip = Strip {
+            blocks: &blocks[(first - columns.start) * step..(end - columns.start) * step],
+            mcu_blocks: step,
+            placements: &self.placements,
+            column: first - needed.start,
+            row: row - rows.start,
+            stride: *stride,
+        };
+        self.is_sound &= self.kernels.transform(strip, self.planes);
+    }
 }
 
 impl Work for Crop<'_> {
@@ -78,45 +94,30 @@ impl Work for Crop<'_> {
         self.is_sound.then_some(Run { bit: leg.at.bit, mcus: self.capacity.min(end - leg.at.mcu) })
     }
 
-    fn take(&mut self, lane: usize, Decoded { end, blocks }: Decoded) {
+    fn take(&mut self, lane: usize, Run { mcus, .. }: Run, Decoded { end, blocks }: Decoded) {
         let Some(blocks) = blocks else {
             self.is_sound = false;
             return;
         };
-        let (at, Layout { columns, rows, stride, .. }) = (&mut self.legs[lane].at, self.layout);
-        let (mut targets, mut count) = ([Target::default(); RUN_BLOCKS], 0);
-        let across = self.frame.mcus_across();
-        let (mut column, mut row, mut number) = (at.mcu % across, at.mcu / across, 0);
-        while number < blocks.len() {
-            let is_inside = columns.contains(&column) & rows.contains(&row);
-            let (x, y) = (column.saturating_sub(columns.start), row.saturating_sub(rows.start));
-            for place in &self.placements {
-                let (dc, sum) = (&mut blocks[number].0[0], &mut at.dc[place.component]);
-                *sum = sum.wrapping_add(*dc);
-                *dc = *sum;
-                let offset = place.origin + x * place.across + y * place.down;
-                targets[count] = Target { block: number as u8, component: place.component as u8, offset };
-                count += usize::from(is_inside & place.is_needed);
-                number += 1;
-            }
-            (column, row) = if column + 1 == across { (0, row + 1) } else { (column + 1, row) };
-            at.mcu += 1;
+        let from = self.legs[lane].at;
+        let at = Point { mcu: from.mcu + mcus, bit: end, dc: self.frame.sum_dc(blocks, from.dc) };
+        self.legs[lane].at = if at.mcu == self.frame.interval_end(from.mcu) { at.restarted() } else { at };
+
+        let (across, step) = (self.frame.mcus_across, self.frame.components.len());
+        let (mut row, mut column, mut done) = (from.mcu / across, from.mcu % across, 0);
+        while done < mcus {
+            let len = (mcus - done).min(across - column);
+            self.transform(&blocks[done * step..], row, column..column + len);
+            (row, column, done) = (row + 1, 0, done + len);
         }
-        at.bit = end;
-        if at.mcu % self.frame.interval == 0 {
-            *at = at.restarted();
-        }
-        let quantisers = &self.frame.quantisers;
-        self.is_sound &=
-            self.kernels.transform(blocks, &targets[..count], quantisers, (self.planes, *stride));
-        blocks.fill(Block::ZERO);
+        blocks.zero();
     }
 }
 
 impl Scan {
     /// The bits that [`Self::crop`] may read.
     pub(super) fn reach(&self, frame: &Frame, layout: &Layout) -> usize {
-        let end = (layout.rows.end - 1) * frame.mcus_across() + layout.columns.end;
+        let end = (layout.rows.end - 1) * frame.mcus_across + layout.columns.end;
         let next = self.points.partition_point(|point| point.mcu < end);
         self.points.get(next).map_or(usize::MAX, |point| point.bit)
     }

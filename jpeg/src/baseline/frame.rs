@@ -24,6 +24,8 @@ pub(super) struct Frame<'a> {
     pub(super) height: usize,
     /// Luma blocks in an MCU, across and down.
     pub(super) sampling: (usize, usize),
+    pub(super) mcus_across: usize,
+    pub(super) mcus: usize,
     /// The component of each block of an MCU.
     pub(super) components: &'static [usize],
     /// For each component, the DC table and the AC table.
@@ -68,17 +70,30 @@ impl<'a> Frame<'a> {
         (8 * self.sampling.0, 8 * self.sampling.1)
     }
 
-    pub(super) fn mcus_across(&self) -> usize {
-        self.width.div_ceil(self.mcu_size().0)
-    }
-
-    pub(super) fn mcus(&self) -> usize {
-        self.mcus_across() * self.height.div_ceil(self.mcu_size().1)
-    }
-
     /// The first MCU after `mcu` at which the scan restarts or ends.
     pub(super) fn interval_end(&self, mcu: usize) -> usize {
-        ((mcu / self.interval + 1) * self.interval).min(self.mcus())
+        if mcu < self.interval { self.interval } else { (mcu / self.interval + 1) * self.interval }
+            .min(self.mcus)
+    }
+
+    /// Turns the DC differences of whole MCUs into values, given each component's last one. Returns the new last ones.
+    pub(super) fn sum_dc(&self, blocks: &mut [Block], last: [i16; 3]) -> [i16; 3] {
+        fn sum<const BLOCKS: usize>(blocks: &mut [Block], mut last: [i16; 3]) -> [i16; 3] {
+            for mcu in blocks.as_chunks_mut::<BLOCKS>().0 {
+                for (number, Block([dc, ..])) in mcu.iter_mut().enumerate() {
+                    let component = number.saturating_sub(BLOCKS.saturating_sub(3));
+                    *dc = dc.wrapping_add(last[component]);
+                    last[component] = *dc;
+                }
+            }
+            last
+        }
+        match self.components.len() {
+            1 => sum::<1>(blocks, last),
+            3 => sum::<3>(blocks, last),
+            4 => sum::<4>(blocks, last),
+            _ => sum::<6>(blocks, last),
+        }
     }
 }
 
@@ -135,9 +150,22 @@ impl<'a> Definitions<'a> {
             codes.push([(*self.codes[0].get(dc)?)?, (*self.codes[1].get(ac)?)?]);
         }
         let is_whole = usize::from(count) == listed.len() && codes.len() == listed.len();
-        let frame = Frame { width, height, sampling, components, codes, quantisers, interval: 0, scan };
-        let interval = if self.interval == 0 { frame.mcus() } else { self.interval };
-        (is_whole && frame.mcus() > 0).then_some(Frame { interval, ..frame })
+        let mcus_across = width.div_ceil(8 * sampling.0);
+        let mcus = mcus_across * height.div_ceil(8 * sampling.1);
+        let interval = if self.interval == 0 { mcus } else { self.interval };
+        let frame = Frame {
+            width,
+            height,
+            sampling,
+            mcus_across,
+            mcus,
+            components,
+            codes,
+            quantisers,
+            interval,
+            scan,
+        };
+        (is_whole && mcus > 0).then_some(frame)
     }
 }
 

@@ -13,27 +13,28 @@ pub(super) const PREFIX_BITS: u32 = 11;
 pub(super) const LONGEST_QUICK: u32 = 18;
 
 const BLOCK_PLACES: usize = 128;
-const PLACES: usize = (RUN_BLOCKS + 1) * BLOCK_PLACES;
+/// Added to the place of a lane that has met a long code, a gap or the end of its run. It then idles.
+pub(super) const STALLED: usize = ((RUN_BLOCKS + 1) * BLOCK_PLACES).next_power_of_two();
 const PREFIXES: usize = 1 << PREFIX_BITS;
 const LAST: u32 = 63;
 /// Where a lane with nothing to do stays.
-pub(super) const IDLE_PLACE: u32 = 0;
+pub(super) const IDLE_PLACE: usize = 0;
 /// Where every run ends.
-pub(super) const FINAL_PLACE: u32 = place_before(RUN_BLOCKS);
+pub(super) const FINAL_PLACE: usize = place_before(RUN_BLOCKS);
 
 /// Tables are numbered after these two, which give one action for any prefix.
-const STOP_TABLE: usize = 0;
+const STALL_TABLE: usize = 0;
 const IDLE_TABLE: usize = 1;
 const FIRST_TABLE: usize = 2;
 const MOST_TABLES: usize = FIRST_TABLE + 6;
 
-/// The action of a long code, of a run's end, and of a place in a gap.
-pub(super) const STOP: u8 = 0;
-/// Takes no bits, and stays in place.
-const IDLE: u8 = 1;
+const ACTIONS: usize = 48 * 64;
+/// These two take no bits. One adds [`STALLED`] to the place, and the other nothing.
+const STALL: u16 = 0;
+const IDLE: u16 = 64;
 
-pub(super) const fn place_before(block: usize) -> u32 {
-    (block * BLOCK_PLACES) as u32 + LAST
+pub(super) const fn place_before(block: usize) -> usize {
+    block * BLOCK_PLACES + LAST as usize
 }
 
 /// What a symbol means.
@@ -61,7 +62,7 @@ impl Symbol {
 struct Canonical {
     is_dc: bool,
     /// For each length less one, the first 16 bits that are past all codes up to that length.
-    limits: [u32; 16],
+    limits: [u16; 16],
     /// For each length less one, what turns a code into its index in `symbols`.
     offsets: [u32; 16],
     symbols: [u8; 256],
@@ -79,7 +80,7 @@ impl Canonical {
             table.offsets[n] = index.wrapping_sub(next_code);
             (next_code, index) = (next_code + u32::from(count), index + u32::from(count));
             // No code may be all ones.
-            table.limits[n] = Some(next_code << (15 - n)).filter(|&limit| limit < 1 << 16)?;
+            table.limits[n] = (next_code << (15 - n)).try_into().ok()?;
             next_code <<= 1;
         }
         (!code.is_dc || code.symbols.iter().all(|&size| size < 16)).then_some(table)
@@ -91,45 +92,44 @@ impl Canonical {
     }
 }
 
-/// An *action* is a symbol and the sign of its value. Each of its parts has an array, so that it is one load.
+/// An *action* is a symbol and the sign of its value. Its number modulo 64 is the bits that both take, so it can
+/// serve as a shift count as it is. Each of its other parts has an array, so that it is one load.
 ///
-/// The lanes rely on this: from a place in `table_of_place`, an action other than [`STOP`] leads to another such
-/// place, and only [`IDLE`] does not advance.
+/// The lanes rely on this: from a place that a lane can have, any action leads to another such place, and one that
+/// takes bits advances.
 pub(super) struct Tables {
     /// Where in `action_of_prefix` the table for the next symbol begins.
-    pub(super) table_of_place: [u32; PLACES],
+    pub(super) table_of_place: [u32; 2 * STALLED],
     /// Where the coefficient goes among a run's blocks. Places of no coefficient have the block after those.
-    pub(super) slot_of_place: [u16; PLACES],
-    pub(super) action_of_prefix: [u8; MOST_TABLES * PREFIXES],
-    /// Bits of the code and the value together.
-    pub(super) lengths: [u8; 256],
-    /// 64 less the length.
-    pub(super) remainders: [u8; 256],
+    pub(super) slot_of_place: [u16; 2 * STALLED],
+    pub(super) action_of_prefix: [u16; MOST_TABLES * PREFIXES],
+    /// 64 less the bits that it takes.
+    pub(super) remainders: [u8; ACTIONS],
     /// What turns those bits into the value.
-    pub(super) biases: [u32; 256],
-    pub(super) advances: [u32; 256],
-    pub(super) skips: [u32; 256],
+    pub(super) biases: [u32; ACTIONS],
+    pub(super) advances: [u32; ACTIONS],
+    pub(super) skips: [u32; ACTIONS],
     canonical: [Canonical; MOST_TABLES],
 }
 
 impl Tables {
     pub(super) fn new() -> Self {
         let slot = |place: usize| match (place / BLOCK_PLACES, SLOT_OF_ZIGZAG.get(place % BLOCK_PLACES)) {
-            (block @ 1.., Some(&slot)) => (block as u16 - 1) * 64 + u16::from(slot),
+            (block @ 1..=RUN_BLOCKS, Some(&slot)) => (block as u16 - 1) * 64 + u16::from(slot),
             _ => RUN_BLOCKS as u16 * 64,
         };
+        let table = |place| if (1..STALLED).contains(&place) { STALL_TABLE } else { IDLE_TABLE };
         let mut tables = Self {
-            table_of_place: [(STOP_TABLE * PREFIXES) as u32; PLACES],
+            table_of_place: std::array::from_fn(|place| (table(place) * PREFIXES) as u32),
             slot_of_place: std::array::from_fn(slot),
-            action_of_prefix: [STOP; MOST_TABLES * PREFIXES],
-            lengths: [0; 256],
-            remainders: [0; 256],
-            biases: [0; 256],
-            advances: [0; 256],
-            skips: [0; 256],
+            action_of_prefix: [STALL; MOST_TABLES * PREFIXES],
+            remainders: [0; ACTIONS],
+            biases: [0; ACTIONS],
+            advances: [0; ACTIONS],
+            skips: [0; ACTIONS],
             canonical: [Canonical::EMPTY; MOST_TABLES],
         };
-        tables.table_of_place[IDLE_PLACE as usize] = (IDLE_TABLE * PREFIXES) as u32;
+        tables.advances[usize::from(STALL)] = STALLED as u32;
         tables.action_of_prefix[IDLE_TABLE * PREFIXES..][..PREFIXES].fill(IDLE);
         tables
     }
@@ -147,41 +147,40 @@ impl Tables {
 
         for (block, &component) in (0..RUN_BLOCKS).zip(frame.components.iter().cycle()) {
             let [dc, ac] = numbers[component].map(|table| (table * PREFIXES) as u32);
-            self.table_of_place[place_before(block) as usize] = dc;
+            self.table_of_place[place_before(block)] = dc;
             self.table_of_place[(block + 1) * BLOCK_PLACES..][..LAST as usize].fill(ac);
         }
-        self.action_of_prefix[FIRST_TABLE * PREFIXES..][..canonical.len() * PREFIXES].fill(STOP);
-        // Short codes are the common ones, so they come first in case the actions run out.
-        let mut actions = IDLE + 1..=u8::MAX;
-        for len in 1..=PREFIX_BITS {
-            for (number, (table, stored)) in (FIRST_TABLE..).zip(canonical.iter().zip(&distinct)) {
-                let end = table.limits[len as usize - 1] >> (16 - len);
+        let mut actions: [_; LONGEST_QUICK as usize + 1] =
+            std::array::from_fn(|len| (len..ACTIONS).step_by(64));
+        for (number, (table, stored)) in (FIRST_TABLE..).zip(canonical.iter().zip(&distinct)) {
+            self.action_of_prefix[number * PREFIXES..][..PREFIXES].fill(STALL);
+            for len in 1..=PREFIX_BITS {
+                let end = u32::from(table.limits[len as usize - 1]) >> (16 - len);
                 for code in end - u32::from(stored.counts[len as usize - 1])..end {
-                    self.add_actions(number, (code, len), table.symbol(code, len), &mut actions);
+                    let symbol = table.symbol(code, len);
+                    if let Some(actions) = actions.get_mut((len + symbol.size) as usize) {
+                        self.add_actions(number, (code, len), symbol, actions);
+                    }
                 }
             }
         }
         Some(())
     }
 
+    /// If the actions have run out, or the sign is past the prefix, the symbol is left to stall.
     fn add_actions(
         &mut self,
         table: usize,
         (code, len): (u32, u32),
         Symbol { size, advance, skip }: Symbol,
-        actions: &mut impl Iterator<Item = u8>,
+        actions: &mut impl Iterator<Item = usize>,
     ) {
         let sign_bits = size.min(1);
-        let Some(spare_bits) =
-            PREFIX_BITS.checked_sub(len + sign_bits).filter(|_| len + size <= LONGEST_QUICK)
-        else {
-            return;
-        };
+        let Some(spare_bits) = PREFIX_BITS.checked_sub(len + sign_bits) else { return };
         for (sign, action) in (0..=sign_bits).zip(actions) {
             let first = ((code << sign_bits | sign) << spare_bits) as usize;
-            self.action_of_prefix[table * PREFIXES + first..][..1 << spare_bits].fill(action);
-            let (action, offset) = (usize::from(action), if sign == 0 { (1 << size) - 1 } else { 0 });
-            self.lengths[action] = (len + size) as u8;
+            self.action_of_prefix[table * PREFIXES + first..][..1 << spare_bits].fill(action as u16);
+            let offset = if sign == 0 { (1 << size) - 1 } else { 0 };
             self.remainders[action] = (64 - len - size) as u8;
             self.biases[action] = ((code << size) + offset).wrapping_neg();
             (self.advances[action], self.skips[action]) = (advance, skip);
@@ -189,10 +188,10 @@ impl Tables {
     }
 
     /// The symbol at the top of `window` and the length of its code, if there is one for this place.
-    pub(super) fn look_up(&self, place: u32, window: u64) -> Option<(Symbol, u32)> {
-        let table = &self.canonical[self.table_of_place[place as usize] as usize / PREFIXES];
-        let top = (window >> 48) as u32;
-        let len = 1 + table.limits.iter().map(|&limit| u32::from(limit <= top)).sum::<u32>();
-        (len <= 16).then(|| (table.symbol(top >> (16 - len), len), len))
+    pub(super) fn look_up(&self, place: usize, window: u64) -> Option<(Symbol, u32)> {
+        let table = &self.canonical[self.table_of_place[place] as usize / PREFIXES];
+        let top = (window >> 48) as u16;
+        let len = 1 + u32::from(table.limits.iter().map(|&limit| u16::from(limit <= top)).sum::<u16>());
+        (len <= 16).then(|| (table.symbol(u32::from(top) >> (16 - len), len), len))
     }
 }

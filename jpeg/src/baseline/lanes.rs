@@ -6,7 +6,7 @@
 use super::bits::Bits;
 use super::frame::Frame;
 use super::huffman::{
-    FINAL_PLACE, IDLE_PLACE, LONGEST_QUICK, PREFIX_BITS, RUN_BLOCKS, STOP, Symbol, Tables, place_before,
+    FINAL_PLACE, IDLE_PLACE, LONGEST_QUICK, PREFIX_BITS, RUN_BLOCKS, STALLED, Symbol, Tables, place_before,
 };
 use crate::kernels::{Block, Kernels};
 
@@ -14,8 +14,6 @@ use crate::kernels::{Block, Kernels};
 pub(super) const LANES: usize = 5;
 /// A symbol and its value have at most 31 bits, and a load takes 8 bytes.
 pub(super) const MOST_BYTES_OF_A_RUN: usize = RUN_BLOCKS * 64 * 4 + 16;
-/// A window has 64 bits, less its mark and up to 7 that were taken before.
-const STEPS_PER_LOAD: u32 = 56 / LONGEST_QUICK;
 
 /// Whole MCUs with no restart among them.
 #[derive(Clone, Copy)]
@@ -37,7 +35,7 @@ pub(super) struct Decoded<'a> {
 pub(super) trait Work {
     /// A lane that gets none is not asked again.
     fn next(&mut self, lane: usize) -> Option<Run>;
-    fn take(&mut self, lane: usize, decoded: Decoded);
+    fn take(&mut self, lane: usize, run: Run, decoded: Decoded);
 }
 
 /// One allocation, so that one register addresses all of it.
@@ -48,7 +46,7 @@ pub(super) struct Lanes {
     /// For each lane, the byte at which its window was loaded, and its bits that are taken.
     bytes: [usize; LANES],
     taken: [u32; LANES],
-    places: [u32; LANES],
+    places: [usize; LANES],
     mcu_blocks: usize,
 }
 
@@ -84,28 +82,40 @@ impl Lanes {
     /// Decodes runs for as long as `work` has any.
     pub(super) fn run(&mut self, kernels: Kernels, bits: &Bits, work: &mut impl Work) {
         assert!(bits.padded().len() >= bits.len() / 8 + MOST_BYTES_OF_A_RUN);
-        let mut first_blocks: [_; LANES] = std::array::from_fn(|lane| self.start(lane, bits, work));
-        while first_blocks.iter().any(Option::is_some) {
+        let mut runs: [_; LANES] = std::array::from_fn(|lane| self.start(lane, bits, work));
+        while runs.iter().any(Option::is_some) {
             // SAFETY: every lane is idle, or within a run that began in `bits`, whose padding was just checked.
-            let lane = unsafe { self.advance(kernels, bits.padded()) };
-            let is_done = self.places[lane] == FINAL_PLACE;
-            if is_done || self.step_slowly(lane, bits.padded()).is_none() {
-                let end = self.bit(lane);
-                let first = first_blocks[lane].filter(|_| is_done && end <= bits.len());
-                let blocks = first.map(|first| &mut self.blocks[lane][first..RUN_BLOCKS]);
-                work.take(lane, Decoded { end, blocks });
-                first_blocks[lane] = self.start(lane, bits, work);
+            let mut stalled = unsafe { self.advance(kernels, bits.padded()) };
+            while stalled != 0 {
+                let lane = stalled.trailing_zeros() as usize;
+                stalled &= stalled - 1;
+                self.places[lane] -= STALLED;
+                let is_done = self.places[lane] == FINAL_PLACE;
+                if is_done || self.step_slowly(lane, bits.padded()).is_none() {
+                    let Some(run) = runs[lane] else { continue };
+                    let (first, end) = (self.first_block(run), self.bit(lane));
+                    let blocks = Some(&mut self.blocks[lane][first..RUN_BLOCKS]);
+                    work.take(
+                        lane,
+                        run,
+                        Decoded { end, blocks: blocks.filter(|_| is_done && end <= bits.len()) },
+                    );
+                    runs[lane] = self.start(lane, bits, work);
+                }
             }
         }
     }
 
-    /// Returns the first block of the lane's next run. A short run begins late, so that all end in one place.
-    fn start(&mut self, lane: usize, bits: &Bits, work: &mut impl Work) -> Option<usize> {
+    /// A short run begins late, so that all end in one place.
+    fn first_block(&self, run: Run) -> usize {
+        RUN_BLOCKS.saturating_sub(run.mcus * self.mcu_blocks)
+    }
+
+    fn start(&mut self, lane: usize, bits: &Bits, work: &mut impl Work) -> Option<Run> {
         let run = work.next(lane);
-        let first = run.map(|run| (self.capacity() - run.mcus.min(self.capacity())) * self.mcu_blocks);
-        self.places[lane] = first.map_or(IDLE_PLACE, place_before);
+        self.places[lane] = run.map_or(IDLE_PLACE, |run| place_before(self.first_block(run)));
         self.seek(lane, run.map_or(0, |run| run.bit.min(bits.len())));
-        first
+        run
     }
 
     fn bit(&self, lane: usize) -> usize {
@@ -124,21 +134,21 @@ impl Lanes {
         let mask = (1 << size) - 1;
         let stored = (window >> (64 - len - size)) as i32 & mask;
         let value = if stored > mask / 2 { stored } else { stored - mask };
-        self.places[lane] = (self.places[lane] + advance) | skip;
-        let slot = usize::from(self.tables.slot_of_place[self.places[lane] as usize]);
+        self.places[lane] = (self.places[lane] + advance as usize) | skip as usize;
+        let slot = usize::from(self.tables.slot_of_place[self.places[lane]]);
         self.blocks[lane][slot / 64].0[slot % 64] = value as i16;
         self.seek(lane, bit + (len + size) as usize);
         Some(())
     }
 
-    /// Steps all lanes until one meets [`STOP`], and returns that one.
+    /// Steps all lanes until some have stalled, and returns a bit for each of those.
     ///
     /// # Safety
     /// `bytes` must have [`MOST_BYTES_OF_A_RUN`] from where each lane's run began, and from 0.
-    unsafe fn advance(&mut self, kernels: Kernels, bytes: &[u8]) -> usize {
+    unsafe fn advance(&mut self, kernels: Kernels, bytes: &[u8]) -> u32 {
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "bmi1,bmi2,movbe")]
-        unsafe fn with_bmi(lanes: &mut Lanes, bytes: &[u8]) -> usize {
+        unsafe fn with_bmi(lanes: &mut Lanes, bytes: &[u8]) -> u32 {
             // SAFETY: the caller's promise is passed on.
             unsafe { lanes.advance_inline(bytes) }
         }
@@ -154,55 +164,65 @@ impl Lanes {
     /// # Safety
     /// As for [`Self::advance`].
     #[inline(always)]
-    unsafe fn advance_inline(&mut self, bytes: &[u8]) -> usize {
+    unsafe fn advance_inline(&mut self, bytes: &[u8]) -> u32 {
         // A window's lowest set bit is a mark, whose position tells how many bits have been shifted out.
         let mut windows = self.taken.map(|taken| 1_u64 << taken);
         let mut places = self.places;
-        let stopped = 'steps: loop {
+        while places.iter().fold(0, |any, place| any | place) < STALLED {
             for (window, byte) in windows.iter_mut().zip(&mut self.bytes) {
                 let taken = window.trailing_zeros();
                 *byte += taken as usize / 8;
                 debug_assert!(*byte + 8 <= bytes.len());
                 // SAFETY: a run has at most 64 symbols a block, since each advances, and `bytes` has room for them.
                 let next = unsafe { bytes.as_ptr().add(*byte).cast::<u64>().read_unaligned() };
-                *window = (u64::from_be(next) | 1) << (taken % 8);
+                *window = settled((u64::from_be(next) | 1) << (taken % 8));
             }
-            for _ in 0..STEPS_PER_LOAD {
-                for lane in 0..LANES {
-                    if !self.step(lane, &mut windows[lane], &mut places[lane]) {
-                        break 'steps lane;
-                    }
-                }
-            }
-        };
+            const { assert!(7 + 3 * LONGEST_QUICK < 64, "three steps must not shift the mark out") };
+            self.step_all(&mut windows, &mut places);
+            self.step_all(&mut windows, &mut places);
+            self.step_all(&mut windows, &mut places);
+        }
         (self.taken, self.places) = (windows.map(u64::trailing_zeros), places);
-        stopped
+        places.iter().rfold(0, |stalled, place| stalled << 1 | (place / STALLED) as u32)
     }
 
-    /// Decodes one symbol, unless its action is [`STOP`].
+    /// Decodes one symbol in each lane that has not stalled.
     #[inline(always)]
-    fn step(&mut self, lane: usize, window: &mut u64, place: &mut u32) -> bool {
-        let tables = &self.tables;
-        let prefix = (*window >> (64 - PREFIX_BITS)) as u32;
-        // SAFETY: places stay in range, as `Tables` promises, and each names the start of a whole table.
-        let action = unsafe {
-            let table = *tables.table_of_place.get_unchecked(*place as usize);
-            *tables.action_of_prefix.get_unchecked((table + prefix) as usize)
-        };
-        if action == STOP {
-            return false;
+    fn step_all(&mut self, windows: &mut [u64; LANES], places: &mut [usize; LANES]) {
+        let Tables {
+            table_of_place,
+            slot_of_place,
+            action_of_prefix,
+            remainders,
+            biases,
+            advances,
+            skips,
+            ..
+        } = &self.tables;
+        for ((window, place), blocks) in windows.iter_mut().zip(places).zip(&mut self.blocks) {
+            // SAFETY: places stay in range, as `Tables` promises. Each names the start of a whole table of actions,
+            // and a slot within a lane's blocks, which have no padding.
+            unsafe {
+                let prefix = table_of_place.get_unchecked(*place) + (*window >> (64 - PREFIX_BITS)) as u32;
+                let action = usize::from(*action_of_prefix.get_unchecked(prefix as usize));
+                *place =
+                    ((*place as u32 + advances.get_unchecked(action)) | skips.get_unchecked(action)) as usize;
+                let bits = window.wrapping_shr((*remainders.get_unchecked(action)).into()) as u32;
+                let value = bits.wrapping_add(*biases.get_unchecked(action)) as i16;
+                *window = settled(window.wrapping_shl(action as u32));
+                let slot = usize::from(*slot_of_place.get_unchecked(*place));
+                debug_assert!(slot < (RUN_BLOCKS + 1) * 64);
+                blocks.as_mut_ptr().cast::<i16>().add(slot).write(value);
+                *place = settled(*place as u64) as usize;
+            }
         }
-        let action = usize::from(action);
-        let value = window.wrapping_shr(tables.remainders[action].into()) as u32;
-        let value = value.wrapping_add(tables.biases[action]) as i16;
-        *window = window.wrapping_shl(tables.lengths[action].into());
-        *place = (*place + tables.advances[action]) | tables.skips[action];
-        // SAFETY: the new place is in range too, and its slot is within a lane's blocks, which have no padding.
-        unsafe {
-            let slot = usize::from(*tables.slot_of_place.get_unchecked(*place as usize));
-            debug_assert!(slot < (RUN_BLOCKS + 1) * 64);
-            self.blocks[lane].as_mut_ptr().cast::<i16>().add(slot).write(value);
-        }
-        true
     }
+}
+
+/// Has the compiler finish a value here. Left to itself, it interleaves the lanes and runs out of registers.
+#[inline(always)]
+fn settled(mut value: u64) -> u64 {
+    // SAFETY: it has no instructions.
+    unsafe { std::arch::asm!("/* {} */", inout(reg) value, options(nostack, preserves_flags, nomem)) };
+    value
 }

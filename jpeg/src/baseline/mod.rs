@@ -74,7 +74,7 @@ impl Decoder {
     pub fn seek_points(&mut self, file: &[u8]) -> Option<Vec<u8>> {
         let jpeg = Jpeg::new(file).ok().filter(|_| Self::SEEKABLE_SIZES.contains(&(file.len() as u64)))?;
         let frame = self.prepare(&jpeg)?;
-        let spacing = points::spacing(file.len(), frame.mcus());
+        let spacing = points::spacing(file.len(), frame.mcus);
         self.scan.survey(&frame, 1)?;
         points::store(file, spacing, self.scan.points.iter().copied().step_by(spacing))
     }
@@ -111,7 +111,7 @@ impl Decoder {
         let (frame, scan) = (self.prepare(jpeg)?, &mut self.scan);
         let layout = Layout::new(&frame, wanted, preferred);
         let loaded =
-            seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus(), &mut scan.points));
+            seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut scan.points));
         let route = match loaded {
             Some(()) => scan.bits.fill(frame.scan, scan.reach(&frame, &layout)).map(|()| Route::Seek),
             None => scan.survey(&frame, scan.lanes.capacity()).map(|()| Route::Survey),

@@ -11,7 +11,7 @@ use super::points::Point;
 
 /// What a run adds to a point.
 #[derive(Clone, Copy)]
-pub(super) struct Hop {
+struct Hop {
     run: Run,
     end: usize,
     dc: [i16; 3],
@@ -26,17 +26,11 @@ struct Stretch {
 }
 
 struct Scouts<'a, S> {
-    components: &'a [usize],
+    frame: &'a Frame<'a>,
     hop_mcus: usize,
     waiting: S,
     stretches: [Stretch; LANES],
-    hops: &'a mut Vec<Hop>,
-}
-
-impl<S: Iterator<Item = Stretch>> Scouts<'_, S> {
-    fn run_of(&self, lane: usize) -> Run {
-        Run { bit: self.stretches[lane].bit, mcus: self.stretches[lane].mcus.min(self.hop_mcus) }
-    }
+    hops: Vec<Hop>,
 }
 
 impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
@@ -45,19 +39,16 @@ impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
         while stretch.bit >= stretch.end || stretch.mcus == 0 {
             *stretch = self.waiting.next()?;
         }
-        Some(self.run_of(lane))
+        Some(Run { bit: stretch.bit, mcus: stretch.mcus.min(self.hop_mcus) })
     }
 
-    fn take(&mut self, lane: usize, Decoded { end, blocks }: Decoded) {
-        let (run, stretch) = (self.run_of(lane), &mut self.stretches[lane]);
+    fn take(&mut self, lane: usize, run: Run, Decoded { end, blocks }: Decoded) {
+        let stretch = &mut self.stretches[lane];
         stretch.bit = end.max(run.bit + 1);
-        let Some(blocks) = blocks else { return };
-        let mut dc = [0_i16; 3];
-        for (block, &component) in blocks.iter().zip(self.components.iter().cycle()) {
-            dc[component] = dc[component].wrapping_add(block.0[0]);
+        if let Some(blocks) = blocks {
+            stretch.mcus -= run.mcus;
+            self.hops.push(Hop { run, end, dc: self.frame.sum_dc(blocks, [0; 3]) });
         }
-        stretch.mcus -= run.mcus;
-        self.hops.push(Hop { run, end, dc });
     }
 }
 
@@ -65,7 +56,7 @@ impl Scan {
     /// Fills `self.points`, at most `hop_mcus` apart. `None` if libjpeg-turbo might find fault with the scan.
     pub(super) fn survey(&mut self, frame: &Frame, hop_mcus: usize) -> Option<()> {
         self.bits.fill(frame.scan, usize::MAX)?;
-        let (len, mcus, restarts) = (self.bits.len(), frame.mcus(), self.bits.restarts().to_vec());
+        let (len, mcus, restarts) = (self.bits.len(), frame.mcus, self.bits.restarts().to_vec());
         if restarts.len() != (mcus - 1) / frame.interval {
             return None;
         }
@@ -99,9 +90,8 @@ impl Scan {
     }
 
     fn scout(&mut self, frame: &Frame, hop_mcus: usize, waiting: impl Iterator<Item = Stretch>) -> Vec<Hop> {
-        let (components, stretches, mut hops) = (frame.components, Default::default(), Vec::new());
-        let mut scouts = Scouts { components, hop_mcus, waiting, stretches, hops: &mut hops };
+        let mut scouts = Scouts { frame, hop_mcus, waiting, stretches: Default::default(), hops: Vec::new() };
         self.lanes.run(self.kernels, &self.bits, &mut scouts);
-        hops
+        scouts.hops
     }
 }

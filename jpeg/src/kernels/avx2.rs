@@ -4,7 +4,9 @@ use std::arch::x86_64::*;
 
 use zerocopy::transmute;
 
-use super::{BLUE, Block, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, TAME_LIMIT, Target};
+use super::{
+    BLUE, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, Strip, TAME_LIMIT, neighbours,
+};
 
 /// Each pair of 16-bit numbers, times two weights and added.
 #[inline]
@@ -58,20 +60,14 @@ fn transposed(rows: [__m256i; 4]) -> [__m256i; 4] {
 }
 
 #[target_feature(enable = "avx2")]
-pub(super) fn transform(
-    blocks: &[Block],
-    targets: &[Target],
-    quantisers: &[Block; 3],
-    planes: &mut [u8],
-    stride: usize,
-) -> bool {
+pub(super) fn transform(strip: Strip, planes: &mut [u8]) -> bool {
     let by_rows =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
-    let span = stride.saturating_mul(7).saturating_add(8);
+    let span = strip.stride.saturating_mul(7).saturating_add(8);
     let mut magnitudes = _mm256_setzero_si256();
-    for target in targets {
-        let block: [__m256i; 4] = transmute!(blocks[usize::from(target.block)].0);
-        let quantiser: [__m256i; 4] = transmute!(quantisers[usize::from(target.component)].0);
+    strip.for_each(|block, quantiser, offset| {
+        let block: [__m256i; 4] = transmute!(block.0);
+        let quantiser: [__m256i; 4] = transmute!(quantiser.0);
         let scaled = |n: usize| _mm256_mullo_epi16(block[n], quantiser[n]);
         let rows = inverse_dct::<FIRST_SHIFT>([scaled(0), scaled(1), scaled(2), scaled(3)], 0);
         for row in rows {
@@ -82,22 +78,21 @@ pub(super) fn transform(
         let right = _mm256_shuffle_epi8(_mm256_packus_epi16(c, d), by_rows);
         let rows: [f64; 8] =
             transmute!([_mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right)]);
-        let output = planes[target.offset..][..span].as_mut_ptr();
+        let output = planes[offset..][..span].as_mut_ptr();
         for (row, y) in rows.into_iter().zip([0, 1, 4, 5, 2, 3, 6, 7]) {
             // SAFETY: `span` reaches to the end of the eighth row.
-            unsafe { output.add(y * stride).cast::<f64>().write_unaligned(row) };
+            unsafe { output.add(y * strip.stride).cast::<f64>().write_unaligned(row) };
         }
-    }
+    });
     _mm256_testz_si256(magnitudes, _mm256_set1_epi16(TAME_LIMIT.wrapping_neg() as i16)) == 1
 }
 
 #[target_feature(enable = "avx2")]
 pub(super) fn upsample(near: &[u8], far: &[u8], Rounding(rounding): Rounding, output: &mut [u8]) {
     let thrice = |values| _mm256_mullo_epi16(values, _mm256_set1_epi16(3));
-    let inputs = near.windows(18).zip(far.windows(18)).step_by(16);
-    for ((near, far), output) in inputs.zip(output.as_chunks_mut::<32>().0) {
+    for ([near, far], output) in neighbours::<16>(near, far).zip(output.as_chunks_mut::<32>().0) {
         let column = |at: usize| {
-            let load = |row: &[u8]| _mm256_cvtepu8_epi16(transmute!(row[at..].as_chunks::<16>().0[0]));
+            let load = |row: [&[u8; 16]; 3]| _mm256_cvtepu8_epi16(transmute!(*row[at]));
             _mm256_add_epi16(thrice(load(near)), load(far))
         };
         let pixel = |beside, rounding: u8| {
@@ -129,8 +124,8 @@ fn colours(y: __m256i, cb: __m256i, cr: __m256i) -> [__m256i; 3] {
 }
 
 #[target_feature(enable = "avx2")]
-pub(super) fn to_rgbx(ycbcr: [&[u8]; 3], output: &mut [u8]) {
-    let [y, cb, cr] = ycbcr.map(|row| row.as_chunks::<32>().0);
+pub(super) fn to_rgbx([y, cb, cr]: [&[u8]; 3], output: &mut [u8]) {
+    let (y, cb, cr) = (y.as_chunks::<32>().0, cb.as_chunks().0, cr.as_chunks().0);
     let (zero, opaque) = (_mm256_setzero_si256(), _mm256_set1_epi8(-1));
     // Unpacking works within halves, so groups of four pixels are dealt to the halves in turn.
     let load = |row: &[u8; 32]| {

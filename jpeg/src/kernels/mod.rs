@@ -62,7 +62,7 @@ pub(crate) const SLOT_OF_ZIGZAG: [u8; 64] = {
 };
 
 /// Coefficients or their quantisers, by [`slot`]. The DC is first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, zerocopy::FromZeros)]
 #[repr(C, align(32))]
 pub(crate) struct Block(pub(crate) [i16; 64]);
 
@@ -70,12 +70,41 @@ impl Block {
     pub(crate) const ZERO: Self = Self([0; 64]);
 }
 
-/// A block to transform, and where in the planes its first sample goes.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Target {
-    pub(crate) block: u8,
-    pub(crate) component: u8,
-    pub(crate) offset: usize,
+/// What becomes of one block of every MCU.
+pub(crate) struct Placement<'a> {
+    pub(crate) quantiser: &'a Block,
+    /// Where in the planes it goes for the first MCU, and how far that moves with each MCU across and down.
+    pub(crate) origin: usize,
+    pub(crate) across: usize,
+    pub(crate) down: usize,
+}
+
+/// MCUs that lie side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Strip<'a> {
+    pub(crate) blocks: &'a [Block],
+    pub(crate) mcu_blocks: usize,
+    /// For the first blocks of an MCU. The others are not needed.
+    pub(crate) placements: &'a [Placement<'a>],
+    /// Of the first of them, among the MCUs that the planes hold.
+    pub(crate) column: usize,
+    pub(crate) row: usize,
+    /// Bytes from one row of a plane to the next.
+    pub(crate) stride: usize,
+}
+
+impl Strip<'_> {
+    /// Calls `transform` with each block, its quantiser, and where its first sample goes.
+    #[inline(always)]
+    fn for_each(self, mut transform: impl FnMut(&Block, &Block, usize)) {
+        for (mut number, place) in self.placements.iter().enumerate() {
+            let mut offset = place.origin + self.column * place.across + self.row * place.down;
+            while let Some(block) = self.blocks.get(number) {
+                transform(block, place.quantiser, offset);
+                (number, offset) = (number + self.mcu_blocks, offset + place.across);
+            }
+        }
+    }
 }
 
 /// What is added to the sixteenths of an upsampled pair's left and right pixel.
@@ -85,6 +114,18 @@ pub(crate) struct Rounding([u8; 2]);
 impl Rounding {
     pub(crate) const ACROSS: Self = Self([4, 8]);
     pub(crate) const BOTH_WAYS: Self = Self([8, 7]);
+}
+
+/// For each `N` samples to upsample, in both rows: those to their left, themselves, and those to their right.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn neighbours<'a, const N: usize>(
+    near: &'a [u8],
+    far: &'a [u8],
+) -> impl Iterator<Item = [[&'a [u8; N]; 3]; 2]> {
+    let shifted =
+        |row: &'a [u8]| row.as_chunks().0.iter().zip(row[1..].as_chunks().0).zip(row[2..].as_chunks().0);
+    shifted(near).zip(shifted(far)).map(|(((a, b), c), ((d, e), f))| [[a, b, c], [d, e, f]])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,15 +181,9 @@ impl Kernels {
         cfg!(target_arch = "x86_64") && self != Self::SCALAR
     }
 
-    /// Dequantises and transforms blocks into rows that are `stride` apart. False if one passed [`TAME_LIMIT`].
-    pub(crate) fn transform(
-        self,
-        blocks: &[Block],
-        targets: &[Target],
-        quantisers: &[Block; 3],
-        (planes, stride): (&mut [u8], usize),
-    ) -> bool {
-        dispatch!(self, transform(blocks, targets, quantisers, planes, stride))
+    /// Dequantises and transforms blocks into `planes`. False if one passed [`TAME_LIMIT`].
+    pub(crate) fn transform(self, strip: Strip, planes: &mut [u8]) -> bool {
+        dispatch!(self, transform(strip, planes))
     }
 
     /// Doubles a row that is three parts `near` and one part `far`. Both have one more sample at each end.

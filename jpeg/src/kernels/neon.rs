@@ -4,7 +4,9 @@ use std::arch::aarch64::*;
 
 use zerocopy::transmute;
 
-use super::{BLUE, Block, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, TAME_LIMIT, Target};
+use super::{
+    BLUE, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, Strip, TAME_LIMIT, neighbours,
+};
 
 /// Four transforms side by side, from frequencies in paired order. The sums are not yet rounded.
 #[inline]
@@ -53,17 +55,11 @@ fn transposed(mut rows: [int16x8_t; 8]) -> [int16x8_t; 8] {
 }
 
 #[target_feature(enable = "neon")]
-pub(super) fn transform(
-    blocks: &[Block],
-    targets: &[Target],
-    quantisers: &[Block; 3],
-    planes: &mut [u8],
-    stride: usize,
-) -> bool {
+pub(super) fn transform(strip: Strip, planes: &mut [u8]) -> bool {
     let mut magnitudes = vdupq_n_s16(0);
-    for target in targets {
-        let block: [int16x8_t; 8] = transmute!(blocks[usize::from(target.block)].0);
-        let quantiser: [int16x8_t; 8] = transmute!(quantisers[usize::from(target.component)].0);
+    strip.for_each(|block, quantiser, offset| {
+        let block: [int16x8_t; 8] = transmute!(block.0);
+        let quantiser: [int16x8_t; 8] = transmute!(quantiser.0);
         let scaled = |n: usize| vmulq_s16(block[n], quantiser[n]);
         let two_rows = |n: usize| vuzpq_s16(scaled(n), scaled(n + 1));
         let (a, b, c, d) = (two_rows(0), two_rows(2), two_rows(4), two_rows(6));
@@ -76,18 +72,17 @@ pub(super) fn transform(
         for (y, row) in transposed(columns).into_iter().enumerate() {
             let samples = vadd_s8(vqrshrn_n_s16::<{ SECOND_SHIFT - 16 }>(row), vdup_n_s8(-128));
             let samples: [u8; 8] = transmute!(samples);
-            planes[target.offset + y * stride..][..8].copy_from_slice(&samples);
+            planes[offset + y * strip.stride..][..8].copy_from_slice(&samples);
         }
-    }
+    });
     vmaxvq_s16(magnitudes) < TAME_LIMIT as i16
 }
 
 #[target_feature(enable = "neon")]
 pub(super) fn upsample(near: &[u8], far: &[u8], Rounding(rounding): Rounding, output: &mut [u8]) {
-    let inputs = near.windows(10).zip(far.windows(10)).step_by(8);
-    for ((near, far), output) in inputs.zip(output.as_chunks_mut::<16>().0) {
+    for ([near, far], output) in neighbours::<8>(near, far).zip(output.as_chunks_mut::<16>().0) {
         let column = |at: usize| {
-            let load = |row: &[u8]| -> uint8x8_t { transmute!(row[at..].as_chunks::<8>().0[0]) };
+            let load = |row: [&[u8; 8]; 3]| -> uint8x8_t { transmute!(*row[at]) };
             vmlal_u8(vmovl_u8(load(far)), load(near), vdup_n_u8(3))
         };
         let pixel = |beside, rounding: u8| {
@@ -101,8 +96,8 @@ pub(super) fn upsample(near: &[u8], far: &[u8], Rounding(rounding): Rounding, ou
 }
 
 #[target_feature(enable = "neon")]
-pub(super) fn to_rgbx(ycbcr: [&[u8]; 3], output: &mut [u8]) {
-    let [y, cb, cr] = ycbcr.map(|row| row.as_chunks::<8>().0);
+pub(super) fn to_rgbx([y, cb, cr]: [&[u8]; 3], output: &mut [u8]) {
+    let (y, cb, cr) = (y.as_chunks::<8>().0, cb.as_chunks().0, cr.as_chunks().0);
     let load = |row: &[u8; 8], level| vreinterpretq_s16_u16(vsubl_u8(transmute!(*row), vdup_n_u8(level)));
     for (((y, cb), cr), output) in y.iter().zip(cb).zip(cr).zip(output.as_chunks_mut::<32>().0) {
         let (y, cb, cr) = (load(y, 0), load(cb, 128), load(cr, 128));

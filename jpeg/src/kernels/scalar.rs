@@ -2,9 +2,7 @@
 
 use std::array::from_fn;
 
-use super::{
-    BLUE, Block, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, TAME_LIMIT, Target, slot,
-};
+use super::{BLUE, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, Strip, TAME_LIMIT, slot};
 
 fn rounded(sum: i32, bits: i32) -> i32 {
     (sum + (1 << (bits - 1))) >> bits
@@ -20,28 +18,19 @@ fn inverse_dct(frequencies: [i16; 8], shift: i32) -> [i32; 8] {
     from_fn(|n| rounded(if n < 4 { even[n] + odd[n] } else { even[7 - n] - odd[7 - n] }, shift))
 }
 
-pub(super) fn transform(
-    blocks: &[Block],
-    targets: &[Target],
-    quantisers: &[Block; 3],
-    planes: &mut [u8],
-    stride: usize,
-) -> bool {
-    for target in targets {
-        let (block, quantiser) =
-            (&blocks[usize::from(target.block)], &quantisers[usize::from(target.component)]);
+pub(super) fn transform(strip: Strip, planes: &mut [u8]) -> bool {
+    let mut is_tame = true;
+    strip.for_each(|block, quantiser, offset| {
         let coefficient = |slot: usize| block.0[slot].wrapping_mul(quantiser.0[slot]);
         let columns: [_; 8] = from_fn(|x| inverse_dct(from_fn(|y| coefficient(slot(y, x))), FIRST_SHIFT));
-        if columns.as_flattened().iter().any(|value| value.unsigned_abs() >= TAME_LIMIT.into()) {
-            return false;
-        }
+        is_tame &= columns.as_flattened().iter().all(|value| value.unsigned_abs() < TAME_LIMIT.into());
         for y in 0..8 {
             let samples = inverse_dct(columns.map(|column| column[y] as i16), SECOND_SHIFT);
             let samples = samples.map(|sample| (sample + 128).clamp(0, 255) as u8);
-            planes[target.offset + y * stride..][..8].copy_from_slice(&samples);
+            planes[offset + y * strip.stride..][..8].copy_from_slice(&samples);
         }
-    }
-    true
+    });
+    is_tame
 }
 
 pub(super) fn upsample(near: &[u8], far: &[u8], Rounding(rounding): Rounding, output: &mut [u8]) {
