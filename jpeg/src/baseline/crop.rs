@@ -135,6 +135,7 @@ impl Scan {
             legs: Default::default(),
             is_sound: true,
         };
+        self.lanes.set_leaping(false);
         self.lanes.clear();
         self.lanes.run(self.kernels, &self.bits, &mut crop);
         crop.is_sound.then_some(())

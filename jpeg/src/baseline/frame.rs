@@ -11,7 +11,7 @@ const NARROWEST_SUBSAMPLED: usize = 5;
 
 /// A Huffman table as a file stores it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Code<'a> {
+pub(super) struct StoredCode<'a> {
     pub(super) is_dc: bool,
     /// How many symbols have a code of 1 bit, of 2 bits, and so on.
     pub(super) counts: &'a [u8; 16],
@@ -29,7 +29,7 @@ pub(super) struct Frame<'a> {
     /// The component of each block of an MCU.
     pub(super) components: &'static [usize],
     /// For each component, the DC table and the AC table.
-    pub(super) codes: Vec<[Code<'a>; 2]>,
+    pub(super) codes: Vec<[StoredCode<'a>; 2]>,
     pub(super) quantisers: [Block; 3],
     /// MCUs from one restart to the next. Without restarts, all of them.
     pub(super) interval: usize,
@@ -41,7 +41,7 @@ pub(super) struct Frame<'a> {
 struct Definitions<'a> {
     frame: Option<&'a [u8]>,
     /// By class, then number.
-    codes: [[Option<Code<'a>>; 4]; 2],
+    codes: [[Option<StoredCode<'a>>; 4]; 2],
     quantisers: [Option<Block>; 4],
     interval: usize,
 }
@@ -104,7 +104,8 @@ impl<'a> Definitions<'a> {
             let symbols;
             (symbols, body) = rest.split_at_checked(counts.iter().map(|&count| usize::from(count)).sum())?;
             let (class, number) = nibbles(id);
-            *self.codes.get_mut(class)?.get_mut(number)? = Some(Code { is_dc: class == 0, counts, symbols });
+            *self.codes.get_mut(class)?.get_mut(number)? =
+                Some(StoredCode { is_dc: class == 0, counts, symbols });
         }
         Some(())
     }

@@ -4,9 +4,10 @@
 //! Independent stretches overlap.
 
 use super::bits::Bits;
+use super::code::{Symbol, Word};
 use super::frame::Frame;
-use super::huffman::{
-    FINAL_PLACE, IDLE_PLACE, LONGEST_QUICK, PREFIX_BITS, RUN_BLOCKS, STALLED, Symbol, Tables, place_before,
+use super::tables::{
+    FINAL_PLACE, IDLE_PLACE, LONGEST_QUICK, PREFIX_BITS, RUN_BLOCKS, STALLED, Tables, place_before,
 };
 use crate::kernels::{Block, Kernels};
 
@@ -70,6 +71,11 @@ impl Lanes {
         self.tables.build(frame)
     }
 
+    /// See [`Tables::set_leaping`].
+    pub(super) fn set_leaping(&mut self, leaps: bool) {
+        self.tables.set_leaping(leaps);
+    }
+
     /// The most MCUs in a run.
     pub(super) fn capacity(&self) -> usize {
         RUN_BLOCKS / self.mcu_blocks
@@ -130,7 +136,8 @@ impl Lanes {
     fn step_slowly(&mut self, lane: usize, bytes: &[u8]) -> Option<()> {
         let bit = self.bit(lane);
         let window = u64::from_be_bytes(*bytes[bit / 8..].first_chunk()?) << (bit % 8);
-        let (Symbol { size, advance, skip }, len) = self.tables.look_up(self.places[lane], window)?;
+        let Word { len, symbol: Symbol { size, advance, skip }, .. } =
+            self.tables.look_up(self.places[lane], (window >> 48) as u16)?;
         let mask = (1 << size) - 1;
         let stored = (window >> (64 - len - size)) as i32 & mask;
         let value = if stored > mask / 2 { stored } else { stored - mask };

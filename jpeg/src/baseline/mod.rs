@@ -3,13 +3,15 @@
 //! It never reports an error. Whatever it cannot vouch for goes to libjpeg-turbo, which has the last word.
 
 mod bits;
+mod code;
 mod crop;
 mod frame;
-mod huffman;
 mod lanes;
+mod leaps;
 mod planes;
 mod points;
 mod survey;
+mod tables;
 
 use bits::Bits;
 use frame::Frame;

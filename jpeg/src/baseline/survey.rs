@@ -30,7 +30,7 @@ struct Scouts<'a, S> {
     hop_mcus: usize,
     waiting: S,
     stretches: [Stretch; LANES],
-    hops: Vec<Hop>,
+    hops: [Vec<Hop>; LANES],
 }
 
 impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
@@ -47,7 +47,7 @@ impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
         stretch.bit = end.max(run.bit + 1);
         if let Some(blocks) = blocks {
             stretch.mcus -= run.mcus;
-            self.hops.push(Hop { run, end, dc: self.frame.sum_dc(blocks, [0; 3]) });
+            self.hops[lane].push(Hop { run, end, dc: self.frame.sum_dc(blocks, [0; 3]) });
         }
     }
 }
@@ -67,8 +67,9 @@ impl Scan {
         let ends = starts.iter().skip(1).chain([&len]);
         let stretches =
             starts.iter().zip(ends).map(|(&bit, &end)| Stretch { bit, end, mcus: frame.interval });
+        self.lanes.set_leaping(true);
         let mut hops = self.scout(frame, hop_mcus, stretches);
-        hops.sort_unstable_by_key(|hop| hop.run.bit);
+        hops.sort_by_key(|hop| hop.run.bit);
 
         let (mut at, mut hops, mut restarts) =
             (Point::default(), hops.into_iter().peekable(), restarts.into_iter());
@@ -90,8 +91,9 @@ impl Scan {
     }
 
     fn scout(&mut self, frame: &Frame, hop_mcus: usize, waiting: impl Iterator<Item = Stretch>) -> Vec<Hop> {
-        let mut scouts = Scouts { frame, hop_mcus, waiting, stretches: Default::default(), hops: Vec::new() };
+        let mut scouts =
+            Scouts { frame, hop_mcus, waiting, stretches: Default::default(), hops: Default::default() };
         self.lanes.run(self.kernels, &self.bits, &mut scouts);
-        scouts.hops
+        scouts.hops.concat()
     }
 }
