@@ -13,9 +13,14 @@ mod spec;
 mod tiff_palette;
 mod webp;
 
+use std::cell::Cell;
+
 pub(crate) use encode::{PictureType, encode};
 use exif::Orientation;
 pub(crate) use geometry::{Choice, Geometry};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use pack::Formula;
+use pack::Packer;
 pub(crate) use picture::Input;
 use picture::{Picture, front};
 use resize::Resizer;
@@ -31,14 +36,15 @@ const LARGEST_KEPT: usize = 64 << 20;
 
 /// All of a picture file, as RGB bytes `[height, width, 3]`.
 pub(crate) fn decode_whole(data: &[u8], seek_points: Option<&[u8]>) -> Result<Array> {
-    let picture = Picture::new(Input::File(data, seek_points), Mode::Rgb)?;
-    let ((width, height), mut decoded, mut rgb) = (picture.size(), Vec::new(), Vec::new());
-    let whole = Rect::whole(width, height);
-    let (Region { rect, format }, _) =
-        picture.decode(whole, Mode::Rgb, &mut Decoder::default(), &mut decoded)?;
-    let pixels = &decoded[..rect.area() * format.pixel_size()];
-    pack::pack(pixels, format, 3, None, front(&mut rgb, rect.area() * 3)?);
-    Array::new(DType::U8, [height as usize, width as usize, 3], rgb)
+    thread_local! {
+        /// Setting up a JPEG decoder takes longer than decoding a small picture.
+        static SPARE: Cell<Option<Renderer>> = const { Cell::new(None) };
+    }
+    let mut renderer = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    let array = renderer.whole(Input::File(data, seek_points));
+    renderer.trim();
+    _ = SPARE.try_with(|spare| spare.set(Some(renderer)));
+    array
 }
 
 /// One worker's scratch space, which is reused from picture to picture.
@@ -47,11 +53,21 @@ pub(crate) struct Renderer {
     decoder: Decoder,
     decoded: Vec<u8>,
     upright: Vec<u8>,
-    resized: Vec<u8>,
     resizer: Resizer,
 }
 
 impl Renderer {
+    fn whole(&mut self, input: Input) -> Result<Array> {
+        let picture = Picture::new(input, Mode::Rgb)?;
+        let ((width, height), mut rgb) = (picture.size(), Vec::new());
+        let (Region { rect, format }, _) =
+            picture.decode(Rect::whole(width, height), Mode::Rgb, &mut self.decoder, &mut self.decoded)?;
+        let row = front(&mut rgb, rect.area() * 3)?;
+        Packer { format, channels: 3, conversion: None, row }
+            .write(0, &self.decoded[..rect.area() * format.pixel_size()]);
+        Array::new(DType::U8, [height as usize, width as usize, 3], rgb)
+    }
+
     /// Fills `row`, as interleaved bytes unless there is a conversion. Also tells whether seek points were used.
     pub(crate) fn render(
         &mut self,
@@ -82,10 +98,9 @@ impl Renderer {
             (Region { rect: needed, ..region }, &self.upright[..])
         };
 
-        let (width, height) = (geometry.x.output as usize, geometry.y.output as usize);
-        let resized = front(&mut self.resized, width * height * region.format.pixel_size())?;
-        self.resizer.resize(geometry, interpolation, source, resized)?;
-        pack::pack(resized, region.format, spec.channels(), conversion, row);
+        let mut packer = Packer { format: region.format, channels: spec.channels(), conversion, row };
+        self.resizer
+            .resize(geometry, interpolation, source, &mut |first, pixels| packer.write(first, pixels))?;
         Ok((geometry, used_seek_points))
     }
 

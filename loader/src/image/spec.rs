@@ -1,5 +1,6 @@
 //! What a user asks of an image: its size, crop, colours and element type.
 
+use super::pack::Normalisation;
 use crate::array::DType;
 use crate::error::{Error, Result};
 use crate::fields::Source;
@@ -282,22 +283,22 @@ impl Image {
     pub(crate) fn conversion(&self) -> Option<Conversion> {
         let (channels, (height, width)) = (self.channels(), self.size.height_and_width());
         let planar = self.layout == Layout::Chw && channels > 1;
-        let mut table = Vec::new();
-        for channel in 0..channels {
-            let pick =
-                |values: &Option<Vec<f32>>| values.as_ref().map(|values| values[channel % values.len()]);
-            for byte in 0..=u8::MAX {
-                let value = (f32::from(byte) / 255.0 - pick(&self.mean).unwrap_or(0.0))
-                    / pick(&self.std).unwrap_or(1.0);
-                match self.dtype {
-                    DType::F32 => table.extend(value.to_ne_bytes()),
-                    DType::F16 => table.extend(half::f16::from_f32(value).to_ne_bytes()),
-                    DType::BF16 => table.extend(half::bf16::from_f32(value).to_ne_bytes()),
-                    _ => table.push(byte),
-                }
-            }
-        }
+        let each = |values: &Option<Vec<f32>>, default| {
+            std::array::from_fn(|channel| {
+                values.as_ref().map_or(default, |values| values[channel % values.len()])
+            })
+        };
+        let normalisation =
+            Normalisation { dtype: self.dtype, mean: each(&self.mean, 0.0), std: each(&self.std, 1.0) };
         let (pixels, element_size) = (height as usize * width as usize, self.dtype.size());
-        (planar || element_size > 1).then_some(Conversion { pixels, channels, planar, element_size, table })
+        (planar || element_size > 1).then(|| Conversion {
+            pixels,
+            channels,
+            planar,
+            element_size,
+            table: normalisation.table(channels),
+            #[cfg(target_arch = "x86_64")]
+            formula: super::Formula::exact(normalisation),
+        })
     }
 }

@@ -58,4 +58,7 @@ pub struct Conversion {
     /// For each channel, the 256 elements that its bytes become. Every device uses this same table,
     /// which is why they agree to the bit.
     pub table: Vec<u8>,
+    /// A faster way to the same elements.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) formula: Option<crate::image::Formula>,
 }

@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod weights;
 
 use std::ops::Range;
 
@@ -11,6 +13,7 @@ use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions};
 use tarfeed_jpeg::{Format, Rect, Region};
 
 use super::geometry::{Axis, Geometry};
+use super::picture::front;
 use super::spec::Interpolation;
 use crate::error::{Error, Result};
 
@@ -31,7 +34,11 @@ pub(super) fn needed(geometry: Geometry, interpolation: Interpolation) -> Rect {
     Rect { left: x.start, top: y.start, width: x.end - x.start, height: y.end - y.start }
 }
 
+/// Takes some of the output's pixels, and the number of the first of them.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]);
+
 pub(super) struct Resizer {
+    resized: Vec<u8>,
     general: fast_image_resize::Resizer,
     #[cfg(target_arch = "x86_64")]
     bilinear: Option<avx2::Bilinear>,
@@ -40,6 +47,7 @@ pub(super) struct Resizer {
 impl Default for Resizer {
     fn default() -> Self {
         Self {
+            resized: Vec::new(),
             general: fast_image_resize::Resizer::new(),
             #[cfg(target_arch = "x86_64")]
             bilinear: avx2::Bilinear::detect(),
@@ -48,17 +56,17 @@ impl Default for Resizer {
 }
 
 impl Resizer {
-    /// `pixels` begins with `region`, which contains what is [`needed`]. `output` gets the same format.
+    /// `pixels` begins with `region`, which contains what is [`needed`]. `sink` gets the same format.
     pub(super) fn resize(
         &mut self,
         geometry: Geometry,
         interpolation: Interpolation,
         (region, pixels): (Region, &[u8]),
-        output: &mut [u8],
+        sink: Sink,
     ) -> Result<()> {
         let job = Job { geometry, needed: needed(geometry, interpolation), held: region.rect };
         let pixels = &pixels[..region.rect.area() * region.format.pixel_size()];
-        let width = geometry.x.output as usize;
+        let (width, height) = (geometry.x.output as usize, geometry.y.output as usize);
         let is_padded =
             [geometry.x, geometry.y].iter().any(|axis| axis.covered().len() < axis.output as usize);
 
@@ -75,10 +83,11 @@ impl Resizer {
                 width: job.needed.width as usize,
                 height: job.needed.height as usize,
             };
-            bilinear.resize(source, &job.window(), geometry.flipped, width, output);
+            bilinear.resize(source, &job.window(), geometry.flipped, (width, height), sink);
             return Ok(());
         }
 
+        let output = front(&mut self.resized, width * height * region.format.pixel_size())?;
         if is_padded {
             output.fill(0);
         }
@@ -97,6 +106,7 @@ impl Resizer {
             Format::Rgbx if geometry.flipped => mirror(output.as_chunks_mut::<4>().0, width),
             _ => {}
         }
+        sink(0, output);
         Ok(())
     }
 }
@@ -212,7 +222,9 @@ mod tests {
             let [fast, general] = [&mut fast, &mut general].map(|resizer| {
                 let mut output = vec![0; (height * width * 4) as usize];
                 let source = (Region { rect, format: Format::Rgbx }, &pixels[..]);
-                resizer.resize(geometry, Interpolation::Bilinear, source, &mut output).unwrap();
+                let mut sink =
+                    |first: usize, pixels: &[u8]| output[4 * first..][..pixels.len()].copy_from_slice(pixels);
+                resizer.resize(geometry, Interpolation::Bilinear, source, &mut sink).unwrap();
                 output
             });
             assert!(fast == general, "{geometry:?}");

@@ -1,0 +1,90 @@
+//! The weights of the bilinear filter along one axis, rounded as `fast_image_resize` rounds them.
+
+use std::arch::x86_64::*;
+use std::ops::Range;
+
+use zerocopy::transmute;
+
+const MOST_FRACTION_BITS: i32 = 21;
+/// Output pixels in a vector of exact weights.
+const GROUP: usize = 4;
+
+/// For each output pixel, the first source pixel and equally many weights from there on.
+#[derive(Default)]
+pub(super) struct Weights {
+    pub(super) pairs_each: usize,
+    pub(super) fraction_bits: i32,
+    starts: Vec<[i32; GROUP]>,
+    /// For each group, a vector for each tap.
+    exact: Vec<__m256d>,
+    /// Two neighbouring weights in each element, as `madd` wants them.
+    pairs: Vec<[i32; GROUP]>,
+}
+
+impl Weights {
+    /// Taps past the source's `len` pixels get no weight.
+    #[target_feature(enable = "avx2")]
+    pub(super) fn compute(&mut self, window: &Range<f64>, len: usize, outputs: usize) {
+        let all = |value: f64| _mm256_set1_pd(value);
+        let scale = (window.end - window.start) / outputs as f64;
+        let (radius, slope, last) = (scale.max(1.0), 1.0 / scale.max(1.0), all((len - 1) as f64));
+        self.pairs_each = radius.ceil() as usize;
+        self.starts.clear();
+        self.exact.resize(outputs.div_ceil(GROUP) * 2 * self.pairs_each, all(0.0));
+        let (mut middles, mut largest) = (_mm256_setr_pd(0.5, 1.5, 2.5, 3.5), all(0.0));
+        for weights in self.exact.chunks_exact_mut(2 * self.pairs_each) {
+            // The last group is filled up with its last pixel.
+            let offset = _mm256_mul_pd(_mm256_min_pd(middles, all(outputs as f64 - 0.5)), all(scale));
+            let centre = _mm256_sub_pd(_mm256_add_pd(all(window.start), offset), all(0.5));
+            let start = _mm256_add_pd(_mm256_floor_pd(_mm256_sub_pd(centre, all(radius))), all(1.0));
+            let (mut at, mut sum) = (_mm256_min_pd(_mm256_max_pd(start, all(0.0)), last), all(0.0));
+            self.starts.push(transmute!(_mm256_cvttpd_epi32(at)));
+            for weight in weights.iter_mut() {
+                let distance =
+                    _mm256_andnot_pd(all(-0.0), _mm256_mul_pd(_mm256_sub_pd(at, centre), all(slope)));
+                let height = _mm256_max_pd(_mm256_sub_pd(all(1.0), distance), all(0.0));
+                *weight = _mm256_and_pd(height, _mm256_cmp_pd::<_CMP_LE_OQ>(at, last));
+                (at, sum) = (_mm256_add_pd(at, all(1.0)), _mm256_add_pd(sum, *weight));
+            }
+            for weight in weights {
+                *weight = _mm256_div_pd(*weight, sum);
+                largest = _mm256_max_pd(*weight, largest);
+            }
+            middles = _mm256_add_pd(middles, all(GROUP as f64));
+        }
+        let largest: [f64; GROUP] = transmute!(largest);
+        self.round(largest.into_iter().fold(0.0, f64::max));
+    }
+
+    /// To as many bits as the largest weight leaves room for.
+    #[target_feature(enable = "avx2")]
+    fn round(&mut self, largest: f64) {
+        let overflows = |bits: i32| (largest * f64::from(1 << bits)).round() > i16::MAX.into();
+        self.fraction_bits =
+            (1..MOST_FRACTION_BITS).find(|&bits| overflows(bits + 1)).unwrap_or(MOST_FRACTION_BITS);
+        let (one, half) =
+            (_mm256_set1_pd(f64::from(1 << self.fraction_bits)), _mm256_set1_pd(0.5_f64.next_down()));
+        let fixed = |weights| _mm256_cvttpd_epi32(_mm256_add_pd(_mm256_mul_pd(weights, one), half));
+        self.pairs.clear();
+        for &[first, second] in self.exact.as_chunks().0 {
+            self.pairs.push(transmute!(_mm_or_si128(fixed(first), _mm_slli_epi32::<16>(fixed(second)))));
+        }
+    }
+
+    /// It never decreases from one output pixel to the next.
+    #[inline]
+    pub(super) fn start(&self, output: usize) -> usize {
+        self.starts.as_flattened()[output] as usize
+    }
+
+    #[inline]
+    pub(super) fn pair(&self, output: usize, pair: usize) -> i32 {
+        self.pairs[output / GROUP * self.pairs_each + pair][output % GROUP]
+    }
+
+    /// The pairs up to the last that has any weight.
+    #[inline]
+    pub(super) fn pairs_used(&self, output: usize) -> usize {
+        (1..self.pairs_each).rfind(|&pair| self.pair(output, pair) != 0).map_or(1, |pair| pair + 1)
+    }
+}
