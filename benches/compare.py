@@ -1,10 +1,10 @@
 """Times tarfeed beside other loaders on your own photos.
 
-    python benches/compare.py PHOTOS tarfeed webdataset spdl=other-venv/bin/python
+    python benches/compare.py PHOTOS seek tarfeed webdataset spdl=other-venv/bin/python
 
 A loader may be given the Python that has it installed, and a thread count, as in tarfeed:1. Each round
 runs them in turn, each in a new process, so that a noisy machine treats them alike. Ratios are medians
-over the rounds, to the last loader named.
+over the rounds, to the last loader named. `seek` is tarfeed after `tarfeed index --jpeg`.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from contenders import BATCH_SIZE, CONTENDERS
 from rounds import print_heading, print_rate_and_exit, print_ratios
-from shards import find_photos, write_photo_shards
+from shards import find_photos, with_seek_points, write_photo_shards
 
 WORKLOADS = ["train", "eval", "raw"]
 # Left alone, glibc hands each freed picture back to the kernel, which slows the rivals most.
@@ -56,10 +56,14 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         shards = write_photo_shards(find_photos(args.photos), Path(folder))
+        copies = (
+            with_seek_points(shards, Path(folder, "seek")) if any("seek" in name for name in names) else []
+        )
+        sources = [(loader, copies if loader.startswith("seek") else shards) for loader in args.loaders]
         print_heading("workload", "samples/s", names[-1])
         for workload in args.workloads:
             rounds = [
-                [rate(loader, workload, shards, args) for loader in args.loaders] for _ in range(args.rounds)
+                [rate(loader, workload, paths, args) for loader, paths in sources] for _ in range(args.rounds)
             ]
             print_ratios(workload, names, rounds, to=lambda rates: rates[-1])
 

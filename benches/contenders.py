@@ -26,6 +26,11 @@ def tarfeed(shards: Any, workload: str, threads: int) -> Iterator[Any]:
     return iter(Loader(shards, {"x": spec, "y": Int("cls")}, epochs=10**9, **options))
 
 
+def seek(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
+    """tarfeed, on copies of the shards that have seek points."""
+    return tarfeed(shards, workload, threads)
+
+
 def streamed(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
     """tarfeed without indexes."""
     from tarfeed import stream
@@ -127,5 +132,5 @@ def spdl(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
 
 
 CONTENDERS: dict[str, Callable[[list[str], str, int], Iterator[Any]]] = {
-    contender.__name__: contender for contender in (tarfeed, streamed, staged, spdl, webdataset)
+    contender.__name__: contender for contender in (tarfeed, seek, streamed, staged, spdl, webdataset)
 }

@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 
 import tarfeed
 from rounds import print_heading, print_ratios
-from shards import add, find_photos, write_photo_shards
+from shards import add, find_photos, index, write_photo_shards
 
 TRAIN = {"image": tarfeed.Image(size=224, crop="random", flip=True), "label": tarfeed.Int("cls")}
 *LOADER_CPUS, SERVER_CPU = sorted(os.sched_getaffinity(0))
@@ -51,10 +51,6 @@ def counts(url: str) -> dict[str, int]:
         return json.load(answer)
 
 
-def index(folder: Path) -> None:
-    subprocess.run([sys.executable, "-m", "tarfeed", "index", folder], check=True, stdout=subprocess.DEVNULL)
-
-
 def in_new_process(function: Any, *arguments: Any) -> Any:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(function, arguments)
@@ -64,14 +60,15 @@ class Run(NamedTuple):
     first_batch_seconds: float
     # Of the loader's CPUs. Unlike a rate, it does not drift with the machine's speed.
     decoding_share: float
+    seek_share: float
     trace: list[Any]
 
 
-def training_batches(place: str, shuffle: str) -> Iterator[dict[str, Any]]:
+def training_loader(place: str, shuffle: str) -> tarfeed.Loader:
     os.sched_setaffinity(0, LOADER_CPUS)
-    source = f"{place}/manifest.json"
-    with tarfeed.Loader(source, TRAIN, batch_size=BATCH_SIZE, shuffle=shuffle, steps=10**9) as loader:
-        yield from loader
+    return tarfeed.Loader(
+        f"{place}/manifest.json", TRAIN, batch_size=BATCH_SIZE, shuffle=shuffle, steps=10**9
+    )
 
 
 def decoding_seconds() -> float:
@@ -80,16 +77,17 @@ def decoding_seconds() -> float:
 
 
 def run_alone(place: str, shuffle: str) -> Run:
-    started, batches = time.perf_counter(), training_batches(place, shuffle)
+    started, loader = time.perf_counter(), training_loader(place, shuffle)
+    batches = iter(loader)
     next(batches)
     first, decoded = time.perf_counter(), decoding_seconds()
     trace = [(batch["__key__"], int(batch["image"][:, 0].sum())) for batch in islice(batches, 100)]
     share = (decoding_seconds() - decoded) / (time.perf_counter() - first) / len(LOADER_CPUS)
-    return Run(first - started, share, trace)
+    return Run(first - started, share, loader.stats()["seek_share"], trace)
 
 
 def count_samples(place: str, shuffle: str, samples: Any) -> None:
-    for batch in training_batches(place, shuffle):
+    for batch in training_loader(place, shuffle):
         samples.value += len(batch["label"])
 
 
@@ -136,6 +134,7 @@ def measure_rate(folder: Path, args: argparse.Namespace) -> None:
             print(
                 f"  with no pauses, decoding ran {remote.decoding_share:.0%} of the time"
                 f" ({local.decoding_share:.0%} locally), the first batch took {remote.first_batch_seconds:.2f} s,"
+                f" {remote.seek_share:.0%} of the images used seek points,"
                 f" and a request fetched {traffic['bytes'] / traffic['requests'] / 1e3:.0f} kB"
             )
 
@@ -206,6 +205,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("cases", nargs="*", default=["rate", "bytes", "manifest"])
+    parser.add_argument("--jpeg", action="store_true", help="give the photos seek points")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=8)
     args = parser.parse_args()
@@ -213,7 +213,7 @@ def main() -> None:
         folder, os.environ["XDG_CACHE_HOME"] = Path(scratch), scratch
         if {"rate", "bytes"} & set(args.cases):
             write_photo_shards(find_photos(args.photos), folder, shards=20, each=1500)
-            index(folder)
+            index(folder, *["--jpeg"] * args.jpeg)
         if "rate" in args.cases:
             measure_rate(folder, args)
         if "manifest" in args.cases:

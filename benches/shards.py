@@ -2,6 +2,8 @@
 
 import io
 import random
+import shutil
+import subprocess
 import sys
 import tarfile
 from pathlib import Path
@@ -16,6 +18,18 @@ def add(archive: tarfile.TarFile, name: str, data: bytes) -> None:
     header = tarfile.TarInfo(name)
     header.size = len(data)
     archive.addfile(header, io.BytesIO(data))
+
+
+def index(folder: Path, *options: str) -> None:
+    command = [sys.executable, "-m", "tarfeed", "index", *options, folder]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def with_seek_points(shards: list[Path], folder: Path) -> list[Path]:
+    folder.mkdir()
+    copies = [Path(shutil.copy(shard, folder)) for shard in shards]
+    index(folder, "--jpeg")
+    return copies
 
 
 def write_photo_shards(photos: list[Path], folder: Path, shards: int = 8, each: int = 500) -> list[Path]:

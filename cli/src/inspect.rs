@@ -33,7 +33,7 @@ pub(crate) struct Indexing {
     /// Write no .tfi files, for shards that you can only read
     #[arg(long, requires = "manifest")]
     only_manifest: bool,
-    /// Add seek points, with which JPEGs load about twice as fast. They take 3% of the photos' size
+    /// Add seek points, with which JPEGs load about 1.5 times as fast. They take 3% of the photos' size
     #[arg(long, conflicts_with = "only_manifest")]
     jpeg: bool,
 }

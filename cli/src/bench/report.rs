@@ -141,7 +141,7 @@ impl Report<'_> {
             (0, _) => Ok(()),
             (_, 0.0) => writeln!(
                 out,
-                "No image had seek points. Baseline JPEGs load about twice as fast after `tarfeed index --jpeg`."
+                "No image had seek points. Baseline JPEGs load about 1.5 times as fast after `tarfeed index --jpeg`."
             ),
             (_, share) => writeln!(out, "{:.0}% of the images were decoded from seek points.", share * 100.0),
         }

@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// A picture's points take at most this fraction of its own size. Twice as many would save about 2% of the time.
+/// A picture's points take at most this fraction of its own size. Twice as many would save about 1% of the time.
 pub(super) const SIZE_DIVISOR: usize = 32;
 const HEAD_BYTES: usize = 12;
 const POINT_BYTES: usize = 8;

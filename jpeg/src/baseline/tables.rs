@@ -122,7 +122,7 @@ impl Tables {
         &mut self.table_of_place[(block + 1) * BLOCK_PLACES..][..LAST]
     }
 
-    /// With leaps, lanes are twice as fast, and their AC coefficients are nonsense.
+    /// With leaps, lanes take fewer steps, and their AC coefficients are nonsense.
     pub(super) fn set_leaping(&mut self, leaps: bool) {
         for block in 0..RUN_BLOCKS {
             let plain = self.places_of(block)[LAST - 1] as usize / PREFIXES;
