@@ -1,28 +1,161 @@
-"""Writes the first inputs of a fuzz target: python fuzz/seeds.py FOLDER"""
+"""Writes the first inputs of a fuzz target: python fuzz/seeds.py TARGET FOLDER
 
+A target takes its settings from the last bytes of an input.
+"""
+
+import bz2
+import gzip
 import io
 import itertools
+import json
+import lzma
 import random
+import subprocess
 import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import cbor2
+import msgpack
+import numpy
 from PIL import Image
+from webdataset import tenbin
 
-# Room for the settings and the changes to seek points that the targets take from an input's end.
-TRAILER = bytes(128)
+RANDOM = random.Random(0)
+NESTED = {"a": [1, -2.5, None, True, "é\n", 2**63], "b": {"c": [[], {}]}}
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    rng = random.Random(0)
+def saved(save: Callable[..., Any], *arguments: Any, **options: Any) -> bytes:
+    file = io.BytesIO()
+    save(file, *arguments, **options)
+    return file.getvalue()
+
+
+def blotches(mode: str, width: int, height: int) -> Image.Image:
+    return (
+        Image.frombytes("RGB", (16, 16), RANDOM.randbytes(16 * 16 * 3)).convert(mode).resize((width, height))
+    )
+
+
+def jpegs() -> Iterator[bytes]:
     kinds = itertools.product(["L", "RGB"], [0, 1, 2], [0, 1, 4], [False, True], [30, 98])
-    for number, (mode, subsampling, restarts, optimize, quality) in enumerate(kinds):
-        blotches = Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).convert(mode)
-        picture, file = blotches.resize((rng.randint(5, 90), rng.randint(5, 60))), io.BytesIO()
+    for mode, subsampling, restarts, optimize, quality in kinds:
+        picture = blotches(mode, RANDOM.randint(5, 90), RANDOM.randint(5, 60))
         settings = {"subsampling": subsampling, "restart_marker_blocks": restarts, "optimize": optimize}
-        picture.save(file, "JPEG", quality=quality, **settings)
-        (folder / f"seed-{number}").write_bytes(file.getvalue() + TRAILER + rng.randbytes(5))
+        # The zeros are room for changes to the seek points.
+        yield saved(picture.save, "JPEG", quality=quality, **settings) + bytes(128) + RANDOM.randbytes(5)
+
+
+def pictures() -> Iterator[bytes]:
+    modes = {
+        "PNG": "1 L LA P RGB RGBA I;16",
+        "TIFF": "L P RGB CMYK",
+        "WEBP": "RGB RGBA",
+        "JPEG": "L RGB CMYK",
+    }
+    for kind, its_modes in (modes | {"GIF": "P", "BMP": "P RGB", "PPM": "1 L RGB"}).items():
+        for mode in its_modes.split():
+            exif = Image.Exif()
+            exif[0x0112] = RANDOM.randint(1, 8)
+            picture = blotches("L" if mode == "I;16" else mode, 13, 9).convert(mode)
+            yield saved(picture.save, kind, exif=exif) + RANDOM.randbytes(3)
+
+
+def archive(members: dict[str, bytes | tuple[bytes, str]], kind: int = tarfile.GNU_FORMAT) -> bytes:
+    """A member is its bytes, or the type and target of a link."""
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=kind) as writer:
+        for name, content in members.items():
+            header = tarfile.TarInfo(name)
+            if isinstance(content, tuple):
+                (header.type, header.linkname), content = content, b""
+            header.size = len(content)
+            writer.addfile(header, io.BytesIO(content))
+        end = file.tell() + 1024
+    return file.getvalue()[:end]
+
+
+def shards() -> Iterator[bytes]:
+    plain = {"./a.jpg": b"1", "a.cls": b"2", "d/" + "é" * 60 + ".txt": b"3"}
+    linked = plain | {"b.jpg": (tarfile.LNKTYPE, "./a.jpg"), "d/c.cls": (tarfile.SYMTYPE, "../a.cls")}
+    for members, kind in itertools.product([plain, linked], [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]):
+        yield archive(members, kind) + b"\0"
+    lines = b'\xef\xbb\xbf{"a": 1}\r\n\n[2, "b"]'
+    for compress in (bytes, gzip.compress, bz2.compress, lzma.compress):
+        yield from (compress(archive(plain)) + b"\0", compress(lines) + b"\1")
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/holes.bin", "wb") as file:
+            for offset in (8192, 32768):
+                file.seek(offset)
+                file.write(b"data")
+        for options in ["-Hgnu"], *(["-Hposix", f"--sparse-version={it}"] for it in ("0.0", "0.1", "1.0")):
+            yield subprocess.check_output(["tar", "-cSb1", *options, "holes.bin"], cwd=folder) + b"\0"
+
+
+def indexes(corpus: Path) -> Iterator[bytes]:
+    shard, photo = corpus.with_suffix(".tar"), saved(blotches("RGB", 48, 40).save, "JPEG", quality=95)
+    shard.write_bytes(
+        archive({"a.jpg": photo, "a.cls": b"1", "b.cls": b"2", "b.jpg": photo, "c.bin": bytes(40_000)})
+    )
+    for options in ([], ["--jpeg"]):
+        subprocess.run(["tarfeed", "index", *options, shard], check=True)
+        yield shard.with_suffix(".tar.tfi").read_bytes()
+
+
+def manifests() -> Iterator[bytes]:
+    listed = {"wids_version": 1, "tarfeed_version": 1, "shardlist": [{"url": "a.tar", "nsamples": 3}]}
+    split = {"filenames": "a-{0..1}.tar", "shard_lengths": [1, "2"]}
+    for manifest in (
+        listed,
+        {"base": "/data/", "datasets": [listed, {"source_url": "list.json"}]},
+        {"a.tar": 1, "b/../c.tar": 2.0},
+        {"splits": {"train": split, "val": split | {"filenames": ["a", "b"]}}},
+    ):
+        yield json.dumps(manifest).encode()
+
+
+def states() -> Iterator[bytes]:
+    window = {"fingerprint": {"shuffle": "window", "runs": 5, "window": 2}}
+    stream = {"stream": {"epoch": 1, "spans_epochs": True}}
+    for flags, more, position in itertools.product(range(48), [{}, window, stream], [6, 2**62 - 1]):
+        yield json.dumps({"position": position, "steps": 2} | more).encode() + bytes([flags])
+
+
+def fields() -> Iterator[bytes]:
+    table = numpy.arange(6, dtype=">i2").reshape(2, 3)
+    by_name = [
+        ["\ufefftext".encode()],
+        [b" -12\n", b"3.0"],
+        [json.dumps(NESTED).encode(), b"[NaN, 1e999]"],
+        [msgpack.packb(NESTED)],
+        [cbor2.dumps(NESTED), cbor2.dumps(-(2**70))],
+        [saved(numpy.save, array) for array in (table, table.T, numpy.array(1j), numpy.array([True]))],
+        [saved(save, a=table) for save in (numpy.savez, numpy.savez_compressed)],
+        [bytes(tenbin.encode_buffer([table.astype("f4")]))],
+        [gzip.compress(b"[1]")],
+    ]
+    return (seed + bytes([kind]) for kind, seeds in enumerate(by_name) for seed in seeds)
+
+
+def main(target: str, corpus: Path) -> None:
+    corpus.mkdir(parents=True, exist_ok=True)
+    seeds = {
+        "braces": lambda: [b"a-{08..11}.tar", b"{a,b{1..9..2},}x{z..a}", rb"\{{-02..2}\,"],
+        "fields": fields,
+        "index": lambda: indexes(corpus),
+        "jpeg_bytes": jpegs,
+        "jpeg_seek_points": jpegs,
+        "manifest": manifests,
+        "pictures": pictures,
+        "shard": shards,
+        "state": states,
+    }
+    for number, seed in enumerate(seeds[target]()):
+        (corpus / f"seed-{number}").write_bytes(seed)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))
