@@ -9,14 +9,10 @@ import time
 from pathlib import Path
 from statistics import median
 
+from process import anonymous_megabytes
 from shards import find_photos, write_photo_shards
 
 STARTS, EPOCHS, IDLE_SECONDS = 11, 8, 3
-
-
-def anonymous_megabytes() -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) * 1024 / 1e6
 
 
 def observe(folder: str, dtype: str, epochs: str) -> None:
