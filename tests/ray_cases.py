@@ -13,7 +13,7 @@ import pytest
 import ray
 import tarfeed
 import tarfeed.ray
-from support import ROOT, command, contents, output_of, run, write_blobs, write_tar
+from support import ROOT, command, contents, output_of, run, run_sample, write_blobs, write_tar
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
@@ -126,3 +126,12 @@ def test_the_example_trains(cluster, tmp_path):
     arguments = [ROOT / "examples/ray_train.py", tmp_path / "shards", tmp_path / "results", "--epochs", 2]
     output = output_of(run(sys.executable, *arguments, env={"RAY_ADDRESS": cluster}))
     assert "epoch 1: loss" in output and "over 50 samples" in output
+
+
+def test_the_manuals_sample(tmp_path):
+    command("index", write_blobs(tmp_path / "raw", 2, 10, 100))
+    changes = {"s3://bucket": tmp_path, "1000": 2}
+    names = run_sample("docs/scale.md", changes, is_good=lambda row: int(row["cls"]) < 5)
+    assert sorted(sample["cls"] for sample in tarfeed.open(names["manifest"])) == [
+        b"%d" % n for n in range(5)
+    ]

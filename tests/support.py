@@ -164,3 +164,13 @@ def fed(data, **settings):
     fields = NUMBER | {"bin": tarfeed.Bytes("bin")}
     with tarfeed.Loader(data, fields, **{"batch_size": 16, "threads": 2} | settings) as loader:
         return [(batch["n"].tolist(), batch["bin"]) for batch in loader]
+
+
+def run_sample(page, changes, **given):
+    """Runs a page's Python sample with some of its text replaced, and returns its variables."""
+    code = (ROOT / page).read_text().partition("```python\n")[2].partition("```")[0]
+    for old, new in changes.items():
+        assert old in code
+        code = code.replace(old, str(new))
+    exec(code, names := {"tarfeed": tarfeed} | given)
+    return names

@@ -10,7 +10,7 @@ use tarfeed::{Shard, rules};
 
 use crate::seek_points;
 use crate::source::Source;
-use crate::terminal::{count, escaped, size};
+use crate::terminal::{count, escaped, size, write_json};
 
 const MOST_FIELDS_SHOWN: usize = 50;
 
@@ -59,11 +59,11 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
             (name.to_owned(), json!({"samples": samples, "bytes": bytes}))
         };
         let fields: Map<_, _> = fields.iter().map(field).collect();
-        return Ok(writeln!(
+        let samples = data.len().unwrap_or(0);
+        return write_json(
             out,
-            "{}",
-            json!({"shards": shards, "samples": data.len().unwrap_or(0), "bytes": bytes, "fields": fields})
-        )?);
+            &json!({"shards": shards, "samples": samples, "bytes": bytes, "fields": fields}),
+        );
     }
     let counts = || all.clone().map(Shard::samples);
     let (fewest, most) = (counts().min().unwrap_or(0), counts().max().unwrap_or(0));
@@ -93,7 +93,7 @@ pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Resul
         if json {
             let fields: Map<_, _> = fields.map(|(name, bytes)| (name.into(), Value::from(bytes))).collect();
             let (shard, key) = (shard.to_string_lossy(), key.to_string_lossy());
-            writeln!(out, "{}", json!({"shard": shard, "key": key, "fields": fields}))?;
+            write_json(out, &json!({"shard": shard, "key": key, "fields": fields}))?;
         } else {
             let [shard, key] = [shard.as_os_str(), key].map(|name| escaped(name.as_encoded_bytes()));
             let fields: Vec<_> =
@@ -120,7 +120,7 @@ pub(crate) fn index(
         let manifest = manifest.as_ref().map(|name| name.to_string_lossy());
         let mut summary = json!({"shards": shards, "samples": samples, "manifest": manifest});
         points.into_iter().for_each(|points| summary["seek_points"] = seek_points::json(points));
-        return Ok(writeln!(out, "{summary}")?);
+        return write_json(out, &summary);
     }
     let (samples, shards) = (count(samples), count(shards));
     match only_manifest {

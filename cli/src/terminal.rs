@@ -1,8 +1,11 @@
 //! Progress bars, which go to standard error, and readable numbers and names.
 
+use std::io::Write;
 use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tarfeed::rules::drives_terminal;
+pub(crate) use tarfeed::rules::escaped;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -45,14 +48,11 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
     bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("give a size such as 500M or 2G")
 }
 
-/// Names come from files, and must not be able to drive the terminal or break a line.
-pub(crate) fn escaped(name: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in name.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            if c.is_control() { text.extend(c.escape_default()) } else { text.push(c) }
-        }
-        text += &chunk.invalid().escape_ascii().to_string();
+/// On one line, and with more escaped than JSON demands, since it is often read on a terminal.
+pub(crate) fn write_json(out: &mut impl Write, value: &serde_json::Value) -> anyhow::Result<()> {
+    let mut line = String::new();
+    for c in value.to_string().chars() {
+        if drives_terminal(c) { line += &format!("\\u{:04x}", u32::from(c)) } else { line.push(c) }
     }
-    text
+    Ok(writeln!(out, "{line}")?)
 }

@@ -10,7 +10,7 @@ use tarfeed::rules::{extension, is_decoded, is_picture};
 use tarfeed::{Dataset, Decode, Error, Shard};
 
 use crate::source::Source;
-use crate::terminal::{above_bars, count, escaped, progress_bar};
+use crate::terminal::{above_bars, count, escaped, progress_bar, write_json};
 
 struct Report<'a, W> {
     out: &'a mut W,
@@ -63,10 +63,9 @@ pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<(
     let shards = data.sources().len() as u64;
     let scope = format!("{} samples in {} shards", count(samples), count(shards));
     match kept {
-        Some(problems) => writeln!(
+        Some(problems) => write_json(
             out,
-            "{}",
-            json!({"shards": shards, "samples": samples, "problems": problems, "not_decoded": unchecked})
+            &json!({"shards": shards, "samples": samples, "problems": problems, "not_decoded": unchecked}),
         )?,
         None if !unchecked.is_empty() => {
             tracing::warn!("fields that end in {unchecked:?} have no decoder here, and were not checked")

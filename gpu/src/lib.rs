@@ -56,6 +56,7 @@ impl Gpu {
     }
 
     /// Bytes a second through the slots, streams and events that batches take, with no decoding.
+    #[doc(hidden)]
     pub fn measure_copy_rate(&self, batch_bytes: usize) -> Result<f64> {
         const IN_FLIGHT: usize = 3;
         const TIMED_ROUNDS: usize = 10;

@@ -4,6 +4,8 @@ use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::escape::escaped;
+
 /// A result whose error is [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -53,7 +55,9 @@ type Source = std::sync::Arc<dyn std::error::Error + Send + Sync>;
 impl Error {
     /// An error with no place. In a stage, the kind [`ErrorKind::Sample`] marks the sample as bad.
     pub fn new(kind: ErrorKind, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        let (cause, remedy) = (tarfeed_remote::redacted(&cause.into()).into_owned(), remedy.into());
+        // Other people's words end up here: a library's, a server's, or those of the user's function.
+        let cause = escaped(tarfeed_remote::redacted(&cause.into()).as_bytes());
+        let remedy = escaped(remedy.into().as_bytes());
         Self(Box::new(Details { kind, shard: None, key: None, field: None, cause, remedy, source: None }))
     }
 
@@ -111,6 +115,9 @@ impl Error {
             Some(libc::EFBIG) => (ErrorKind::Io, "write smaller shards, or raise `ulimit -f`"),
             Some(libc::EAGAIN | libc::ENOMEM) => {
                 (ErrorKind::Io, "use fewer threads, or raise the process's limits")
+            }
+            _ if error.kind() == io::ErrorKind::OutOfMemory => {
+                (ErrorKind::Io, "give the process more memory")
             }
             _ => (ErrorKind::Io, "check the storage and try again"),
         };

@@ -19,6 +19,8 @@
 //! }
 //! # Ok::<(), tarfeed::Error>(())
 //! ```
+//!
+//! What these pages do not show serves the command and the Python bindings, and may change in any release.
 
 mod array;
 mod bad_samples;
@@ -30,6 +32,7 @@ mod course;
 mod dataset;
 mod engine;
 mod error;
+mod escape;
 mod fields;
 #[doc(hidden)]
 pub mod foreign;
@@ -59,7 +62,9 @@ pub use bad_samples::OnError;
 pub use batch::{Batch, Column};
 pub use builder::LoaderBuilder;
 pub use dataset::{Dataset, Graph, Reading, Samples, concat, from_rows, mix};
-pub use engine::{Closing, Ready};
+pub use engine::Closing;
+#[doc(hidden)]
+pub use engine::Ready;
 pub use error::{Error, ErrorKind, Result};
 pub use fields::{ArrayField, Bytes, Field, Float, Int, Json, Text};
 pub use image::{Crop, Image, Interpolation, Layout, Mode, Size};

@@ -1,6 +1,6 @@
 //! JSON Lines: a sample a line, in the field `json`.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 use std::path::Path;
 
 use crate::codec::{json, text};
@@ -57,8 +57,9 @@ impl<R: BufRead> Lines<R> {
     pub(crate) fn next(&mut self, damage: &mut Damage) -> Result<Option<Line<'_>>> {
         loop {
             self.line.clear();
-            let read = self.reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.line);
-            let len = read.map_err(|error| Error::io("read it", &error))? as u64;
+            crate::io::read_line(&mut self.reader, MAX_LINE, &mut self.line)
+                .map_err(|error| Error::io(&format!("read line {}", self.lines + 1), &error))?;
+            let len = self.line.len() as u64;
             if len == 0 {
                 return Ok(None);
             }

@@ -92,12 +92,14 @@ impl Loader {
     }
 
     /// The steps from here to the end of the pass, if that can be known.
+    #[doc(hidden)]
     pub fn steps_left(&self) -> Option<u64> {
         self.position.steps_left(&*self.settings.course, self.settings.batch_size)
     }
 
     /// The samples, over all ranks, that the pass has beyond its full steps and hands over in short
     /// batches. Zero if every batch is full.
+    #[doc(hidden)]
     pub fn short_tail(&self) -> u64 {
         self.settings.course.short_tail(self.position.cursor, self.settings.batch_size)
     }
@@ -124,6 +126,7 @@ impl Loader {
     }
 
     /// As [`Loader::state`], but of where the next pass would start, which an unfinished one has not moved.
+    #[doc(hidden)]
     pub fn next_pass_state(&self) -> String {
         self.settings.course.save(self.position.next_pass_start())
     }
@@ -156,6 +159,7 @@ impl Loader {
     }
 
     /// What [`Loader::iter`] does first, for a caller that goes on with [`Loader::next_batch`].
+    #[doc(hidden)]
     pub fn begin_pass(&mut self) {
         self.before_last = None;
         if self.position.was_ended_by_a_peek() && self.settings.world_size > 1 && self.steps() != Some(1) {
@@ -177,6 +181,7 @@ impl Loader {
     }
 
     /// The next batch of the pass, or `None` from its end until the next one begins. An error leaves the position as it was.
+    #[doc(hidden)]
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         if self.position.pass_is_over {
             return Ok(None);
@@ -195,6 +200,7 @@ impl Loader {
 
     /// Starts work on the next step of the pass, or on a read of `batch_size`, and returns a way to wait
     /// for it with a time limit.
+    #[doc(hidden)]
     pub fn ready(&mut self, batch_size: Option<usize>) -> Result<Ready> {
         match batch_size {
             None if self.position.pass_is_over => return Ok(Ready::NOW),
@@ -207,6 +213,7 @@ impl Loader {
     }
 
     /// Takes back the last batch, so that it comes again. For a caller that failed to pass it on.
+    #[doc(hidden)]
     pub fn unread(&mut self) {
         if let Some(before) = self.before_last.take() {
             (self.position, self.tally) = before;

@@ -7,6 +7,7 @@ pub use tarfeed_remote::{check_stop, is_url, redacted, stop_when};
 
 use crate::codec::{self, Format};
 use crate::error::Result;
+pub use crate::escape::{drives_terminal, escaped};
 pub use crate::index::cache_root;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
@@ -51,6 +52,11 @@ pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
     Ok(shards
         .map(|(shard, (name, _))| Counted { name, samples: shard.samples(), bytes: shard.size() })
         .collect())
+}
+
+/// Refuses a tree of stages that is too deep to walk. Stages that cannot fail do not ask this themselves.
+pub fn check_depth(data: &Dataset) -> Result<()> {
+    data.check_depth()
 }
 
 /// Whether a log event is tarfeed's own. Those of other crates may show a signed URL.

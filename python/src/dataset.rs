@@ -71,6 +71,10 @@ impl Dataset {
         checked(tarfeed::mix(parts.iter().map(|part| part.get().0.clone()).zip(weights), seed))
     }
 
+    fn check_depth(&self) -> PyResult<()> {
+        tarfeed::rules::check_depth(&self.0).map_err(to_python)
+    }
+
     fn length(&self) -> Option<u64> {
         self.0.len()
     }

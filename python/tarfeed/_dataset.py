@@ -249,6 +249,7 @@ def wrap(
     native: NativeDataset, graph: Graph, remake: Callable[[], Dataset], callbacks: Callbacks | None = None
 ) -> Dataset:
     """`remake` is pickled in its place, and keeps its inputs alive."""
+    native.check_depth()
     data = object.__new__(_Stream if native.length() is None else Dataset)
     data._native, data._graph, data._remake = native, graph, remake
     data._callbacks = callbacks or Callbacks()

@@ -13,7 +13,7 @@ use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Sh
 use tarfeed_gpu::Gpu;
 
 use crate::source::Source;
-use crate::terminal::usage;
+use crate::terminal::{usage, write_json};
 
 const SIZE: u32 = 224;
 const EVAL_RESIZE: u32 = 256;
@@ -123,7 +123,7 @@ pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &m
     let gpu = gpu.map(|gpu| anyhow::Ok((gpu.name()?, gpu.measure_copy_rate(batch_bytes)?))).transpose()?;
     let bytes = data.shards()?.map(Shard::size).sum();
     let report = report::Report { options, data: &data, bytes, opening, gpu, runs };
-    Ok(if json { writeln!(out, "{}", report.json()) } else { report.write(out) }?)
+    if json { write_json(out, &report.json()) } else { Ok(report.write(out)?) }
 }
 
 fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBuilder> {

@@ -16,7 +16,7 @@ use tarfeed_fuse::{Mount, Options};
 
 use crate::log;
 use crate::source::Storage;
-use crate::terminal::{count, escaped, parse_size};
+use crate::terminal::{count, escaped, parse_size, write_json};
 use background::Background;
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         if json {
             let (dir, log) = (mount.path().to_string_lossy(), log.map(Path::to_string_lossy));
             let process = std::process::id();
-            writeln!(out, "{}", json!({"dir": dir, "shards": mount.shards(), "pid": process, "log": log}))?;
+            write_json(out, &json!({"dir": dir, "shards": mount.shards(), "pid": process, "log": log}))?;
         } else {
             let (shards, dir) = (count(mount.shards() as u64), mount.path());
             let plural = if mount.shards() == 1 { "" } else { "s" };

@@ -18,7 +18,7 @@ use tarfeed::{Dataset, Reading, Shard, ShardWriter};
 
 use crate::seek_points;
 use crate::source::{Source, Storage};
-use crate::terminal::{count, parse_size, progress_bar, size, usage};
+use crate::terminal::{count, parse_size, progress_bar, size, usage, write_json};
 
 const DEFAULT_NAME: &str = "shard-%06d.tar";
 const CLASSES_NAME: &str = "classes.txt";
@@ -136,18 +136,17 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     if json {
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         let classes: Vec<_> = classes.iter().map(|class| class.to_string_lossy()).collect();
-        return Ok(writeln!(
+        return write_json(
             out,
-            "{}",
-            json!({
+            &json!({
                 "samples": len,
                 "bytes": bytes,
                 "shards": paths,
                 "layout": origin,
                 "classes": classes,
                 "seek_points": seek_points::json(points),
-            })
-        )?);
+            }),
+        );
     }
     writeln!(
         out,

@@ -13,7 +13,7 @@ use tarfeed::rules::{decoded, encoded};
 use tarfeed::{Array, Crop, DType, Image, Layout, Loader, Sample, Shuffle, Value};
 
 use crate::source::Source;
-use crate::terminal::usage;
+use crate::terminal::{usage, write_json};
 
 const MOST_PIXELS: u64 = 1 << 27;
 const USUAL_LABELS: &str = "cls;txt;text;cls2;transcript";
@@ -122,11 +122,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     png.read(|png| std::fs::write(output, png))?
         .with_context(|| format!("cannot write {output:?}; name another file with --output"))?;
     if json {
-        return Ok(writeln!(
-            out,
-            "{}",
-            json!({"output": output.to_string_lossy(), "keys": keys, "labels": labels})
-        )?);
+        return write_json(out, &json!({"output": output.to_string_lossy(), "keys": keys, "labels": labels}));
     }
     Ok(writeln!(out, "wrote {} pictures to {output:?}", batch.len())?)
 }

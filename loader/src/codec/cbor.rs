@@ -2,7 +2,7 @@
 
 use ciborium::Value as Item;
 
-use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid};
+use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid, too_deep};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -16,6 +16,7 @@ pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
     let item = ciborium::de::from_reader_with_recursion_limit(&mut data, MAX_NESTING);
     let item = item.map_err(|error| match error {
         ciborium::de::Error::Io(_) => invalid(NAME, "it is truncated"),
+        ciborium::de::Error::RecursionLimitExceeded => too_deep(),
         other => invalid(NAME, other),
     })?;
     expect_end(NAME, data)?;

@@ -131,12 +131,10 @@ pub(crate) fn gunzip(data: &[u8]) -> Result<Option<Vec<u8>>> {
 
 fn inflate(decoder: impl Read, room: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    match decoder.take(room + 1).read_to_end(&mut bytes) {
-        Ok(len) if len as u64 <= room => Ok(bytes),
-        Ok(_) => Err(Error::bad_sample("it inflates past the limit of 1 GiB", "store it uncompressed")),
-        Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
-            Err(Error::out_of_memory(bytes.len()))
-        }
+    match crate::io::read_at_most(decoder, room + 1, &mut bytes) {
+        Ok(()) if bytes.len() as u64 <= room => Ok(bytes),
+        Ok(()) => Err(Error::bad_sample("it inflates past the limit of 1 GiB", "store it uncompressed")),
+        Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Error::io("inflate it", &error)),
         Err(error) => Err(match Error::inside(&error) {
             Some(error) => Error::bad_sample(error.cause(), CORRECT_IT),
             None => Error::bad_sample(format!("its compressed data is damaged ({error})"), CORRECT_IT),
@@ -157,10 +155,11 @@ fn cannot_store(value: &Value, format: &str) -> Error {
 
 /// The depth inside one more list or dict.
 fn deeper(depth: usize) -> Result<usize> {
-    if depth == MAX_NESTING {
-        return Err(Error::bad_sample("it is nested more than 128 levels deep", CORRECT_IT));
-    }
-    Ok(depth + 1)
+    if depth == MAX_NESTING { Err(too_deep()) } else { Ok(depth + 1) }
+}
+
+fn too_deep() -> Error {
+    Error::bad_sample("it is nested more than 128 levels deep", CORRECT_IT)
 }
 
 fn expect_end(format: &str, rest: &[u8]) -> Result<()> {

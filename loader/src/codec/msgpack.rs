@@ -2,7 +2,7 @@
 
 use rmpv::Value as Packed;
 
-use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid};
+use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid, too_deep};
 use crate::error::Result;
 use crate::value::Value;
 
@@ -11,12 +11,16 @@ const NAME: &str = "MessagePack";
 pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
     // The crate counts two levels for each list, and up to three for what is innermost.
     let packed = rmpv::decode::read_value_with_max_depth(&mut data, 2 * MAX_NESTING + 3);
-    let packed = packed.map_err(|error| invalid(NAME, error))?;
+    let packed = packed.map_err(|error| match error {
+        rmpv::decode::Error::DepthLimitExceeded => too_deep(),
+        other => invalid(NAME, other),
+    })?;
     expect_end(NAME, data)?;
-    unpack(packed)
+    unpack(packed, 0)
 }
 
-fn unpack(packed: Packed) -> Result<Value> {
+fn unpack(packed: Packed, depth: usize) -> Result<Value> {
+    let inner = |item| unpack(item, deeper(depth)?);
     Ok(match packed {
         Packed::Nil => Value::Null,
         Packed::Boolean(flag) => flag.into(),
@@ -29,12 +33,9 @@ fn unpack(packed: Packed) -> Result<Value> {
         Packed::String(text) => String::from_utf8(text.into_bytes())
             .map_or_else(|not_text| not_text.into_bytes().into(), Value::from),
         Packed::Binary(bytes) => bytes.into(),
-        Packed::Array(items) => Value::List(items.into_iter().map(unpack).collect::<Result<_>>()?),
+        Packed::Array(items) => Value::List(items.into_iter().map(inner).collect::<Result<_>>()?),
         Packed::Map(entries) => Value::Map(
-            entries
-                .into_iter()
-                .map(|(key, item)| Ok((unpack(key)?, unpack(item)?)))
-                .collect::<Result<_>>()?,
+            entries.into_iter().map(|(key, item)| Ok((inner(key)?, inner(item)?))).collect::<Result<_>>()?,
         ),
         Packed::Ext(code, bytes) => Value::List(vec![i64::from(code).into(), bytes.into()]),
     })

@@ -42,7 +42,8 @@ pub(super) fn decode(data: &[u8]) -> Result<Option<Array>> {
     let shape: Vec<usize> =
         sides.map(|side| side.parse().map_err(|_| unreadable())).collect::<Result<_>>()?;
 
-    let len = byte_len(dtype, &shape).ok_or_else(|| broken("its shape is too large"))?;
+    let len = byte_len(dtype, &shape)
+        .ok_or_else(|| broken("its shape is too large, or has more than 32 dimensions"))?;
     let elements = (elements.get(..len))
         .ok_or_else(|| broken(format!("it is truncated, with {} of {len} bytes", elements.len())))?;
     let by_columns = after("fortran_order")?.starts_with("True");

@@ -14,6 +14,8 @@ use crate::value::{Sample, Str, Value};
 
 /// Each level takes stack, in every thread that walks the tree.
 const MOST_LEVELS: usize = 256;
+/// Joining a dataset with itself again and again doubles them each time.
+const MOST_PARTS: usize = 1 << 20;
 
 /// An indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
 pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static) -> Dataset {
@@ -78,15 +80,28 @@ impl Dataset {
         if parts.is_empty() {
             return Err(Error::usage(format!("{name} was given no datasets"), "give at least one"));
         }
-        if parts.iter().any(|part| part.0.levels >= MOST_LEVELS) {
-            return Err(Error::usage("datasets are nested 256 deep", format!("pass them all to one {name}")));
+        if parts.iter().map(|part| part.0.routes.len()).sum::<usize>() > MOST_PARTS {
+            let cause = format!("the {name} would have more than a million parts");
+            return Err(Error::usage(
+                cause,
+                "give a list of shards to one `open`, and repeat data with `epochs`",
+            ));
         }
         let len = parts.iter().try_fold(0_u64, |sum, part| Some(sum.saturating_add(part.len()?)));
         if len.is_some_and(|len| len >= 1 << 62) {
             return Err(Error::usage("the datasets have more than 2^62 samples", "join fewer"));
         }
         let routes = parts.iter().flat_map(|part| part.0.routes.clone()).collect();
-        Ok(Self::new(name, settings, shape, len, routes))
+        let joined = Self::new(name, settings, shape, len, routes);
+        joined.check_depth().map(|()| joined)
+    }
+
+    pub(crate) fn check_depth(&self) -> Result<()> {
+        if self.0.levels <= MOST_LEVELS {
+            return Ok(());
+        }
+        let remedy = "do more in each stage, and pass all datasets to one concat or mix";
+        Err(Error::usage("stages are nested more than 256 deep", remedy))
     }
 
     fn staged(
@@ -222,6 +237,7 @@ impl Dataset {
     }
 
     /// The samples with these numbers, which must be in rising order.
+    #[doc(hidden)]
     pub fn subset_of(&self, numbers: Vec<u64>) -> Result<Self> {
         let len = self.indexed_len("give a subset, only `select`")?;
         if !numbers.is_sorted_by(|a, b| a < b) || numbers.last().is_some_and(|&last| last >= len) {

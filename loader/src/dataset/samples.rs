@@ -91,6 +91,7 @@ impl Dataset {
 
 impl Samples {
     /// Waits at most `timeout`, and says whether `next` would then return at once.
+    #[doc(hidden)]
     pub fn wait(&mut self, timeout: Duration) -> bool {
         self.own_evaluation()
             .map_or(true, |evaluation| evaluation.wait(timeout.min(Duration::from_secs(1 << 30))))

@@ -28,6 +28,7 @@ pub enum Field {
 
 impl Field {
     /// Refuses settings that make no sense. Building a loader does this too.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         self.source().check()?;
         match self {

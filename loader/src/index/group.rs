@@ -68,7 +68,7 @@ impl Listing {
             Error::bad_shard(cause, "pack the shard again with `tar --dereference`")
         };
         let mut at = member;
-        for _ in 0..MAX_LINK_HOPS {
+        for _ in 0..=MAX_LINK_HOPS {
             let (target, may_come_later) = match &self.members[at] {
                 (_, Content::File(stored)) => return Ok(stored),
                 (_, Content::HardLink(target)) => (names::normalise(target), false),
@@ -84,7 +84,7 @@ impl Listing {
                 .get(nearest)
                 .ok_or_else(|| broken(format!("to {}, which is not in it", quoted(&target))))?;
         }
-        Err(broken("in a loop of links".into()))
+        Err(broken("in a loop of links, or a chain of more than 40".into()))
     }
 
     fn by_path(&self) -> ByPath {

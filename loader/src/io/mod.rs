@@ -1,6 +1,7 @@
 //! Gets bytes from disks: mappings, plain reads and io_uring.
 
 mod files;
+mod growing;
 mod mapping;
 mod ring;
 mod sigbus;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use files::{OpenFiles, free_space, open_regular, read_range, replace, will_need};
+pub(crate) use growing::{read_at_most, read_line};
 pub(crate) use mapping::Mapping;
 pub(crate) use ring::{Request, Ring};
 pub(crate) use sigbus::arm as arm_sigbus_guard;

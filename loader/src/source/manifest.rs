@@ -13,6 +13,7 @@ use super::listing::has_suffix;
 use super::{Download, Listed, Location, PIPE, braces};
 use crate::codec::text;
 use crate::error::{Error, ErrorKind, Result};
+use crate::io;
 
 pub(super) const SUFFIX: &str = ".json";
 pub(super) const VERSION: u64 = 1;
@@ -96,13 +97,15 @@ struct Manifest<'a> {
 impl<'a> Manifest<'a> {
     fn fetch(location: &'a Location, storage: &'a Storage) -> Result<Self> {
         let mut manifest = Self { location, storage, bytes: Vec::new() };
-        let reader: std::io::Result<Box<dyn Read>> = match location {
-            Location::File(path) => crate::io::open_regular(path).map(|(file, _)| Box::new(file) as _),
-            Location::Remote(object) => Ok(Box::new(Download::new(object, None))),
+        let mut read = |reader: &mut dyn Read| {
+            io::read_at_most(reader, LARGEST + 1, &mut manifest.bytes).map(|()| manifest.bytes.len() as u64)
         };
-        let read = reader.and_then(|reader| reader.take(LARGEST + 1).read_to_end(&mut manifest.bytes));
-        let len = read.map_err(|error| Error::io("read it", &error).in_manifest(&location.name()))?;
-        match len as u64 {
+        let len = match location {
+            Location::File(path) => io::open_regular(path)
+                .and_then(|(mut file, it)| if it.len() > LARGEST { Ok(it.len()) } else { read(&mut file) }),
+            Location::Remote(object) => read(&mut Download::new(object, None)),
+        };
+        match len.map_err(|error| Error::io("read it", &error).in_manifest(&location.name()))? {
             len if len > LARGEST => Err(manifest.fault("is larger than the limit of 1 GiB")),
             _ if text::is_utf16(&manifest.bytes) => {
                 Err(manifest.refusal(ErrorKind::Shard, "is UTF-16 text", "save it as UTF-8".into()))

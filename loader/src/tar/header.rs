@@ -146,8 +146,10 @@ impl Overrides {
                 }
                 (b"GNU.sparse.map" | b"GNU.sparse.offset" | b"GNU.sparse.numbytes", value) => {
                     let (_, numbers) = self.sparse.get_or_insert_default();
-                    for number in value.split(|&byte| byte == b',') {
-                        numbers.push(decimal(number).filter(|_| numbers.len() < 2 * MOST_PIECES)?);
+                    // One past the limit is enough for the member to be refused.
+                    let room = 2 * MOST_PIECES + 1 - numbers.len();
+                    for number in value.split(|&byte| byte == b',').take(room) {
+                        numbers.push(decimal(number)?);
                     }
                 }
                 _ => {}

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::header::{Header, Overrides, add_gnu_pieces, decimal};
-use super::{BLOCK, Block, Input, Scanner, damaged, truncated};
+use super::{BLOCK, Block, Input, Scanner, damaged, refusal, truncated};
 use crate::error::{Error, Result};
 
 /// Each takes memory.
@@ -77,8 +77,7 @@ impl<I: Input> Scanner<I> {
             None => return Ok(None),
         };
         let next_block = |scanner: &mut Self, numbers: usize| match scanner.next_block()? {
-            Some(block) if numbers <= 2 * MOST_PIECES => Ok(block),
-            Some(_) => Err(malformed()),
+            Some(block) => scanner.check_pieces(numbers).map(|()| block),
             None => Err(truncated(scanner.offset, "inside the map of a sparse member")),
         };
         if header.type_flag() == b'S' {
@@ -111,7 +110,20 @@ impl<I: Input> Scanner<I> {
             }
         }
         self.check_size(size)?;
+        self.check_pieces(numbers.len())?;
         let sparse = Sparse { size, pieces: numbers.as_chunks().0.to_vec() };
         if sparse.fits(self.unread) { Ok(Some(sparse)) } else { Err(malformed()) }
+    }
+
+    /// Each piece has two numbers.
+    fn check_pieces(&self, numbers: usize) -> Result<()> {
+        if numbers <= 2 * MOST_PIECES {
+            return Ok(());
+        }
+        Err(refusal(
+            &self.path,
+            "is sparse in more than a million pieces",
+            "pack the shard again without --sparse",
+        ))
     }
 }

@@ -93,6 +93,7 @@ impl ShardWriter {
     }
 
     /// The path that the shard of this number has, unless the pattern names only one.
+    #[doc(hidden)]
     pub fn path_of(&self, shard: usize) -> Option<PathBuf> {
         self.pattern.path(shard)
     }
@@ -145,6 +146,7 @@ impl ShardWriter {
     }
 
     /// The samples that would be lost if the writer were dropped now.
+    #[doc(hidden)]
     pub fn unfinished_samples(&self) -> u64 {
         self.current.as_ref().map_or(0, |current| current.samples)
     }

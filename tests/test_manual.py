@@ -1,0 +1,83 @@
+"""Runs the manual's Python samples, with smaller data in place of what they name. ray_cases.py runs that of Ray."""
+
+import re
+import shutil
+
+import numpy as np
+import tarfeed
+import torch
+import torchvision
+import webdataset
+from support import NUMBER, ROOT, command, encode, flat, photo, run_sample, write_tar
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_every_sample_is_run():
+    tests = "".join((ROOT / "tests" / name).read_text() for name in ("test_manual.py", "ray_cases.py"))
+    run = re.findall(r'run_sample\(\s*"([\w/]+\.md)"', tests)
+    found = [
+        str(page.relative_to(ROOT)) for page in PAGES for _ in range(page.read_text().count("```python"))
+    ]
+    assert sorted(run) == sorted(found)
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], (
+                    page
+                )
+
+
+def test_the_readme(photos):
+    changes = {"train-{000000..001023}.tar": photos, '"cuda"': '"cpu"', "90": 2}
+    names = run_sample("README.md", changes)
+    assert names["images"].shape == (60, 3, 224, 224) and names["images"].dtype == torch.float16
+    assert sorted(names["labels"].tolist()) == list(range(60)) and names["loader"].epoch == 2
+
+
+def test_datasets(photos, capsys):
+    run_sample("docs/datasets.md", {"train-{000..127}.tar": photos, "100": 7})
+    assert capsys.readouterr().out == "7 (80, 90, 3)\n"
+
+
+def test_writing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_sample("docs/fields.md", {}, examples=[(np.asarray(photo()), 3)])
+    (sample,) = tarfeed.open("out").decode()
+    assert sample["cls"] == 3 and np.array_equal(sample["png"], photo())
+
+
+def test_migrating(photos):
+    given = {"wds": webdataset, "DataLoader": torch.utils.data.DataLoader, "augment": lambda image: image}
+    urls = f"{photos}/photos-{{0..2}}.tar"
+    names = run_sample("docs/migrating.md", {"num_workers=8": "num_workers=1"}, urls=urls, **given)
+    assert sorted(label for _, label in names["data"]) == sorted(
+        next(iter(names["loader"]))["label"].tolist()
+    )
+
+
+def test_mounting(tmp_path, view):
+    shard = write_tar(tmp_path / "x.tar", [(f"{kind}/001.jpg", encode(photo())) for kind in ("cats", "dogs")])
+    names = run_sample(
+        "docs/mount.md", {"train-{000..127}.tar": shard, '"view"': repr(str(view))}, torchvision=torchvision
+    )
+    assert names["data"].classes == ["cats", "dogs"]
+
+
+def test_remote_shards(ten, tmp_path, web):
+    command("index", shutil.move(ten, tmp_path / "train"))
+    names = run_sample("docs/remote.md", {"s3://bucket": web.url, "/scratch": tmp_path}, fields=NUMBER)
+    assert sorted(flat(names["loader"])) == list(range(10))
+
+
+def test_resuming(ten):
+    loader, checkpoint = tarfeed.Loader(ten, NUMBER, batch_size=4), {}
+    loader.set_epoch(88)
+    run_sample("docs/semantics.md", {}, loader=loader, checkpoint=checkpoint)
+    assert checkpoint["loader"]["position"] == 880 and loader.stats()["samples"] == 20
