@@ -13,7 +13,7 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 for name in [
     name
     for name in os.environ
-    if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.lower().endswith("_proxy")
+    if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_")) or name.lower().endswith("_proxy")
 ]:
     del os.environ[name]
 os.environ |= {
@@ -23,6 +23,7 @@ os.environ |= {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_ENDPOINT": "http://127.0.0.1:9",
 }
 
 

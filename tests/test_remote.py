@@ -296,11 +296,16 @@ def test_the_hub_is_listed_in_pages_and_its_token_stays_there(web, local):
 
     with WebServer(local) as hub:
         hub.fault = hub_answers
-        options = {"endpoint_url": hub.url, "hf_token": "hf_mine"}
+        options = {"hf_endpoint": hub.url, "hf_token": "hf_mine"}
         for source in ("hf://datasets/me/set@v1/data", "hf://datasets/me/set@v1/data/part-*"):
             assert contents(tarfeed.open(source, storage_options=options)) == contents(tarfeed.open(local))
         with pytest.raises(tarfeed.Error, match="401"):
             tarfeed.open(source, storage_options=options | {"anonymous": True})
+        hub.take()
+        of_s3 = {"hf_endpoint": hub.url, "endpoint_url": web.url, "token": "for S3 alone"}
+        with pytest.raises(tarfeed.Error, match="401"):
+            tarfeed.open(source, storage_options=of_s3)
+        assert [request.headers.get("authorization") for request in hub.take()] == [None]
     assert not any("authorization" in request.headers for request in web.take())
 
 

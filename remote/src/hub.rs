@@ -23,8 +23,8 @@ pub(crate) struct Hub {
 
 impl Hub {
     pub(crate) fn new(address: &Address, options: &Options) -> Self {
-        let endpoint = options.get("endpoint").map(str::to_owned).or_else(|| variable("HF_ENDPOINT"));
-        let given = options.hub_token.as_deref().or(options.get("token")).map(str::to_owned);
+        let endpoint = options.hub_endpoint.clone().or_else(|| variable("HF_ENDPOINT"));
+        let given = options.hub_token.clone();
         let token =
             given.or_else(|| variable("HF_TOKEN")).or_else(saved_token).filter(|_| !options.is_anonymous);
         let (repository, revision) = address.host().split_once('@').unwrap_or((address.host(), "main"));

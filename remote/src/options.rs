@@ -22,20 +22,23 @@ pub(crate) struct Options {
     /// How long a request may go on failing.
     pub(crate) deadline: Duration,
     pub(crate) profile: Option<String>,
+    /// The Hub has names of its own, or one set of options would send it S3's token, and S3 the Hub's.
     pub(crate) hub_token: Option<String>,
+    pub(crate) hub_endpoint: Option<String>,
     /// By object_store's names. Each provider takes those that it knows.
     pub(crate) others: Vec<(String, String)>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (profile, hub_token, others) = Default::default();
+        let (profile, hub_token, hub_endpoint, others) = Default::default();
         Self {
             is_anonymous: false,
             timeout: DEFAULT_TIMEOUT,
             deadline: DEFAULT_DEADLINE,
             profile,
             hub_token,
+            hub_endpoint,
             others,
         }
     }
@@ -62,12 +65,13 @@ impl Options {
                 "deadline" => options.deadline = seconds(name, &value, 0.0)?,
                 "profile" => options.profile = Some(value),
                 "hf_token" => options.hub_token = Some(value),
+                "hf_endpoint" => options.hub_endpoint = Some(value),
                 // An endpoint says for itself whether it is plain HTTP.
                 "allow_http" | "aws_allow_http" => {}
                 _ if is_known(name) => options.others.push((name.into(), value)),
                 _ => {
-                    let remedy = "use anonymous, endpoint_url, key, secret, token, region, profile, hf_token, timeout, \
-                                  deadline, or a provider's own such as account_name";
+                    let remedy = "use anonymous, endpoint_url, key, secret, token, region, profile, hf_token, \
+                                  hf_endpoint, timeout, deadline, or a provider's own such as account_name";
                     return Err(Error::usage(format!("there is no storage option {name:?}"), remedy));
                 }
             }
