@@ -145,7 +145,12 @@ def test_an_object_that_is_replaced(bucket, local):
 
 def test_index_writes_to_the_bucket(bucket, local, tmp_path):
     report = json.loads(command("index", bucket.url, "--json", env=bucket.environment))
-    assert report == {"shards": 3, "samples": 150, "manifest": f"{bucket.url}/manifest.json"}
+    assert report == {
+        "shards": 3,
+        "samples": 150,
+        "manifest": f"{bucket.url}/manifest.json",
+        "seek_points": None,
+    }
     assert [name for name in bucket.names() if name.endswith(".tfi")] == [
         f"part-000{n}.tar.tfi" for n in range(3)
     ]
@@ -218,3 +223,16 @@ def test_seek_points_are_written_beside_shards_in_a_bucket(bucket, photos, tmp_p
     # Past the shard's times and the checksum of those, the indexes are the same.
     sections = 48 + 8 * 32 + 8
     assert bucket.get("photos-1.tar.tfi")[sections:] == (local / "photos-1.tar.tfi").read_bytes()[sections:]
+
+
+def test_a_machine_that_has_loaded_a_bucket_uses_the_seek_points_that_it_adds(bucket, photos):
+    def share():
+        report = command(
+            "bench", bucket.url, "--workload=eval", "--seconds=1", "--json", env=bucket.environment
+        )
+        return json.loads(report)["runs"][0]["seek_share"]
+
+    bucket.upload(photos)
+    assert share() == 0
+    command("index", "--jpeg", bucket.url, env=bucket.environment)
+    assert share() > 0

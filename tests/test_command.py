@@ -1,5 +1,6 @@
 """The `tarfeed` command, as the wheel installs it."""
 
+import gzip
 import io
 import json
 import os
@@ -10,7 +11,7 @@ import tarfile
 
 import pytest
 from PIL import Image
-from support import ROOT, TARFEED, output_of, run, run_python, write_numbers, write_tar
+from support import ROOT, TARFEED, output_of, run, run_python, tar_bytes, write_numbers, write_tar
 
 QUICK = ["--seconds", 0.2, "--batch-size", 8]
 
@@ -34,7 +35,7 @@ def test_a_reader_that_stops_early_is_no_error(tmp_path):
 
 
 def test_index_writes_files_that_others_can_read(tmp_path):
-    report = {"shards": 2, "samples": 3, "manifest": str(tmp_path / "manifest.json")}
+    report = {"shards": 2, "samples": 3, "manifest": str(tmp_path / "manifest.json"), "seek_points": None}
     assert as_json("index", write_numbers(tmp_path, [2, 1])) == [report]
     modes = {path.name: path.stat().st_mode for path in tmp_path.iterdir()}
     assert len(modes) == 5 and modes["part-0001.tar.tfi"] == modes["manifest.json"] == modes["part-0001.tar"]
@@ -49,7 +50,7 @@ def test_bench_figures_agree_with_each_other(photos, workload):
         assert one["samples_per_s"] == pytest.approx(one["samples"] / one["seconds"])
         assert 0 < one["wait_p50_ms"] <= one["wait_p99_ms"]
         assert min(one[name] for name in ("mb_per_s", "cpu_ms_per_sample", "first_batch_ms", "memory_mb")) > 0
-        assert sum(one["stages"]["decode"].values()) == pytest.approx(1)
+        assert sum(one["stages"]["decode"].values()) == pytest.approx(one["threads"] * one["seconds"])
 
 
 def test_a_cold_bench_reads_each_sample_once(photos):
@@ -110,3 +111,15 @@ def test_the_package_needs_only_numpy(photos):
         print(*{name.split(".")[0] for name in sys.modules} & {"torch", "jax", "PIL", "numpy", "tqdm", "ml_dtypes"})
     """
     assert output_of(run_python(code, photos)) == "numpy\n"
+
+
+def test_listing_a_few_samples_opens_only_their_shards(ten, cache):
+    (ten / "part-0003.tar").write_text("broken")
+    assert [line["key"] for line in as_json("ls", ten, "-n", 5)] == list("01234")
+    assert len(list(cache.iterdir())) == 3
+
+
+def test_any_command_can_name_the_cache(tmp_path):
+    (tmp_path / "x.tar.gz").write_bytes(gzip.compress(tar_bytes([("a.cls", b"1")])))
+    as_json("verify", tmp_path, "--cache-dir", tmp_path / "unpacked")
+    assert list((tmp_path / "unpacked").glob("[!.]*"))

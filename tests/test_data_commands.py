@@ -2,12 +2,27 @@
 
 import json
 import os
+import signal
+import subprocess
+import threading
 
 import numpy as np
 import pytest
 import tarfeed
 from PIL import Image
-from support import TARFEED, counted, encode, fields_of, keys, output_of, photo, run, write_numbers, write_tar
+from support import (
+    TARFEED,
+    counted,
+    encode,
+    fields_of,
+    keys,
+    output_of,
+    photo,
+    run,
+    wait_until,
+    write_numbers,
+    write_tar,
+)
 from test_command import as_json
 from torchvision.datasets import ImageFolder
 
@@ -73,7 +88,7 @@ def test_shards_are_made_even_shuffled_and_indexed(tmp_path, cache):
 
     def pack(name, *options):
         (report,) = as_json("pack", source, tmp_path / name, *options)
-        return [counted(tarfeed.open(path)) for path in report["shards"]]
+        return [counted(tarfeed.open(path)) for path in report["paths"]]
 
     assert pack("a", "--max-samples", 50) == [list(range(34)), list(range(34, 68)), list(range(68, 103))]
     shuffled = pack("b/%d.tar.zst", "--max-bytes", "28K", "--shuffle")
@@ -209,3 +224,34 @@ def test_keys_that_a_writer_refuses_are_made_plain(tmp_path):
         tmp_path / "out",
     )
     assert keys(tarfeed.open(tmp_path / "out")) == ["a/b", "c"] and "2 keys were made plain" in done.stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_pack_that_is_stopped_leaves_no_shard(tmp_path, web, ending):
+    write_numbers(tmp_path / "in", [5, 5])
+    output_of(run(TARFEED, "index", tmp_path / "in"))
+    out, is_over = tmp_path / "out", threading.Event()
+
+    def hold_back_the_second_shard(request):
+        if out.exists() and request.path.endswith("1.tar"):
+            is_over.wait(60)
+
+    web.fault = hold_back_the_second_shard
+    with subprocess.Popen(
+        [TARFEED, "pack", f"{web.url}/in/manifest.json", out, "--max-samples=5"]
+    ) as packing:
+        wait_until(lambda: list(out.glob(".*/0.tar")))
+        packing.send_signal(ending)
+    is_over.set()
+    assert packing.returncode == -ending and not list(out.glob("[!.]*" if ending == signal.SIGKILL else "*"))
+    with pytest.raises(tarfeed.Error, match="no file matches"):
+        tarfeed.open(out / "**/*.tar")
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_verify_fails_even_if_nobody_reads_its_problems(tmp_path, options):
+    shard = write_tar(tmp_path / "x.tar", [(f"{n}.cls", b"x") for n in range(500)])
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([TARFEED, "verify", shard, *options], stdout=writer).returncode == 1
+    os.close(writer)

@@ -106,7 +106,7 @@ def test_awkward_values(field, data, value):
         ("json", b'{\n"a": }', "line 2 column 6"),
         ("json", b"", "not valid JSON"),
         ("mp", msgpack.packb(1) * 2, "1 bytes follow"),
-        ("cbor", b"\x81" * 100_000, "not valid CBOR"),
+        ("cbor", b"\x81" * 100_000, "more than 128 levels"),
         ("cbor", b"\x9b" + b"\x7f" * 8, "truncated"),
         ("cbor", cbor2.dumps(["hello"] * 2, string_referencing=True), "refers back"),
         ("npy", npy(GRID)[:-1], "truncated"),

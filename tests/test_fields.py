@@ -46,7 +46,7 @@ def test_a_path_looks_inside_messagepack(tmp_path):
         ("json", "a.b", b'{"a": {}}', 'has no "b"'),
         ("json", "a", b'{"a": ', "not valid JSON"),
         ("json", "a", b"[" * 1000, "nested more than 128"),
-        ("mp", "a", b"\x91" * 1000, "not valid MessagePack"),
+        ("mp", "a", b"\x91" * 1000, "more than 128 levels"),
         ("mp", "a", b"\xdd\xff\xff\xff\xff", "not valid MessagePack"),
     ],
     ids=lambda value: str(value)[:12],

@@ -101,11 +101,11 @@ def zeros_gz():
     return gzip.compress(bytes(1 << 24), 1) * 65
 
 
-def zeros_npz():
+def zeros_npz(name="a.npy"):
     file = io.BytesIO()
     with (
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        archive.open("a.npy", "w") as entry,
+        archive.open(name, "w") as entry,
     ):
         for _ in range(65):
             entry.write(bytes(1 << 24))
@@ -127,6 +127,26 @@ def test_too_little_memory_for_that_is_an_error_too(tmp_path, case):
     line, field = with_holes(tmp_path / "x.jsonl", b'"', GIB - 1), [("a.gz", zeros_gz())]
     shard = line if case == "line" else write_tar(tmp_path / "x.tar", field)
     assert "memory" in refusal("tarfeed.open(sys.argv[1]).decode()[0]", shard)
+
+
+@pytest.mark.parametrize(
+    ("field", "content"),
+    [
+        ("json", lambda count: b"[" + b"[]," * count + b"0]"),
+        ("mp", lambda count: b"\xdd" + struct.pack(">I", count) + b"\x90" * count),
+        ("cbor", lambda count: b"\x9a" + struct.pack(">I", count) + b"\x80" * count),
+    ],
+)
+def test_a_small_field_of_very_many_values(tmp_path, field, content):
+    shard = write_tar(tmp_path / "x.tar", [(f"a.{field}.gz", gzip.compress(content(2**26), 1))])
+    assert "16 million values" in refusal("tarfeed.open(sys.argv[1]).decode()[0]", shard, megabytes=2800)
+
+
+def test_too_little_memory_to_decompress_is_not_skipped_as_damage(tmp_path):
+    # A frame that asks for a window of 2 GiB, and holds one raw block.
+    (tmp_path / "x.tar.zst").write_bytes(b"\x28\xb5\x2f\xfd\0\xa8\x01\x20\0" + bytes(1024))
+    statement = "print(list(tarfeed.stream(sys.argv[1], on_error='skip')))"
+    assert "give the process more memory" in refusal(statement, tmp_path)
 
 
 def huge_jpeg():
@@ -153,8 +173,8 @@ def many_scans():
     return file[:first] + file[first : file.index(b"\xff\xc4", first)] * 501 + b"\xff\xd9"
 
 
-def npy_of_33_dimensions():
-    text = b"{'descr': '|u1', 'fortran_order': False, 'shape': (%s)}\n" % (b"1," * 33)
+def npy_of(kind, shape):
+    text = b"{'descr': '%s', 'fortran_order': False, 'shape': (%s)}\n" % (kind, shape)
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text + b"\7"
 
 
@@ -168,7 +188,11 @@ def npy_of_33_dimensions():
         ("tif", lambda: with_huge_sides("TIFF", lambda n: struct.pack("<II", 1, n)), "268 million"),
         ("ppm", lambda: with_huge_sides("PPM", lambda n: b"%d %d" % (n, n)), "268 million"),
         ("jpg", many_scans, "500 scans"),
-        ("npy", npy_of_33_dimensions, "32 dimensions"),
+        ("npy", lambda: npy_of(b"|u1", b"1," * 33), "32 dimensions"),
+        ("npy", lambda: npy_of(b"<U9", b"1000000000000,"), "the limit of 1 GiB"),
+        ("npz", lambda: zeros_npz("a.bin"), "the limit of 1 GiB"),
+        ("cls", lambda: b"7" * 4301, "4,300 digits"),
+        ("json", lambda: b"7" * 4301, "number"),
         ("json", lambda: b"[" * 129 + b"]" * 129, "128 levels"),
         ("json", lambda: b"[" * 10**6, "128 levels"),
         ("mp", lambda: b"\x91" * 129 + b"\1", "128 levels"),

@@ -200,3 +200,9 @@ def test_names_and_bases_may_be_signed(ten, web):
         manifest(ten, content)
         urls = {sample["__url__"] for sample in tarfeed.open(f"{web.url}/ten/list.json")}
         assert urls == {f"{web.url}/ten/{NAMES[0]}"} and web.take()[-1].query == "sig=secret"
+
+
+def test_shards_that_only_their_queries_tell_apart_are_not_listed(ten, web, tmp_path):
+    urls = [f"{web.url}/ten/part-0000.tar?id={n}" for n in range(2)]
+    done = run(TARFEED, "index", *urls, "--only-manifest", "--manifest", tmp_path / "list.json")
+    assert done.returncode == 2 and "but for their queries" in done.stderr

@@ -209,3 +209,27 @@ def test_missing_end_blocks_warn_at_every_open(tmp_path, caplog):
         assert keys(tmp_path) == ["a"]
         assert [(r.name, r.levelname) for r in caplog.records] == [("tarfeed", "WARNING")]
         assert "no end-of-archive blocks" in caplog.text
+
+
+def test_a_download_that_ends_in_zeros_gets_the_same_warning(tmp_path, read, caplog):
+    shard = write_tar(tmp_path / "x.tar", [("a.cls", b"1")])
+    os.truncate(shard, 1 << 20)
+    assert len(list(read(shard))) == 1 and not caplog.text
+    os.truncate(shard, 2 << 20)
+    assert len(list(read(shard))) == 1 and "over 1 MiB of zeros" in caplog.text
+
+
+def test_a_glob_lists_each_shard_once_and_hidden_folders_only_if_asked(tmp_path):
+    for name in ("a", ".checkpoints"):
+        (tmp_path / ".data" / name).mkdir(parents=True)
+        write_tar(tmp_path / ".data" / name / "x.tar", [(f"{name.strip('.')}.cls", b"1")])
+    assert keys(tmp_path / ".data/**/*") == keys(tmp_path / ".data/*/x.tar") == ["a"]
+    assert keys(tmp_path / ".data/.c*/*.tar") == ["checkpoints"]
+
+
+def test_file_urls_with_and_without_escapes(tmp_path):
+    spaced, literal = (
+        write_tar(tmp_path / f"a{gap}b.tar", [(f"{len(gap)}.cls", b"")]) for gap in (" ", "%41")
+    )
+    assert keys(spaced.as_uri()) == keys(f"file://localhost{spaced}") == ["1"]
+    assert keys(literal.as_uri()) == keys(f"file://{literal}") == ["3"]

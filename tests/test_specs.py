@@ -1,6 +1,8 @@
 """`Float`, `Text`, `Json` and `Array`, and every spec on decoded values."""
 
 import gzip
+import struct
+import zlib
 
 import cbor2
 import msgpack
@@ -191,3 +193,43 @@ def test_without_fields_decoded_samples_are_collated(tmp_path):
     batch = tarfeed.Loader(tarfeed.open(tmp_path).decode(), batch_size=2).read()
     deep = {"x": np.array([0.5, 2]), "tags": [["a"], []]}
     assert same(batch["json"], {"n": np.array([1, 2]), "deep": deep, "rare": [None, {}]})
+
+
+@pytest.mark.parametrize("staged", [lambda data: data, lambda data: data.decode()], ids=["bytes", "decoded"])
+def test_a_field_is_read_by_its_stored_name_and_json_stays_as_it_is_written(tmp_path, staged):
+    members = [("a.json", b'"quoted"'), ("a.mp", msgpack.packb({"n": 7}))]
+    data = staged(tarfeed.open(write_tar(tmp_path / "x.tar", members))).rename({"text": "mp"})
+    batch = tarfeed.Loader(data, {"n": Int("text", path="n"), "json": Text("json")}, batch_size=1).read()
+    assert (batch["n"].tolist(), batch["json"]) == ([7], ['"quoted"'])
+
+
+def test_a_list_of_arrays_is_not_rounded_to_the_type_of_its_first():
+    values = [np.array([1], np.float16), np.array([0.1])]
+    assert same(column(Array("x"), values), np.array([values]))
+    assert column(Array("x"), values[:1] * 2).dtype == np.float16
+
+
+@pytest.mark.parametrize("options", [{"exif": True}, {"mode": "index"}])
+def test_a_spec_that_needs_the_file_warns_if_it_gets_decoded_pictures(photos, options, caplog):
+    data, fields = tarfeed.open(photos), {"x": tarfeed.Image(size=8, **options)}
+    for harmless in (data.decode(), data.map(dict).decode(), data.decode(images=None).map(dict)):
+        tarfeed.Loader(harmless, fields, batch_size=1)
+    assert not caplog.text
+    for harmful in (data.decode().map(dict), data.decode().slice(1).select(bool), data.decode().cache()):
+        caplog.clear()
+        tarfeed.Loader(harmful, fields, batch_size=1)
+        assert "use decode(images=None)" in caplog.text
+
+
+def test_a_mask_of_16_bit_colour_is_refused():
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    bodies = (
+        b"IHDR" + struct.pack(">IIB4B", 1, 1, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(b"\0" + b"\0\7" * 3),
+    )
+    file = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [*bodies, b"IEND"]))
+    assert column(tarfeed.Image("png", size=1), file).shape == (1, 3, 1, 1)
+    with pytest.raises(tarfeed.Error, match="PNG of 16 bits"):
+        column(tarfeed.Image("png", size=1, mode="index"), file)

@@ -6,7 +6,7 @@ import pickle
 import random
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, namedtuple
 from itertools import islice
 
 import numpy as np
@@ -439,3 +439,55 @@ def test_rows_that_cannot_be_read_are_never_skipped(tmp_path):
     for rows, kind in [(inner, tarfeed.Error), (Files([0]), FileNotFoundError)]:
         with pytest.raises(kind):
             loader(tarfeed.from_rows(rows), on_error="skip").read()
+
+
+def test_a_mix_warns_of_a_part_that_it_never_reads(hundred, caplog):
+    data = tarfeed.open(hundred)
+    tarfeed.mix([data, data, data], [1, 0, 0.01])
+    assert not caplog.text
+    tarfeed.mix([data, data], [1, 0.001])
+    assert "dataset 1 of the mix will never be read" in caplog.text
+
+
+def test_a_state_tells_apart_mixes_that_group_the_same_sources_differently(ten):
+    for one in (tarfeed.open(ten), tarfeed.from_rows([{"cls": 1}] * 5)):
+        two = tarfeed.concat([one, one])
+        state = loader(tarfeed.mix([two, one], [1, 1])).state_dict()
+        with pytest.raises(ValueError, match="the stages that choose"):
+            loader(tarfeed.mix([one, two], [1, 1])).load_state_dict(state)
+
+
+def test_a_cached_stream_keeps_the_seeds_of_its_parts_apart(ten):
+    data = tarfeed.concat([tarfeed.stream(ten)] * 2).cache().map(lambda sample: {"cls": sample["__seed__"]})
+    assert len(set(flat(loader(data, epochs=2)))) == 40
+
+
+def test_a_cache_costs_nothing_for_samples_that_are_never_made():
+    class Rows:
+        def __len__(self):
+            return 2**61
+
+        def __getitem__(self, number):
+            made.append(number)
+            return {"n": number}
+
+    made, wanted = [], [0, 255, 256, 2**32, 2**61 - 1]
+    data = tarfeed.from_rows(Rows()).cache()
+    assert [data[number]["n"] for number in wanted * 2] == wanted * 2 and made == wanted
+
+
+def test_a_map_gets_copies_of_containers_of_any_class():
+    def spoil(sample):
+        sample["counts"]["a"] += 1
+        sample["pair"].lines.append(1)
+        return sample
+
+    rows = [{"counts": Counter(a=1), "pair": namedtuple("Pair", "lines")([])}]
+    sample = tarfeed.from_rows(rows).map(spoil)[0]
+    assert (type(sample["counts"]), sample["counts"], sample["pair"].lines) == (Counter, {"a": 2}, [1])
+    assert rows == [{"counts": {"a": 1}, "pair": ([],)}]
+
+
+def test_a_loaders_graph_has_the_arguments_as_they_are_given(ten):
+    given = {"batch_size": 4, "shuffle": True, "drop_last": True, "pad_last": False}
+    assert given.items() <= loader(tarfeed.open(ten), **given).graph().settings.items()

@@ -346,3 +346,21 @@ def test_a_command_that_prompts_on_the_terminal_is_an_error():
             print(error, flush=True)
     """
     assert "waiting for input from the terminal" in output_of(run_python(code))
+
+
+def test_setting_the_epoch_does_not_undo_a_resume_that_has_yet_to_be_replayed(forty):
+    first, second = (loader(forty, shuffle=True, steps=30, rank=0, world_size=2) for _ in range(2))
+    [first.read() for _ in range(13)]
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(first.epoch)
+    assert first.epoch >= 2 and flat(second) == flat(first)
+
+
+def test_a_buffer_that_is_bounded_by_bytes_does_not_depend_on_what_is_cached(tmp_path):
+    large = bytes(1 << 20)
+    write_tar(tmp_path / "x.tar", [(f"{n}.bin", large) for n in range(10)])
+    data = tarfeed.concat(
+        [tarfeed.open(tmp_path).map(lambda sample: {"cls": int(sample["__key__"])}).cache()] * 40
+    )
+    data = data.select(bool).slice(0)
+    assert flat(loader(data, shuffle=True)) == flat(loader(data, shuffle=True))

@@ -65,6 +65,17 @@ def test_a_shard_that_changes_in_an_epoch_gives_its_old_bytes_or_an_error(
         assert sorted(seen) == sorted(truth)
 
 
+def test_a_shard_that_is_replaced_by_one_with_the_same_headers_is_noticed(tmp_path):
+    shard = write_tar(tmp_path / "x.tar", [("a.cls", b"1")])
+    touched, replaced = tarfeed.open(shard), tarfeed.open(shard)
+    os.utime(shard, (1, 1))
+    assert touched[0]["cls"] == b"1"
+    os.utime(other := write_tar(tmp_path / "y.tar", [("a.cls", b"2")]), (2, 2))
+    os.replace(other, shard)
+    with pytest.raises(tarfeed.Error, match="has changed"):
+        replaced[0]
+
+
 @pytest.fixture
 def full_disk(tmp_path_factory):
     """Room for an index, and not for a shard."""

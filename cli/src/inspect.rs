@@ -1,14 +1,12 @@
-//! `info`, `ls` and `index`: the commands that need only a source's indexes.
+//! `info` and `ls`: the commands that need only a source's indexes.
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use tarfeed::{Shard, rules};
+use tarfeed::{Dataset, Shard, internal};
 
-use crate::seek_points;
 use crate::source::Source;
 use crate::terminal::{count, escaped, size, write_json};
 
@@ -21,21 +19,6 @@ pub(crate) struct Listing {
     /// Stop after this many samples
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Indexing {
-    #[command(flatten)]
-    source: Source,
-    /// Where the list of shards and their counts goes [default: manifest.json beside the first shard]
-    #[arg(long, value_name = "FILE.json")]
-    manifest: Option<PathBuf>,
-    /// Write no .tfi files, for shards that you can only read
-    #[arg(long, requires = "manifest")]
-    only_manifest: bool,
-    /// Add seek points, with which JPEGs load about 1.5 times as fast. They take 3% of the photos' size
-    #[arg(long, conflicts_with = "only_manifest")]
-    jpeg: bool,
 }
 
 /// For each field, how many samples have it and their bytes in all.
@@ -86,10 +69,24 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
     Ok(())
 }
 
-pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Result<()> {
-    let data = listing.source.open()?;
+pub(crate) fn list(Listing { source, limit }: &Listing, json: bool, out: &mut impl Write) -> Result<()> {
+    let Some(mut left) = *limit else { return list_first(usize::MAX, &source.open()?, json, out) };
+    // A look at a few samples must not index, or fetch, every shard.
+    for shard in internal::expand(&source.storage.options()?, &source.sources)? {
+        if left == 0 {
+            break;
+        }
+        let one = Source { sources: vec![shard], storage: source.storage.clone() };
+        let data = one.open_with(|options| internal::as_listed(options, Vec::new()))?;
+        list_first(left, &data, json, out)?;
+        left = left.saturating_sub(data.len().unwrap_or(0) as usize);
+    }
+    Ok(())
+}
+
+fn list_first(limit: usize, data: &Dataset, json: bool, out: &mut impl Write) -> Result<()> {
     let samples = data.shards()?.flat_map(|shard| shard.listing().map(move |sample| (shard.path(), sample)));
-    for (shard, (key, fields)) in samples.take(listing.limit.unwrap_or(usize::MAX)) {
+    for (shard, (key, fields)) in samples.take(limit) {
         if json {
             let fields: Map<_, _> = fields.map(|(name, bytes)| (name.into(), Value::from(bytes))).collect();
             let (shard, key) = (shard.to_string_lossy(), key.to_string_lossy());
@@ -100,40 +97,6 @@ pub(crate) fn list(listing: &Listing, json: bool, out: &mut impl Write) -> Resul
                 fields.map(|(name, bytes)| format!("{}:{bytes}", escaped(name.as_bytes()))).collect();
             writeln!(out, "{shard}\t{key}\t{}", fields.join(" "))?;
         }
-    }
-    Ok(())
-}
-
-pub(crate) fn index(
-    Indexing { source, manifest, only_manifest, jpeg }: &Indexing,
-    json: bool,
-    out: &mut impl Write,
-) -> Result<()> {
-    let data = source.open_with(|options| {
-        if *only_manifest { rules::recounting(options) } else { options.write_indexes(true) }
-    })?;
-    let shards = rules::counted(&data)?;
-    let manifest = rules::write_manifest(&source.storage.options()?, &shards, manifest.as_deref())?;
-    let points = jpeg.then(|| seek_points::add(&data)).transpose()?;
-    let (shards, samples) = (shards.len() as u64, data.len().unwrap_or(0));
-    if json {
-        let manifest = manifest.as_ref().map(|name| name.to_string_lossy());
-        let mut summary = json!({"shards": shards, "samples": samples, "manifest": manifest});
-        points.into_iter().for_each(|points| summary["seek_points"] = seek_points::json(points));
-        return write_json(out, &summary);
-    }
-    let (samples, shards) = (count(samples), count(shards));
-    match only_manifest {
-        true => writeln!(out, "counted {samples} samples in {shards} shards")?,
-        false => {
-            writeln!(out, "indexed {samples} samples; each of {shards} shards has a .tfi file beside it")?
-        }
-    }
-    if let Some(points) = points {
-        writeln!(out, "{}", seek_points::describe(points))?;
-    }
-    if let Some(manifest) = manifest {
-        writeln!(out, "{manifest:?} lists them, and opens at once")?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod index;
 mod inspect;
 mod log;
 #[cfg(feature = "mount")]
@@ -9,6 +10,7 @@ mod mount;
 mod pack;
 mod preview;
 mod seek_points;
+mod signals;
 mod source;
 mod terminal;
 mod verify;
@@ -44,7 +46,7 @@ enum Command {
     /// Decode everything, and list bad samples and missing fields
     Verify(source::Source),
     /// Write each shard's index beside it, and a manifest, so that nobody has to scan them again
-    Index(inspect::Indexing),
+    Index(index::Arguments),
     /// Make even shards of a folder of files, JSON Lines or other shards
     Pack(pack::Arguments),
     /// Draw a batch as the model would see it, with keys and labels
@@ -72,7 +74,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let result = match command {
         Command::Info(source) => inspect::info(&source, json, out),
         Command::Ls(listing) => inspect::list(&listing, json, out),
-        Command::Index(indexing) => inspect::index(&indexing, json, out),
+        Command::Index(arguments) => index::run(&arguments, json, out),
         Command::Verify(source) => verify::run(&source, json, out),
         Command::Pack(arguments) => pack::run(&arguments, json, out),
         Command::Preview(arguments) => preview::run(&arguments, json, out),

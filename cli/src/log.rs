@@ -35,7 +35,7 @@ pub(crate) fn start(verbose: bool) {
         .without_time()
         .with_target(false)
         .finish()
-        .with(filter_fn(tarfeed::rules::is_own_event))
+        .with(filter_fn(tarfeed::internal::is_own_event))
         .try_init();
 }
 

@@ -1,6 +1,6 @@
 //! Adds JPEG seek points to indexes that have just been written.
 
-use tarfeed::rules::{SeekPoints, add_seek_points};
+use tarfeed::internal::{SeekPoints, add_seek_points};
 use tarfeed::{Dataset, Result, Shard};
 
 use crate::terminal::{count, progress_bar, size};

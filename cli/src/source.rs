@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tarfeed::{Dataset, Error, ErrorKind, OpenOptions, Result};
 
-use crate::terminal::{progress_bar, size};
+use crate::terminal::{parse_size, progress_bar, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Source {
@@ -21,6 +21,12 @@ pub(crate) struct Storage {
     /// A setting for remote shards, such as anonymous=true or endpoint_url=URL. It may be repeated
     #[arg(long = "storage-option", value_name = "NAME=VALUE")]
     pub(crate) settings: Vec<String>,
+    /// Where compressed shards are unpacked, and with this or --cache-size remote data is kept [default: in the user's cache folder]
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) cache_dir: Option<PathBuf>,
+    /// The most bytes to keep there, such as 20G [default: half of the space that it could have]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub(crate) cache_size: Option<u64>,
 }
 
 impl Storage {
@@ -28,7 +34,9 @@ impl Storage {
         // Not left to clap, which would show a secret that lacks its name.
         let pairs = self.settings.iter().map(|setting| setting.split_once('=')).collect::<Option<Vec<_>>>();
         let unnamed = || Error::new(ErrorKind::Usage, "a --storage-option has no =", "write NAME=VALUE");
-        OpenOptions::new().storage_options(pairs.ok_or_else(unnamed)?)
+        let options = OpenOptions::new().storage_options(pairs.ok_or_else(unnamed)?)?;
+        let options = self.cache_dir.iter().fold(options, OpenOptions::cache_dir);
+        Ok(self.cache_size.into_iter().fold(options, OpenOptions::cache_size))
     }
 }
 
@@ -39,7 +47,7 @@ impl Source {
 
     /// With every shard open.
     pub(crate) fn open(&self) -> Result<Dataset> {
-        self.open_with(tarfeed::rules::eagerly)
+        self.open_with(tarfeed::internal::eagerly)
     }
 
     pub(crate) fn open_with(

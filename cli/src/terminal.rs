@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use tarfeed::rules::drives_terminal;
-pub(crate) use tarfeed::rules::escaped;
+use tarfeed::internal::drives_terminal;
+pub(crate) use tarfeed::internal::escaped;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 

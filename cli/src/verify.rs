@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde_json::{Value, json};
-use tarfeed::rules::{extension, is_decoded, is_picture};
+use tarfeed::internal::{extension, is_decoded, is_picture};
 use tarfeed::{Dataset, Decode, Error, Shard};
 
 use crate::source::Source;
@@ -35,7 +35,9 @@ impl<W: Write> Report<'_, W> {
         }
         let columns =
             [shard.as_deref(), key, field, Some(cause)].map(|text| escaped(text.unwrap_or("-").as_bytes()));
-        Ok(above_bars(|| writeln!(self.out, "{}", columns.join("\t")).and_then(|()| self.out.flush()))?)
+        // A closed pipe alone would end the command as a success.
+        above_bars(|| writeln!(self.out, "{}", columns.join("\t")).and_then(|()| self.out.flush()))
+            .map_err(|error| anyhow!("the data has problems, which could not all be listed: {error}"))
     }
 
     fn add_error(&mut self, kind: &'static str, error: &Error) -> Result<()> {
@@ -62,16 +64,15 @@ pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<(
         ["damage", "bad", "missing"].map(|kind| counts.get(kind).copied().unwrap_or(0));
     let shards = data.sources().len() as u64;
     let scope = format!("{} samples in {} shards", count(samples), count(shards));
-    match kept {
-        Some(problems) => write_json(
+    if !json && !unchecked.is_empty() {
+        tracing::warn!("fields that end in {unchecked:?} have no decoder here, and were not checked");
+    }
+    let written = kept.map(|problems| {
+        write_json(
             out,
             &json!({"shards": shards, "samples": samples, "problems": problems, "not_decoded": unchecked}),
-        )?,
-        None if !unchecked.is_empty() => {
-            tracing::warn!("fields that end in {unchecked:?} have no decoder here, and were not checked")
-        }
-        None => {}
-    }
+        )
+    });
     if samples == 0 && damage == 0 {
         bail!("the shards hold no samples; name members like 0001.jpg and 0001.cls");
     }
@@ -80,7 +81,7 @@ pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<(
             "of {scope}: {bad} cannot be decoded, {missing} fields are missing, and {damage} parts of shards are damaged"
         );
     }
-    Ok(if json { Ok(()) } else { writeln!(out, "all {scope} are sound") }?)
+    written.unwrap_or_else(|| Ok(writeln!(out, "all {scope} are sound")?))
 }
 
 /// A picture is as good in one format as in another.

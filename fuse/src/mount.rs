@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::{Receiver, Sender};
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
-use tarfeed::rules::Catalog;
+use tarfeed::internal::Catalog;
 use tarfeed::{Error, ErrorKind, Result};
 
 use crate::inode::{Inode, MOST_SHARDS};

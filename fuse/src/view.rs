@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use fuser::Errno;
-use tarfeed::rules::{Archive, Catalog, threads_for_disk};
+use tarfeed::internal::{Archive, Catalog, threads_for_disk};
 use tarfeed::{Error, ErrorKind};
 
 use crate::Options;

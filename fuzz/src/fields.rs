@@ -3,7 +3,7 @@
 #![no_main]
 
 use tarfeed::Value;
-use tarfeed::rules::{decoded, encoded};
+use tarfeed::internal::{decoded, encoded};
 use tarfeed_fuzz::accepted;
 
 const NAMES: [&str; 9] = ["txt", "cls", "json", "mp", "cbor", "npy", "npz", "ten", "json.gz"];

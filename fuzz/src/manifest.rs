@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     let path = written("list.json", input);
     for source in [path.clone(), path.with_extension("json#train")] {
-        let names = accepted(tarfeed::rules::expand(&OpenOptions::new(), &[source]));
+        let names = accepted(tarfeed::internal::expand(&OpenOptions::new(), &[source]));
         assert!(names.is_none_or(|names| !names.is_empty()));
     }
 });

@@ -6,7 +6,7 @@ use crate::bad_samples::OnError;
 use crate::course::{Course, Indexed, Streamed};
 use crate::dataset::Dataset;
 use crate::engine::Recipe;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, check_range};
 use crate::fields::Field;
 use crate::loader::{Loader, Settings};
 use crate::memory::{BatchMemory, HostMemory};
@@ -126,13 +126,14 @@ impl LoaderBuilder {
         Self { prefetch: Some(prefetch), ..self }
     }
 
-    /// Where batches are written: a GPU's pinned memory, for one.
+    /// Where batches are written. It takes a `tarfeed_gpu::Gpu`, and is ordinary memory by default.
     pub fn memory(self, memory: Arc<dyn BatchMemory>) -> Self {
         Self { memory, ..self }
     }
 
     /// Checks the settings. No thread starts before the first batch is asked for.
     pub fn build(self) -> Result<Loader> {
+        self.data.check_limits()?;
         check_batch_size(self.batch_size)?;
         check_range("world_size", self.world_size, MAX_WORLD_SIZE)?;
         let threads = threads::checked(self.threads)?;
@@ -157,6 +158,7 @@ impl LoaderBuilder {
         }
         let recipe =
             Recipe::new(&self.fields, self.whole_samples, self.tail == Tail::Pad, self.memory.converts())?;
+        self.warn_of_decoded_pictures();
         let by_memory = (PREFETCH_BYTES / (recipe.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
         let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
         let prefetch =
@@ -179,6 +181,18 @@ impl LoaderBuilder {
         Ok(Loader::new(settings, start))
     }
 
+    fn warn_of_decoded_pictures(&self) {
+        let needs_file = |field: &Field| matches!(field, Field::Image(image) if image.needs_file());
+        if let Some((name, _)) = self.fields.iter().find(|(_, field)| needs_file(field))
+            && self.data.decodes_before_specs(self.whole_samples)
+        {
+            tracing::warn!(
+                "output {name:?} wants a picture's orientation or stored values, which are lost when `decode` \
+                 comes before `map`, `select` or `cache`; use decode(images=None)"
+            );
+        }
+    }
+
     fn course(&self) -> Result<(Box<dyn Course>, Cursor)> {
         let (data, rank, world_size) = (self.data.clone(), self.rank as u64, self.world_size as u64);
         let samples = data.len().unwrap_or(0);
@@ -198,11 +212,4 @@ impl LoaderBuilder {
 
 pub(crate) fn check_batch_size(batch_size: usize) -> Result<u64> {
     check_range("batch_size", batch_size, MAX_BATCH_SIZE).map(|size| size as u64)
-}
-
-pub(crate) fn check_range(name: &str, value: usize, most: usize) -> Result<usize> {
-    if (1..=most).contains(&value) {
-        return Ok(value);
-    }
-    Err(Error::usage(format!("{name} is {value}"), format!("give a number from 1 to {most}")))
 }

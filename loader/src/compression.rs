@@ -148,6 +148,7 @@ impl<R: BufRead> Read for Decompressor<R> {
             let is_from_input = error.raw_os_error().is_some() || Error::inside(&error).is_some();
             match error.kind() {
                 _ if is_from_input => error,
+                _ if is_out_of_memory(&error) => io::ErrorKind::OutOfMemory.into(),
                 io::ErrorKind::UnexpectedEof => {
                     io::Error::new(error.kind(), Error::damaged(format!("its {name} data is truncated")))
                 }
@@ -155,6 +156,12 @@ impl<R: BufRead> Read for Decompressor<R> {
             }
         })
     }
+}
+
+/// Which is no fault of the data, and may strike one rank alone.
+fn is_out_of_memory(error: &io::Error) -> bool {
+    let of_xz = error.get_ref().and_then(|inner| inner.downcast_ref());
+    matches!(of_xz, Some(liblzma::stream::Error::Mem)) || error.kind() == io::ErrorKind::OutOfMemory
 }
 
 /// Compresses at each tool's default level, with no name or time, so the bytes depend on the input alone.

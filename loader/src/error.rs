@@ -219,6 +219,13 @@ impl std::error::Error for Error {
     }
 }
 
+pub(crate) fn check_range(name: &str, value: usize, most: usize) -> Result<usize> {
+    if (1..=most).contains(&value) {
+        return Ok(value);
+    }
+    Err(Error::usage(format!("{name} is {value}"), format!("give a number from 1 to {most}")))
+}
+
 /// Runs `work`, and turns a panic into an error.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {

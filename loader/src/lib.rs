@@ -38,19 +38,21 @@ mod fields;
 pub mod foreign;
 mod image;
 mod index;
+#[doc(hidden)]
+pub mod internal;
 mod io;
 mod lines;
 mod loader;
 mod members;
+#[doc(hidden)]
 pub mod memory;
 mod open;
 mod order;
-#[doc(hidden)]
-pub mod rules;
 mod shard;
 mod source;
 mod stages;
 mod stats;
+mod stop;
 mod stream;
 mod tar;
 mod threads;

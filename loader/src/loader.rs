@@ -14,7 +14,7 @@ use crate::error::{ErrorKind, Result};
 use crate::memory::BatchMemory;
 use crate::order::{Cursor, Step};
 use crate::stats::{Clocks, Stats, Tally};
-use crate::stream::Stop;
+use crate::stop::Stop;
 use crate::threads;
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
@@ -111,7 +111,7 @@ impl Loader {
 
     /// Goes to the start of an epoch, unless the next batch is of that epoch already.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
-        if epoch != self.epoch() {
+        if !self.settings.course.may_be_in_epoch(self.position.cursor, epoch) {
             self.jump(Cursor {
                 steps: self.position.next_pass_start().steps,
                 ..self.settings.course.start_of(epoch)?

@@ -95,7 +95,7 @@ impl<'a> OpenOptions<'a> {
     /// Where compressed shards are unpacked, by default in the user's cache folder. With this or
     /// [`cache_size`](Self::cache_size), what is fetched of remote shards is kept there too.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.opener.cache_dir = Some(folder.into());
+        self.opener.cache_dir = Some(source::in_home(folder.into()));
         self
     }
 
@@ -115,6 +115,7 @@ impl<'a> OpenOptions<'a> {
     }
 
     /// Also leaves each shard's index beside it, as `<shard>.tfi`, where every user and machine finds it.
+    #[doc(hidden)]
     pub fn write_indexes(mut self, write: bool) -> Self {
         self.opener.writes_indexes = write;
         self

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle};
 
-use crate::builder::check_range;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_range};
 
 /// For work that mostly waits for a server.
 pub(crate) const FOR_NETWORK: usize = 32;
@@ -13,15 +12,18 @@ const MAX_THREADS: usize = 4096;
 /// Users' functions run on these threads, and expect what a Python thread has.
 const STACK_BYTES: usize = 8 << 20;
 
+pub(crate) fn builder(name: &str) -> Builder {
+    Builder::new().name(name.into()).stack_size(STACK_BYTES)
+}
+
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let builder = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
-    builder.spawn(body).map_err(|error| Error::io("start a thread", &error))
+    builder(name).spawn(body).map_err(|error| Error::io("start a thread", &error))
 }
 
 /// Runs `work` on this many threads at once, and waits for all of them.
 pub(crate) fn each<T: Send>(threads: usize, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
     std::thread::scope(|scope| {
-        let start = |_| std::thread::Builder::new().name("tarfeed-index".into()).spawn_scoped(scope, &work);
+        let start = |_| builder("tarfeed-index").spawn_scoped(scope, &work);
         let started: std::io::Result<Vec<_>> = (0..threads).map(start).collect();
         let started = started.map_err(|error| Error::io("start a thread", &error))?;
         started

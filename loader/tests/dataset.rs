@@ -106,7 +106,7 @@ fn damaged_fields_are_bad_samples_and_never_panics() {
         ["npy", "ten", "png", "bmp", "gif", "tiff", "ppm", "npy.gz"].map(|name| (name, pixels.clone()));
     let fields = fields.into_iter().chain(["json", "mp", "cbor"].map(|name| (name, tree.clone())));
     for (name, value) in fields.chain([("npz", Value::Map(vec![("a".into(), pixels.clone())]))]) {
-        let good = tarfeed::rules::encoded(name, &value).unwrap().to_vec().unwrap();
+        let good = tarfeed::internal::encoded(name, &value).unwrap().to_vec().unwrap();
         let damaged = tarfeed::from_rows(300, move |seed| {
             let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), good.clone());
             match seed % 3 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3::{PyTraverseError, PyVisit, intern};
-use tarfeed::rules::{extension, is_picture};
+use tarfeed::internal::{extension, is_picture};
 use tarfeed::{Decode, Reading, Sample, Value};
 
 use crate::errors::{for_sample, to_python};
@@ -67,12 +67,13 @@ impl Dataset {
     }
 
     #[staticmethod]
-    fn mix(parts: Vec<Py<Self>>, weights: Vec<f64>, seed: u64) -> PyResult<Self> {
-        checked(tarfeed::mix(parts.iter().map(|part| part.get().0.clone()).zip(weights), seed))
+    fn mix(py: Python<'_>, parts: Vec<Py<Self>>, weights: Vec<f64>, seed: u64) -> PyResult<Self> {
+        let mixed = tarfeed::mix(parts.iter().map(|part| part.get().0.clone()).zip(weights), seed);
+        logging::flush(py).and_then(|()| checked(mixed))
     }
 
-    fn check_depth(&self) -> PyResult<()> {
-        tarfeed::rules::check_depth(&self.0).map_err(to_python)
+    fn check_limits(&self) -> PyResult<()> {
+        tarfeed::internal::check_limits(&self.0).map_err(to_python)
     }
 
     fn length(&self) -> Option<u64> {
@@ -84,7 +85,7 @@ impl Dataset {
     }
 
     fn listing(&self) -> (Vec<OsString>, Vec<Option<u64>>) {
-        tarfeed::rules::listing(&self.0)
+        tarfeed::internal::listing(&self.0)
             .into_iter()
             .map(|(name, count)| (name.into_os_string(), count))
             .unzip()

@@ -77,7 +77,7 @@ pub(crate) fn interruptibly<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + 
     let (result, raised) = py.detach(|| {
         let raised = Rc::new(RefCell::new(None));
         let noted = raised.clone();
-        let _watch = tarfeed::rules::stop_when(move || {
+        let _watch = tarfeed::internal::stop_when(move || {
             if noted.borrow().is_none() {
                 noted.replace(
                     attach(|py| py.check_signals().and_then(|()| logging::flush(py)).err()).flatten(),

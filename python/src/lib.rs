@@ -39,17 +39,17 @@ mod _native {
 
     #[pyfunction]
     fn extension(field: &str) -> String {
-        tarfeed::rules::extension(field).into_owned()
+        tarfeed::internal::extension(field).into_owned()
     }
 
     #[pyfunction]
     fn is_url(text: OsString) -> bool {
-        tarfeed::rules::is_url(&text.to_string_lossy())
+        tarfeed::internal::is_url(&text.to_string_lossy())
     }
 
     #[pyfunction]
     fn redacted(text: OsString) -> OsString {
-        text.to_str().map(|text| tarfeed::rules::redacted(text).into_owned().into()).unwrap_or(text)
+        text.to_str().map(|text| tarfeed::internal::redacted(text).into_owned().into()).unwrap_or(text)
     }
 
     #[pyfunction]

@@ -70,7 +70,8 @@ impl Loader {
         if let Some(ordinal) = gpu {
             builder = builder.memory(py.detach(|| Gpu::new(ordinal)).map_err(to_python)?);
         }
-        builder.build().map(Self).map_err(to_python)
+        let loader = builder.build().map_err(to_python)?;
+        logging::flush(py).map(|()| Self(loader))
     }
 
     fn steps(&self) -> Option<u64> {

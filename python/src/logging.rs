@@ -48,7 +48,7 @@ pub(crate) fn start() {
     STARTED.call_once(|| {
         let format = tracing_subscriber::fmt().without_time().with_target(false).with_level(false);
         let subscriber = format.with_writer(Queue(PYTHON_INFO)).with_max_level(Level::INFO).finish();
-        _ = subscriber.with(filter_fn(tarfeed::rules::is_own_event)).try_init();
+        _ = subscriber.with(filter_fn(tarfeed::internal::is_own_event)).try_init();
     });
 }
 

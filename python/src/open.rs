@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tarfeed::rules::Counted;
-use tarfeed::{OpenOptions, rules};
+use tarfeed::internal::Counted;
+use tarfeed::{OpenOptions, internal};
 
 use crate::errors::{for_all, to_python};
 use crate::{interpreter, values};
@@ -31,7 +31,7 @@ fn call<'py>(py: Python<'py>, function: &Py<PyAny>, name: &OsStr) -> PyResult<Bo
 impl Options {
     fn native<'a>(self) -> tarfeed::Result<OpenOptions<'a>> {
         let mut options = OpenOptions::new().skip_damage(self.skips_damage).storage_options(self.storage)?;
-        options = self.counts.into_iter().fold(options, rules::as_listed);
+        options = self.counts.into_iter().fold(options, internal::as_listed);
         options = self.cache_dir.into_iter().fold(options, OpenOptions::cache_dir);
         options = self.cache_size.into_iter().fold(options, OpenOptions::cache_size);
         if let Some(select) = self.select {
@@ -50,8 +50,9 @@ impl Options {
         work: impl FnOnce(OpenOptions) -> tarfeed::Result<T> + Send,
     ) -> PyResult<T> {
         interpreter::start();
-        let go_on =
-            |_| if rules::check_stop().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+        let go_on = |_| {
+            if internal::check_stop().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
         interpreter::interruptibly(py, || work(self.native()?.progress(go_on)))?.map_err(to_python)
     }
 }
@@ -66,7 +67,7 @@ pub(crate) fn stream(py: Python<'_>, sources: Vec<PathBuf>, options: Options) ->
 
 #[pyfunction]
 pub(crate) fn expand(py: Python<'_>, sources: Vec<PathBuf>, options: Options) -> PyResult<Vec<OsString>> {
-    let names = options.run(py, |options| rules::expand(&options, &sources))?;
+    let names = options.run(py, |options| internal::expand(&options, &sources))?;
     Ok(names.into_iter().map(PathBuf::into_os_string).collect())
 }
 
@@ -77,7 +78,7 @@ pub(crate) fn write_indexes(
     sources: Vec<PathBuf>,
     options: Options,
 ) -> PyResult<Vec<(OsString, u64, u64)>> {
-    let shards = options.run(py, |options| rules::counted(&options.write_indexes(true).open(sources)?))?;
+    let shards = options.run(py, |options| internal::counted(&options.write_indexes(true).open(sources)?))?;
     Ok(shards.into_iter().map(|shard| (shard.name.into(), shard.samples, shard.bytes)).collect())
 }
 
@@ -90,6 +91,6 @@ pub(crate) fn write_manifest(
 ) -> PyResult<Option<OsString>> {
     let shards: Vec<_> =
         shards.into_iter().map(|(name, samples, bytes)| Counted { name, samples, bytes }).collect();
-    let written = options.run(py, |options| rules::write_manifest(&options, &shards, path.as_deref()))?;
+    let written = options.run(py, |options| internal::write_manifest(&options, &shards, path.as_deref()))?;
     Ok(written.map(PathBuf::into_os_string))
 }

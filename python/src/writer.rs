@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tarfeed::rules::fork_generation;
+use tarfeed::internal::fork_generation;
 use tarfeed::{Sample, ShardWriter};
 
 use crate::errors::to_python;

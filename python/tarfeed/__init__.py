@@ -11,7 +11,7 @@ for batch in loader:
 ```
 """
 
-from . import _native
+from . import _lifetime, _native  # noqa: F401
 from ._dataset import Dataset
 from ._errors import Error
 from ._loader import Loader

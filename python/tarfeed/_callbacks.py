@@ -1,21 +1,15 @@
 """The user's functions, in the form that the native stages call."""
 
-import atexit
-import os
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _native
 from ._native import BadSample
 
 Sample = dict[str, Any]
 
 VALUE = "__value__"
 """Holds what a `map` returned, if that was not a dict."""
-
-atexit.register(_native.shut_down)
-os.register_at_fork(after_in_child=_native.forget_threads)
 
 
 class Callbacks:

@@ -11,8 +11,8 @@ from typing import Any, Literal, SupportsIndex, overload
 from . import _callbacks, _decoders, _ranks
 from ._arguments import flag, function, names, numbers, optional_whole, seed_of, text, whole
 from ._callbacks import Callbacks, Sample
-from ._delivery import require
 from ._graph import Graph, label
+from ._imports import require
 from ._native import Dataset as NativeDataset
 
 
@@ -249,7 +249,7 @@ def wrap(
     native: NativeDataset, graph: Graph, remake: Callable[[], Dataset], callbacks: Callbacks | None = None
 ) -> Dataset:
     """`remake` is pickled in its place, and keeps its inputs alive."""
-    native.check_depth()
+    native.check_limits()
     data = object.__new__(_Stream if native.length() is None else Dataset)
     data._native, data._graph, data._remake = native, graph, remake
     data._callbacks = callbacks or Callbacks()

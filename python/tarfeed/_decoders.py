@@ -1,13 +1,15 @@
 """The decoders that take Python: the user's own, pickles, and NumPy's rarer types."""
 
 import io
+import math
 import pickle
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _native
 from ._arguments import function, text
-from ._delivery import require
+from ._imports import require
 from ._native import BadSample
 
 Handler = Callable[[str, bytes], Any]
@@ -16,6 +18,7 @@ Decoders = Mapping[str, Callable[[bytes], Any]] | Handler | Iterable[Handler]
 TORCH = ("pt", "pth")
 PICKLE = ("pkl", "pickle", "pyd")
 NUMPY = ("npy", "npz")
+MOST_INFLATED = 1 << 30
 ALLOW_PICKLE = "pass allow_pickle=True if you trust whoever made the data"
 
 
@@ -84,9 +87,22 @@ def _load_torch(data: bytes, allow_pickle: bool) -> Any:
 
 
 def _load_numpy(data: bytes, allow_pickle: bool) -> Any:
+    too_large = BadSample("it would grow past the limit of 1 GiB", "store it uncompressed, or correct it")
+    room = MOST_INFLATED + len(data)
+    if (
+        data.startswith(b"PK")
+        and sum(one.file_size for one in zipfile.ZipFile(io.BytesIO(data)).filelist) > room
+    ):
+        raise too_large
     try:
         loaded = require("numpy", "tarfeed").load(io.BytesIO(data), allow_pickle=allow_pickle)
         return dict(loaded) if isinstance(loaded, Mapping) else loaded
+    except MemoryError as error:
+        # NumPy allocates what a header claims. Any smaller failure is the machine's, and must not be skipped.
+        shape, dtype = getattr(error, "shape", ()), getattr(error, "dtype", None)
+        if dtype is None or math.prod(shape) * dtype.itemsize <= room:
+            raise
+        raise too_large from None
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise

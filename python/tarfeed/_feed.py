@@ -11,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._delivery import Delivery, require
+from ._delivery import Delivery
+from ._imports import require
 
 if TYPE_CHECKING:
     from ._progress import Bar

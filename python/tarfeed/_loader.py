@@ -138,8 +138,7 @@ class Loader:
     def graph(self) -> Graph:
         """The tree of the dataset's stages, under the loader's own settings. It prints readably."""
         fields = {name: type(spec).__name__ for name, spec in (self._fields or {}).items()} or None
-        settings = {name: value for name, value in vars(self._settings).items() if value is not None}
-        return Graph("Loader", {"fields": fields} | settings, (self._data.graph(),))
+        return Graph("Loader", {"fields": fields} | self._settings.as_arguments(), (self._data.graph(),))
 
     @property
     def epoch(self) -> int:

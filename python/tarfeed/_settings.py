@@ -21,6 +21,12 @@ class Settings:
     threads: int | None
     prefetch: int | None
 
+    def as_arguments(self) -> dict[str, Any]:
+        """Under the names and with the values that `Loader` takes."""
+        given = {name: value for name, value in vars(self).items() if value is not None and name != "tail"}
+        shuffle = {"off": False, "auto": True}.get(self.shuffle, self.shuffle)
+        return given | {"shuffle": shuffle, "drop_last": self.tail == "drop", "pad_last": self.tail == "pad"}
+
 
 def shuffle_name(shuffle: Any) -> str:
     if shuffle not in (False, True, "full", "window"):

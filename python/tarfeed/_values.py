@@ -45,6 +45,13 @@ def copied(value: Any, other: Callable[[Any], Any] = lambda value: value) -> Any
         return kind(value if is_flat else [copied(item, other) for item in value])
     if kind is dict:
         return {key: copied(item, other) for key, item in value.items()}
+    if isinstance(value, dict | list):
+        duplicate = copy.copy(value)
+        for place, item in value.items() if isinstance(value, dict) else enumerate(value):
+            duplicate[place] = copied(item, other)
+        return duplicate
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(copied(item, other) for item in value)
     if is_tensor(value):
         return value.clone()
     is_copyable = (

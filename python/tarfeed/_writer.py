@@ -9,8 +9,8 @@ from typing import Any
 
 from . import _decoders, _native, _values
 from ._arguments import byte_count, optional_whole, storage
-from ._delivery import require
 from ._errors import Error
+from ._imports import require
 
 KEPT_MODES: dict[str, tuple[str, tuple[str, ...]]] = {
     "png": ("PNG", _values.PNG_MODES),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use tarfeed::internal::PICTURE_FIELDS;
 use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shard, Shuffle};
 use tarfeed_gpu::Gpu;
 
@@ -19,7 +20,6 @@ const SIZE: u32 = 224;
 const EVAL_RESIZE: u32 = 256;
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
-const PICTURE_FIELDS: [&str; 4] = ["jpg", "jpeg", "png", "webp"];
 /// The fields that this many samples from all over the data share are taken to be in every one.
 const SURVEYED_SAMPLES: u64 = 1000;
 
@@ -45,7 +45,7 @@ pub(crate) struct Options {
     /// How long to measure each thread count
     #[arg(long, default_value = "5", value_parser = parse_seconds)]
     seconds: Duration,
-    /// Drop the shards from the page cache first, and read no sample twice
+    /// Drop plain local shards from the page cache first, and read no sample twice
     #[arg(long)]
     cold: bool,
     /// cpu, cuda, cuda:N or auto. On a GPU, images are also normalised to float16
@@ -113,7 +113,7 @@ pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &m
     for loader in loaders {
         if options.cold {
             let mut local =
-                data.sources().into_iter().filter(|name| !tarfeed::rules::is_url(&name.to_string_lossy()));
+                data.sources().into_iter().filter(|name| !tarfeed::internal::is_url(&name.to_string_lossy()));
             local.try_for_each(process::drop_from_page_cache)?;
         }
         runs.push(measure::measure(loader, gpu.as_deref(), options.seconds, options.cold)?);
@@ -133,15 +133,16 @@ fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBui
         surveyed.map(|(_, fields)| fields.map(|(name, _)| name).collect()).collect();
     let mut shared = surveyed.first().cloned().unwrap_or_default();
     shared.retain(|name| surveyed.iter().all(|names| names.contains(name)));
-    let has_pictures = surveyed.iter().flatten().any(|name| PICTURE_FIELDS.contains(name));
+    let is_picture = |name: &&str| PICTURE_FIELDS.split(';').any(|field| field == *name);
+    let has_pictures = surveyed.iter().flatten().any(is_picture);
 
     let mut builder = Loader::builder(data.clone(), options.batch_size);
-    let source = options.field.clone().unwrap_or_else(|| PICTURE_FIELDS.join(";"));
+    let source = options.field.as_deref().unwrap_or(PICTURE_FIELDS);
     if options.workload == Workload::Raw {
         if options.field.is_some() || has_pictures {
-            builder = builder.field("main", Bytes::new(&source));
+            builder = builder.field("main", Bytes::new(source));
         }
-        shared.retain(|name| options.field.is_none() && !PICTURE_FIELDS.contains(name));
+        shared.retain(|name| options.field.is_none() && !is_picture(name));
         return Ok(shared
             .iter()
             .fold(builder, |builder, name| builder.field(format!(".{name}"), Bytes::new(name))));
@@ -151,7 +152,7 @@ fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBui
         return Err(usage(cause, "name the picture with --field, or use --workload raw"));
     }
 
-    let mut image = Image::new(SIZE).source(&source);
+    let mut image = Image::new(SIZE).source(source);
     if on_gpu {
         image = image.dtype(DType::F16).mean(IMAGENET_MEAN).std(IMAGENET_STD);
     }
@@ -159,7 +160,7 @@ fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBui
         builder = builder.field("label", Int::new("cls"));
     }
     Ok(match options.workload {
-        Workload::Train => builder.field("image", image.crop(Crop::Random).flip(true)).shuffle(Shuffle::Full),
+        Workload::Train => builder.field("image", image.crop(Crop::Random).flip(true)).shuffle(Shuffle::Auto),
         _ => builder.field("image", image.resize(EVAL_RESIZE)),
     })
 }

@@ -25,9 +25,13 @@ fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }
 
-/// Working, starved and blocked, as parts of 1.
+fn seconds(times: StageTimes) -> [f64; 3] {
+    [times.working, times.starved, times.blocked].map(|time| time.as_secs_f64())
+}
+
+/// The same, as parts of 1.
 fn shares(times: StageTimes) -> [f64; 3] {
-    let all = [times.working, times.starved, times.blocked].map(|time| time.as_secs_f64());
+    let all = seconds(times);
     all.map(|time| time / all.iter().sum::<f64>().max(f64::MIN_POSITIVE))
 }
 
@@ -42,7 +46,7 @@ impl Report<'_> {
 
     pub(super) fn json(&self) -> Value {
         let stage = |times| {
-            let [working, starved, blocked] = shares(times);
+            let [working, starved, blocked] = seconds(times);
             json!({"working": working, "starved": starved, "blocked": blocked})
         };
         let run = |run: &Run| {
@@ -58,7 +62,7 @@ impl Report<'_> {
                 "wait_p50_ms": millis(run.wait(50)),
                 "wait_p99_ms": millis(run.wait(99)),
                 "memory_mb": run.peak_memory.map(|bytes| bytes as f64 / 1e6),
-                "seek_share": (run.stats.images > 0).then_some(run.stats.seek_share),
+                "seek_share": run.stats.seek_share,
                 "bottleneck": run.stats.bottleneck.name(),
                 "stages": {
                     "read": stage(run.stats.read),
@@ -141,7 +145,7 @@ impl Report<'_> {
             (0, _) => Ok(()),
             (_, 0.0) => writeln!(
                 out,
-                "No image had seek points. Baseline JPEGs load about 1.5 times as fast after `tarfeed index --jpeg`."
+                "No image had seek points. Baseline JPEGs load faster after `tarfeed index --jpeg`."
             ),
             (_, share) => writeln!(out, "{:.0}% of the images were decoded from seek points.", share * 100.0),
         }

@@ -13,6 +13,7 @@ use tarfeed::{OpenOptions, Sample, ShardWriter};
 use crate::bench;
 use crate::pack::literal;
 use crate::seek_points;
+use crate::signals::scratch_folder;
 use crate::source::Source;
 use crate::terminal::progress_bar;
 
@@ -35,8 +36,8 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     let folder = match &arguments.folder {
         Some(folder) => folder,
         None => {
-            temporary =
-                tempfile::tempdir().context("cannot make a temporary folder; name a folder to use")?;
+            temporary = scratch_folder(&std::env::temp_dir())
+                .context("cannot make a temporary folder; name a folder to use")?;
             temporary.path()
         }
     };

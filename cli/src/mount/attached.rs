@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
+use tarfeed::internal::Catalog;
 
 use super::Arguments;
 use crate::source::Storage;
@@ -22,25 +23,27 @@ const PARENT_POLL: Duration = Duration::from_millis(200);
 pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let (parent, sources) = (parent_id(), read_list()?);
     let settings = read_list()?.iter().map(|setting| setting.to_string_lossy().into_owned()).collect();
-    let served = arguments.catalog(&sources, &Storage { settings }).map_err(Into::into).and_then(|catalog| {
-        arguments.serve(catalog, |mount| {
-            let unmounter = mount.unmounter();
-            std::thread::Builder::new().spawn(move || {
-                _ = io::copy(&mut io::stdin(), &mut io::sink());
-                unmounter.unmount();
-            })?;
-            // The parent's forked children keep the input open.
-            let unmounter = mount.unmounter();
-            std::thread::Builder::new().spawn(move || {
-                while parent_id() == parent {
-                    std::thread::sleep(PARENT_POLL);
-                }
-                unmounter.unmount();
-            })?;
-            writeln!(out, "{}", json!({}))?;
-            Ok(out.flush()?)
-        })
-    });
+    let options = Storage { settings, ..arguments.storage.clone() }.options();
+    let served =
+        options.and_then(|options| Catalog::new(options, &sources)).map_err(Into::into).and_then(|catalog| {
+            arguments.serve(catalog, |mount| {
+                let unmounter = mount.unmounter();
+                std::thread::Builder::new().spawn(move || {
+                    _ = io::copy(&mut io::stdin(), &mut io::sink());
+                    unmounter.unmount();
+                })?;
+                // The parent's forked children keep the input open.
+                let unmounter = mount.unmounter();
+                std::thread::Builder::new().spawn(move || {
+                    while parent_id() == parent {
+                        std::thread::sleep(PARENT_POLL);
+                    }
+                    unmounter.unmount();
+                })?;
+                writeln!(out, "{}", json!({}))?;
+                Ok(out.flush()?)
+            })
+        });
     let Some(error) = served.as_ref().err().and_then(|error| error.downcast_ref::<tarfeed::Error>()) else {
         return served;
     };

@@ -83,7 +83,7 @@ fn close_inherited() {
 
 fn open_log() -> Result<(PathBuf, File)> {
     let open = || {
-        let folder = tarfeed::rules::cache_root().ok_or(io::ErrorKind::NotFound)?;
+        let folder = tarfeed::internal::cache_root().ok_or(io::ErrorKind::NotFound)?;
         std::fs::create_dir_all(&folder)?;
         let path = folder.join(LOG_NAME);
         File::options().append(true).create(true).open(&path).map(|file| (path, file))

@@ -8,15 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
-use tarfeed::OpenOptions;
-use tarfeed::rules::Catalog;
+use tarfeed::internal::{Catalog, in_home};
 use tarfeed_fuse::{Mount, Options};
 
-use crate::log;
 use crate::source::Storage;
-use crate::terminal::{count, escaped, parse_size, write_json};
+use crate::terminal::{count, escaped, write_json};
+use crate::{log, signals};
 use background::Background;
 
 #[derive(clap::Args)]
@@ -38,12 +35,6 @@ pub(crate) struct Arguments {
     /// Let every user of this machine read the mount
     #[arg(long)]
     allow_other: bool,
-    /// Where compressed shards are unpacked, and with this or --cache-size remote data is kept [default: in the user's cache folder]
-    #[arg(long, value_name = "FOLDER")]
-    cache_dir: Option<PathBuf>,
-    /// The most bytes to keep there, such as 20G [default: half of the space that it could have]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    cache_size: Option<u64>,
     #[command(flatten)]
     storage: Storage,
     #[arg(long, hide = true, conflicts_with = "background")]
@@ -56,7 +47,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     }
     // Listing a bucket starts threads, so the fork comes first.
     let background = arguments.background.then(Background::fork).transpose()?;
-    let catalog = arguments.catalog(&arguments.sources, &arguments.storage)?;
+    let catalog = Catalog::new(arguments.storage.options()?, &arguments.sources)?;
     arguments.serve(catalog, |mount| {
         let log = background.as_ref().and_then(Background::log);
         if json {
@@ -81,20 +72,13 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 }
 
 impl Arguments {
-    fn catalog(&self, sources: &[PathBuf], storage: &Storage) -> tarfeed::Result<Catalog> {
-        let options = self.cache_dir.iter().fold(storage.options()?, OpenOptions::cache_dir);
-        Catalog::new(self.cache_size.into_iter().fold(options, OpenOptions::cache_size), sources)
-    }
-
     fn serve(&self, catalog: Catalog, when_ready: impl FnOnce(&Mount) -> Result<()>) -> Result<()> {
         log::queued(|| {
             // Caught from before there is anything to leave behind.
-            let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hang_up()))?;
+            let mut signals = signals::catch_endings()?;
             let options =
                 Options { merge: self.merge, file_names: self.file_names, allow_other: self.allow_other };
-            let in_home =
-                self.dir.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-            let mount = Mount::new(catalog, in_home.as_ref().unwrap_or(&self.dir), options)?;
+            let mount = Mount::new(catalog, &in_home(self.dir.clone()), options)?;
             let unmounter = mount.unmounter();
             std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| unmounter.unmount()))?;
             // Or the mount would keep its working folder's disk from being unmounted.
@@ -103,15 +87,4 @@ impl Arguments {
             Ok(mount.wait()?)
         })
     }
-}
-
-/// Unless `nohup` has had it ignored.
-fn hang_up() -> Option<libc::c_int> {
-    // SAFETY: a zeroed `sigaction` is valid, and the call only writes to it.
-    let handler = unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(SIGHUP, std::ptr::null(), &mut action);
-        action.sa_sigaction
-    };
-    (handler != libc::SIG_IGN).then_some(SIGHUP)
 }

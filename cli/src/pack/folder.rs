@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use tarfeed::rules::{is_litter, is_named_shard, is_picture};
+use tarfeed::internal::{is_litter, is_named_shard, is_picture};
 use tarfeed::{Error, ErrorKind, Sample};
 
 use super::{Contents, Planned};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use tarfeed::rules::is_litter;
+use tarfeed::internal::is_litter;
 
 use super::Planned;
 

@@ -1,5 +1,6 @@
 //! `pack`: turns loose files, JSON Lines or other shards into even shards with their indexes.
 
+mod drafts;
 mod folder;
 mod keys;
 
@@ -11,9 +12,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
+use drafts::all_or_none;
 use folder::{Folder, Layout};
 use serde_json::json;
-use tarfeed::rules::{archive_bytes, shuffled};
+use tarfeed::internal::{archive_bytes, shuffled};
 use tarfeed::{Dataset, Reading, Shard, ShardWriter};
 
 use crate::seek_points;
@@ -73,8 +75,8 @@ impl Planned {
 }
 
 pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
-    let Arguments { output, .. } = arguments;
-    if tarfeed::rules::is_url(&output.to_string_lossy()) {
+    let output = &tarfeed::internal::in_home(arguments.output.clone());
+    if tarfeed::internal::is_url(&output.to_string_lossy()) {
         return Err(usage(
             "pack writes only to a local path".into(),
             "upload its output, or write to a bucket with ShardWriter",
@@ -87,12 +89,12 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     let namer =
         ShardWriter::new(if is_folder { literal(output).join(DEFAULT_NAME) } else { output.clone() })?;
 
-    let (Contents { data, mut planned, classes }, origin) = contents(arguments)?;
+    let (Contents { data, mut planned, classes }, layout) = contents(arguments)?;
     if planned.is_empty() {
         let shown: Vec<_> = arguments
             .sources
             .iter()
-            .map(|it| tarfeed::rules::redacted(&it.to_string_lossy()).into_owned())
+            .map(|it| tarfeed::internal::redacted(&it.to_string_lossy()).into_owned())
             .collect();
         bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", shown);
     }
@@ -122,15 +124,15 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         ));
     }
 
-    // Half of a data set must not pass for all of it.
-    write_shards(&data, &planned, &shards, &paths)
-        .inspect_err(|_| paths.iter().for_each(|path| _ = std::fs::remove_file(path)))?;
-    let written = Source::local(paths.clone()).open_with(|options| options.write_indexes(true))?;
-    if !classes.is_empty() {
-        std::fs::write(&classes_path, class_lines)
-            .with_context(|| format!("cannot write {classes_path:?}"))?;
-    }
-    let points = if arguments.no_jpeg { Default::default() } else { seek_points::add(&written)? };
+    let all: Vec<_> = paths.iter().chain((!classes.is_empty()).then_some(&classes_path)).collect();
+    all_or_none(&all, |drafts| {
+        let classes = drafts.get(paths.len()).map_or(Ok(()), |draft| std::fs::write(draft, class_lines));
+        classes.with_context(|| format!("cannot write {classes_path:?}"))?;
+        write_shards(&data, &planned, &shards, drafts)
+    })?;
+    let written = Source { sources: paths.clone(), storage: arguments.storage.clone() };
+    let written = written.open_with(|options| options.write_indexes(true))?;
+    let points = (!arguments.no_jpeg).then(|| seek_points::add(&written)).transpose()?;
 
     let bytes = written.shards()?.map(Shard::size).sum();
     if json {
@@ -141,22 +143,24 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
             &json!({
                 "samples": len,
                 "bytes": bytes,
-                "shards": paths,
-                "layout": origin,
+                "shards": paths.len(),
+                "paths": paths,
+                "layout": layout,
                 "classes": classes,
-                "seek_points": seek_points::json(points),
+                "seek_points": points.map(seek_points::json),
             }),
         );
     }
     writeln!(
         out,
-        "packed {} samples ({origin}) into {} shards ({}), from {:?} on",
+        "packed {} samples ({}) into {} shards ({}), from {:?} on",
         count(len),
+        layout.as_deref().unwrap_or("shards"),
         paths.len(),
         size(bytes),
         paths[0]
     )?;
-    if points.pictures > 0 {
+    if let Some(points) = points.filter(|points| points.pictures > 0) {
         writeln!(out, "{}", seek_points::describe(points))?;
     }
     if !classes.is_empty() {
@@ -165,15 +169,14 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     Ok(())
 }
 
-/// Also says how the sources were taken.
-fn contents(Arguments { sources, layout, storage, .. }: &Arguments) -> Result<(Contents, String)> {
+/// With the name of the layout, for loose files.
+fn contents(Arguments { sources, layout, storage, .. }: &Arguments) -> Result<(Contents, Option<String>)> {
     if let [only] = &sources[..]
         && only.is_dir()
     {
         let folder = Folder::list(only)?;
         if let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))? {
-            let name =
-                layout.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+            let name = layout.to_possible_value().map(|value| value.get_name().to_owned());
             return Ok((folder.contents(layout)?, name));
         }
     }
@@ -190,7 +193,7 @@ fn contents(Arguments { sources, layout, storage, .. }: &Arguments) -> Result<(C
             planned.push(Planned::new(key, fields));
         }
     }
-    Ok((Contents { data, planned, classes: Vec::new() }, "shards".into()))
+    Ok((Contents { data, planned, classes: Vec::new() }, None))
 }
 
 /// As few shards as the limits allow, whose counts differ by one at most.
@@ -199,7 +202,7 @@ fn cut_evenly<'a>(order: &'a [u64], planned: &[Planned], arguments: &Arguments) 
         (0..shards).map(move |shard| &order[order.len() * shard / shards..order.len() * (shard + 1) / shards])
     };
     let bytes = |shard: &[u64]| {
-        shard.iter().map(|&number| planned[number as usize].bytes).sum::<u64>() + tarfeed::rules::END_BYTES
+        shard.iter().map(|&number| planned[number as usize].bytes).sum::<u64>() + tarfeed::internal::END_BYTES
     };
     let by_count = (order.len() as u64).div_ceil(arguments.max_samples.unwrap_or(u64::MAX));
     let fewest = (by_count.max(bytes(order).div_ceil(arguments.max_bytes)) as usize).min(order.len());

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde_json::json;
 use sheet::Sheet;
-use tarfeed::rules::{decoded, encoded};
+use tarfeed::internal::{PICTURE_FIELDS, decoded, encoded};
 use tarfeed::{Array, Crop, DType, Image, Layout, Loader, Sample, Shuffle, Value};
 
 use crate::source::Source;
@@ -26,7 +26,7 @@ pub(crate) struct Arguments {
     #[arg(short, long, default_value = "preview.png", value_name = "FILE")]
     output: PathBuf,
     /// Pictures to show
-    #[arg(short = 'n', long, default_value_t = 18, value_name = "N")]
+    #[arg(short = 'n', long = "limit", default_value_t = 18, value_name = "N")]
     batch_size: u16,
     /// The side of each picture
     #[arg(long, default_value_t = 224, value_name = "PIXELS")]
@@ -50,7 +50,7 @@ pub(crate) struct Arguments {
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// The picture's field
-    #[arg(long, default_value = "jpg;jpeg;png;webp", value_name = "NAME")]
+    #[arg(long, default_value = PICTURE_FIELDS, value_name = "NAME")]
     field: String,
     /// The label's field, and perhaps a path inside it, as in json:caption [default: cls or txt]
     #[arg(long, value_name = "NAME[:PATH]")]

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use hashbrown::HashTable;
-use tarfeed::rules::Archive;
+use tarfeed::internal::Archive;
 use tarfeed::{Error, ErrorKind, Result};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 

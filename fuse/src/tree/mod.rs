@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use folders::{Folders, Node, TOP};
 use tarfeed::Result;
-use tarfeed::rules::{Archive, Catalog};
+use tarfeed::internal::{Archive, Catalog};
 
 use crate::inode::{Inode, Status};
 use crate::names;

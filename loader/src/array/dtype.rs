@@ -60,11 +60,13 @@ impl DType {
     }
 
     /// The type that has this [`name`](Self::name).
+    #[doc(hidden)]
     pub fn from_name(name: &str) -> Option<Self> {
         TYPES.iter().find(|row| row.1 == name).map(|row| row.0)
     }
 
     /// NumPy's short name, such as `f4`. It has none for bfloat16.
+    #[doc(hidden)]
     pub fn code(self) -> Option<&'static str> {
         TYPES[self as usize].2
     }

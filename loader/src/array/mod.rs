@@ -118,6 +118,7 @@ impl Array {
     }
 
     /// The memory behind it, for the [`BatchMemory`](crate::memory::BatchMemory) that made it.
+    #[doc(hidden)]
     pub fn into_buffer(self) -> Box<dyn Buffer> {
         self.buffer
     }

@@ -2,7 +2,8 @@
 
 use ciborium::Value as Item;
 
-use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid, too_deep};
+use super::rationed::Rationed;
+use super::{MAX_NESTING, cannot_store, deeper, invalid, too_deep};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
@@ -12,15 +13,16 @@ const NEGATIVE_BIGNUM: u64 = 3;
 const STRING_REFERENCE: u64 = 25;
 const SHARED_REFERENCE: u64 = 29;
 
-pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
-    let item = ciborium::de::from_reader_with_recursion_limit(&mut data, MAX_NESTING);
-    let item = item.map_err(|error| match error {
+pub(super) fn decode(data: &[u8]) -> Result<Value> {
+    from_item(Rationed::whole(NAME, data, parse)?)
+}
+
+fn parse(input: &mut Rationed) -> Result<Item> {
+    ciborium::de::from_reader_with_recursion_limit(input, MAX_NESTING).map_err(|error| match error {
         ciborium::de::Error::Io(_) => invalid(NAME, "it is truncated"),
         ciborium::de::Error::RecursionLimitExceeded => too_deep(),
         other => invalid(NAME, other),
-    })?;
-    expect_end(NAME, data)?;
-    from_item(item)
+    })
 }
 
 fn from_item(item: Item) -> Result<Value> {

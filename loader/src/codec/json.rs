@@ -1,13 +1,15 @@
-//! JSON as Python reads and writes it: with `NaN`, `Infinity` and whole numbers of any size.
+//! JSON as Python reads and writes it: with `NaN`, `Infinity` and whole numbers past 64 bits.
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::{cannot_store, deeper, invalid, text};
+use super::{MAX_VALUES, cannot_store, deeper, invalid, text, too_many_values};
 use crate::error::{Error, Result};
 use crate::value::Value;
 
 /// Room for this many items saves growing most lists and dicts.
 const USUAL_LEN: usize = 8;
+/// After this many values, spare room would cost more than it saves.
+const FEW_VALUES: usize = 1000;
 
 enum Fault {
     Syntax(JiterError),
@@ -21,7 +23,7 @@ impl From<JiterError> for Fault {
 }
 
 pub(crate) fn decode(data: &[u8]) -> Result<Value> {
-    let parsed = parse(data, |parser, peek| read(parser, peek, 0));
+    let parsed = parse(data, |parser, peek| read(parser, peek, 0, &mut 0));
     parsed.map_err(|fault| match fault {
         _ if text::is_utf16(data) => invalid("JSON", "it is UTF-16, not UTF-8"),
         Fault::Syntax(error) => {
@@ -79,26 +81,36 @@ fn without_lone_surrogates(data: &[u8]) -> Option<Vec<u8>> {
     mended
 }
 
-fn read(parser: &mut Jiter, peek: Peek, depth: usize) -> std::result::Result<Value, Fault> {
+fn read(
+    parser: &mut Jiter,
+    peek: Peek,
+    depth: usize,
+    values: &mut usize,
+) -> std::result::Result<Value, Fault> {
+    *values += 1;
+    if *values > MAX_VALUES {
+        return Err(Fault::Limit(too_many_values()));
+    }
+    let room = if *values < FEW_VALUES { USUAL_LEN } else { 0 };
     Ok(match peek {
         Peek::Null => parser.known_null().map(|()| Value::Null)?,
         Peek::True | Peek::False => parser.known_bool(peek)?.into(),
         Peek::String => parser.known_str()?.into(),
         Peek::Array => {
-            let (depth, mut items) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(USUAL_LEN));
+            let (depth, mut items) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(room));
             let mut next = parser.known_array()?;
             while let Some(peek) = next {
-                items.push(read(parser, peek, depth)?);
+                items.push(read(parser, peek, depth, values)?);
                 next = parser.array_step()?;
             }
             Value::List(items)
         }
         Peek::Object => {
-            let (depth, mut entries) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(USUAL_LEN));
+            let (depth, mut entries) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(room));
             let mut next = parser.known_object()?.map(Value::from);
             while let Some(key) = next {
                 let peek = parser.peek()?;
-                entries.push((key, read(parser, peek, depth)?));
+                entries.push((key, read(parser, peek, depth, values)?));
                 next = parser.next_key()?.map(Value::from);
             }
             Value::Map(entries)
@@ -106,7 +118,8 @@ fn read(parser: &mut Jiter, peek: Peek, depth: usize) -> std::result::Result<Val
         _ => {
             let number = String::from_utf8_lossy(parser.known_number_bytes(peek)?);
             let value = text::whole_number(&number).or_else(|| number.parse().ok().map(Value::Float));
-            value.ok_or_else(|| Fault::Limit(invalid("JSON", "a number cannot be read")))?
+            let value = value.ok_or_else(|| invalid("JSON", "a number cannot be read"));
+            value.and_then(text::within_digits).map_err(Fault::Limit)?
         }
     })
 }

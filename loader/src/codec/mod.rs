@@ -5,6 +5,7 @@ pub(crate) mod json;
 mod msgpack;
 mod npy;
 mod npz;
+mod rationed;
 mod tenbin;
 pub(crate) mod text;
 
@@ -17,6 +18,8 @@ use crate::image::{self, PictureType};
 use crate::value::{Blob, Value};
 
 pub(crate) const MAX_NESTING: usize = 128;
+/// A byte of a field can become a value that takes a hundred.
+const MAX_VALUES: usize = 1 << 24;
 /// The most that one field may grow to when it is decompressed.
 const MAX_INFLATED: u64 = 1 << 30;
 
@@ -162,10 +165,6 @@ fn too_deep() -> Error {
     Error::bad_sample("it is nested more than 128 levels deep", CORRECT_IT)
 }
 
-fn expect_end(format: &str, rest: &[u8]) -> Result<()> {
-    if rest.is_empty() {
-        Ok(())
-    } else {
-        Err(invalid(format, format!("{} bytes follow the value", rest.len())))
-    }
+fn too_many_values() -> Error {
+    Error::bad_sample("it holds more than the limit of 16 million values", "store them as an array, in .npy")
 }

@@ -2,21 +2,23 @@
 
 use rmpv::Value as Packed;
 
-use super::{MAX_NESTING, cannot_store, deeper, expect_end, invalid, too_deep};
+use super::rationed::Rationed;
+use super::{MAX_NESTING, cannot_store, deeper, invalid, too_deep};
 use crate::error::Result;
 use crate::value::Value;
 
 const NAME: &str = "MessagePack";
 
-pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
+pub(super) fn decode(data: &[u8]) -> Result<Value> {
+    unpack(Rationed::whole(NAME, data, parse)?, 0)
+}
+
+fn parse(input: &mut Rationed) -> Result<Packed> {
     // The crate counts two levels for each list, and up to three for what is innermost.
-    let packed = rmpv::decode::read_value_with_max_depth(&mut data, 2 * MAX_NESTING + 3);
-    let packed = packed.map_err(|error| match error {
+    rmpv::decode::read_value_with_max_depth(input, 2 * MAX_NESTING + 3).map_err(|error| match error {
         rmpv::decode::Error::DepthLimitExceeded => too_deep(),
         other => invalid(NAME, other),
-    })?;
-    expect_end(NAME, data)?;
-    unpack(packed, 0)
+    })
 }
 
 fn unpack(packed: Packed, depth: usize) -> Result<Value> {

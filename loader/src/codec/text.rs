@@ -5,6 +5,8 @@ use crate::error::{Error, Result, quoted};
 use crate::value::Value;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
+/// Python converts no longer number.
+const MAX_DIGITS: usize = 4300;
 
 pub(crate) fn without_bom(data: &[u8]) -> &[u8] {
     data.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(data)
@@ -39,9 +41,19 @@ pub(crate) fn whole_number(text: &str) -> Option<Value> {
     })
 }
 
+pub(super) fn within_digits(number: Value) -> Result<Value> {
+    match number {
+        Value::BigInt(digits) if digits.trim_start_matches('-').len() > MAX_DIGITS => {
+            Err(Error::bad_sample("a number has more than the limit of 4,300 digits", CORRECT_IT))
+        }
+        number => Ok(number),
+    }
+}
+
 pub(super) fn decode_whole_number(data: &[u8]) -> Result<Value> {
     whole_number(decode(data)?)
         .ok_or_else(|| Error::bad_sample(format!("{} is not a whole number", quoted(data)), CORRECT_IT))
+        .and_then(within_digits)
 }
 
 pub(super) fn encode_whole_number(value: &Value) -> Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use crate::engine::{Dealer, Hand, Row};
 use crate::error::Result;
 use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
 use crate::stages::{Item, Pipeline, ReadAhead};
-use crate::stream::Stop;
+use crate::stop::Stop;
 
 #[derive(Clone)]
 pub(crate) struct Indexed {
@@ -153,7 +153,7 @@ impl Ahead {
     fn end(&mut self, schedule: &Schedule, step: Step) -> u64 {
         let pass_end = schedule.pass_end(step.start);
         let goes_on = *self.first_pass_end.get_or_insert(pass_end) < pass_end;
-        let steps_left = schedule.steps.map_or(u64::MAX, |steps| steps.saturating_sub(step.next.steps));
+        let steps_left = schedule.steps_allowed(step.next);
         let by_steps = step.end.saturating_add(steps_left.saturating_mul(step.end - step.start));
         by_steps.min(if goes_on { pass_end + schedule.samples } else { pass_end })
     }

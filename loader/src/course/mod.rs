@@ -16,7 +16,7 @@ use crate::engine::Dealer;
 use crate::error::Result;
 use crate::order::{Cursor, Step};
 use crate::stages::Pipeline;
-use crate::stream::Stop;
+use crate::stop::Stop;
 
 /// It does not know where the run stands: every answer is a function of a [`Cursor`].
 pub(crate) trait Course: Send + Sync {
@@ -27,6 +27,10 @@ pub(crate) trait Course: Send + Sync {
     fn short_tail(&self, at: Cursor, batch_size: u64) -> u64;
 
     fn epoch(&self, at: Cursor) -> u64;
+
+    fn may_be_in_epoch(&self, at: Cursor, epoch: u64) -> bool {
+        epoch == self.epoch(at)
+    }
 
     /// With no steps made.
     fn start_of(&self, epoch: u64) -> Result<Cursor>;

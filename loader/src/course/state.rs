@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::dataset::{Dataset, Identity};
 use crate::error::{Error, Result, quoted};
-use crate::order::{Cursor, Method, Shuffle, Windows};
+use crate::order::{Cursor, ENDLESS, Method, Shuffle, Windows};
 
 const VERSION: u64 = 1;
 /// Far more than any loader makes. Each takes memory.
@@ -180,7 +180,7 @@ fn name(method: Method) -> &'static str {
 }
 
 fn number(object: &Value, key: &str, least: u64) -> Result<u64> {
-    let value = object[key].as_u64().filter(|value| (least..1 << 62).contains(value));
+    let value = object[key].as_u64().filter(|value| (least..ENDLESS).contains(value));
     value.ok_or_else(|| malformed(&format!("has no sound number {key:?}")))
 }
 

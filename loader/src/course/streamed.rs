@@ -8,9 +8,12 @@ use super::stream_dealer::{SUBSTITUTE_REACH, StreamDealer};
 use crate::dataset::{Dataset, Pass, Share};
 use crate::engine::Dealer;
 use crate::error::{Error, Result};
-use crate::order::{Cursor, Schedule, Shuffle, Step};
+use crate::order::{Cursor, ENDLESS, Schedule, Shuffle, Step};
 use crate::stages::Pipeline;
-use crate::stream::Stop;
+use crate::stop::Stop;
+
+/// In place of a position in an epoch: a state was loaded, and only reading will tell which epoch it lies in.
+const NOT_REPLAYED: u64 = u64::MAX;
 
 #[derive(Clone)]
 pub(crate) struct Streamed {
@@ -48,7 +51,7 @@ impl Streamed {
 
     /// Where a run starts whose first `offset` positions, over all ranks, are left out.
     pub(crate) fn start_at(&self, offset: u64) -> Result<Cursor> {
-        if !offset.is_multiple_of(self.schedule.world_size) || offset >= 1 << 62 {
+        if !offset.is_multiple_of(self.schedule.world_size) || offset >= ENDLESS {
             let cause =
                 format!("a stream on {} ranks cannot start at offset {offset}", self.schedule.world_size);
             return Err(Error::usage(cause, "give a multiple of the world size"));
@@ -73,8 +76,12 @@ impl Course for Streamed {
         at.reached[0]
     }
 
+    fn may_be_in_epoch(&self, at: Cursor, epoch: u64) -> bool {
+        if at.reached[1] == NOT_REPLAYED { epoch >= at.origin } else { epoch == self.epoch(at) }
+    }
+
     fn start_of(&self, epoch: u64) -> Result<Cursor> {
-        if epoch > self.schedule.epochs.unwrap_or(1 << 61) {
+        if epoch > self.schedule.epochs.unwrap_or(ENDLESS / 2) {
             return Err(Error::usage(
                 format!("epoch {epoch} is past the end of the run"),
                 "use a smaller one, or more epochs",
@@ -88,7 +95,7 @@ impl Course for Streamed {
     }
 
     fn step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>> {
-        let steps_left = self.schedule.steps.map_or(u64::MAX, |steps| steps.saturating_sub(at.steps));
+        let steps_left = self.schedule.steps_allowed(at);
         let end = at.position + batch_size;
         let next = Cursor { position: end, steps: at.steps + 1, ..at };
         let step = Step { start: at.position, end, padded_end: end, next, is_last: steps_left == 1 };
@@ -107,7 +114,11 @@ impl Course for Streamed {
     }
 
     fn load(&mut self, state: &str) -> Result<(Cursor, bool)> {
-        Ok((self.fingerprint.load_streamed(state, self.layout)?, false))
+        let mut at = self.fingerprint.load_streamed(state, self.layout)?;
+        if self.layout.spans_epochs && at.position > 0 {
+            at.reached[1] = NOT_REPLAYED;
+        }
+        Ok((at, false))
     }
 
     fn dealer(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride, View};
 use crate::error::{Error, Result};
+use crate::order::ENDLESS;
 use crate::shard::Shards;
 use crate::stages::{Decode, Memo, Origin, Rename, Route, Stage};
 use crate::stream::Streams;
@@ -88,15 +89,15 @@ impl Dataset {
             ));
         }
         let len = parts.iter().try_fold(0_u64, |sum, part| Some(sum.saturating_add(part.len()?)));
-        if len.is_some_and(|len| len >= 1 << 62) {
-            return Err(Error::usage("the datasets have more than 2^62 samples", "join fewer"));
-        }
         let routes = parts.iter().flat_map(|part| part.0.routes.clone()).collect();
         let joined = Self::new(name, settings, shape, len, routes);
-        joined.check_depth().map(|()| joined)
+        joined.check_limits().map(|()| joined)
     }
 
-    pub(crate) fn check_depth(&self) -> Result<()> {
+    pub(crate) fn check_limits(&self) -> Result<()> {
+        if self.len().is_some_and(|len| len >= ENDLESS) {
+            return Err(Error::usage("the dataset has more than 2^62 samples", "use fewer"));
+        }
         if self.0.levels <= MOST_LEVELS {
             return Ok(());
         }

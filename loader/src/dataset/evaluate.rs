@@ -13,7 +13,7 @@ use super::{Dataset, Flow, Pass, Predicate};
 use crate::error::{Error, Result, guarded};
 use crate::shard::Span;
 use crate::stages::{Body, Chunk, Item, Needs, Pipeline, ReadAhead};
-use crate::stream::Stop;
+use crate::stop::Stop;
 use crate::threads;
 use crate::value::Sample;
 
@@ -232,7 +232,9 @@ impl Shared {
             .zip(samples)
             .enumerate()
             .filter(|(at, _)| refused.get(*at) != Some(&true));
-        let emptied = |item| Item { body: Body::At(0), pieces: Vec::new(), ..item };
-        made.map(|(_, (item, (sample, _)))| Ok((emptied(item), sample))).chain(failure.map(Err)).collect()
+        // A shuffle buffer goes by the size, so the guess that cut the chunk must not stay.
+        let emptied = |item, size| Item { body: Body::At(0), pieces: Vec::new(), size, ..item };
+        let made = made.map(|(_, (item, (sample, size)))| Ok((emptied(item, size), sample)));
+        made.chain(failure.map(Err)).collect()
     }
 }

@@ -10,7 +10,8 @@ use super::{Dataset, Predicate, Shape, Stride, View};
 use crate::error::{ErrorKind, Result};
 use crate::order::{Luck, Method, Permutation, Purpose, Random, hash};
 use crate::stages::{Body, Item, Needs};
-use crate::stream::{Stop, Streams};
+use crate::stop::Stop;
+use crate::stream::Streams;
 
 /// The buffer of a loader's `shuffle`: this many samples, or fewer if they are this large together.
 const BUFFER_SAMPLES: usize = 2000;
@@ -64,6 +65,14 @@ impl Pass {
 
     fn stamp(&self, item: Item) -> Item {
         Item { luck: self.luck.map(|[seed, epoch]| Luck([seed, epoch, item.id])), ..item }
+    }
+
+    /// For an item that a cache made under seed 0. Any other seed that it has keeps parts and laps apart.
+    fn restamp(&self, item: Item) -> Item {
+        let Luck([salt, _, place]) = item.luck.unwrap_or(Luck([0, 0, item.id]));
+        let luck =
+            |[seed, epoch]: [u64; 2]| Luck([if salt == 0 { seed } else { hash(seed, salt) }, epoch, place]);
+        Item { luck: self.luck.map(luck), ..item }
     }
 
     /// The numbers below `len` that fall to `share`, from a shuffle that all readers agree on.
@@ -123,7 +132,7 @@ impl Dataset {
                         })
                     }
                 };
-                pass.buffered(Box::new(flow.map(move |item| item.map(|item| own_pass.stamp(item)))))
+                pass.buffered(Box::new(flow.map(move |item| item.map(|item| own_pass.restamp(item)))))
             }
         }
     }

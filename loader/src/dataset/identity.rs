@@ -20,6 +20,8 @@ pub(crate) struct Identity {
 #[derive(Default)]
 struct Hashes {
     shards: u64,
+    /// The shards and the sequences of rows.
+    sources: u64,
     names: Xxh3Default,
     counts: Xxh3Default,
     stages: Option<Xxh3Default>,
@@ -28,35 +30,42 @@ struct Hashes {
 impl Hashes {
     fn add_shard(&mut self, path: &Path) {
         self.shards += 1;
+        self.sources += 1;
         self.names.update(path.file_name().unwrap_or_default().as_encoded_bytes());
         self.names.update(b"\0");
     }
 
-    /// `first_shard` ties the stage to the sources that it applies to.
-    fn add_stage(&mut self, kind: u8, first_shard: u64, numbers: &[u64]) {
+    /// `first_source` ties the stage to the sources that it applies to.
+    fn add_stage(&mut self, kind: u8, first_source: u64, numbers: &[u64]) {
         let stages = self.stages.get_or_insert_default();
-        let head = [kind.into(), first_shard, self.shards, numbers.len() as u64];
+        let head = [kind.into(), first_source, self.sources, numbers.len() as u64];
         head.iter()
             .chain(numbers)
             .for_each(|&number| stages.update(zerocopy::little_endian::U64::new(number).as_bytes()));
     }
 
     fn add(&mut self, data: &Dataset) {
-        let first = self.shards;
-        data.0.shape.inputs().iter().for_each(|input| self.add(input));
+        let (first, mut part_ends) = (self.sources, Vec::new());
+        for input in data.0.shape.inputs() {
+            self.add(input);
+            part_ends.push(self.sources);
+        }
         match (&data.0.shape, &data.0.routes[0].origin) {
             (Shape::Source, Origin::Shards(shards)) => shards.list.iter().for_each(|slot| {
                 self.add_shard(&slot.name);
                 self.counts.update(&slot.samples().to_le_bytes());
             }),
-            (Shape::Source, _) => self.counts.update(&data.len().unwrap_or(0).to_le_bytes()),
+            (Shape::Source, _) => {
+                self.sources += 1;
+                self.counts.update(&data.len().unwrap_or(0).to_le_bytes());
+            }
             (Shape::Streams(streams), _) => streams.names().for_each(|name| self.add_shard(name)),
             (Shape::Staged(_), _) => {}
             (Shape::Concat(_), _) if data.len().is_some() => {}
-            (Shape::Concat(parts), _) => self.add_stage(b'c', first, &[parts.list.len() as u64]),
+            (Shape::Concat(_), _) => self.add_stage(b'c', first, &part_ends),
             (Shape::Mix(mix), _) => {
                 let shares = mix.shares.iter().map(|share| (share * 1e12).round() as u64);
-                self.add_stage(b'm', first, &shares.chain([mix.seed]).collect::<Vec<_>>());
+                self.add_stage(b'm', first, &shares.chain([mix.seed]).chain(part_ends).collect::<Vec<_>>());
             }
             (Shape::Picked(_, Picked::List(numbers)), _) => self.add_stage(b'l', first, numbers),
             (Shape::Picked(_, Picked::Stride(stride)) | Shape::Slice(_, stride), _) => {
@@ -75,7 +84,7 @@ impl Dataset {
         let mut hashes = Hashes::default();
         hashes.add(self);
         let hex = |hash: Xxh3Default| format!("{:016x}", hash.digest());
-        let Hashes { shards, names, counts, stages } = hashes;
+        let Hashes { shards, names, counts, stages, .. } = hashes;
         Identity { shards, names: hex(names), counts: hex(counts), stages: stages.map(hex) }
     }
 }

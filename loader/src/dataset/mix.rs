@@ -35,7 +35,17 @@ impl Mix {
             all if all == sum => total,
             some => ((some / sum * total as f64).round() as u64).min(total),
         };
-        let quotas_before = (0..=parts.len()).map(before).collect();
+        let quotas_before: Vec<u64> = (0..=parts.len()).map(before).collect();
+        let is_left_out =
+            |&part: &usize| weights[part] > 0.0 && quotas_before[part] == quotas_before[part + 1];
+        if parts.iter().all(|part| part.len().is_some())
+            && let Some(part) = (0..parts.len()).find(is_left_out)
+        {
+            tracing::warn!(
+                "dataset {part} of the mix will never be read, since its weight is less than one of an epoch's \
+                 {total} samples; raise it"
+            );
+        }
         Ok(Self {
             shares: weights.iter().map(|weight| weight / sum).collect(),
             parts: Parts::new(parts),

@@ -30,7 +30,7 @@ pub use samples::{Reading, Samples};
 
 use crate::error::{Error, Result};
 use crate::shard::{Shard, Shards, Slot};
-use crate::stages::{Item, Needs, Origin, Pipeline, Route};
+use crate::stages::{Item, Needs, Origin, Pipeline, Route, Stage};
 use crate::stream::Streams;
 use crate::value::Sample;
 
@@ -132,7 +132,7 @@ impl Dataset {
         }
     }
 
-    /// See [`rules::listing`](crate::rules::listing).
+    /// See [`internal::listing`](crate::internal::listing).
     pub(crate) fn listing(&self) -> Vec<(PathBuf, Option<u64>)> {
         match &self.0.shape {
             Shape::Streams(streams) => streams.secret_names().map(|name| (name, None)).collect(),
@@ -190,6 +190,16 @@ impl Dataset {
 
     pub(crate) fn is_remote(&self) -> bool {
         self.shard_lists().any(|shards| shards.are_remote)
+    }
+
+    /// Whether pictures reach the specs as RGB, and not as files. `is_seen` says that whole samples are wanted.
+    pub(crate) fn decodes_before_specs(&self, is_seen: bool) -> bool {
+        let is_seen = match (&self.0.shape, self.0.routes[0].stages.last()) {
+            (Shape::Staged(_), Some(Stage::Decode(decode))) if is_seen && decode.makes_rgb() => return true,
+            (Shape::Staged(_), Some(stage)) => is_seen || stage.sees_all(),
+            (shape, _) => is_seen || matches!(shape, Shape::Select(..) | Shape::Cache(..)),
+        };
+        self.0.shape.inputs().iter().any(|input| input.decodes_before_specs(is_seen))
     }
 
     pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool) -> Arc<Pipeline> {

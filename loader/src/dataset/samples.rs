@@ -7,7 +7,7 @@ use super::{Dataset, Pass, Share};
 use crate::error::{Error, Result};
 use crate::fields::Source;
 use crate::stages::Needs;
-use crate::stream::Stop;
+use crate::stop::Stop;
 use crate::threads;
 use crate::value::Sample;
 
@@ -60,7 +60,7 @@ impl Reading {
 
 /// The samples of one pass, made ahead on other threads. It goes on after a bad sample.
 pub struct Samples {
-    /// `None` only while being dropped.
+    /// `None` once a fork has been noticed.
     evaluation: Option<Evaluation>,
     fields: Option<Vec<Source>>,
     generation: u32,
@@ -74,6 +74,7 @@ impl Dataset {
 
     /// As [`Dataset::iter`], with other settings.
     pub fn read(&self, Reading { share, epoch, threads, fields }: Reading) -> Result<Samples> {
+        self.check_limits()?;
         if share.index >= share.count {
             return Err(Error::usage(
                 format!("reader {} does not exist among {}", share.index, share.count),
@@ -98,6 +99,12 @@ impl Samples {
     }
 
     /// After a fork the threads are gone, and what they held may be locked for ever.
+    fn leave_parents_threads(&mut self) {
+        if self.own_evaluation().is_err() {
+            std::mem::forget(self.evaluation.take());
+        }
+    }
+
     fn own_evaluation(&mut self) -> Result<&mut Evaluation> {
         self.evaluation.as_mut().filter(|_| self.generation == threads::generation()).ok_or_else(|| {
             Error::usage("the iterator was made before the process forked", "iterate the dataset anew")
@@ -109,7 +116,9 @@ impl Iterator for Samples {
     type Item = Result<Sample>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.evaluation.as_ref()?;
         let made = self.own_evaluation().map(Iterator::next).transpose()?;
+        self.leave_parents_threads();
         Some(made.and_then(|made| made?.1).map(|mut sample| {
             if let Some(fields) = &self.fields {
                 sample.entries.retain(|entry| fields.iter().any(|field| field.has(&entry.name)));
@@ -121,8 +130,6 @@ impl Iterator for Samples {
 
 impl Drop for Samples {
     fn drop(&mut self) {
-        if self.own_evaluation().is_err() {
-            std::mem::forget(self.evaluation.take());
-        }
+        self.leave_parents_threads();
     }
 }

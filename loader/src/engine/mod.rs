@@ -32,7 +32,7 @@ use crate::io::Ring;
 use crate::order::Step;
 use crate::stages::Pipeline;
 use crate::stats::Clocks;
-use crate::stream::Stop;
+use crate::stop::Stop;
 use crate::threads;
 
 /// A thread that is stuck on a dead disk for longer is left to end by itself.

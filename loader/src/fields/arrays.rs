@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Source;
 use crate::array::{Array, DType, byte_len};
 use crate::codec::Format;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_range};
 use crate::memory::BufferPool;
 use crate::value::{Entry, Value};
 
@@ -50,8 +50,7 @@ impl ArrayField {
         if let Some(pad) = self.pad.as_ref().filter(|pad| DType::F64.element(pad).is_none()) {
             return Err(Error::usage(format!("pad is {pad:?}"), "give a number of 64 bits"));
         }
-        self.length
-            .map_or(Ok(()), |length| crate::builder::check_range("length", length, MAX_LENGTH).map(drop))
+        self.length.map_or(Ok(()), |length| check_range("length", length, MAX_LENGTH).map(drop))
     }
 
     pub(crate) fn take(&self, entry: &Entry) -> Result<Piece> {

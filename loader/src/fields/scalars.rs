@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Source;
 use crate::codec::{Format, json, text};
 use crate::error::{Error, Result};
-use crate::value::{Blob, Entry, Value};
+use crate::value::{Blob, Entry, Progress, Value};
 
 /// A field, and a place inside it.
 #[derive(Clone, Debug)]
@@ -118,9 +118,12 @@ impl Float {
 impl Text {
     pub(crate) fn take(&self, entry: &Entry) -> Result<Value> {
         let stored = entry.stored_bytes().filter(|_| self.0.path.is_empty());
-        if let (Some(bytes), None | Some(Format::Json)) = (stored, structured(entry.format())) {
+        if let (Some(bytes), format @ (None | Some(Format::Json))) = (stored, structured(entry.format())) {
             return match &entry.value {
-                Value::Text(text) => Ok(text.as_str().into()),
+                // JSON that is one string keeps its quotes, as it does without `decode`.
+                Value::Text(text) if format.is_none() || entry.progress == Progress::Decoded => {
+                    Ok(text.as_str().into())
+                }
                 _ => entry.inflated(bytes, |data| text::decode(data).map(Value::from)),
             };
         }

@@ -59,8 +59,9 @@ impl Source {
 }
 
 impl Entry {
+    /// The stored one comes first, since a new name such as `text` says nothing of the bytes.
     fn names(&self) -> impl Iterator<Item = &str> {
-        [self.name.as_str()].into_iter().chain(self.stored_as.as_deref())
+        self.stored_as.as_deref().into_iter().chain([self.name.as_str()])
     }
 
     pub(crate) fn format(&self) -> Option<Format> {

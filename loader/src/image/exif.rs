@@ -2,7 +2,9 @@
 
 use tarfeed_jpeg::{Format, Rect, Region};
 
-const ORIENTATION_TAG: u32 = 0x0112;
+use super::tiff_directory::{Directory, TYPE, VALUE};
+
+const ORIENTATION_TAG: usize = 0x0112;
 
 /// From upright to stored: mirror as marked, then swap the axes if marked.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -63,16 +65,9 @@ impl Orientation {
     }
 }
 
-fn read_tag(tiff: &[u8]) -> Option<u32> {
-    let big_endian = tiff.starts_with(b"MM");
-    let number = |at: usize, len: usize| {
-        let bytes = tiff.get(at..at + len)?.iter();
-        let append = |value: u32, &byte: &u8| value << 8 | u32::from(byte);
-        Some(if big_endian { bytes.fold(0, append) } else { bytes.rev().fold(0, append) })
-    };
-    let directory = number(4, 4)? as usize;
-    let mut entries = (0..number(directory, 2)? as usize).map(|entry| directory + 2 + 12 * entry);
-    let entry = entries.find(|&entry| number(entry, 2) == Some(ORIENTATION_TAG))?;
-    let is_long = number(entry + 2, 2)? == 4;
-    number(entry + 8, if is_long { 4 } else { 2 })
+fn read_tag(tiff: &[u8]) -> Option<usize> {
+    let tiff = Directory(tiff);
+    let entry = tiff.entry(ORIENTATION_TAG)?;
+    let is_long = tiff.number(entry + TYPE, 2)? == 4;
+    tiff.number(entry + VALUE, if is_long { 4 } else { 2 })
 }

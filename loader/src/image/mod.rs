@@ -10,6 +10,7 @@ mod png;
 mod raster;
 mod resize;
 mod spec;
+mod tiff_directory;
 mod tiff_palette;
 mod webp;
 
@@ -24,7 +25,7 @@ use pack::Packer;
 pub(crate) use picture::Input;
 use picture::{Picture, front};
 use resize::Resizer;
-pub use spec::{Crop, Image, Interpolation, Layout, Mode, Size};
+pub use spec::{Crop, Image, Interpolation, Layout, Mode, PICTURE_FIELDS, Size};
 use tarfeed_jpeg::{Decoder, Rect, Region};
 
 use crate::array::{Array, DType};

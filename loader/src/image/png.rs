@@ -16,7 +16,11 @@ impl<'a> Png<'a> {
         let mut decoder = png::Decoder::new(Cursor::new(data));
         decoder.set_ignore_text_chunk(true);
         decoder.set_ignore_iccp_chunk(true);
-        let color = decoder.read_header_info().map_err(refusal)?.color_type;
+        let &png::Info { color_type: color, bit_depth, .. } = decoder.read_header_info().map_err(refusal)?;
+        if mode == Mode::Index && bit_depth == BitDepth::Sixteen && color != ColorType::Grayscale {
+            let cause = "mode \"index\" cannot read a PNG of 16 bits that has colour or alpha";
+            return Err(Error::bad_sample(cause, "store masks as grey or with a palette"));
+        }
         if mode != Mode::Index || !matches!(color, ColorType::Indexed | ColorType::Grayscale) {
             decoder.set_transformations(Transformations::EXPAND | Transformations::STRIP_16);
         }

@@ -6,6 +6,8 @@ use crate::error::{Error, Result};
 use crate::fields::Source;
 use crate::memory::Conversion;
 
+/// Where an [`Image`] looks by default.
+pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
 const LONGEST_SIDE: u32 = 16_384;
 
 /// A size in pixels: one number for a square, or `(height, width)`.
@@ -114,7 +116,7 @@ impl Image {
     /// A centre crop of this size from the field `jpg`, `jpeg`, `png` or `webp`, as RGB bytes in planes.
     pub fn new(size: impl Into<Size>) -> Self {
         Self {
-            source: Source::new("jpg;jpeg;png;webp"),
+            source: Source::new(PICTURE_FIELDS),
             size: size.into(),
             crop: Crop::default(),
             resize: None,
@@ -206,6 +208,11 @@ impl Image {
     /// Adds an output `<name>_crop` of five `i32` a sample: left, top, width, height and flipped.
     pub fn report_crop(self, report_crop: bool) -> Self {
         Self { report_crop, ..self }
+    }
+
+    /// Whether it takes more from a file than its colours.
+    pub(crate) fn needs_file(&self) -> bool {
+        self.exif || self.mode == Mode::Index
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -50,7 +50,7 @@ impl Scan<'_> {
             damage.give_up(error)?;
             listing.cut.get_or_insert(Cut::InHeader);
         }
-        let lacks_end_blocks = listing.cut.is_none() && !scanner.at_end_block();
+        let lacks_end_blocks = listing.cut.is_none() && !scanner.has_ended_well();
         let flags = if lacks_end_blocks { format::LACKS_END_BLOCKS } else { 0 };
         Ok(self.finish(&listing.group(self.filter, damage)?, flags, size))
     }

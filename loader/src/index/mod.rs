@@ -21,8 +21,8 @@ use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
 pub(crate) use remote::{object_beside, upload_beside};
 use seek::SeekSections;
-pub use store::cache_root;
-pub(crate) use store::{INDEX_SUFFIX, Origin, Store, path_beside, write_beside};
+pub(crate) use store::{INDEX_SUFFIX, Origin, Store, write_beside};
+pub use store::{cache_root, path_beside};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 

@@ -62,7 +62,10 @@ impl Store {
 
 pub(crate) fn upload_beside(shard: &Object, index: Vec<u8>) -> Result<()> {
     let beside = object_beside(shard);
-    beside.write(index).map_err(|error| unwritten(&beside, &error))
+    beside.write(index).map_err(|error| unwritten(&beside, &error))?;
+    // The cache is asked first, and its copy may lack seek points.
+    _ = Store::default().cached_path(shard.identity().as_bytes(), "").map(std::fs::remove_file);
+    Ok(())
 }
 
 fn unwritten(index: &Object, cause: &tarfeed_remote::Error) -> Error {

@@ -128,7 +128,8 @@ pub(crate) fn write_beside(shard: &Path, index: &[u8]) -> Result<()> {
     io::replace(&beside, index).map_err(|error| Error::io(&format!("write {beside:?}"), &error))
 }
 
-pub(crate) fn path_beside(shard: &Path) -> PathBuf {
+/// Where `tarfeed index` puts the index of a local shard.
+pub fn path_beside(shard: &Path) -> PathBuf {
     let mut path = shard.as_os_str().to_owned();
     path.push(INDEX_SUFFIX);
     path.into()

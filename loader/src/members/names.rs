@@ -25,9 +25,17 @@ pub(crate) fn field(spelling: &[u8]) -> String {
     String::from_utf8_lossy(spelling).to_lowercase()
 }
 
+/// The same for the same names in any order.
+pub(crate) fn hash_of_all<'a>(names: impl Iterator<Item = &'a [u8]>) -> u64 {
+    names.fold(0, |sum, name| sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(name)))
+}
+
 pub(crate) fn glob(text: &str) -> Result<glob::Pattern> {
-    glob::Pattern::new(text)
-        .map_err(|error| Error::usage(format!("{text:?} is not a valid glob: {}", error.msg), "correct it"))
+    glob::Pattern::new(text).map_err(|error| invalid_glob(text, &error))
+}
+
+pub(crate) fn invalid_glob(text: &str, error: &glob::PatternError) -> Error {
+    Error::usage(format!("{text:?} is not a valid glob: {}", error.msg), "correct it")
 }
 
 /// The key and the field, before lower-casing. `None` for members that are no part of a sample.

@@ -1,5 +1,5 @@
 //! Where workers write batches. The default is ordinary memory; a GPU crate supplies pinned memory
-//! through these traits, which most programs never touch.
+//! through these traits, which are no part of the stable interface.
 
 mod host;
 

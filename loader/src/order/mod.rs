@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) use permutation::Permutation;
 pub(crate) use random::{Luck, Purpose, Random, hash};
 pub use schedule::Tail;
-pub(crate) use schedule::{Cursor, Schedule, Step};
+pub(crate) use schedule::{Cursor, ENDLESS, Schedule, Step};
 use window::WindowedEpoch;
 pub(crate) use window::Windows;
 

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 
 /// Far more than any run reaches, and far enough from overflow.
-const ENDLESS: u64 = 1 << 62;
+pub(crate) const ENDLESS: u64 = 1 << 62;
 
 /// What happens to the samples at the end that do not fill a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,7 +98,7 @@ impl Schedule {
         self.pass_end(at.position).saturating_sub(at.position)
     }
 
-    fn steps_allowed(&self, at: Cursor) -> u64 {
+    pub(crate) fn steps_allowed(&self, at: Cursor) -> u64 {
         self.steps.map_or(u64::MAX, |steps| steps.saturating_sub(at.steps))
     }
 

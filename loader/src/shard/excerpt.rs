@@ -49,12 +49,9 @@ impl Excerpt {
         let range = extent.with_header();
         let result = self.part(&range).and_then(|member| {
             let (header, data) = member.split_at((extent.offset - range.start) as usize);
-            let matches = || {
-                let signature = match std::hint::black_box(header).try_into() {
-                    Ok(header) => tar::signature(header),
-                    Err(_) => tar::signature_of_line(std::hint::black_box(data)),
-                };
-                signature == extent.signature
+            let matches = || match extent.is_line {
+                true => tar::signature_of_line(std::hint::black_box(data)) == extent.signature,
+                false => extent.has_header(std::hint::black_box(header)),
             };
             matches().then(|| read(data)).filter(|_| matches())
         });

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::remote::SampleReader;
-use super::{Excerpt, Opener, Piece, Shard, Slot, open_all, unless_stopped};
+use super::{Opener, Piece, Shard, Slot, Span, open_all, unless_stopped};
 use crate::error::Result;
 use crate::io::OpenFiles;
 use crate::stages::Needs;
@@ -18,8 +18,6 @@ use crate::value::{Blob, Entry, Progress, Sample, Value};
 
 /// Stands in for the size of a sample whose shard is not open yet.
 const UNKNOWN_BYTES: u64 = 64 << 10;
-/// Ranges this close are fetched as one. It spans the padding and PAX header between two members.
-const LARGEST_GAP: u64 = 4 << 10;
 /// A copy that the cache has deleted takes up the disk for as long as it is open.
 pub(super) const OPEN_WHEN_OVERFLOWING: usize = 4;
 
@@ -28,8 +26,8 @@ pub(crate) struct Shards {
     opener: Opener,
     /// The number of each shard's first sample, and then the total.
     pub(crate) starts: Arc<[u64]>,
-    files: OpenFiles,
-    index_files: OpenFiles,
+    pub(super) files: OpenFiles,
+    pub(super) index_files: OpenFiles,
     /// Whether the unpacked shards may not all fit in their cache.
     pub(crate) overflows: bool,
     /// The size of the open shards that are unpacked, as far as it has been added up.
@@ -44,69 +42,6 @@ pub(crate) struct Shards {
 pub(crate) struct Place {
     pub(crate) shard: usize,
     pub(crate) sample: usize,
-}
-
-/// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first use.
-pub(crate) struct Span {
-    pub(crate) shards: Arc<Shards>,
-    /// It is open.
-    shard: usize,
-    pub(crate) is_of_index: bool,
-    pub(crate) range: Range<u64>,
-    pub(crate) fetched: Option<Excerpt>,
-}
-
-impl Span {
-    pub(crate) fn file(&self) -> Result<Arc<File>> {
-        match self.is_of_index {
-            true => self.shards.index_files.get(self.shard, || self.shards.shard(self.shard)?.open_index()),
-            false => self.shards.file(self.shard),
-        }
-    }
-
-    pub(crate) fn shard(&self) -> Option<&Arc<Shard>> {
-        self.shards.list[self.shard].get()
-    }
-
-    /// Whether every shard can stay open, so that reading costs no more than a mapping.
-    pub(crate) fn is_kept_open(&self) -> bool {
-        self.shards.files.capacity() >= self.shards.list.len()
-    }
-
-    fn is_in_file_of(&self, other: &Self) -> bool {
-        (self.shard, self.is_of_index) == (other.shard, other.is_of_index)
-            && Arc::ptr_eq(&self.shards, &other.shards)
-    }
-
-    /// Joins the last span of the same file if that is near. Those of shards and of indexes alternate.
-    fn add_to(self, spans: &mut Vec<Self>) {
-        let is_near = |last: &&mut Self| {
-            last.is_in_file_of(&self)
-                && self.range.start <= last.range.end + LARGEST_GAP
-                && last.range.start <= self.range.end + LARGEST_GAP
-        };
-        match spans.iter_mut().rev().take(2).find(is_near) {
-            Some(last) => {
-                last.range = last.range.start.min(self.range.start)..last.range.end.max(self.range.end)
-            }
-            None => spans.push(self),
-        }
-    }
-
-    /// Its bytes, from one of `spans` if that has them. Time that is spent reading is added to `reading`.
-    fn excerpt(mut self, spans: &mut [Self], reading: &mut Duration) -> Result<Excerpt> {
-        let holds = |span: &&mut Self| {
-            span.range.start <= self.range.start
-                && self.range.end <= span.range.end
-                && span.is_in_file_of(&self)
-        };
-        let span = spans.iter_mut().find(holds).unwrap_or(&mut self);
-        if let Some(excerpt) = &span.fetched {
-            return Ok(excerpt.clone());
-        }
-        let read = timed(reading, || Excerpt::read(&*span.file()?, &span.range))?;
-        Ok(span.fetched.insert(read).clone())
-    }
 }
 
 impl Shards {
@@ -161,7 +96,7 @@ impl Shards {
         }
     }
 
-    fn file(&self, number: usize) -> Result<Arc<File>> {
+    pub(super) fn file(&self, number: usize) -> Result<Arc<File>> {
         self.files.get(number, || self.shard(number)?.reopen(&unless_stopped))
     }
 
@@ -253,7 +188,7 @@ impl Shards {
     }
 }
 
-fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+pub(super) fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
     let started = Instant::now();
     let result = work();
     *total += started.elapsed();

@@ -7,11 +7,13 @@ mod excerpt;
 mod kept;
 mod list;
 mod opener;
+mod original;
 mod packed;
 mod recent;
 mod remote;
 mod seek_points;
 mod slot;
+mod span;
 mod together;
 
 use std::ffi::OsStr;
@@ -26,12 +28,14 @@ pub use archive::{Archive, Member};
 pub(crate) use cache::Advance;
 pub use catalog::Catalog;
 pub(crate) use excerpt::Excerpt;
-pub(crate) use list::{Place, Shards, Span};
+pub(crate) use list::{Place, Shards};
 pub(crate) use opener::Opener;
+use original::Original;
 use packed::Packed;
 pub(crate) use remote::{Piece, Remote};
 pub use seek_points::{SeekPoints, add_seek_points};
 pub(crate) use slot::Slot;
+pub(crate) use span::Span;
 pub(crate) use together::open_all;
 
 use crate::error::{Error, Result};
@@ -48,6 +52,8 @@ pub struct Shard {
     /// The object beside a remote shard, if that has seek points.
     remote_index: Option<Arc<Remote>>,
     packed: Option<Packed>,
+    /// The local file as it was opened.
+    original: Option<Original>,
     faults: Vec<Error>,
 }
 
@@ -74,11 +80,13 @@ impl Shard {
     }
 
     /// Whether it has a sample a line, and is no tar archive.
+    #[doc(hidden)]
     pub fn is_json_lines(&self) -> bool {
         self.index.is_of_lines()
     }
 
     /// What [`OpenOptions::skip_damage`](crate::OpenOptions::skip_damage) passed over, up to 10,000 faults.
+    #[doc(hidden)]
     pub fn faults(&self) -> &[Error] {
         &self.faults
     }
@@ -131,7 +139,12 @@ impl Shard {
     fn reopen(&self, advance: Advance) -> Result<File> {
         let file = match (&self.packed, &self.site) {
             (Some(packed), site) => packed.unpack(site, advance)?,
-            (None, Site::File(path)) => open_file(path)?.0,
+            (None, Site::File(path)) => match open_file(path)? {
+                (_, now) if self.original.is_some_and(|original| original.was_replaced_by(&now)) => {
+                    return Err(changed());
+                }
+                (file, _) => file,
+            },
             (None, Site::Remote(_)) => return Err(Error::internal("a remote shard was taken for a file")),
         };
         let len = file.metadata().map_err(|error| Error::io("open it", &error))?.len();

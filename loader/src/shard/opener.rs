@@ -12,7 +12,7 @@ use tarfeed_remote::Object;
 
 use super::cache::{Advance, Cache};
 use super::kept::Keeper;
-use super::{Packed, Remote, Shard, Site, open_file};
+use super::{Original, Packed, Remote, Shard, Site, open_file};
 use crate::compression::{Compression, SNIFFED_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::{self, Index, Origin, Scan, Stamp, Store};
@@ -63,7 +63,12 @@ impl Opener {
             Location::File(path) => {
                 let (file, metadata) = open_file(path)?;
                 let compression = compression(&file)?;
-                (Site::File(path.clone()), Some(file), Stamp::of(&metadata), compression)
+                (
+                    Site::File(path.clone()),
+                    Some((file, Original::of(&metadata))),
+                    Stamp::of(&metadata),
+                    compression,
+                )
             }
             Location::Remote(object) => {
                 let (remote, compression) = probe(object)?;
@@ -77,6 +82,7 @@ impl Opener {
                 (Site::Remote(remote.into()), None, stamp, compression)
             }
         };
+        let (file, original) = file.unzip();
         let mut damage = Damage::new(name.clone(), is_salvage);
         let packed_as = |kind| Ok(Packed { cache: self.cache()?, kind, stamp, keeps_cut_data: is_salvage });
         let mut packed = compression.map(packed_as).transpose()?;
@@ -91,9 +97,8 @@ impl Opener {
                     self.warn_of_download(&name, stamp);
                     scan.in_order(remote.download(), &mut damage)
                 }
-                (None, _, file) => {
-                    file.as_ref().map_or_else(|| scan.nothing(), |file| scan.file(file, &mut damage))
-                }
+                (None, _, Some(file)) => scan.file(file, &mut damage),
+                (None, _, None) => Err(Error::internal("a local shard has no file")),
             }
         };
         let (index, origin) = match (self.filter.identity().filter(|_| !is_salvage), &site, &file) {
@@ -131,7 +136,7 @@ impl Opener {
             }
             _ => None,
         };
-        Ok(Shard { name, site, index, remote_index, packed, faults })
+        Ok(Shard { name, site, index, remote_index, packed, original, faults })
     }
 
     fn warn_of_download(&self, name: &Path, stamp: Stamp) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::RecvTimeoutError;
 
 use super::{Opener, Slot};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, guarded};
 use crate::open::OpenProgress;
 use crate::threads;
 
@@ -30,11 +30,10 @@ pub(crate) fn open_all(
         let (running, finished) = crossbeam_channel::bounded::<()>(0);
         for started in 0..threads {
             let (work, running) = (&work, running.clone());
-            let spawned =
-                std::thread::Builder::new().name("tarfeed-index".into()).spawn_scoped(scope, move || {
-                    work.run();
-                    drop(running);
-                });
+            let spawned = threads::builder("tarfeed-index").spawn_scoped(scope, move || {
+                work.run();
+                drop(running);
+            });
             if let (Err(error), 0) = (spawned, started) {
                 return Err(Error::io("start a thread", &error));
             }
@@ -71,11 +70,11 @@ impl Work<'_> {
                 return;
             }
             let _watch = tarfeed_remote::stop_when(is_unwanted.clone());
-            let opened = self.slots[number].open(self.opener, &|bytes| {
+            let advance = |bytes| {
                 self.scanned.fetch_add(bytes, Relaxed);
                 if is_unwanted() { Err(interrupted()) } else { Ok(()) }
-            });
-            if let Err(error) = opened {
+            };
+            if let Err(error) = guarded(|| self.slots[number].open(self.opener, &advance)) {
                 self.wanted.fetch_min(number, Relaxed);
                 _ = self.failures[number].set(error);
             }

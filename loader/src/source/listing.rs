@@ -1,8 +1,10 @@
 //! The shards behind a glob or a folder, on a disk or in a bucket.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
 
-use glob::{MatchOptions, Pattern, PatternError};
+use glob::{MatchOptions, Pattern};
 use tarfeed_remote::Object;
 
 use super::{Location, manifest};
@@ -10,6 +12,7 @@ use crate::compression::Compression;
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::INDEX_SUFFIX;
 use crate::lines;
+use crate::members::names;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
@@ -18,11 +21,12 @@ pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
     if !pattern.contains(WILDCARDS) || path.exists() {
         return file_or_folder(path.into());
     }
-    let mut found = Vec::new();
-    for file in glob::glob(&pattern).map_err(|error| invalid(path, &error))? {
+    // `**/*` matches a folder and then its files.
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    for file in glob::glob(&pattern).map_err(|error| names::invalid_glob(&pattern, &error))? {
         let file = file.map_err(|error| Error::io(&format!("list {:?}", error.path()), error.error()))?;
         if is_matched_shard(&file, path) {
-            found.extend(file_or_folder(file)?);
+            found.extend(file_or_folder(file)?.into_iter().filter(|file| seen.insert(file.clone())));
         }
     }
     if found.is_empty() { Err(unmatched(path)) } else { Ok(found) }
@@ -47,7 +51,8 @@ pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Locati
     };
     let wildcard = if object.can_be_listed() { path.find(WILDCARDS) } else { path.find('*') };
     let found = if let Some(at) = wildcard {
-        let pattern = Pattern::new(path).map_err(|error| invalid(&name, &error))?;
+        let pattern =
+            Pattern::new(path).map_err(|error| names::invalid_glob(&name.to_string_lossy(), &error))?;
         let by_part = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         let mut found = list(&path[..at], path[at..].contains('/') || path.contains("**"))?;
         found.retain(|file| pattern.matches_path_with(file, by_part) && is_matched_shard(file, &name));
@@ -69,7 +74,7 @@ pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Locati
 }
 
 fn shards_of_folder(folder: &Path, mut found: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    found.retain(|file| !is_hidden(file));
+    found.retain(|file| !file.file_name().is_some_and(is_hidden));
     // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
     let has_tars = found.iter().any(|file| is_named_tar(file));
     found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
@@ -84,11 +89,19 @@ fn shards_of_folder(folder: &Path, mut found: Vec<PathBuf>) -> Result<Vec<PathBu
 
 fn is_matched_shard(file: &Path, pattern: &Path) -> bool {
     let describes_shards = [INDEX_SUFFIX, manifest::SUFFIX].iter().any(|suffix| has_suffix(file, suffix));
-    !describes_shards && (is_hidden(pattern) || !is_hidden(file))
+    // As in a shell, a hidden file or folder has to be asked for with its dot.
+    let is_asked_for = |name: &OsStr| {
+        let matches = |part: &OsStr| {
+            Pattern::new(&part.to_string_lossy()).is_ok_and(|part| part.matches_path(name.as_ref()))
+        };
+        hidden_parts(pattern).any(|part| part == name || matches(part))
+    };
+    !describes_shards && hidden_parts(file).all(is_asked_for)
 }
 
-fn invalid(pattern: &Path, error: &PatternError) -> Error {
-    Error::usage(format!("{pattern:?} is not a valid glob: {}", error.msg), "correct it")
+fn hidden_parts(path: &Path) -> impl Iterator<Item = &OsStr> {
+    let names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+    names.map(Component::as_os_str).filter(|name| is_hidden(name))
 }
 
 fn unmatched(pattern: &Path) -> Error {
@@ -108,6 +121,6 @@ pub(super) fn has_suffix(path: &Path, suffix: &str) -> bool {
     path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(suffix.as_bytes())
 }
 
-fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
 }

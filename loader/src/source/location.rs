@@ -1,6 +1,8 @@
 //! Where a shard or a manifest is stored.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use tarfeed_remote::{Object, Storage, Version, is_scheme, is_url};
@@ -21,7 +23,7 @@ impl Location {
             return check_no_lost_slash(name).map(|()| Self::File(name.into()));
         };
         match url.strip_prefix("file://") {
-            Some(path) => Ok(Self::File(path.into())),
+            Some(path) => Ok(Self::File(path_of_file_url(path))),
             None => {
                 storage.object(url).map(Self::Remote).map_err(|error| Error::remote("use the URL", &error))
             }
@@ -67,6 +69,15 @@ impl Location {
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self, Self::Remote(_))
     }
+}
+
+/// `Path.as_uri` writes a space as `%20`, and people who put `file://` before a path do not.
+fn path_of_file_url(rest: &str) -> PathBuf {
+    let written = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
+    if !written.contains('%') || Path::new(written).exists() {
+        return written.into();
+    }
+    OsString::from_vec(percent_encoding::percent_decode_str(written).collect()).into()
 }
 
 /// A path type makes `s3://a` into `s3:/a`. The rest is not shown, since it may hold credentials.

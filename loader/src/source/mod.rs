@@ -150,9 +150,10 @@ fn parts(source: &str) -> impl Iterator<Item = &str> {
     ends.chain([source.len()]).scan(0, |start, end| Some(&source[std::mem::replace(start, end + 2)..end]))
 }
 
-fn in_home(path: PathBuf) -> PathBuf {
-    match (path.to_str().and_then(|text| text.strip_prefix("~/")), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
+/// Expands a leading `~`, as a shell does outside quotes.
+pub fn in_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
         _ => path,
     }
 }

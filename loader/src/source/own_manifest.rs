@@ -1,6 +1,6 @@
 //! Writes the manifest of `tarfeed index`, as docs/formats.md describes it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -46,6 +46,7 @@ pub fn write_manifest(
                 "give it a name that ends in .json",
             ));
         }
+        check_told_apart(&locations)?;
         let line = |(shard, location): (&Counted, _)| {
             let (url, Counted { samples, bytes, .. }) = (Value::from(name_from(&target, location)?), shard);
             Ok(format!(r#"  {{"url": {url}, "nsamples": {samples}, "filesize": {bytes}}}"#))
@@ -66,6 +67,23 @@ pub fn write_manifest(
         }
     };
     write().map(|()| Some(target.name())).map_err(|error| error.in_manifest(&target.name()))
+}
+
+/// A manifest holds no query, since that may be a secret.
+fn check_told_apart(shards: &[Location]) -> Result<()> {
+    let mut identities = HashMap::new();
+    for shard in shards {
+        if let Location::Remote(object) = shard
+            && identities
+                .insert(object.name(), object.identity())
+                .is_some_and(|other| other != object.identity())
+        {
+            let cause =
+                format!("several shards are {:?} but for their queries, which it cannot hold", object.name());
+            return Err(Error::usage(cause, "open them without a manifest, or write one yourself"));
+        }
+    }
+    Ok(())
 }
 
 /// Warns if so.

@@ -43,15 +43,18 @@ impl Decode {
         Self { expands_json, ..self }
     }
 
-    /// Decodes the fields of this last extension, in place of tarfeed's own decoder.
+    /// Decodes the fields that end in this, such as `wav` or `seg.png`, in place of tarfeed's own decoder. Of
+    /// several that match, the first that was given is used.
     pub fn decoder(
         self,
-        extension: &str,
+        ending: &str,
         decode: impl Fn(&[u8]) -> Result<Value> + Send + Sync + 'static,
     ) -> Self {
-        let extension = codec::extension(extension).into_owned();
+        let dotted =
+            |name: &str| format!(".{}", codec::without_gz(name).0.trim_start_matches('.').to_lowercase());
+        let ending = dotted(ending);
         self.before(
-            move |name, _| codec::extension(name) == extension,
+            move |name, _| dotted(name).ends_with(&ending),
             move |_, value| {
                 if let Value::Bytes(bytes) = value { bytes.read(&decode)?.map(Some) } else { Ok(None) }
             },
@@ -78,6 +81,11 @@ impl Decode {
     ) -> Self {
         self.after.push(Hook(Arc::new(wants), Arc::new(call)));
         self
+    }
+
+    /// Whether every picture becomes RGB, if something other than a spec looks at it.
+    pub(crate) fn makes_rgb(&self) -> bool {
+        !self.leaves_images && self.before.is_empty()
     }
 
     pub(crate) fn settings(&self) -> [(&'static str, String); 2] {

@@ -42,16 +42,22 @@ pub(crate) enum Stage {
 
 impl Stage {
     /// Whether it takes in every field, decoded in full.
-    fn sees_all(&self) -> bool {
+    pub(crate) fn sees_all(&self) -> bool {
         matches!(self, Self::Map(..) | Self::Cache(_))
     }
+}
+
+/// What a sample is in its origin.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored {
+    number: u64,
+    size: u64,
 }
 
 /// One sample on its way through the stages.
 struct Passenger {
     sample: Result<Sample>,
-    /// Its number in the origin.
-    number: u64,
+    stored: Stored,
     luck: Option<Luck>,
     /// The first step that it has yet to take: 0 fetches a row, and `n + 1` is stage `n`.
     step: usize,
@@ -66,12 +72,12 @@ pub(crate) struct Chunk<'a, 'b> {
 
 impl Chunk<'_, '_> {
     /// Applies `step` to each sample that is still good.
-    fn each(&mut self, mut step: impl FnMut(&mut Sample, u64, Option<Luck>) -> Result<()>) {
-        for Passenger { sample: outcome, number, luck, .. } in self.passengers.iter_mut().map(|it| &mut **it)
+    fn each(&mut self, mut step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>) {
+        for Passenger { sample: outcome, stored, luck, .. } in self.passengers.iter_mut().map(|it| &mut **it)
         {
             let Ok(sample) = outcome else { continue };
             let done = if (self.is_wanted)() {
-                guarded(|| step(sample, *number, *luck))
+                guarded(|| step(sample, *stored, *luck))
             } else {
                 Err(Error::stopped())
             };
@@ -85,7 +91,7 @@ impl Chunk<'_, '_> {
     pub(crate) fn each_calling(
         &mut self,
         needs_user: impl Fn(&Sample) -> bool,
-        step: impl FnMut(&mut Sample, u64, Option<Luck>) -> Result<()>,
+        step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>,
     ) {
         if !self.passengers.iter().any(|passenger| passenger.sample.as_ref().is_ok_and(&needs_user)) {
             return self.each(step);
@@ -114,7 +120,7 @@ impl Chunk<'_, '_> {
             Stage::Rename(rename) => self.each(|sample, _, _| rename.apply(sample)),
             Stage::Map(map, maps_before) => self.each_calling(
                 |_| true,
-                |sample, number, luck| {
+                |sample, Stored { number, .. }, luck| {
                     // What a cache keeps must not depend on where in a run it was first needed.
                     let is_cached = later.iter().any(|stage| matches!(stage, Stage::Cache(_)));
                     let luck = if is_cached {
@@ -144,8 +150,8 @@ impl Chunk<'_, '_> {
                 tracing::warn!("{label}: {sample:?}");
                 Ok(())
             }),
-            Stage::Cache(memo) => self.each_calling(Sample::has_foreign, |sample, number, _| {
-                sample.independent().map(|copy| memo.put(number, copy))
+            Stage::Cache(memo) => self.each_calling(Sample::has_foreign, |sample, stored, _| {
+                sample.independent().map(|copy| memo.put(stored.number, (copy, stored.size)))
             }),
             Stage::Copy => self.each_calling(Sample::has_foreign, |sample, _, _| {
                 sample.independent().map(|copy| *sample = copy)

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Chunk, Needs, Passenger, Stage};
+use super::memo::Kept;
+use super::{Chunk, Needs, Passenger, Stage, Stored};
 use crate::error::{Error, Result};
 use crate::order::Luck;
 use crate::shard::{Piece, Place, Shards, Span};
@@ -108,12 +109,6 @@ impl Pipeline {
         finish: impl FnOnce(&mut Chunk),
     ) -> Vec<(Result<Sample>, u64)> {
         let mut passengers: Vec<_> = items.clone().map(|item| self.board(item, (spans, reading))).collect();
-        let size = |(item, passenger): (&Item, &Passenger)| match (&item.body, &passenger.sample) {
-            (Body::At(_), Ok(sample)) => sample.stored_size(),
-            _ => item.size,
-        };
-        let sizes: Vec<u64> = items.clone().zip(&passengers).map(size).collect();
-
         let mut used: Vec<usize> = items.clone().map(|item| item.route).collect();
         used.sort_unstable();
         used.dedup();
@@ -122,21 +117,30 @@ impl Pipeline {
             self.travel(&self.routes[number].0, own.map(|(passenger, _)| passenger).collect(), is_wanted);
         }
         finish(&mut Chunk { passengers: passengers.iter_mut().collect(), is_wanted });
-        passengers.into_iter().map(|passenger| passenger.sample).zip(sizes).collect()
+        passengers.into_iter().map(|passenger| (passenger.sample, passenger.stored.size)).collect()
     }
 
     fn board(&self, item: &Item, io: (&mut [Span], &mut Duration)) -> Passenger {
         let (route, needs) = &self.routes[item.route];
-        let passenger = |sample, number, step| Passenger { sample, number, luck: item.luck, step };
+        let passenger = |sample, number, size, step| Passenger {
+            sample,
+            stored: Stored { number, size },
+            luck: item.luck,
+            step,
+        };
         match &item.body {
-            Body::Held(sample) => passenger(Ok(Sample::clone(sample)), 0, 1),
-            Body::Bad(error) => passenger(Err(error.clone()), 0, 1),
+            Body::Held(sample) => passenger(Ok(Sample::clone(sample)), 0, item.size, 1),
+            Body::Bad(error) => passenger(Err(error.clone()), 0, item.size, 1),
             &Body::At(number) => match (kept(route, number), &route.origin) {
-                (Some((stage, sample)), _) => passenger(sample.independent(), number, stage + 2),
-                (None, Origin::Shards(shards)) => {
-                    passenger(shards.sample(number, (needs, &item.pieces), io), number, 1)
+                (Some((stage, (sample, size))), _) => {
+                    passenger(sample.independent(), number, *size, stage + 2)
                 }
-                (None, _) => passenger(Ok(Sample::new(number.to_string())), number, 0),
+                (None, Origin::Shards(shards)) => {
+                    let sample = shards.sample(number, (needs, &item.pieces), io);
+                    let size = sample.as_ref().map_or(0, Sample::stored_size);
+                    passenger(sample, number, size, 1)
+                }
+                (None, _) => passenger(Ok(Sample::new(number.to_string())), number, 0, 0),
             },
         }
     }
@@ -152,7 +156,7 @@ impl Pipeline {
         }
         if let Origin::Rows(_, row) = &route.origin {
             at(&mut passengers, 0, is_wanted)
-                .each_calling(|_| true, |sample, number, _| row(number).map(|row| *sample = row));
+                .each_calling(|_| true, |sample, stored, _| row(stored.number).map(|row| *sample = row));
         }
         for number in 0..route.stages.len() {
             at(&mut passengers, number + 1, is_wanted).apply(&route.stages, number, self.is_for_specs);
@@ -161,7 +165,7 @@ impl Pipeline {
 }
 
 /// The last cache of a route that holds the sample, and the sample.
-fn kept(route: &Route, number: u64) -> Option<(usize, &Sample)> {
+fn kept(route: &Route, number: u64) -> Option<(usize, &Kept)> {
     route.stages.iter().enumerate().rev().find_map(|(at, stage)| match stage {
         Stage::Cache(memo) => Some((at, memo.get(number)?)),
         _ => None,

@@ -10,7 +10,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-pub(crate) use bytes::Stop;
 use neighbours::Neighbours;
 use tarfeed_remote::Object;
 
@@ -20,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter, warn_of_missing_end};
 use crate::source::{Download, Listed, Location, Named, PIPE};
+use crate::stop::Stop;
 use crate::value::Sample;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -90,7 +90,7 @@ impl Streams {
                 };
                 let sample = reading.next(damage)?;
                 if let (None, Reading::Tar(tar)) = (&sample, reading)
-                    && !tar.has_end_blocks()
+                    && !tar.has_ended_well()
                 {
                     warn_of_missing_end(&name, count);
                 }

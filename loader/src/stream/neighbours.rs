@@ -43,8 +43,8 @@ impl<R: Read> Neighbours<R> {
         Self { scanner, filter, current: None, many_fields, ahead: None, seen, last_fields: None }
     }
 
-    pub(super) fn has_end_blocks(&self) -> bool {
-        self.scanner.at_end_block()
+    pub(super) fn has_ended_well(&self) -> bool {
+        self.scanner.has_ended_well()
     }
 
     pub(super) fn next(&mut self, damage: &mut Damage) -> Result<Option<Sample>> {
@@ -123,7 +123,7 @@ impl<R: Read> Neighbours<R> {
 }
 
 fn fields_hash(sample: &Sample) -> u64 {
-    sample.names().fold(0, |sum, name| sum.wrapping_add(xxh3_64(name.as_bytes())))
+    names::hash_of_all(sample.names().map(str::as_bytes))
 }
 
 /// The shard is sound, so this is never passed over as damage.

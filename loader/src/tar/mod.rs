@@ -21,6 +21,8 @@ use crate::error::{Error, Result, quoted};
 
 pub(crate) const MAX_NAME: usize = 64 << 10;
 const MAX_EXTENSION_HEADER: u64 = 16 << 20;
+/// Tar programs pad an archive to a whole record, usually of 10 KiB.
+const MOST_PADDING: u64 = 1 << 20;
 /// For a member of a stream, and for a sparse one, whose sizes no file vouches for.
 const MAX_UNVOUCHED_SIZE: u64 = 4 << 30;
 
@@ -76,6 +78,8 @@ pub(crate) struct Scanner<I> {
     input: I,
     offset: u64,
     at_end_block: bool,
+    /// Where the latest end blocks begin.
+    content_end: u64,
     /// The size of the last member's data, until that has been passed over or read.
     unread: u64,
     /// That member's path.
@@ -84,7 +88,7 @@ pub(crate) struct Scanner<I> {
 
 impl<I: Input> Scanner<I> {
     pub(crate) fn new(input: I) -> Self {
-        Self { input, offset: 0, at_end_block: false, unread: 0, path: Vec::new() }
+        Self { input, offset: 0, at_end_block: false, content_end: 0, unread: 0, path: Vec::new() }
     }
 
     /// How much has been scanned.
@@ -92,9 +96,9 @@ impl<I: Input> Scanner<I> {
         self.offset
     }
 
-    /// Whether the last block scanned was an end-of-archive block.
-    pub(crate) fn at_end_block(&self) -> bool {
-        self.at_end_block
+    /// Whether the last blocks were end-of-archive blocks, and not the zeros of an unfinished download.
+    pub(crate) fn has_ended_well(&self) -> bool {
+        self.at_end_block && self.offset - self.content_end <= MOST_PADDING
     }
 
     /// The next file, link or end block. Folders, devices and the like are passed over. A file's data
@@ -109,7 +113,9 @@ impl<I: Input> Scanner<I> {
                 if extended.is_some() {
                     return Err(truncated(start, "between a member's headers"));
                 }
-                self.at_end_block |= block.is_some();
+                if !self.at_end_block {
+                    (self.at_end_block, self.content_end) = (block.is_some(), start);
+                }
                 return Ok(block.map(|_| Entry::End));
             };
             let header = Header::new(&block).ok_or_else(|| self.not_a_header(start, &block))?;

@@ -79,7 +79,7 @@ fn every_cut_is_an_error_or_lacks_end_blocks() {
         if boundaries.contains(&len) {
             let mut scanner = Scanner::new(InOrder::new(&archive[..len]));
             while scanner.next().unwrap().is_some() {}
-            assert!(!scanner.at_end_block());
+            assert!(!scanner.has_ended_well());
         } else {
             assert!(failure(&archive[..len]).contains("truncated"), "{len}");
         }

@@ -65,6 +65,11 @@ impl Value {
         match self {
             Self::Bytes(bytes) => bytes.owned().map(Self::Bytes),
             Self::Foreign(object) => object.duplicate(),
+            Self::List(items) => items.iter().map(Self::independent).collect::<Result<_>>().map(Self::List),
+            Self::Map(entries) => {
+                let copy = |(key, value): &(Self, Self)| Ok((key.independent()?, value.independent()?));
+                entries.iter().map(copy).collect::<Result<_>>().map(Self::Map)
+            }
             other => Ok(other.clone()),
         }
     }

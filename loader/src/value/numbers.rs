@@ -24,14 +24,19 @@ impl Value {
         let mut numbers = Vec::new();
         self.flatten(&shape, &mut numbers)?;
         let dtype = match first {
-            Self::Array(array) if numbers.iter().all(|number| array.dtype().element(number).is_some()) => {
-                array.dtype()
-            }
+            Self::Array(array) if self.is_all_of(array.dtype()) => array.dtype(),
             _ if numbers.iter().any(|number| matches!(number, Self::Float(_))) => DType::F64,
             Self::Bool(_) if numbers.iter().all(|number| matches!(number, Self::Bool(_))) => DType::Bool,
             _ => DType::I64,
         };
         Array::of_numbers(dtype, shape, numbers).map(Arc::new)
+    }
+
+    fn is_all_of(&self, dtype: DType) -> bool {
+        match self {
+            Self::List(items) => items.iter().all(|item| item.is_all_of(dtype)),
+            other => matches!(other, Self::Array(array) if array.dtype() == dtype),
+        }
     }
 
     fn flatten(&self, shape: &[usize], numbers: &mut Vec<Self>) -> Result<()> {

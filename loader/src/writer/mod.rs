@@ -12,7 +12,6 @@ use file::ShardFile;
 pub use file::{END_BYTES, archive_bytes};
 use pattern::Pattern;
 use tarfeed_remote::Storage;
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::codec;
 use crate::error::{Error, Result};
@@ -104,7 +103,7 @@ impl ShardWriter {
         let members = members(sample).map_err(|error| error.in_sample(sample.key.as_bytes()))?;
         let bytes: u64 =
             members.iter().map(|(name, data)| archive_bytes(name.len(), data.len() as u64)).sum();
-        let fields = members.iter().fold(0_u64, |sum, (name, _)| sum.wrapping_add(xxh3_64(name)));
+        let fields = names::hash_of_all(members.iter().map(|(name, _)| &name[..]));
         let has_room = |current: &&Current| {
             current.samples < self.max_samples && current.bytes + bytes <= self.max_bytes
         };
@@ -153,7 +152,7 @@ impl ShardWriter {
 
     fn locate(&self, name: &Path) -> Result<Location> {
         Ok(match Location::of(name, &self.storage)? {
-            Location::File(path) => Location::File(self.folder.join(path)),
+            Location::File(path) => Location::File(self.folder.join(source::in_home(path))),
             remote => remote,
         })
     }

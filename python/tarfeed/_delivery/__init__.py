@@ -4,11 +4,11 @@ import re
 import sys
 from typing import Any
 
-from .base import Delivery, require
+from .base import Delivery
 from .to_jax import JaxDelivery
 from .to_torch import TorchDelivery, has_cuda
 
-__all__ = ["Delivery", "Destination", "require"]
+__all__ = ["Delivery", "Destination"]
 
 FORMATS = ("numpy", "torch", "jax")
 NEEDS_FORMAT = 'NumPy arrays cannot be on a GPU; give format="torch" or format="jax"'

@@ -1,25 +1,12 @@
 """What every framework's delivery has in common, which is all of NumPy's."""
 
-import importlib
 from typing import Any
 
 from .. import _native
 from .._callbacks import VALUE
+from .._imports import require
 from .._values import simplify
 from .collate import collate, stacked
-
-
-def require(module: str, needed_for: str) -> Any:
-    """Imports on first use, so that `import tarfeed` is quick and needs no framework."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name != module:
-            raise
-        package = "pillow" if module == "PIL" else module
-        raise ModuleNotFoundError(
-            f"{needed_for} needs {module}; run `pip install {package}`", name=module
-        ) from None
 
 
 class Delivery:

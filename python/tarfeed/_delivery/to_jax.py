@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import Error
-from .base import Delivery, require
+from .._imports import require
+from .base import Delivery
 
 
 class JaxDelivery(Delivery):

@@ -4,8 +4,9 @@ from typing import Any
 
 from .. import _native
 from .._errors import Error
+from .._imports import require
 from .._values import is_tensor
-from .base import Delivery, require
+from .base import Delivery
 
 
 def has_cuda() -> bool:

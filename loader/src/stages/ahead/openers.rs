@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::shard::Shards;
-use crate::stream::Stop;
+use crate::stop::Stop;
 use crate::threads;
 
 type Request = (Arc<Shards>, usize);

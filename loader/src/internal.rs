@@ -8,11 +8,12 @@ pub use tarfeed_remote::{check_stop, is_url, redacted, stop_when};
 use crate::codec::{self, Format};
 use crate::error::Result;
 pub use crate::escape::{drives_terminal, escaped};
-pub use crate::index::cache_root;
+pub use crate::image::PICTURE_FIELDS;
+pub use crate::index::{cache_root, path_beside as index_beside};
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
 pub use crate::shard::{Archive, Catalog, Member, SeekPoints, add_seek_points};
-pub use crate::source::{Counted, is_named_shard, write_manifest};
+pub use crate::source::{Counted, in_home, is_named_shard, write_manifest};
 pub use crate::threads::{for_disk as threads_for_disk, generation as fork_generation};
 use crate::value::{Blob, Entry, Value};
 pub use crate::writer::{END_BYTES, archive_bytes};
@@ -54,9 +55,9 @@ pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
         .collect())
 }
 
-/// Refuses a tree of stages that is too deep to walk. Stages that cannot fail do not ask this themselves.
-pub fn check_depth(data: &Dataset) -> Result<()> {
-    data.check_depth()
+/// Refuses a dataset that is too deep to walk, or too long to count. Stages that cannot fail do not ask this themselves.
+pub fn check_limits(data: &Dataset) -> Result<()> {
+    data.check_limits()
 }
 
 /// Whether a log event is tarfeed's own. Those of other crates may show a signed URL.

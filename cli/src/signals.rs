@@ -1,0 +1,39 @@
+//! The signals that ask a command to end, and a folder that does not outlive them.
+
+use std::io;
+use std::path::Path;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tempfile::TempDir;
+
+/// Writers may add files while the folder is being emptied.
+const REMOVALS: usize = 3;
+
+/// Without SIGHUP if `nohup` has had it ignored.
+pub(crate) fn catch_endings() -> io::Result<Signals> {
+    // SAFETY: a zeroed `sigaction` is valid, and the call only writes to it.
+    let on_hang_up = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGHUP, std::ptr::null(), &mut action);
+        action.sa_sigaction
+    };
+    Signals::new(
+        [SIGINT, SIGQUIT, SIGTERM].into_iter().chain((on_hang_up != libc::SIG_IGN).then_some(SIGHUP)),
+    )
+}
+
+/// A hidden folder that is removed when it is dropped, and when a signal ends the process.
+pub(crate) fn scratch_folder(parent: &Path) -> io::Result<TempDir> {
+    let mut signals = catch_endings()?;
+    let folder = tempfile::Builder::new().prefix(".tarfeed-").suffix(".partial").tempdir_in(parent)?;
+    let path = folder.path().to_owned();
+    // It stays to the end, since a signal that was once caught has no default action any more.
+    std::thread::Builder::new().spawn(move || {
+        for signal in signals.forever() {
+            (0..REMOVALS).for_each(|_| _ = std::fs::remove_dir_all(&path));
+            _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    })?;
+    Ok(folder)
+}
