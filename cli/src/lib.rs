@@ -22,6 +22,8 @@ use clap::{Parser, Subcommand};
 
 const BAD_DATA: u8 = 1;
 const BAD_USAGE: u8 = 2;
+/// In a command's help, after its own options.
+const SHOWN_LAST: usize = 100;
 
 /// Reads WebDataset tar shards as they are and keeps GPUs fed
 #[derive(Parser)]
@@ -30,10 +32,10 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// Log what is being done
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, display_order = SHOWN_LAST)]
     verbose: bool,
     /// Print JSON, for scripts
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = SHOWN_LAST)]
     json: bool,
 }
 

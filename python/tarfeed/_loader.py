@@ -10,6 +10,7 @@ from ._dataset import Dataset
 from ._delivery import Destination
 from ._feed import Batch, Batches, Feed
 from ._graph import Graph
+from ._hints import OF_TORCH_DATALOADER, with_hints
 from ._settings import Settings, checked_fields, shuffle_name, tail_name
 from ._sources import Source, open
 from ._specs import Spec
@@ -45,6 +46,7 @@ class Loader:
         progress: Show a progress bar on standard error, on rank 0.
     """
 
+    @with_hints(OF_TORCH_DATALOADER)
     def __init__(
         self,
         data: Dataset | Source,
