@@ -270,3 +270,15 @@ def test_pillow_images_keep_their_stored_values_or_are_refused(tmp_path):
     for field, picture in [("pgm", deep), ("png", deep.convert("I")), ("tiff", deep.convert("F"))]:
         with pytest.raises(tarfeed.Error, match=r"300 does not fit uint8|is not a picture"):
             write(tmp_path / "y.tar", [{"__key__": "k", field: picture}])
+
+
+@pytest.mark.parametrize(
+    ("field", "make", "words"),
+    [
+        ("json", lambda: np.zeros(2**24, "u1"), "16 million values"),
+        ("bin.gz", lambda: bytes(2**30 + 1), "limit of 1 GiB"),
+    ],
+)
+def test_what_is_too_large_to_be_read_is_not_written(tmp_path, field, make, words):
+    with pytest.raises(tarfeed.Error, match=words):
+        write(tmp_path / "x.tar", [{"__key__": "k", field: make()}])

@@ -85,6 +85,15 @@ impl Format {
     }
 
     fn encode(self, value: &Value) -> Result<Vec<u8>> {
+        let bytes = self.encode_any_size(value)?;
+        // What is too large to be read is refused now, and not in the middle of someone's training run.
+        if matches!(self, Self::Json | Self::MessagePack | Self::Cbor) && bytes.len() > MAX_VALUES {
+            self.decode(&bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    fn encode_any_size(self, value: &Value) -> Result<Vec<u8>> {
         match (self, value) {
             (Self::Text, Value::Text(text)) => Ok(text::encode(text)),
             (Self::Text, _) => Err(cannot_store(value, "text")),
@@ -116,6 +125,9 @@ pub(crate) fn encode(name: &str, value: &Value) -> Result<Blob> {
     if !without_gz(name).1 || encoded.read(is_gzipped)? {
         return Ok(encoded);
     }
+    if encoded.len() as u64 > MAX_INFLATED {
+        return Err(inflates_too_far());
+    }
     let gzip = |bytes: &[u8]| {
         let mut compressor = Compressor::new(Some(Compression::Gzip), Vec::new())?;
         compressor.write_all(bytes).and_then(|()| compressor.finish())
@@ -136,7 +148,7 @@ fn inflate(decoder: impl Read, room: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     match crate::io::read_at_most(decoder, room + 1, &mut bytes) {
         Ok(()) if bytes.len() as u64 <= room => Ok(bytes),
-        Ok(()) => Err(Error::bad_sample("it inflates past the limit of 1 GiB", "store it uncompressed")),
+        Ok(()) => Err(inflates_too_far()),
         Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Error::io("inflate it", &error)),
         Err(error) => Err(match Error::inside(&error) {
             Some(error) => Error::bad_sample(error.cause(), CORRECT_IT),
@@ -161,10 +173,17 @@ fn deeper(depth: usize) -> Result<usize> {
     if depth == MAX_NESTING { Err(too_deep()) } else { Ok(depth + 1) }
 }
 
+fn inflates_too_far() -> Error {
+    Error::bad_sample("it inflates past the limit of 1 GiB", "store it uncompressed")
+}
+
 fn too_deep() -> Error {
     Error::bad_sample("it is nested more than 128 levels deep", CORRECT_IT)
 }
 
 fn too_many_values() -> Error {
-    Error::bad_sample("it holds more than the limit of 16 million values", "store them as an array, in .npy")
+    Error::bad_sample(
+        "it holds more than the limit of 16 million values, of which the smallest may count twice",
+        "store them as an array, in .npy",
+    )
 }
