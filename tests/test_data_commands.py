@@ -255,3 +255,9 @@ def test_verify_fails_even_if_nobody_reads_its_problems(tmp_path, options):
     os.close(reader)
     assert subprocess.run([TARFEED, "verify", shard, *options], stdout=writer).returncode == 1
     os.close(writer)
+
+
+def test_a_slash_names_a_folder_at_home_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    output_of(run(TARFEED, "pack", write_numbers(tmp_path / "in", [3]), "~/v1.0/"))
+    assert (tmp_path / "v1.0").is_dir() and len(tarfeed.open(tmp_path / "v1.0")) == 3

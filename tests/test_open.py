@@ -233,3 +233,14 @@ def test_file_urls_with_and_without_escapes(tmp_path):
     )
     assert keys(spaced.as_uri()) == keys(f"file://localhost{spaced}") == ["1"]
     assert keys(literal.as_uri()) == keys(f"file://{literal}") == ["3"]
+    write_numbers(tmp_path / "c%41d", [2])
+    assert len(keys(f"file://{tmp_path}/c%41d/*.tar")) == 2
+
+
+def test_a_deep_glob_passes_through_folders_without_shards(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    write_tar(tmp_path / "a" / "b" / "x.tar", [("deep.cls", b"1")])
+    assert keys(tmp_path / "**/*") == ["deep"]
+    with pytest.raises(tarfeed.Error, match=r"holds no \.tar files"):
+        keys(tmp_path / "*")

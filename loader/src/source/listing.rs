@@ -25,21 +25,25 @@ pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     for file in glob::glob(&pattern).map_err(|error| names::invalid_glob(&pattern, &error))? {
         let file = file.map_err(|error| Error::io(&format!("list {:?}", error.path()), error.error()))?;
-        if is_matched_shard(&file, path) {
-            found.extend(file_or_folder(file)?.into_iter().filter(|file| seen.insert(file.clone())));
+        if !is_matched_shard(&file, path) {
+            continue;
         }
+        // `**` also matches the folders on the way to the shards.
+        let is_on_the_way = pattern.contains("**") && file.is_dir();
+        let shards = if is_on_the_way { shards_among(entries(&file)?) } else { file_or_folder(file)? };
+        found.extend(shards.into_iter().filter(|file| seen.insert(file.clone())));
     }
     if found.is_empty() { Err(unmatched(path)) } else { Ok(found) }
 }
 
 fn file_or_folder(path: PathBuf) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path]);
-    }
-    let found = std::fs::read_dir(&path)
+    if path.is_dir() { shards_of_folder(&path, entries(&path)?) } else { Ok(vec![path]) }
+}
+
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    std::fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .map_err(|error| Error::io(&format!("list {path:?}"), &error))?;
-    shards_of_folder(&path, found)
+        .map_err(|error| Error::io(&format!("list {folder:?}"), &error))
 }
 
 /// A bucket has no folders of its own, so a name that is no shard's is one if anything lies under it.
@@ -73,17 +77,22 @@ pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Locati
     Ok(found.iter().map(|path| Location::Remote(object.with_path(&path.to_string_lossy()))).collect())
 }
 
-fn shards_of_folder(folder: &Path, mut found: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+fn shards_among(mut found: Vec<PathBuf>) -> Vec<PathBuf> {
     found.retain(|file| !file.file_name().is_some_and(is_hidden));
     // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
     let has_tars = found.iter().any(|file| is_named_tar(file));
     found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
+    found.sort();
+    found
+}
+
+fn shards_of_folder(folder: &Path, entries: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let found = shards_among(entries);
     if found.is_empty() {
         let remedy = format!("to look in its subfolders, use {:?}", folder.join("**/*.tar"));
         let cause = format!("the folder {folder:?} holds no .tar files and no .jsonl files");
         return Err(Error::new(ErrorKind::NotFound, cause, remedy));
     }
-    found.sort();
     Ok(found)
 }
 

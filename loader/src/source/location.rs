@@ -74,7 +74,10 @@ impl Location {
 /// `Path.as_uri` writes a space as `%20`, and people who put `file://` before a path do not.
 fn path_of_file_url(rest: &str) -> PathBuf {
     let written = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
-    if !written.contains('%') || Path::new(written).exists() {
+    // What follows the last part with an escape may be a pattern, which does not exist either way.
+    let has_escape =
+        |path: &&Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'%'));
+    if Path::new(written).ancestors().find(has_escape).is_none_or(Path::exists) {
         return written.into();
     }
     OsString::from_vec(percent_encoding::percent_decode_str(written).collect()).into()

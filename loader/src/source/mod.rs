@@ -6,6 +6,8 @@ mod location;
 mod manifest;
 mod own_manifest;
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 pub use listing::is_named_shard;
@@ -152,8 +154,11 @@ fn parts(source: &str) -> impl Iterator<Item = &str> {
 
 /// Expands a leading `~`, as a shell does outside quotes.
 pub fn in_home(path: PathBuf) -> PathBuf {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
+    // By bytes, since a path's parts leave out the last slash, which says that a folder is meant.
+    match (path.as_os_str().as_bytes(), std::env::home_dir()) {
+        ([b'~', rest @ ..], Some(home)) if matches!(rest, [] | [b'/', ..]) => {
+            OsString::from_vec([home.as_os_str().as_bytes(), rest].concat()).into()
+        }
         _ => path,
     }
 }
