@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -23,6 +24,12 @@ pub(crate) fn catch_endings() -> io::Result<Signals> {
     )
 }
 
+/// While this is held, a signal waits before it removes a scratch folder and ends the process.
+pub(crate) fn unbroken() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A hidden folder that is removed when it is dropped, and when a signal ends the process.
 pub(crate) fn scratch_folder(parent: &Path) -> io::Result<TempDir> {
     let mut signals = catch_endings()?;
@@ -31,6 +38,7 @@ pub(crate) fn scratch_folder(parent: &Path) -> io::Result<TempDir> {
     // It stays to the end, since a signal that was once caught has no default action any more.
     std::thread::Builder::new().spawn(move || {
         for signal in signals.forever() {
+            let _turn = unbroken();
             (0..REMOVALS).for_each(|_| _ = std::fs::remove_dir_all(&path));
             _ = signal_hook::low_level::emulate_default_handler(signal);
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::signals::scratch_folder;
+use crate::signals::{scratch_folder, unbroken};
 
 /// `write` gets a hidden path with the same ending for each of `paths`, of which there is at least one.
 pub(super) fn all_or_none(paths: &[&PathBuf], write: impl FnOnce(&[PathBuf]) -> Result<()>) -> Result<()> {
@@ -19,6 +19,7 @@ pub(super) fn all_or_none(paths: &[&PathBuf], write: impl FnOnce(&[PathBuf]) -> 
     };
     let drafts: Vec<_> = paths.iter().enumerate().map(draft).collect();
     write(&drafts)?;
+    let _turn = unbroken();
     for (done, (draft, path)) in drafts.iter().zip(paths).enumerate() {
         (made_folder_of(path).and_then(|_| fs::rename(draft, path)).with_context(|| advice(path)))
             .inspect_err(|_| paths[..done].iter().for_each(|path| _ = fs::remove_file(path)))?;
