@@ -488,6 +488,15 @@ def test_a_map_gets_copies_of_containers_of_any_class():
     assert rows == [{"counts": {"a": 1}, "pair": ([],)}]
 
 
+def test_a_map_gets_a_container_that_cannot_be_changed_as_it_is():
+    class Frozen(dict):
+        def __setitem__(self, key, value):
+            raise RuntimeError("it is frozen")
+
+    rows = [{"about": Frozen(a=1, lines=[2])}]
+    assert tarfeed.from_rows(rows).map(lambda sample: sample)[0]["about"] == {"a": 1, "lines": [2]}
+
+
 def test_a_loaders_graph_has_the_arguments_as_they_are_given(ten):
     given = {"batch_size": 4, "shuffle": True, "drop_last": True, "pad_last": False}
     assert given.items() <= loader(tarfeed.open(ten), **given).graph().settings.items()

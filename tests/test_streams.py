@@ -353,6 +353,8 @@ def test_setting_the_epoch_does_not_undo_a_resume_that_has_yet_to_be_replayed(fo
     [first.read() for _ in range(13)]
     second.load_state_dict(first.state_dict())
     second.set_epoch(first.epoch)
+    with pytest.raises(ValueError, match="past the end"):
+        second.set_epoch(2**62)
     assert first.epoch >= 2 and flat(second) == flat(first)
 
 

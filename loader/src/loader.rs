@@ -109,13 +109,12 @@ impl Loader {
         self.settings.course.epoch(self.position.cursor)
     }
 
-    /// Goes to the start of an epoch, unless the next batch is of that epoch already.
+    /// Goes to the start of an epoch, unless the next batch is of that epoch already. A resumed stream that
+    /// has to be replayed learns its epoch only with its first batch, and stays where it is until then.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
+        let start = self.settings.course.start_of(epoch)?;
         if !self.settings.course.may_be_in_epoch(self.position.cursor, epoch) {
-            self.jump(Cursor {
-                steps: self.position.next_pass_start().steps,
-                ..self.settings.course.start_of(epoch)?
-            });
+            self.jump(Cursor { steps: self.position.next_pass_start().steps, ..start });
         }
         Ok(())
     }

@@ -51,6 +51,20 @@ fn stages_choose_and_change_samples() {
 }
 
 #[test]
+fn a_decoder_takes_only_whole_endings() {
+    let names = ["wav", "left.WAV", "notwav", "seg.png", "myseg.png"];
+    let rows = tarfeed::from_rows(1, move |_| {
+        Ok(names.iter().fold(Sample::new("k"), |sample, &name| sample.with(name, vec![0u8])))
+    });
+    let decode = [("wav", 1), (".seg.png", 2), ("png", 3)]
+        .into_iter()
+        .fold(Decode::new(), |decode, (ending, mark)| decode.decoder(ending, move |_| Ok(Value::Int(mark))));
+    let sample = rows.decode(decode).get(0).unwrap();
+    let marks = names.map(|name| if let Some(&Value::Int(mark)) = sample.get(name) { mark } else { 0 });
+    assert_eq!(marks, [1, 1, 0, 2, 3]);
+}
+
+#[test]
 fn specs_take_what_stages_made() {
     let folder = tempfile::tempdir().unwrap();
     for data in written(folder.path()) {

@@ -46,10 +46,7 @@ def copied(value: Any, other: Callable[[Any], Any] = lambda value: value) -> Any
     if kind is dict:
         return {key: copied(item, other) for key, item in value.items()}
     if isinstance(value, dict | list):
-        duplicate = copy.copy(value)
-        for place, item in value.items() if isinstance(value, dict) else enumerate(value):
-            duplicate[place] = copied(item, other)
-        return duplicate
+        return copy_of_subclass(value, other)
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(copied(item, other) for item in value)
     if is_tensor(value):
@@ -58,6 +55,18 @@ def copied(value: Any, other: Callable[[Any], Any] = lambda value: value) -> Any
         kind in (set, bytearray) or is_picture(value) or (is_array(value) and hasattr(value, "copy"))
     )
     return value.copy() if is_copyable else other(value)
+
+
+def copy_of_subclass(value: dict[Any, Any] | list[Any], other: Callable[[Any], Any]) -> Any:
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    copies = [(place, made) for place, item in items if (made := copied(item, other)) is not item]
+    try:
+        duplicate = copy.copy(value)
+        for place, made in copies:
+            duplicate[place] = made
+    except Exception:  # A frozen class refuses in its own way.
+        return other(value)
+    return duplicate
 
 
 def duplicated(value: Any) -> Any:
