@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -10,12 +11,9 @@ from web_server import WebServer
 # Before JAX starts, here or in a child.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # No test may use the user's accounts, or go looking for credentials at a cloud's metadata address.
-for name in [
-    name
-    for name in os.environ
-    if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_")) or name.lower().endswith("_proxy")
-]:
-    del os.environ[name]
+for name in list(os.environ):
+    if re.match(r"AWS_|AZURE_|GOOGLE_|HF_(?!HUB_)|(?i:.*_proxy$)", name):
+        del os.environ[name]
 os.environ |= {
     "AWS_ACCESS_KEY_ID": "nobody",
     "AWS_SECRET_ACCESS_KEY": "nobodys-secret",

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import tarfeed
-from support import ROOT, output_of, run
+from support import ROOT, output_of, run, run_python
 from tokenizers import Tokenizer
 
 
@@ -36,11 +36,16 @@ def fine_tune(folder, tokenizer, *options):
 
 
 def test_fine_tuning_on_json_lines_with_gpt2s_tokenizer(tmp_path):
-    try:
-        tokenizer = Tokenizer.from_pretrained("openai-community/gpt2", cache_dir=tmp_path)
-    except Exception as error:
-        pytest.skip(f"the tokenizer cannot be downloaded: {error}")
-    fine_tune(tmp_path, tokenizer)
+    # In a process of its own, since the other tests are kept from the Hub.
+    code = """
+        import os
+        del os.environ["HF_ENDPOINT"]
+        from huggingface_hub import hf_hub_download
+        print(hf_hub_download("openai-community/gpt2", "tokenizer.json", cache_dir=sys.argv[1], token=False))
+    """
+    if (download := run_python(code, tmp_path)).returncode:
+        pytest.skip(f"the tokenizer cannot be downloaded: {download.stderr.splitlines()[-1]}")
+    fine_tune(tmp_path, Tokenizer.from_file(download.stdout.strip()))
 
 
 def test_fine_tuning_on_a_hugging_face_dataset(tmp_path):
