@@ -11,7 +11,7 @@ import time
 
 import pytest
 import tarfeed
-from support import NUMBER, command, contents, fed, flat, wait_until, write_blobs
+from support import NUMBER, command, contents, fed, flat, output_of, run_python, wait_until, write_blobs
 from web_server import sent
 
 QUICK = {"timeout": 0.3}
@@ -207,3 +207,17 @@ def test_a_server_that_cannot_show_a_replacement_gets_one_warning(web, url, capl
     web.has_versions = False
     assert len(tarfeed.open(url)) == 180
     assert caplog.text.count("no ETag or Last-Modified") == 1
+
+
+@pytest.mark.parametrize(("shards", "each"), [(2, 300), (300, 2)])
+def test_a_slow_server_leaves_the_program_its_open_files(web, tmp_path, shards, each):
+    command("index", write_blobs(tmp_path / "data", shards, each, 40_000))
+    web.fault = lambda request: time.sleep(0.02)
+    code = """
+        import os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        loader = tarfeed.Loader(sys.argv[1], {"n": tarfeed.Int("cls")}, batch_size=20, shuffle=True, threads=2)
+        print(max(len(os.listdir("/proc/self/fd")) for _ in loader))
+    """
+    done = run_python(code, f"{web.url}/data/manifest.json")
+    assert int(output_of(done)) < 110 and not done.stderr

@@ -10,11 +10,12 @@ use tokio::task::AbortHandle;
 use crate::download::{Download, Version};
 use crate::error::Result;
 use crate::object::Object;
+use crate::open_files::open_file_limit;
 use crate::runtime::{STOP_POLL, check_stop, runtime};
 use crate::spare::Spares;
 
-/// A lane carries this many small requests at once, or fewer large ones.
-const PLACES: u64 = 256;
+/// A lane carries up to this many small requests at once, or fewer large ones.
+const MOST_PLACES: u64 = 256;
 const BYTES_OF_A_PLACE: u64 = 512 << 10;
 /// An older failure may be of an outage that has ended since.
 const FAILURE_STANDS: Duration = Duration::from_secs(5);
@@ -24,12 +25,15 @@ type Fetched = Result<Arc<Vec<u8>>>;
 /// Starts requests in the order in which they were asked for, and not too many at once.
 pub struct Lane {
     places: Arc<Semaphore>,
+    width: u64,
     spares: Arc<Spares>,
 }
 
 impl Default for Lane {
     fn default() -> Self {
-        Self { places: Arc::new(Semaphore::new(PLACES as usize)), spares: Arc::default() }
+        // Each request holds a socket.
+        let width = (open_file_limit() / 4).clamp(1, MOST_PLACES);
+        Self { places: Arc::new(Semaphore::new(width as usize)), width, spares: Arc::default() }
     }
 }
 
@@ -53,8 +57,9 @@ impl Lane {
         let (places, outcome) = (self.places.clone(), Arc::<Outcome>::default());
         let (spares, len) = (self.spares.clone(), range.end - range.start);
         let (object, version, shared) = (object.clone(), version.cloned(), outcome.clone());
+        let needed = len.div_ceil(BYTES_OF_A_PLACE).clamp(1, self.width) as u32;
         let work = async move {
-            let _places = places.acquire_many(len.div_ceil(BYTES_OF_A_PLACE).clamp(1, PLACES) as u32).await;
+            let _places = places.acquire_many(needed).await;
             // Boxed, so that the many that are only waiting stay small.
             let result =
                 Box::pin(Download::range(&object, range, version.as_ref(), spares.take(len as usize)))

@@ -86,10 +86,7 @@ pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
 
 /// How many files one holder may keep open: a small share of the process's limit.
 pub(super) fn file_budget() -> usize {
-    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 0 };
-    // SAFETY: writes only to `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    (limit.rlim_cur / 16).clamp(4, 4096) as usize
+    (tarfeed_remote::open_file_limit() / 16).clamp(4, 4096) as usize
 }
 
 type Kept = Option<(usize, Arc<File>)>;
