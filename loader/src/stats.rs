@@ -45,6 +45,18 @@ pub struct StageTimes {
     pub blocked: Duration,
 }
 
+impl StageTimes {
+    /// Workers count a stretch when it ends, so one that began before a reset can overrun `total`.
+    fn within(total: Duration, working: Duration, starved: Duration) -> Self {
+        let counted = working + starved;
+        if counted <= total {
+            return Self { working, starved, blocked: total - counted };
+        }
+        let working = total.mul_f64(working.div_duration_f64(counted)).min(total);
+        Self { working, starved: total - working, blocked: Duration::ZERO }
+    }
+}
+
 /// Counts and times since a loader started, or since [`Loader::reset_stats`](crate::Loader::reset_stats).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -183,13 +195,8 @@ impl Tally {
         let [fetching, awaiting_memory, decoding, starved] =
             std::array::from_fn(|n| Duration::from_nanos(now[n].saturating_sub(self.clocks_at_start[n])));
         let elapsed = self.started.map_or(Duration::ZERO, |started| started.elapsed());
-        let stage = |total: Duration, working, starved| StageTimes {
-            working,
-            starved,
-            blocked: total.saturating_sub(working + starved),
-        };
         let worker_time = elapsed * threads as u32;
-        let decode = stage(worker_time, decoding, starved);
+        let decode = StageTimes::within(worker_time, decoding, starved);
         let bottleneck = if decode.working > worker_time.mul_f64(SATURATED) {
             Bottleneck::Decode
         } else if decode.starved > decode.blocked {
@@ -212,10 +219,28 @@ impl Tally {
             seek_share: self.usage.from_seek_points as f64 / self.usage.images.max(1) as f64,
             bad_samples: self.bad_samples,
             elapsed,
-            read: stage(elapsed, fetching, Duration::ZERO),
+            read: StageTimes::within(elapsed, fetching, Duration::ZERO),
             decode,
-            consumer: stage(elapsed, elapsed.saturating_sub(self.waited), self.waited),
+            consumer: StageTimes::within(elapsed, elapsed.saturating_sub(self.waited), self.waited),
             bottleneck,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stretch_that_began_before_a_reset_is_cut_to_the_time_since() {
+        let clocks = Clocks::default();
+        let tally = Tally::starting_now(&clocks);
+        std::thread::sleep(Duration::from_millis(1));
+        clocks.decoding.store(1_000_000_000_000, Relaxed);
+        clocks.starved.store(3_000_000_000_000, Relaxed);
+        let Stats { decode, elapsed, bottleneck, .. } = tally.stats(&clocks, 2);
+        assert_eq!(decode.working + decode.starved + decode.blocked, 2 * elapsed);
+        assert!((decode.starved.div_duration_f64(decode.working) - 3.0).abs() < 1e-3);
+        assert_eq!(bottleneck, Bottleneck::Read);
     }
 }
