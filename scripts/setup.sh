@@ -3,9 +3,11 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+PROFILE=${TARFEED_PROFILE:-release}
+
 # Cargo's tests and lints reuse the dependencies that were built for the wheel, most of which are slow to
 # build. Our own crates still get their overflow checks and assertions.
-SHARED_BUILD=(--release)
+SHARED_BUILD=(--profile "$PROFILE")
 for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg tarfeed-remote; do
   for setting in opt-level=0 debug-assertions=true overflow-checks=true; do
     SHARED_BUILD+=(--config "profile.release.package.$crate.$setting")
@@ -58,6 +60,6 @@ install_s3_server() {
 install_wheel() {
   say "building the wheel into dist/, which takes a few minutes the first time"
   rm -f dist/tarfeed-*.whl
-  maturin build --release --out dist
+  maturin build --profile "$PROFILE" --out dist
   uv pip install --quiet --compile-bytecode --no-deps --reinstall dist/tarfeed-*.whl
 }
