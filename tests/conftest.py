@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 
 import pytest
 import tarfeed
@@ -8,6 +9,8 @@ from mounts import is_mounted
 from support import encode, photo, run, write_numbers, write_tar
 from web_server import WebServer
 
+# A shell's background job ignores Ctrl-C, and so would every program to which a test sends it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Before JAX starts, here or in a child.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # No test may use the user's accounts, or go looking for credentials at a cloud's metadata address.
