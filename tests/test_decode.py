@@ -91,7 +91,6 @@ def test_random_values_in_every_structured_format():
         ("cls.gz", b"7", 7),
         ("wav", b"unknown", b"unknown"),
     ],
-    ids=lambda value: repr(value)[:20],
 )
 def test_awkward_values(field, data, value):
     assert same(decoded(field, data), value)
@@ -117,7 +116,6 @@ def test_awkward_values(field, data, value):
         ("txt.gz", gzip.compress(b"x" * 99)[:-4], "truncated"),
         ("png", encode(photo(), "PNG")[:999], "truncated"),
     ],
-    ids=lambda value: repr(value)[:20],
 )
 def test_a_field_that_cannot_be_decoded_is_named(tmp_path, field, data, words):
     samples = iter(
