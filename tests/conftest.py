@@ -92,6 +92,11 @@ def view(tmp_path_factory):
         pytest.fail("a mount was left")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, or one of pytest's processes would end long after the other."""
+    items.sort(key=lambda item: item.path.name not in ("test_examples.py", "test_ray.py"))
+
+
 def pytest_make_parametrize_id(val, argname):
     """Bytes may hold the time, as gzip's do, and all of pytest's processes must arrive at the same names."""
     return argname if isinstance(val, bytes) and len(val) > 16 else None

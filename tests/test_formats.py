@@ -148,7 +148,6 @@ def test_collation_stacks_what_agrees_and_lists_the_rest(format):
     }
     listed = {
         "text": ["a", "b"],
-        "bytes": [b"a", b"b"],
         "lists": [[1], [2]],
         "shapes": [np.zeros(1), np.zeros(2)],
         "types": [np.zeros(1, "u1"), np.zeros(1, "i4")],
@@ -158,7 +157,8 @@ def test_collation_stacks_what_agrees_and_lists_the_rest(format):
         "inexact": [0.5, 2**53 + 1],
         "mixed": [{"a": 1}, True],
     }
-    flat_samples = [{name: values[n] for name, values in (stacked | listed).items()} for n in (0, 1)]
+    columns = stacked | listed | {"bytes": [b"one", b"two"]}
+    flat_samples = [{name: values[n] for name, values in columns.items()} for n in (0, 1)]
     batch = collated([{"deep": {"er": sample}, **sample} for sample in flat_samples], format)
     for level in (batch, batch["deep"]["er"]):
         for name, values in stacked.items():
@@ -167,6 +167,7 @@ def test_collation_stacks_what_agrees_and_lists_the_rest(format):
                 and level[name].tolist() == np.array(values).tolist()
             )
         assert all(list(map(id, level[name])) == list(map(id, values)) for name, values in listed.items())
+        assert level["bytes"] == columns["bytes"]
 
 
 def test_a_float_that_overflows_in_jax_is_an_error():

@@ -39,6 +39,7 @@ def in_child(code, *arguments):
 
 def test_ctrl_c_interrupts_a_wait_and_the_loop_can_go_on(photos):
     code = """
+        import numpy  # A Ctrl-C that lands in its import becomes an ImportError.
         batches = iter(endless())
         for _ in range(2):
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()

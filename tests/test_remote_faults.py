@@ -161,7 +161,8 @@ def test_closing_does_not_wait_for_a_silent_server(web, local, read):
     ],
 )
 def test_ctrl_c_ends_a_wait_for_the_server(web, url, before, waiting):
-    code = f"import sys, tarfeed\nurl = sys.argv[1]\n{before}\nprint(flush=True)\ninput()\n{waiting}"
+    # NumPy turns a Ctrl-C that lands in its import into an ImportError.
+    code = f"import sys, numpy, tarfeed\nurl = sys.argv[1]\n{before}\nprint(flush=True)\ninput()\n{waiting}"
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", code, url], **pipes, text=True) as child:
         child.stdout.readline()
