@@ -48,6 +48,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder with JPEG files")
     parser.add_argument("loaders", nargs="+", metavar="LOADER[:THREADS][=PYTHON]", help=", ".join(CONTENDERS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--shards", type=int, default=8, help="of 500 samples each")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=3)
@@ -55,7 +56,7 @@ def main() -> None:
     names = [loader.partition("=")[0] for loader in args.loaders]
 
     with tempfile.TemporaryDirectory() as folder:
-        shards = write_photo_shards(find_photos(args.photos), Path(folder))
+        shards = write_photo_shards(find_photos(args.photos), Path(folder), args.shards)
         copies = (
             with_seek_points(shards, Path(folder, "seek")) if any("seek" in name for name in names) else []
         )
