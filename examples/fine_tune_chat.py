@@ -4,7 +4,7 @@
     python fine_tune_chat.py --hugging-face FOLDER_OR_NAME --tokenizer tokenizer.json
 
 Each chat is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}.
-It needs tokenizers 1.0 or later. The model is a toy, to be swapped for your own.
+The model is a toy, to be swapped for your own.
 """
 
 import argparse
@@ -24,7 +24,7 @@ parser.add_argument("--steps", type=int, default=60)
 args = parser.parse_args()
 
 load = Tokenizer.from_file if Path(args.tokenizer).is_file() else Tokenizer.from_pretrained
-tokenizer = load(args.tokenizer).compile()
+tokenizer = load(args.tokenizer)
 
 if args.hugging_face:
     import datasets

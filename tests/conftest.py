@@ -33,8 +33,9 @@ def cache(tmp_path_factory, monkeypatch):
     """Keeps each test from the user's cache and settings. Returns where its indexes go."""
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
-    for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_CPUS_PER_TASK", "TARFEED_IO"):
-        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if re.match(r"(NODE_)?RANK$|WORLD_SIZE$|LOCAL_|SLURM_|OMPI_|PMI_|MPI_|TARFEED_IO$", name):
+            monkeypatch.delenv(name)
     return folder / "tarfeed/index"
 
 
@@ -94,7 +95,9 @@ def view(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, or one of pytest's processes would end long after the other."""
-    items.sort(key=lambda item: item.path.name not in ("test_examples.py", "test_ray.py"))
+    items.sort(
+        key=lambda item: item.path.name not in ("test_examples.py", "test_frameworks.py", "test_ray.py")
+    )
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -47,16 +47,32 @@ def dying_once(marker, at):
     return function
 
 
-def test_fields_are_the_loaders(photos):
+def test_each_execution_is_another_epoch_of_the_loaders(photos):
     data = tarfeed.concat([tarfeed.open(photos)] * 5).map(lambda sample: sample | {"pid": os.getpid()})
     fields = {"image": tarfeed.Image(size=24, crop="random", flip=True), "n": tarfeed.Int("cls")}
-    rows = tarfeed.ray.read(data, fields | {"pid": tarfeed.Int("pid")}).take_all()
-    (batch,) = tarfeed.Loader(data, fields, batch_size=300)
-    expected = zip(batch["__key__"], batch["n"], batch["image"], strict=True)
-    assert sorted((row["__key__"], row["n"], row["image"].tobytes()) for row in rows) == sorted(
-        (key, n, image.tobytes()) for key, n, image in expected
+    loader, read = (
+        tarfeed.Loader(data, fields, batch_size=300),
+        tarfeed.ray.read(data, fields | {"pid": tarfeed.Int("pid")}),
     )
-    assert rows[0]["image"].shape == (3, 24, 24) and os.getpid() not in {row["pid"] for row in rows}
+    epochs = [
+        sorted(zip(batch["__key__"], batch["n"], map(bytes, batch["image"]), strict=True))
+        for _ in range(20)
+        for batch in loader
+    ]
+    executions = [read.take_all(), read.take_all(), list(read.iter_rows()), list(read.iter_rows())]
+    found = [
+        sorted((row["__key__"], row["n"], row["image"].tobytes()) for row in rows) for rows in executions
+    ]
+    assert len(set(map(epochs.index, found))) == 4
+    assert executions[0][0]["image"].shape == (3, 24, 24) and os.getpid() not in {
+        row["pid"] for row in executions[0]
+    }
+
+
+def test_executions_of_a_mix_reach_all_its_samples(tmp_path):
+    data = tarfeed.open(write_blobs(tmp_path / "data", 2, 50, 10))
+    read = tarfeed.ray.read(tarfeed.mix([data[:90], data[90:]], [1, 1]))
+    assert {int(row["cls"]) for _ in range(6) for row in read.take_all()} == set(range(100))
 
 
 def test_samples_keep_their_bytes_and_gaps(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import socket
 import subprocess
 import sys
 import tarfile
@@ -16,6 +17,7 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parent.parent
 TARFEED = Path(sys.executable).with_name("tarfeed")
 NUMBER = {"n": tarfeed.Int("cls")}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def photo(seed=0, width=160, height=120):
@@ -174,3 +176,9 @@ def run_sample(page, changes, **given):
         code = code.replace(old, str(new))
     exec(code, names := {"tarfeed": tarfeed} | given)
     return names
+
+
+def torchrun(ranks):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = ["--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
+    return [sys.executable, "-m", "torch.distributed.run", *address, "--nproc-per-node", ranks]

@@ -8,7 +8,8 @@ from importlib import metadata
 import numpy as np
 import pytest
 import tarfeed
-from support import ROOT, output_of, run
+from PIL import Image
+from support import ROOT, encode, output_of, photo, run, write_tar
 
 STANDIN = ROOT / "tests/standin"
 GPU_CHECK = [ROOT / "scripts/gpu-check", "--samples", 12, "--batch-size", 2]
@@ -98,3 +99,25 @@ def test_the_committed_ptx_is_the_kernels_source_and_assembles(tmp_path):
     ptxas = next(file.locate() for file in metadata.files("nvidia-cuda-nvcc-cu12") if file.name == "ptxas")
     for gpu in ("sm_70", "sm_90", "sm_100"):
         output_of(run(ptxas, f"-arch={gpu}", ptx, "-o", tmp_path / "kernel.cubin"))
+
+
+def test_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu(standin, tmp_path):
+    deep = Image.fromarray(np.random.default_rng(0).integers(0, 2**16, (30, 40), "u2"))
+    files = [
+        encode(deep, "PNG"),
+        b"bad",
+        encode(photo()),
+        encode(deep, "PNG"),
+        encode(photo(1)),
+        encode(photo(2)),
+    ]
+    shard = write_tar(tmp_path / "x.tar", [(f"{n}.png", file) for n, file in enumerate(files)])
+    (tmp_path / "script.py").write_text("""if True:
+        import sys, tarfeed, torch
+        specs = [tarfeed.Image(size=20, dtype="float32", mean=(0.1, 0.2, 0.3))]
+        specs += [tarfeed.Image(size=9, dtype="float16", layout="hwc")]
+        settings = {"batch_size": 4, "format": "torch", "on_error": "skip"}
+        loaders = [tarfeed.Loader(sys.argv[1], specs, device=device, **settings) for device in ("cuda", "cpu")]
+        print([got.is_cuda and torch.equal(got, expected) for batches in zip(*loaders) for got, expected in zip(*batches)])
+    """)
+    assert output_of(on_standin(standin, tmp_path / "script.py", shard)) == f"{[True] * 4}\n"

@@ -32,7 +32,7 @@ def fine_tune(folder, tokenizer, *options):
         and len(losses) == 60
         and losses[-1] < losses[0] / 20
     )
-    assert set(learnt) == {8 * len(tokenizer.compile().encode(" the sky is\n").ids)} and len(set(padded)) > 1
+    assert set(learnt) == {8 * len(tokenizer.encode(" the sky is\n").ids)} and len(set(padded)) > 1
 
 
 def test_fine_tuning_on_json_lines_with_gpt2s_tokenizer(tmp_path):

@@ -49,7 +49,7 @@ def cropped_as_reported(image, crop, size, interpolation=T.InterpolationMode.BIL
 
 
 @pytest.mark.parametrize(
-    ("size", "resize"), [(224, 256), (64, None), ((48, 80), 90), ((40, 70), None), (50, (60, 91)), (101, 64)]
+    ("size", "resize"), [(224, 256), (64, None), ((48, 80), 90), (50, (60, 91)), (101, 64)]
 )
 def test_centre_crops_follow_torchvision(photos, size, resize):
     batch = load(photos, image=tarfeed.Image(size=size, resize=resize, layout="hwc"))
@@ -136,7 +136,8 @@ def test_each_kind_of_picture_decodes_as_in_pillow(tmp_path, kind):
         gray=tarfeed.Image(size=(120, 160), layout="hwc", mode="gray"),
         part=tarfeed.Image(size=40, crop="random", flip=True, layout="hwc", report_crop=True),
     )
-    image = opened(KINDS[kind]).convert("RGB")
+    image = opened(KINDS[kind]).convert("RGBA")
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     assert np.array_equal(batch["whole"][0], image)
     assert_close(batch["gray"], [image.convert("L")] * 5)
     assert_close(batch["part"], (cropped_as_reported(image, crop, [40, 40]) for crop in batch["part_crop"]))
@@ -161,14 +162,16 @@ def test_pictures_of_extreme_sizes(tmp_path, size):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
-def test_exif_orientation_is_applied_only_on_request(tmp_path, kind):
+def test_exif_orientation_is_applied_unless_it_is_turned_off(tmp_path, kind):
     files = []
     for orientation in range(10):
         exif = Image.Exif()
         exif[0x0112], exif.endian = orientation, "<>"[orientation % 2]
         files.append(encode(photo().convert("L" if orientation == 5 else "RGB"), kind, exif=exif))
-    upright = tarfeed.Image(size=48, crop="random", exif=True, layout="hwc", report_crop=True)
-    batch = load(shard_of(tmp_path, files), a=upright, stored=tarfeed.Image(size=(120, 160), layout="hwc"))
+    upright = tarfeed.Image(size=48, crop="random", layout="hwc", report_crop=True)
+    batch = load(
+        shard_of(tmp_path, files), a=upright, stored=tarfeed.Image(size=(120, 160), layout="hwc", exif=False)
+    )
     turned = [ImageOps.exif_transpose(opened(data)).convert("RGB") for data in files]
     assert_close(batch["a"], map(cropped_as_reported, turned, batch["a_crop"], itertools.repeat([48, 48])))
     assert_close(batch["stored"], (opened(data).convert("RGB") for data in files))

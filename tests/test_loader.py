@@ -25,7 +25,8 @@ def test_with_epochs_one_for_is_the_whole_run(ten):
     batches = list(loader)
     assert len(loader) == 4 and [len(batch["n"]) for batch in batches] == [8, 8, 8, 6]
     assert flat(batches) == flat(by_epoch) + flat(by_epoch) + flat(by_epoch)
-    assert list(loader) == []
+    with pytest.raises(ValueError, match="steps_per_epoch"):
+        iter(loader)
 
 
 def test_each_seed_and_epoch_has_an_order_of_its_own(photos):
@@ -38,15 +39,10 @@ def test_each_seed_and_epoch_has_an_order_of_its_own(photos):
     assert tuple(flat(loader)) == orders[7]
 
 
-def test_an_unfinished_for_starts_again(ten, caplog):
-    loader = tarfeed.Loader(ten, NUMBER, batch_size=3, shuffle=True)
-    expected = flat(tarfeed.Loader(ten, NUMBER, batch_size=3, shuffle=True))
-    peek = iter(loader)
-    next(peek)
-    loader.set_epoch(0)
+def test_a_new_for_ends_the_iterators_before_it(ten):
+    loader = tarfeed.Loader(ten, NUMBER, batch_size=3)
     older = iter(loader)
-    assert flat([next(older), next(older)]) == expected[:6] and not caplog.text
-    assert flat(loader) == expected and "repeats its 2 batches" in caplog.text
+    assert flat([next(older), next(older)]) == list(range(6)) and flat(loader) == list(range(10))
     with pytest.raises(RuntimeError, match="newer loop"):
         next(older)
 

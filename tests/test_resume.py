@@ -44,7 +44,8 @@ def test_a_run_resumed_on_ever_other_ranks_follows_the_model(tmp_path, case):
         ]
         for loader in ranks if state else []:
             loader.load_state_dict(json.loads(state))
-        for step in itertools.islice(zip(*ranks, strict=True), rng.randrange(1, 9)):
+        steps = zip(*ranks, strict=True)
+        for step in itertools.islice(steps, rng.randrange(1, 9)):
             rows = [batch["n"][batch.get("__valid__", slice(None))].tolist() for batch in step]
             for _ in range(sum(map(len, rows))):
                 seen.append(rows[len(seen) % world_size].pop(0))
@@ -91,7 +92,7 @@ def test_crops_and_substitutes_are_what_they_have_always_been(tmp_path):
 
 def test_a_state_keeps_its_own_windows(tmp_path):
     loader = tarfeed.Loader(write_numbers(tmp_path, [40, 25]), NUMBER, batch_size=9, shuffle="window")
-    next(iter(loader))
+    loader.read()
     state = loader.state_dict()
     state["fingerprint"] |= {"runs": 5, "window": 4}
     loader.load_state_dict(state)
@@ -214,10 +215,10 @@ def test_a_peek_is_no_step_of_the_run_after_set_epoch_or_pickling(ten):
     assert len(list(loader)) == 4
 
 
-def test_a_peek_that_ends_an_epoch_on_one_rank_is_warned_of(ten, caplog):
+def test_a_peek_at_the_last_step_of_an_epoch_is_undone(ten):
     loader = tarfeed.Loader(ten, NUMBER, batch_size=2, offset=8, rank=0, world_size=2)
     next(iter(loader))
-    assert len(list(loader)) == 3 and "only step that was left" in caplog.text
+    assert numbers(loader) == [[8]]
 
 
 def test_a_group_that_appears_after_a_peek_is_followed(ten, monkeypatch):

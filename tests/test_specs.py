@@ -138,16 +138,17 @@ def test_arrays_are_stacked_and_padded(spec, values, expected):
 def test_a_value_that_does_not_fit_is_a_bad_sample(spec, values, words):
     with pytest.raises(tarfeed.Error, match=f'sample "0", field "{spec.source}": .*{words}'):
         column(spec, *values)
-    assert len(column(spec, *values, on_error="skip")) == 0
+    with pytest.raises(tarfeed.Error, match="every other sample that was tried is bad too"):
+        column(spec, *values, on_error="skip")
 
 
 @pytest.mark.parametrize(
     ("spec", "values", "words"),
     [
-        (Array("x"), [[1], [1, 2]], 'sample "1".* of "0"; give a value to pad'),
+        (Array("x"), [[1], [1, 2]], 'sample "1".* of "0"; give pad'),
         (Array("x"), [1, [1]], "cannot be stacked"),
-        (Array("x"), [np.ones(1, "f4"), np.ones(1, "f8")], "give them one type"),
-        (Array("x"), [np.ones(1, "u1"), [256]], "give them one type"),
+        (Array("x"), [np.ones(1, "f4"), np.ones(1, "f8")], "give the output a dtype"),
+        (Array("x"), [np.ones(1, "u1"), [256]], "256 does not fit uint8.*give it a dtype"),
         (Array("x", pad=-1), [np.ones(1, "u1")], "-1 does not fit uint8"),
     ],
 )
@@ -209,18 +210,6 @@ def test_a_list_of_arrays_is_not_rounded_to_the_type_of_its_first():
     assert column(Array("x"), values[:1] * 2).dtype == np.float16
 
 
-@pytest.mark.parametrize("options", [{"exif": True}, {"mode": "index"}])
-def test_a_spec_that_needs_the_file_warns_if_it_gets_decoded_pictures(photos, options, caplog):
-    data, fields = tarfeed.open(photos), {"x": tarfeed.Image(size=8, **options)}
-    for harmless in (data.decode(), data.map(dict).decode(), data.decode(images=None).map(dict)):
-        tarfeed.Loader(harmless, fields, batch_size=1)
-    assert not caplog.text
-    for harmful in (data.decode().map(dict), data.decode().slice(1).select(bool), data.decode().cache()):
-        caplog.clear()
-        tarfeed.Loader(harmful, fields, batch_size=1)
-        assert "use decode(images=None)" in caplog.text
-
-
 def test_a_mask_of_16_bit_colour_is_refused():
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
@@ -233,3 +222,66 @@ def test_a_mask_of_16_bit_colour_is_refused():
     assert column(tarfeed.Image("png", size=1), file).shape == (1, 3, 1, 1)
     with pytest.raises(tarfeed.Error, match="PNG of 16 bits"):
         column(tarfeed.Image("png", size=1, mode="index"), file)
+
+
+def batches_of(spec, values, read=lambda rows: rows, **options):
+    rows = read(tarfeed.from_rows([{"x": value} for value in values]))
+    return [array for (array,) in tarfeed.Loader(rows, [spec], batch_size=2, **options)]
+
+
+BOXES = [[[0.5, 1, 2, 3]], [], [[1, 2, 3, 4]], [[5, 6, 7, 8]] * 2, [], []]
+
+
+@pytest.mark.parametrize(("boxes", "dtype"), [(BOXES, None), (BOXES, "float16"), (BOXES[::-1], np.float32)])
+def test_lists_have_one_type_and_number_of_dimensions_in_all_batches(boxes, dtype):
+    arrays = batches_of(Array("x", pad=-1, length=2, dtype=dtype), boxes)
+    assert {(array.dtype, array.shape) for array in arrays} == {(np.dtype(dtype), (2, 2, 4))}
+    assert np.concatenate(arrays).tolist() == [one + [[-1] * 4] * (2 - len(one)) for one in boxes]
+
+
+def test_a_batch_of_empty_lists_keeps_the_other_dimensions():
+    assert [array.shape for array in batches_of(Array("x", pad=0), BOXES)] == [
+        (2, 1, 4),
+        (2, 2, 4),
+        (2, 0, 4),
+    ]
+
+
+def test_lists_that_do_not_fit_the_first_batch_are_refused():
+    with pytest.raises(tarfeed.Error, match=r'sample "2".*0.5 does not fit int64.*dtype="float32"'):
+        batches_of(Array("x"), [[1], [2], [0.5], [3]], on_error="skip")
+    with pytest.raises(tarfeed.Error, match=r"that in the first batch was \[1\]"):
+        batches_of(Array("x"), [[1], [2], [[3]], [[4]]])
+    with pytest.raises(tarfeed.Error, match="also of empty lists"):
+        batches_of(Array("x", pad=0, dtype="float32"), BOXES[::-1], lambda rows: rows.select(bool))
+
+
+def test_dtype_converts_arrays_and_refuses_what_it_cannot_hold():
+    assert same(column(Array("x", dtype=torch.int16), np.ones(1, "u1"), [2.0]), np.array([[1], [2]], "i2"))
+    assert column(Array("x", dtype="uint8"), [1], [0.5], [300], on_error="skip").tolist() == [[1]]
+    for wrong in ({"dtype": "text"}, {"dtype": "uint8", "pad": -1}, {"axis": 1}):
+        with pytest.raises(ValueError):
+            Array("x", **wrong)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -1])
+def test_any_axis_is_padded_as_in_numpy(axis):
+    arrays = [np.arange(6 * n).reshape(np.insert([2, 3], axis % 3, n)) for n in (4, 0, 1)]
+    for length in (None, 5):
+        padding = [
+            [(0, (length or 4) - side if at == axis % 3 else 0) for at, side in enumerate(one.shape)]
+            for one in arrays
+        ]
+        expected = np.stack(
+            [np.pad(one, pads, constant_values=-7) for one, pads in zip(arrays, padding, strict=True)]
+        )
+        assert same(column(Array("x", pad=-7, length=length, axis=axis), *arrays), expected)
+
+
+def test_padding_the_channels_of_a_sound_is_refused():
+    sounds = [np.ones((1, 100), "f4"), np.ones((1, 80), "f4")]
+    for spec, values in [(Array("x", pad=0, length=160), sounds[:1]), (Array("x", pad=0), sounds)]:
+        with pytest.raises(tarfeed.Error, match=r"axis.*-1"):
+            column(spec, *values, on_error="skip")
+    assert column(Array("x", pad=0, length=160, axis=-1), *sounds).shape == (2, 1, 160)
+    assert column(Array("x", pad=0, length=3, axis=0), sounds[0]).shape == (1, 3, 100)

@@ -73,7 +73,7 @@ def test_random_stages_agree_with_lists_on_any_ranks(hundred, read):
             assert [int(data[n]["cls"]) for n in range(len(data))] == model, seed
         if len(model) >= 12:
             shuffle = draws.choice([True, "window"]) if read is tarfeed.open else True
-            ranks = [loader(data, shuffle=shuffle, rank=rank, world_size=2) for rank in range(2)]
+            ranks = [loader(data, shuffle=shuffle, rank=rank, world_size=2, uneven=True) for rank in range(2)]
             assert (
                 sorted(n for rank in ranks for n in flat(rank)) == sorted(model)
                 and flat(loader(data)) == model
@@ -97,7 +97,7 @@ def test_slices_and_subsamples_are_the_same_in_every_epoch(hundred):
         opened.subsample(0.5, seed=1)
     )
     assert 10 < len(opened.subsample(0.5).subsample(0.5)) < 35 and len(opened.subsample(1)) == 100
-    mixed = tarfeed.mix([opened[:80], opened[80:]], [1, 1])
+    mixed = tarfeed.mix([opened[:80], opened[80:]], [4, 1])
     for data in (streamed.subsample(0.5), streamed.shuffle(50).slice(0, 10), mixed[:30]):
         each = loader(data, shuffle=True, seed=5)
         assert sorted(flat(each)) == sorted(flat(each)) == sorted(counted(data))
@@ -235,7 +235,7 @@ def test_a_map_keeps_the_key_and_may_return_anything_outside_a_loader(ten):
     data = tarfeed.open(ten)
     assert data.map(lambda _: {"a": 1})[3] == {"__key__": "3", "__url__": data[3]["__url__"], "a": 1}
     pairs = data.map(lambda sample: (sample["__key__"], "__seed__" in sample))
-    assert list(pairs.select(lambda pair: pair[0] < "2").map(list)) == [["0", False], ["1", False]]
+    assert list(pairs.select(lambda pair: pair[0] < "2").map(list)) == [["0", True], ["1", True]]
     with pytest.raises(TypeError, match="return a dict"):
         tarfeed.Loader(pairs, batch_size=1).read()
     with pytest.raises(SystemExit):
@@ -248,7 +248,7 @@ def test_seeds_follow_the_position_and_nothing_else(hundred, read):
         data = data.map(lambda sample: sample | {"second": sample["__seed__"]})
         return [
             n
-            for batch in tarfeed.Loader(data, epochs=2, **{"batch_size": 9} | options)
+            for batch in tarfeed.Loader(data, epochs=2, uneven=True, **{"batch_size": 9} | options)
             for n in batch[stage].tolist()
         ]
 
@@ -260,7 +260,7 @@ def test_seeds_follow_the_position_and_nothing_else(hundred, read):
 
 @pytest.mark.parametrize("consume", [list, lambda data: list(loader(data, threads=2))])
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="plain iteration takes a thread for each CPU")
-def test_a_map_runs_on_several_threads_that_keep_their_locals(hundred, consume):
+def test_a_parallel_map_runs_on_several_threads_that_keep_their_locals(hundred, consume):
     both, local, starts = threading.Barrier(2, timeout=30), threading.local(), []
 
     def meet(sample):
@@ -271,7 +271,7 @@ def test_a_map_runs_on_several_threads_that_keep_their_locals(hundred, consume):
                 both.wait()
         return sample
 
-    consume(tarfeed.open(hundred).map(meet))
+    consume(tarfeed.open(hundred).map(meet, parallel="threads"))
     assert len(starts) == len(set(starts)) >= 2
 
 
@@ -439,14 +439,6 @@ def test_rows_that_cannot_be_read_are_never_skipped(tmp_path):
     for rows, kind in [(inner, tarfeed.Error), (Files([0]), FileNotFoundError)]:
         with pytest.raises(kind):
             loader(tarfeed.from_rows(rows), on_error="skip").read()
-
-
-def test_a_mix_warns_of_a_part_that_it_never_reads(hundred, caplog):
-    data = tarfeed.open(hundred)
-    tarfeed.mix([data, data, data], [1, 0, 0.01])
-    assert not caplog.text
-    tarfeed.mix([data, data], [1, 0.001])
-    assert "dataset 1 of the mix will never be read" in caplog.text
 
 
 def test_a_state_tells_apart_mixes_that_group_the_same_sources_differently(ten):

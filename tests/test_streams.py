@@ -125,12 +125,12 @@ def test_standard_input_allows_a_peek_and_one_pass(forty):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("world_size", [1, 3, 4, 6])
-def test_ranks_get_whole_shards_or_else_samples(forty, world_size, shuffle, caplog):
+def test_ranks_get_whole_shards_or_else_samples(forty, world_size, shuffle):
     shares = [
-        list(loader(forty, rank=rank, world_size=world_size, shuffle=shuffle)) for rank in range(world_size)
+        list(loader(forty, rank=rank, world_size=world_size, shuffle=shuffle, uneven=True))
+        for rank in range(world_size)
     ]
     assert sorted(n for share in shares for n in flat(share)) == list(range(40))
-    assert ("set steps" in caplog.text) == (world_size > 1)
     if world_size == 4:
         assert sorted(len(flat(share)) for share in shares) == [7, 9, 11, 13]
     if world_size == 6 and not shuffle:
@@ -194,9 +194,10 @@ def test_a_resumed_stream_goes_on_as_an_unbroken_one(forty):
             "batch_size": draws.randint(1, 3),
             "shuffle": draws.random() < 0.7,
             "world_size": world_size,
+            "uneven": True,
         }
         options |= {"rank": draws.randrange(world_size), "threads": draws.randint(1, 3)}
-        options |= draws.choice([{}, {"steps": 30}, {"epochs": 3}]) | draws.choice(
+        options |= draws.choice([{}, {"steps": 30}, {"epochs": 3}, {"steps_per_epoch": 11}]) | draws.choice(
             [{}, {"drop_last": True}, {"pad_last": True}]
         )
 
@@ -210,7 +211,8 @@ def test_a_resumed_stream_goes_on_as_an_unbroken_one(forty):
             loader(source(), **options),
             loader(source(), **options),
         )
-        before = list(islice(rest(first), draws.randint(0, len(whole))))
+        batches = rest(first)
+        before = list(islice(batches, draws.randint(0, len(whole))))
         second.load_state_dict(json.loads(json.dumps(first.state_dict())))
         assert before + list(rest(second)) == whole, seed
 
@@ -265,7 +267,9 @@ def test_bad_samples_of_a_stream_keep_their_places(tmp_path):
 def test_crops_of_a_stream_do_not_depend_on_the_ranks(photos):
     def crops(**options):
         fields = {"x": tarfeed.Image(size=8, crop="random", report_crop=True)}
-        batches = tarfeed.Loader(tarfeed.stream(photos), fields, batch_size=7, shuffle=True, **options)
+        batches = tarfeed.Loader(
+            tarfeed.stream(photos), fields, batch_size=7, shuffle=True, uneven=True, **options
+        )
         return {
             key: crop.tolist()
             for batch in batches
@@ -278,7 +282,10 @@ def test_crops_of_a_stream_do_not_depend_on_the_ranks(photos):
 @pytest.mark.filterwarnings("ignore:os.fork")
 @pytest.mark.parametrize("shards", [1, 4])
 def test_dataloader_workers_and_ranks_share_a_stream(tmp_path, shards, monkeypatch):
-    data, seen = tarfeed.stream(write_numbers(tmp_path, [40 // shards] * shards)).shuffle(9), []
+    data, seen = (
+        tarfeed.stream(write_numbers(tmp_path, [40 // shards] * shards)).shuffle(9).split_by_rank(),
+        [],
+    )
     monkeypatch.setenv("WORLD_SIZE", "2")
     for rank in "01":
         monkeypatch.setenv("RANK", rank)
@@ -308,9 +315,12 @@ def test_substitutes_are_the_same_after_resuming_in_a_later_epoch(tmp_path):
     assert before + flat(second) == flat(whole)
 
 
-def test_steps_that_epochs_may_cut_short_get_the_warning(forty, caplog):
-    list(loader(forty, rank=1, world_size=2, epochs=1, steps=99))
-    assert "set steps without epochs" in caplog.text
+@pytest.mark.parametrize("lengths", [{}, {"epochs": 2}, {"epochs": 1, "steps": 99}])
+@pytest.mark.parametrize("start", [iter, tarfeed.Loader.read])
+def test_ranks_that_could_end_at_different_steps_are_refused(forty, lengths, start):
+    for rank in range(2):
+        with pytest.raises(ValueError, match=r"set steps_per_epoch.*uneven=True"):
+            start(loader(forty, rank=rank, world_size=2, **lengths))
 
 
 def test_a_rank_that_draws_a_damaged_shard_goes_on_to_another(ten):

@@ -229,6 +229,7 @@ def test_errors_logs_and_graphs_escape_control_characters(odd_shard, read, caplo
             with pytest.raises(tarfeed.Error) as raised:
                 list(tarfeed.Loader(source, {ODD: spec}, batch_size=1))
             loader = tarfeed.Loader(source, {ODD: spec}, batch_size=1, on_error="skip")
-            list(loader)
-            assert is_harmless(f"{raised.value} {loader.graph()} {loader!r}")
+            with pytest.raises(tarfeed.Error) as hopeless:
+                list(loader)
+            assert is_harmless(f"{raised.value} {hopeless.value} {loader.graph()} {loader!r}")
     assert caplog.messages and is_harmless("".join(caplog.messages))

@@ -11,7 +11,9 @@ fn loader(flags: u8) -> Loader {
     let data = if flags & 1 == 0 { data } else { data.select(|_| Ok(true)) };
     let shuffle = if flags & 2 == 0 { Shuffle::Off } else { Shuffle::Auto };
     let tail = [Tail::default(), Tail::Drop, Tail::Pad][usize::from(flags >> 4) % 3];
-    let builder = Loader::builder(data, 3).whole_samples(true).shuffle(shuffle).tail(tail).threads(1);
+    let builder =
+        Loader::builder(data, 3).whole_samples(true).shuffle(shuffle).tail(tail).threads(1).uneven(true);
+    let builder = if flags & 0x84 == 0x80 { builder.steps_per_epoch(4) } else { builder };
     let builder = if flags & 4 == 0 { builder } else { builder.epochs(3) };
     if flags & 8 == 0 { builder } else { builder.rank(1, 2) }.build().unwrap()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::bad_samples::OnError;
-use crate::course::{Course, Indexed, Streamed};
+use crate::course::{Course, Indexed, Position, Streamed};
 use crate::dataset::Dataset;
 use crate::engine::Recipe;
 use crate::error::{Error, ErrorKind, Result, check_range};
@@ -30,6 +30,8 @@ pub struct LoaderBuilder {
     seed: u64,
     epochs: Option<u64>,
     steps: Option<u64>,
+    steps_per_epoch: Option<u64>,
+    uneven: bool,
     offset: u64,
     whole_samples: bool,
     on_error: OnError,
@@ -51,6 +53,8 @@ impl LoaderBuilder {
             seed: 0,
             epochs: None,
             steps: None,
+            steps_per_epoch: None,
+            uneven: false,
             offset: 0,
             whole_samples: false,
             on_error: OnError::default(),
@@ -101,6 +105,17 @@ impl LoaderBuilder {
         Self { steps: Some(steps), ..self }
     }
 
+    /// Makes each pass this many full steps, and the next go on through the order. Epochs are then counted
+    /// in those. It cannot be combined with [`epochs`](Self::epochs) or [`steps`](Self::steps).
+    pub fn steps_per_epoch(self, steps: u64) -> Self {
+        Self { steps_per_epoch: Some(steps), ..self }
+    }
+
+    /// Allows the ranks of a stream to make different numbers of steps, which would hang synchronous training.
+    pub fn uneven(self, uneven: bool) -> Self {
+        Self { uneven, ..self }
+    }
+
     /// Starts at this position, which counts samples over all ranks and epochs.
     pub fn offset(self, offset: u64) -> Self {
         Self { offset, ..self }
@@ -141,10 +156,18 @@ impl LoaderBuilder {
             let cause = format!("rank {} does not exist in a world of {}", self.rank, self.world_size);
             return Err(Error::usage(cause, "count ranks from 0"));
         }
-        for (name, total) in [("epochs", self.epochs), ("steps", self.steps)] {
+        let lengths =
+            [("epochs", self.epochs), ("steps", self.steps), ("steps_per_epoch", self.steps_per_epoch)];
+        for (name, total) in lengths {
             if total == Some(0) {
                 return Err(Error::usage(format!("{name} is 0"), "give at least 1, or leave it out"));
             }
+        }
+        if self.steps_per_epoch.is_some() && self.epochs.or(self.steps).is_some() {
+            return Err(Error::usage(
+                "steps_per_epoch makes each loop one epoch, and `epochs` or `steps` makes it the whole run",
+                "keep one of them",
+            ));
         }
         if self.data.is_empty() {
             let (cause, remedy) = match self.data.graph().name {
@@ -158,12 +181,17 @@ impl LoaderBuilder {
         }
         let recipe =
             Recipe::new(&self.fields, self.whole_samples, self.tail == Tail::Pad, self.memory.converts())?;
-        self.warn_of_decoded_pictures();
+        for (name, field) in &self.fields {
+            if let Field::Image(image) = field {
+                self.data.check_decoding(name, image, self.whole_samples)?;
+            }
+        }
         let by_memory = (PREFETCH_BYTES / (recipe.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
         let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
         let prefetch =
             check_range("prefetch", self.prefetch.unwrap_or(by_memory.max(to_occupy_threads)), MAX_PREFETCH)?;
         let (course, start) = self.course()?;
+        let position = Position::new(start, self.shuffle != Shuffle::Off || self.data.shuffles());
         let settings = Settings {
             data: self.data,
             course,
@@ -171,36 +199,24 @@ impl LoaderBuilder {
             memory: self.memory,
             on_error: self.on_error,
             batch_size: self.batch_size as u64,
-            world_size: self.world_size,
-            has_totals: self.epochs.is_some() || self.steps.is_some(),
+            allows_uneven: self.uneven,
             shuffles: self.shuffle != Shuffle::Off,
             seed: self.seed,
             threads,
             prefetch,
         };
-        Ok(Loader::new(settings, start))
-    }
-
-    fn warn_of_decoded_pictures(&self) {
-        let needs_file = |field: &Field| matches!(field, Field::Image(image) if image.needs_file());
-        if let Some((name, _)) = self.fields.iter().find(|(_, field)| needs_file(field))
-            && self.data.decodes_before_specs(self.whole_samples)
-        {
-            tracing::warn!(
-                "output {name:?} wants a picture's orientation or stored values, which are lost when `decode` \
-                 comes before `map`, `select` or `cache`; use decode(images=None)"
-            );
-        }
+        Ok(Loader::new(settings, position))
     }
 
     fn course(&self) -> Result<(Box<dyn Course>, Cursor)> {
         let (data, rank, world_size) = (self.data.clone(), self.rank as u64, self.world_size as u64);
         let samples = data.len().unwrap_or(0);
-        let schedule =
-            Schedule { samples, epochs: self.epochs, steps: self.steps, tail: self.tail, rank, world_size };
+        let Self { epochs, steps, steps_per_epoch, tail, .. } = *self;
+        let schedule = Schedule { samples, epochs, steps, steps_per_epoch, tail, rank, world_size };
         if data.len().is_some() {
-            let start = Cursor { position: schedule.check_position(self.offset)?, ..Cursor::default() };
-            return Ok((Box::new(Indexed::new(data, schedule, self.shuffle, self.seed)), start));
+            let course = Indexed::new(data, schedule, (self.shuffle, self.seed), self.batch_size as u64);
+            let start = course.start_at(self.offset)?;
+            return Ok((Box::new(course), start));
         }
         let replaces = self.on_error == OnError::Replace;
         let course =

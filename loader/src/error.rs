@@ -161,6 +161,12 @@ impl Error {
         self
     }
 
+    /// The same fault, as one that fails its step and that no `on_error` passes over.
+    pub(crate) fn of_batch(mut self) -> Self {
+        self.0.kind = ErrorKind::Batch;
+        self
+    }
+
     /// Damage that `on_error="skip"` may pass over, as opposed to a failure to read.
     pub(crate) fn is_damage(&self) -> bool {
         self.kind() == ErrorKind::Shard

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 pub use tarfeed_remote::{check_stop, is_url, redacted, stop_when};
 
+pub use crate::call_lock::{CallLock, CallLocks};
 use crate::codec::{self, Format};
 use crate::error::Result;
 pub use crate::escape::{drives_terminal, escaped};
 pub use crate::image::PICTURE_FIELDS;
 pub use crate::index::{cache_root, path_beside as index_beside};
+pub use crate::launcher::ranks as launcher_ranks;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
 pub use crate::shard::{Archive, Catalog, Member, SeekPoints, add_seek_points};
@@ -35,6 +37,12 @@ pub fn expand(options: &OpenOptions, sources: &[PathBuf]) -> Result<Vec<PathBuf>
     Ok(options.resolver.stored(sources)?.iter().map(|listed| listed.location.secret_name()).collect())
 }
 
+/// Makes the calls of the functions that select and rename members take these locks.
+pub fn with_call_locks(mut options: OpenOptions, locks: CallLocks) -> OpenOptions {
+    options.opener.filter.locks = locks;
+    options
+}
+
 /// Opens each shard at once, and holds it to its count.
 pub fn eagerly(mut options: OpenOptions) -> OpenOptions {
     options.is_eager = true;
@@ -55,7 +63,7 @@ pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
         .collect())
 }
 
-/// Refuses a dataset that is too deep to walk, or too long to count. Stages that cannot fail do not ask this themselves.
+/// Refuses a dataset that is too deep to walk, too long to count, or keeps one epoch of a mix. Stages that cannot fail do not ask this themselves.
 pub fn check_limits(data: &Dataset) -> Result<()> {
     data.check_limits()
 }

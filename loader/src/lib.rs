@@ -26,6 +26,7 @@ mod array;
 mod bad_samples;
 mod batch;
 mod builder;
+mod call_lock;
 mod codec;
 mod compression;
 mod course;
@@ -41,6 +42,7 @@ mod index;
 #[doc(hidden)]
 pub mod internal;
 mod io;
+mod launcher;
 mod lines;
 mod loader;
 mod members;

@@ -10,7 +10,7 @@ use crate::builder::{LoaderBuilder, check_batch_size};
 use crate::course::{Course, Position};
 use crate::dataset::{Dataset, Graph};
 use crate::engine::{Closing, Engine, Finished, Pending, Plan, Ready, Recipe};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::BatchMemory;
 use crate::order::{Cursor, Step};
 use crate::stats::{Clocks, Stats, Tally};
@@ -19,6 +19,8 @@ use crate::threads;
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
 const HELD_BATCHES: usize = 2;
+/// A stream that begins with this many bad samples is taken to have no good one.
+const MOST_FAILURES_AT_START: u64 = 10_000;
 
 pub(crate) struct Settings {
     pub(crate) data: Dataset,
@@ -27,9 +29,8 @@ pub(crate) struct Settings {
     pub(crate) memory: Arc<dyn BatchMemory>,
     pub(crate) on_error: OnError,
     pub(crate) batch_size: u64,
-    pub(crate) world_size: usize,
-    /// Whether one pass is the whole run.
-    pub(crate) has_totals: bool,
+    /// Whether the ranks of a stream may make different numbers of steps.
+    pub(crate) allows_uneven: bool,
     pub(crate) shuffles: bool,
     pub(crate) seed: u64,
     pub(crate) threads: usize,
@@ -68,9 +69,9 @@ impl Loader {
         LoaderBuilder::new(data, batch_size)
     }
 
-    pub(crate) fn new(settings: Settings, start: Cursor) -> Self {
+    pub(crate) fn new(settings: Settings, position: Position) -> Self {
         Self {
-            position: Position::at(start),
+            position,
             before_last: None,
             last_batch_size: settings.batch_size,
             runs_on: !settings.data.is_remote(),
@@ -86,7 +87,7 @@ impl Loader {
     }
 
     /// The steps of a pass that starts at the beginning. It is the same on all ranks. A stream has none
-    /// unless `steps` alone ends its run.
+    /// unless `steps_per_epoch` is set, or `steps` alone.
     pub fn steps(&self) -> Option<u64> {
         self.settings.course.steps_left(Cursor::default(), self.settings.batch_size)
     }
@@ -106,28 +107,31 @@ impl Loader {
 
     /// The epoch of the next batch.
     pub fn epoch(&self) -> u64 {
-        self.settings.course.epoch(self.position.cursor)
+        self.position.epoch(&*self.settings.course)
     }
 
     /// Goes to the start of an epoch, unless the next batch is of that epoch already. A resumed stream that
     /// has to be replayed learns its epoch only with its first batch, and stays where it is until then.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
-        let start = self.settings.course.start_of(epoch)?;
-        if !self.settings.course.may_be_in_epoch(self.position.cursor, epoch) {
-            self.jump(Cursor { steps: self.position.next_pass_start().steps, ..start });
-        }
-        Ok(())
+        self.before_last = None;
+        self.position.set_epoch(&*self.settings.course, epoch)
     }
 
     /// The position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
     pub fn state(&self) -> String {
-        self.settings.course.save(self.position.cursor)
+        self.settings.course.save(self.position.settled().cursor)
     }
 
-    /// As [`Loader::state`], but of where the next pass would start, which an unfinished one has not moved.
+    /// As [`Loader::state`], but before the last batch, for a caller that has fetched one ahead.
+    #[doc(hidden)]
+    pub fn state_before_last(&self) -> String {
+        self.before_last.map_or_else(|| self.state(), |(before, _)| self.settings.course.save(before.cursor))
+    }
+
+    /// As [`Loader::state`], but of where the next pass would start.
     #[doc(hidden)]
     pub fn next_pass_state(&self) -> String {
-        self.settings.course.save(self.position.next_pass_start())
+        self.settings.course.save(self.position.next_pass_start(&*self.settings.course))
     }
 
     /// Goes on from a [`Loader::state`], reading nothing that came before it. The world size, batch
@@ -139,44 +143,76 @@ impl Loader {
         if has_another_order {
             self.retire();
         }
-        self.jump(cursor);
-        Ok(())
-    }
-
-    fn jump(&mut self, cursor: Cursor) {
-        self.position.jump(cursor);
+        self.position.resume(cursor);
         self.before_last = None;
+        Ok(())
     }
 
     /// The batches of one pass. It stops after an error.
     ///
-    /// If the pass before was left unfinished, this one starts where that one did, so a peek on one
-    /// rank does no harm.
+    /// Leaving a shuffled pass unfinished ends its epoch, and an unshuffled one starts again. A pass that is
+    /// dropped after one batch is a peek, which is undone; from the third in a row, a shuffled one is not.
+    /// A pass over a run that this loader has finished gives an error.
     pub fn iter(&mut self) -> Batches<'_> {
-        self.begin_pass();
-        Batches(Some(self))
+        let begun = self.begin_pass();
+        // The borrow ensures that the iterator is gone before anything else is asked of the loader.
+        self.drop_pass();
+        Batches(Some(begun.map(|()| self)))
     }
 
     /// What [`Loader::iter`] does first, for a caller that goes on with [`Loader::next_batch`].
     #[doc(hidden)]
-    pub fn begin_pass(&mut self) {
+    pub fn begin_pass(&mut self) -> Result<()> {
+        self.check_ranks()?;
+        self.position.begin_pass(&*self.settings.course, self.settings.batch_size)?;
         self.before_last = None;
-        if self.position.was_ended_by_a_peek() && self.settings.world_size > 1 && self.steps() != Some(1) {
-            tracing::warn!(
-                "the last loop took the only step that was left of its epoch and stopped; \
-                 if that was a peek on some ranks only, load the state again to bring them back in step"
-            );
+        self.warnings.total(self.settings.on_error, "in the loop that stopped early");
+        Ok(())
+    }
+
+    /// Says that the caller of [`Loader::begin_pass`] will ask for no more of that pass.
+    #[doc(hidden)]
+    pub fn drop_pass(&mut self) {
+        self.position.drop_pass();
+    }
+
+    /// Passes over this many steps of the pass, or the rest of it, without making their batches.
+    #[doc(hidden)]
+    pub fn skip(&mut self, steps: u64) -> Result<()> {
+        let Settings { course, batch_size, .. } = &self.settings;
+        for _ in 0..steps {
+            if self.position.steps_left(&**course, *batch_size) == Some(0) {
+                break;
+            }
+            let Some(step) = course.skipped_step(self.position.cursor, *batch_size)? else { break };
+            self.position.advance(step);
         }
-        let repeated = self.position.begin_pass();
-        if repeated > 0 {
-            self.warnings.total(self.settings.on_error, "in the loop that stopped early");
+        self.before_last = None;
+        Ok(())
+    }
+
+    /// The first position of the last batch's step, which tells how the ranks' rows interleave.
+    #[doc(hidden)]
+    pub fn last_step_start(&self) -> u64 {
+        self.before_last
+            .filter(|_| self.settings.data.len().is_some())
+            .map_or(0, |(before, _)| before.cursor.position)
+    }
+
+    /// Refuses a stream whose ranks would run out of batches at different steps.
+    fn check_ranks(&self) -> Result<()> {
+        let Settings { data, course, allows_uneven, .. } = &self.settings;
+        let schedule = course.schedule();
+        if schedule.world_size == 1 || data.len().is_some() || schedule.fixes_steps() || *allows_uneven {
+            return Ok(());
         }
-        if repeated > 1 && self.settings.shuffles {
-            tracing::warn!(
-                "the last loop over this loader stopped early, so this one repeats its {repeated} batches; \
-                 to go on instead, keep the iterator, use read, or call set_epoch for a new epoch"
-            );
-        }
+        Err(Error::usage(
+            format!(
+                "the {} ranks of a stream may make different numbers of steps, which hangs synchronous training",
+                schedule.world_size
+            ),
+            "set steps_per_epoch, or steps without epochs, or use `open`; if ranks never wait for each other, set uneven=True",
+        ))
     }
 
     /// The next batch of the pass, or `None` from its end until the next one begins. An error leaves the position as it was.
@@ -192,7 +228,8 @@ impl Loader {
     /// One step outside any pass, at `batch_size` or else the loader's own. All ranks must ask for the
     /// same size. It gives `None` once where a pass would end, and then goes on to the next epoch, if any.
     pub fn read(&mut self, batch_size: Option<usize>) -> Result<Option<Batch>> {
-        let batch = self.take_step(self.size_or_default(batch_size)?)?;
+        let batch_size = self.begin_read(batch_size)?;
+        let batch = self.take_step(batch_size)?;
         self.position.commit();
         Ok(batch)
     }
@@ -201,12 +238,12 @@ impl Loader {
     /// for it with a time limit.
     #[doc(hidden)]
     pub fn ready(&mut self, batch_size: Option<usize>) -> Result<Ready> {
-        match batch_size {
+        let batch_size = match batch_size {
             None if self.position.pass_is_over => return Ok(Ready::NOW),
-            None => self.check_pass()?,
-            Some(_) => {}
-        }
-        let step = self.prepare(self.size_or_default(batch_size)?)?;
+            None => self.check_pass().map(|()| self.settings.batch_size)?,
+            Some(_) => self.begin_read(batch_size)?,
+        };
+        let step = self.prepare(batch_size)?;
         let front = step.and_then(|_| self.running.as_ref()?.ahead.front());
         Ok(front.map_or(Ready::NOW, |pending| pending.ready.clone()))
     }
@@ -223,7 +260,10 @@ impl Loader {
         self.position.check_pass(&*self.settings.course, self.settings.batch_size)
     }
 
-    fn size_or_default(&self, batch_size: Option<usize>) -> Result<u64> {
+    /// Undoes a peek, and returns the size to read at.
+    fn begin_read(&mut self, batch_size: Option<usize>) -> Result<u64> {
+        self.check_ranks()?;
+        self.position = self.position.settled();
         batch_size.map_or(Ok(self.settings.batch_size), check_batch_size)
     }
 
@@ -242,10 +282,15 @@ impl Loader {
             return Ok(None);
         };
 
-        let Settings { on_error, has_totals, prefetch, .. } = self.settings;
+        self.check_any_is_good(step, &bad)?;
+        let Settings { on_error, prefetch, .. } = self.settings;
         bad.iter().for_each(|error| self.warnings.note(error, on_error));
         if step.is_last {
-            let period = if has_totals { "in the run".into() } else { format!("in epoch {}", self.epoch()) };
+            let course = &self.settings.course;
+            let period = match course.schedule().is_one_pass() {
+                true => "in the run".into(),
+                false => format!("in epoch {}", course.epoch(self.position.cursor)),
+            };
             self.warnings.total(on_error, &period);
         }
         self.before_last = Some((self.position, self.tally));
@@ -260,6 +305,18 @@ impl Loader {
         }
         self.runs_on |= step.is_last;
         Ok(Some(batch))
+    }
+
+    /// Refuses to go on skipping when every sample fails, which is a mistake in the settings and not in the data.
+    fn check_any_is_good(&self, step: Step, bad: &[Error]) -> Result<()> {
+        let Some(first) = bad.first().filter(|_| !self.settings.recipe.has_made_any()) else { return Ok(()) };
+        // Workers have looked all over an indexed dataset. A stream can only be read on.
+        let failures = self.tally.bad_samples + bad.len() as u64;
+        let is_whole_pass = step.is_last && failures >= step.end;
+        match self.settings.data.len().is_some() || is_whole_pass || failures >= MOST_FAILURES_AT_START {
+            true => Err(first.clone().of_batch().and_also("every other sample that was tried is bad too")),
+            false => Ok(()),
+        }
     }
 
     /// Makes sure that the next step, if there is one, is at the front of those under way.
@@ -298,19 +355,17 @@ impl Loader {
         }
         let Settings { data, course, recipe, memory, on_error, threads, prefetch, .. } = &self.settings;
         let plan = Plan {
-            pipeline: data.pipeline(&recipe.needs(), !recipe.keeps_samples),
+            pipeline: data.pipeline(&recipe.needs(), !recipe.keeps_samples, Arc::default()),
             recipe: recipe.clone(),
             pools: recipe.pools(&**memory, prefetch + HELD_BATCHES)?,
             on_error: *on_error,
+            is_indexed: data.len().is_some(),
             threads: *threads,
             clocks: self.clocks.clone(),
         };
         let stop = Stop::default();
         let dealer = course.dealer(&plan.pipeline, *threads, prefetch + 1, stop.clone());
-        Ok(Running {
-            ahead: VecDeque::new(),
-            engine: Engine::start(plan, dealer, data.len().is_none(), stop)?,
-        })
+        Ok(Running { ahead: VecDeque::new(), engine: Engine::start(plan, dealer, stop)? })
     }
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
@@ -369,14 +424,18 @@ impl Drop for Loader {
 }
 
 /// The batches of one pass, from [`Loader::iter`].
-pub struct Batches<'a>(Option<&'a mut Loader>);
+pub struct Batches<'a>(Option<Result<&'a mut Loader>>);
 
 impl Iterator for Batches<'_> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let item = self.0.as_mut()?.next_batch().transpose();
-        self.0.take_if(|_| !matches!(item, Some(Ok(_))));
+        let loader = match self.0.take()? {
+            Ok(loader) => loader,
+            Err(error) => return Some(Err(error)),
+        };
+        let item = loader.next_batch().transpose();
+        self.0 = matches!(item, Some(Ok(_))).then_some(Ok(loader));
         item
     }
 }

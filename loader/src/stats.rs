@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 /// Workers that decode for this share of their time are what holds the loader back.
 const SATURATED: f64 = 0.85;
+/// Workers that wait this share of their time for a function would gain by running it side by side.
+const QUEUED: f64 = 0.25;
 
 /// The stage that sets the pace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +17,8 @@ pub enum Bottleneck {
     Read,
     /// Workers are busy.
     Decode,
+    /// Workers wait for their turn at a Python function that runs one call at a time.
+    Function,
     /// Workers wait for memory that a GPU is still copying from.
     Copy,
     /// Batches are ready before they are asked for.
@@ -22,11 +26,12 @@ pub enum Bottleneck {
 }
 
 impl Bottleneck {
-    /// `read`, `decode`, `copy` or `consumer`.
+    /// `read`, `decode`, `function`, `copy` or `consumer`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Decode => "decode",
+            Self::Function => "function",
             Self::Copy => "copy",
             Self::Consumer => "consumer",
         }
@@ -133,6 +138,8 @@ pub(crate) struct Clocks {
     pub(crate) decoding: AtomicU64,
     /// Workers reading for themselves, or idle while `fetching` ran.
     pub(crate) starved: AtomicU64,
+    /// Workers waiting for their turn at one of the user's functions.
+    pub(crate) awaiting_function: AtomicU64,
 }
 
 /// What went into a sample, or into many.
@@ -157,19 +164,20 @@ pub(crate) struct Tally {
     batches: u64,
     samples: u64,
     usage: Usage,
-    bad_samples: u64,
+    pub(crate) bad_samples: u64,
     pub(crate) waited: Duration,
     started: Option<Instant>,
-    clocks_at_start: [u64; 4],
+    clocks_at_start: [u64; 5],
 }
 
 impl Clocks {
-    fn read(&self) -> [u64; 4] {
+    fn read(&self) -> [u64; 5] {
         [
             self.fetching.nanos(),
             self.awaiting_memory.nanos(),
             self.decoding.load(Relaxed),
             self.starved.load(Relaxed),
+            self.awaiting_function.load(Relaxed),
         ]
     }
 }
@@ -192,12 +200,16 @@ impl Tally {
 
     pub(crate) fn stats(&self, clocks: &Clocks, threads: usize) -> Stats {
         let now = clocks.read();
-        let [fetching, awaiting_memory, decoding, starved] =
+        let [fetching, awaiting_memory, decoding, starved, awaiting_function] =
             std::array::from_fn(|n| Duration::from_nanos(now[n].saturating_sub(self.clocks_at_start[n])));
         let elapsed = self.started.map_or(Duration::ZERO, |started| started.elapsed());
         let worker_time = elapsed * threads as u32;
         let decode = StageTimes::within(worker_time, decoding, starved);
-        let bottleneck = if decode.working > worker_time.mul_f64(SATURATED) {
+        let is_behind =
+            decode.working + awaiting_function > worker_time.mul_f64(SATURATED) || self.waited > elapsed / 2;
+        let bottleneck = if is_behind && awaiting_function > worker_time.mul_f64(QUEUED) {
+            Bottleneck::Function
+        } else if decode.working > worker_time.mul_f64(SATURATED) {
             Bottleneck::Decode
         } else if decode.starved > decode.blocked {
             Bottleneck::Read

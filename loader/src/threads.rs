@@ -54,13 +54,6 @@ pub fn for_disk() -> usize {
 }
 
 pub(crate) fn checked(threads: Option<usize>) -> Result<usize> {
+    let by_default = || crate::launcher::cpu_share().min(MAX_THREADS);
     check_range("threads", threads.unwrap_or_else(by_default), MAX_THREADS)
-}
-
-/// The ranks that torchrun starts all see the same CPUs, and must share them. Slurm states the share.
-fn by_default() -> usize {
-    let variable = |name| std::env::var(name).ok()?.parse::<usize>().ok().filter(|&count| count > 0);
-    let usable = std::thread::available_parallelism().map_or(1, usize::from);
-    let allotted = variable("SLURM_CPUS_PER_TASK").map_or(usable, |cpus| cpus.min(usable));
-    (allotted / variable("LOCAL_WORLD_SIZE").unwrap_or(1)).clamp(1, MAX_THREADS)
 }

@@ -118,3 +118,17 @@ fn a_panic_on_any_thread_becomes_an_error_every_time() {
         }
     }
 }
+
+#[test]
+fn a_peek_is_undone_and_a_longer_pass_ends_its_epoch() {
+    let folder = tempfile::tempdir().unwrap();
+    let builder =
+        Loader::builder(dataset(folder.path()), 4).field("label", Int::new("cls")).shuffle(Shuffle::Full);
+    let (mut run, mut loader) =
+        (builder.clone().steps(10).build().unwrap(), builder.steps_per_epoch(3).build().unwrap());
+    let (order, start) = (labels(run.iter()), loader.state());
+    assert_eq!(run.iter().next().unwrap().unwrap_err().kind(), ErrorKind::Usage);
+    assert_eq!((labels(loader.iter().take(1)), loader.state()), (order[..4].to_vec(), start));
+    assert_eq!((labels(loader.iter().take(2)), loader.epoch()), (order[..8].to_vec(), 1));
+    assert_eq!(labels(loader.iter()), order[12..24]);
+}

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tarfeed::internal::{extension, is_picture};
 use tarfeed::{Decode, Reading, Sample, Value};
 
+use crate::call_lock::Callback;
 use crate::errors::{for_sample, to_python};
 use crate::open::{self, Options};
 use crate::{interpreter, logging, values};
@@ -19,6 +19,19 @@ const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Dataset(pub(crate) tarfeed::Dataset);
+
+/// The attributes of a `tarfeed._decoders.Decoding`.
+#[derive(FromPyObject)]
+struct Decoding {
+    images: Option<String>,
+    exif: bool,
+    background: Option<(u8, u8, u8)>,
+    expand_json: bool,
+    own: Option<Callback>,
+    own_extensions: Option<Vec<String>>,
+    rest: Py<PyAny>,
+    rest_extensions: Vec<String>,
+}
 
 fn checked(data: tarfeed::Result<tarfeed::Dataset>) -> PyResult<Dataset> {
     data.map(Dataset).map_err(to_python)
@@ -52,11 +65,15 @@ impl Dataset {
     }
 
     #[staticmethod]
-    fn from_rows(len: u64, row: Py<PyAny>) -> Self {
+    fn from_rows(len: u64, row: Callback) -> Self {
         interpreter::start();
-        Self(tarfeed::from_rows(len, move |number| {
+        Self(tarfeed::Dataset::from_locked_rows(row.locks(), len, move |number| {
             for_sample("getting the row", |py| {
-                values::native_sample(Sample::new(number.to_string()), &row.bind(py).call1((number,))?, true)
+                values::native_sample(
+                    Sample::new(number.to_string()),
+                    &row.call.bind(py).call1((number,))?,
+                    true,
+                )
             })
         }))
     }
@@ -67,9 +84,8 @@ impl Dataset {
     }
 
     #[staticmethod]
-    fn mix(py: Python<'_>, parts: Vec<Py<Self>>, weights: Vec<f64>, seed: u64) -> PyResult<Self> {
-        let mixed = tarfeed::mix(parts.iter().map(|part| part.get().0.clone()).zip(weights), seed);
-        logging::flush(py).and_then(|()| checked(mixed))
+    fn mix(parts: Vec<Py<Self>>, weights: Vec<f64>, seed: u64) -> PyResult<Self> {
+        checked(tarfeed::mix(parts.iter().map(|part| part.get().0.clone()).zip(weights), seed))
     }
 
     fn check_limits(&self) -> PyResult<()> {
@@ -91,21 +107,21 @@ impl Dataset {
             .unzip()
     }
 
-    /// `own` is the user's decoder, with the extensions that it takes unless it wants to see all. `rest`
-    /// gets what only Python can decode: the bytes of `rest_extensions`, and with `pillow` the pictures.
-    fn decode(
-        &self,
-        flags: (bool, bool, bool),
-        own: Option<(Py<PyAny>, Option<Vec<String>>)>,
-        rest: Py<PyAny>,
-        rest_extensions: Vec<String>,
-    ) -> Self {
-        let (images, pillow, expand_json) = flags;
-        let mut decode = Decode::new().images(images).expand_json(expand_json);
-        if let Some((own, extensions)) = own {
-            let wants =
-                move |name: &str, _: &Value| extensions.as_ref().is_none_or(|list| has_extension(list, name));
-            decode = decode.before(wants, decoder(own));
+    fn decode(&self, decoding: Decoding) -> Self {
+        let Decoding { images, exif, background, expand_json, own, own_extensions, rest, rest_extensions } =
+            decoding;
+        let pillow = images.as_deref() == Some("pil");
+        let mut decode = Decode::new()
+            .images(images.is_some())
+            .stored_values(images.as_deref() == Some("stored"))
+            .exif(exif)
+            .background(background.map(Into::into))
+            .expand_json(expand_json);
+        if let Some(own) = own {
+            let wants = move |name: &str, _: &Value| {
+                own_extensions.as_ref().is_none_or(|list| has_extension(list, name))
+            };
+            decode = decode.before(own.locks(), wants, decoder(own.call));
         }
         let is_left = move |name: &str, value: &Value| match value {
             Value::Bytes(_) => has_extension(&rest_extensions, name),
@@ -115,13 +131,13 @@ impl Dataset {
         Self(self.0.decode(decode.after(is_left, decoder(rest))))
     }
 
-    fn map(&self, function: Py<PyAny>) -> Self {
-        Self(self.0.map(move |sample| {
+    fn map(&self, function: Callback) -> Self {
+        Self(self.0.locked_map(function.locks(), move |sample| {
             let base = Sample::new(sample.key());
             for_sample("map's function", |py| {
                 values::native_sample(
                     base,
-                    &function.bind(py).call1((values::own_sample(py, sample)?,))?,
+                    &function.call.bind(py).call1((values::own_sample(py, sample)?,))?,
                     false,
                 )
             })
@@ -132,10 +148,10 @@ impl Dataset {
         checked(self.0.rename(pairs, keep))
     }
 
-    fn associate(&self, look_up: Py<PyAny>) -> Self {
-        Self(self.0.associate(move |key| {
+    fn associate(&self, look_up: Callback) -> Self {
+        Self(self.0.locked_associate(look_up.locks(), move |key| {
             for_sample("associate's lookup", |py| {
-                let found = look_up.bind(py).call1((values::key(py, key)?,))?;
+                let found = look_up.call.bind(py).call1((values::key(py, key)?,))?;
                 Ok(values::native_sample(Sample::default(), &found, true)?.into_fields().collect())
             })
         }))
@@ -164,10 +180,10 @@ impl Dataset {
         )
     }
 
-    fn select(&self, keep: Py<PyAny>) -> Self {
-        Self(self.0.select(move |sample| {
+    fn select(&self, keep: Callback) -> Self {
+        Self(self.0.locked_select(keep.locks(), move |sample| {
             for_sample("select's function", |py| {
-                keep.bind(py).call1((values::sample(py, sample.clone())?,))?.is_truthy()
+                keep.call.bind(py).call1((values::sample(py, sample.clone())?,))?.is_truthy()
             })
         }))
     }
@@ -176,22 +192,34 @@ impl Dataset {
         checked(self.0.shuffle(buffer, seed))
     }
 
-    fn sample<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyAny>> {
-        handed_over(py, interpreter::interruptibly(py, || self.0.get(number))?)
+    /// Without an epoch, a mix that leaves samples out is refused.
+    fn sample<'py>(
+        &self,
+        py: Python<'py>,
+        number: u64,
+        epoch: Option<u64>,
+        seed: u64,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let get = || self.0.get_in_epoch(number, epoch, seed);
+        handed_over(py, interpreter::interruptibly(py, get)?)
     }
 
     /// `owner` is kept alive for as long as the iterator.
+    #[pyo3(signature = (owner, share = (0, 1), epoch = 0, *, stretch = None, threads = None, fields = None))]
     fn samples(
         &self,
         owner: Py<PyAny>,
         share: (u64, u64),
         epoch: u64,
+        stretch: Option<(u64, u64)>,
         threads: Option<usize>,
         fields: Option<Vec<String>>,
     ) -> PyResult<Samples> {
         let fields: Option<Vec<&str>> =
             fields.as_ref().map(|names| names.iter().map(String::as_str).collect());
         let reading = Reading::new().share(share.0, share.1).epoch(epoch).fields(fields.as_deref());
+        let reading =
+            stretch.into_iter().fold(reading, |reading, (start, stop)| reading.stretch(start..stop));
         let samples = self.0.read(threads.into_iter().fold(reading, Reading::threads)).map_err(to_python)?;
         Ok(Samples { samples, owner: Some(owner) })
     }
@@ -199,7 +227,7 @@ impl Dataset {
 
 /// A `map` that returned something other than a dict has left it in one field.
 fn handed_over(py: Python<'_>, sample: tarfeed::Result<Sample>) -> PyResult<Bound<'_, PyAny>> {
-    let dict: Bound<'_, PyDict> = values::sample(py, sample.map_err(to_python)?)?;
+    let dict = values::sample(py, sample.map_err(to_python)?)?;
     Ok(dict.get_item(intern!(py, "__value__"))?.unwrap_or(dict.into_any()))
 }
 

@@ -2,21 +2,27 @@
 
 use std::error::Error as _;
 
-use pyo3::exceptions::{PyException, PyMemoryError, PyValueError};
+use pyo3::exceptions::{PyException, PyImportError, PyMemoryError, PyNameError, PySyntaxError, PyValueError};
 use pyo3::prelude::*;
 use tarfeed::{Error, ErrorKind};
 
 use crate::interpreter;
 
 pyo3::create_exception!(tarfeed._native, BadSample, PyException, "Takes a cause and a remedy.");
+pyo3::create_exception!(
+    tarfeed._native,
+    BadResult,
+    BadSample,
+    "The user's function is at fault, not the data."
+);
 
 pub(crate) fn to_python(error: Error) -> PyErr {
     with_advice(error, "")
 }
 
-/// For an error that a Loader could have passed over.
+/// For an error that a Loader could have passed over. Skipping is no remedy for a mistake in the user's function.
 pub(crate) fn from_loader(error: Error) -> PyErr {
-    let is_skippable = error.kind() == ErrorKind::Sample;
+    let is_skippable = error.kind() == ErrorKind::Sample && error.source().is_none();
     with_advice(error, if is_skippable { ", or set on_error to \"skip\" or \"replace\"" } else { "" })
 }
 
@@ -42,7 +48,7 @@ fn with_advice(error: Error, advice: &str) -> PyErr {
             // It may pass through a user's function on its way to a loader that skips bad samples.
             _ = exception.value(py).setattr("_is_failure_to_read", true);
         }
-        raised.into_iter().for_each(|raised| exception.set_cause(py, Some(raised)));
+        exception.set_cause(py, raised.filter(|raised| !raised.is_instance_of::<BadResult>(py)));
         exception
     })
 }
@@ -73,8 +79,18 @@ fn bad_sample(py: Python<'_>, what: &str, raised: PyErr) -> Error {
     }
     let told = raised.value(py).getattr("args").and_then(|args| args.extract::<(String, String)>());
     match told {
+        Ok((cause, remedy)) if raised.is_instance_of::<BadResult>(py) => {
+            Error::new(ErrorKind::Sample, cause, remedy).because_of(raised)
+        }
         Ok((cause, remedy)) if raised.is_instance_of::<BadSample>(py) => {
             Error::new(ErrorKind::Sample, cause, remedy)
+        }
+        // No sample causes these, so skipping would only hide which branch of the code is broken.
+        _ if raised.is_instance_of::<PyNameError>(py)
+            || raised.is_instance_of::<PyImportError>(py)
+            || raised.is_instance_of::<PySyntaxError>(py) =>
+        {
+            Error::new(ErrorKind::Batch, format!("{what} raised {raised}"), "correct that").because_of(raised)
         }
         _ => Error::new(ErrorKind::Sample, format!("{what} raised {raised}"), "correct that or the sample")
             .because_of(raised),

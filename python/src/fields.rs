@@ -50,6 +50,7 @@ struct ImageSpec {
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,
     exif: bool,
+    background: Option<(u8, u8, u8)>,
     report_crop: bool,
 }
 
@@ -93,6 +94,7 @@ impl Field {
             .layout(choose("layout", &spec.layout, &[("chw", Layout::Chw), ("hwc", Layout::Hwc)])?)
             .dtype(choose("dtype", &spec.dtype, &dtypes)?)
             .exif(spec.exif)
+            .background(spec.background.map(Into::into))
             .report_crop(spec.report_crop);
         image = spec.resize.into_iter().fold(image, Image::resize);
         image = spec.like.into_iter().fold(image, Image::like);
@@ -121,12 +123,23 @@ impl Field {
     }
 
     #[staticmethod]
-    fn array(source: &str, pad: Option<Number>, length: Option<usize>) -> PyResult<Self> {
+    fn array(
+        source: &str,
+        pad: Option<Number>,
+        length: Option<usize>,
+        axis: Option<isize>,
+        dtype: Option<&str>,
+    ) -> PyResult<Self> {
+        let unknown = |name| {
+            PyValueError::new_err(format!("dtype is {name:?}; use a type of numbers, such as \"float32\""))
+        };
+        let dtype = dtype.map(|name| DType::from_name(name).ok_or_else(|| unknown(name))).transpose()?;
         let pad = pad.map(|pad| match pad {
             Number::Whole(number) => Value::Int(number),
             Number::Real(number) => Value::Float(number),
         });
         let array = pad.into_iter().fold(ArrayField::new(source), ArrayField::pad);
+        let array = axis.into_iter().fold(dtype.into_iter().fold(array, ArrayField::dtype), ArrayField::axis);
         Self::checked(length.into_iter().fold(array, ArrayField::length))
     }
 

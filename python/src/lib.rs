@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod allocator;
 mod batch;
+mod call_lock;
 mod columns;
 mod dataset;
 mod errors;
@@ -24,9 +25,10 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        batch::Array, dataset::Dataset, dataset::Samples, errors::BadSample, fields::Field,
-        interpreter::forget_threads, interpreter::shut_down, loader::Loader, loader::Ready, open::expand,
-        open::write_indexes, open::write_manifest, writer::Writer,
+        batch::Array, call_lock::CallLock, dataset::Dataset, dataset::Samples, errors::BadResult,
+        errors::BadSample, fields::Field, interpreter::forget_threads, interpreter::shut_down,
+        loader::Loader, loader::Ready, open::expand, open::write_indexes, open::write_manifest,
+        writer::Writer,
     };
 
     #[pymodule_export]
@@ -40,6 +42,11 @@ mod _native {
     #[pyfunction]
     fn extension(field: &str) -> String {
         tarfeed::internal::extension(field).into_owned()
+    }
+
+    #[pyfunction]
+    fn launcher_ranks() -> PyResult<Option<(usize, usize)>> {
+        tarfeed::internal::launcher_ranks().map_err(crate::errors::to_python)
     }
 
     #[pyfunction]

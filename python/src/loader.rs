@@ -21,6 +21,8 @@ struct Settings {
     seed: u64,
     epochs: Option<u64>,
     steps: Option<u64>,
+    steps_per_epoch: Option<u64>,
+    uneven: bool,
     offset: u64,
     on_error: String,
     tail: String,
@@ -57,6 +59,7 @@ impl Loader {
             .on_error(choose("on_error", &settings.on_error, &policies)?)
             .whole_samples(fields.is_none())
             .offset(settings.offset)
+            .uneven(settings.uneven)
             .seed(settings.seed)
             .rank(ranks.0, ranks.1);
         builder = fields
@@ -65,6 +68,7 @@ impl Loader {
             .fold(builder, |builder, (name, field)| builder.field(name, field.get().0.clone()));
         builder = settings.epochs.into_iter().fold(builder, Builder::epochs);
         builder = settings.steps.into_iter().fold(builder, Builder::steps);
+        builder = settings.steps_per_epoch.into_iter().fold(builder, Builder::steps_per_epoch);
         builder = settings.threads.into_iter().fold(builder, Builder::threads);
         builder = settings.prefetch.into_iter().fold(builder, Builder::prefetch);
         if let Some(ordinal) = gpu {
@@ -90,6 +94,10 @@ impl Loader {
         self.0.state()
     }
 
+    fn state_before_last(&self) -> String {
+        self.0.state_before_last()
+    }
+
     fn next_pass_state(&self) -> String {
         self.0.next_pass_state()
     }
@@ -106,8 +114,20 @@ impl Loader {
         self.0.set_epoch(epoch).map_err(to_python)
     }
 
-    fn begin_pass(&mut self) {
-        self.0.begin_pass();
+    fn begin_pass(&mut self) -> PyResult<()> {
+        self.0.begin_pass().map_err(to_python)
+    }
+
+    fn drop_pass(&mut self) {
+        self.0.drop_pass();
+    }
+
+    fn skip(&mut self, steps: u64) -> PyResult<()> {
+        self.0.skip(steps).map_err(to_python)
+    }
+
+    fn last_step_start(&self) -> u64 {
+        self.0.last_step_start()
     }
 
     fn ready(&mut self, batch_size: Option<usize>) -> PyResult<Ready> {

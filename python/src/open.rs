@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use tarfeed::internal::Counted;
 use tarfeed::{OpenOptions, internal};
 
+use crate::call_lock::Callback;
 use crate::errors::{for_all, to_python};
 use crate::{interpreter, values};
 
@@ -15,8 +16,8 @@ use crate::{interpreter, values};
 #[derive(FromPyObject)]
 pub(crate) struct Options {
     globs: Option<Vec<String>>,
-    select: Option<Py<PyAny>>,
-    rename: Option<Py<PyAny>>,
+    select: Option<Callback>,
+    rename: Option<Callback>,
     skips_damage: bool,
     cache_dir: Option<PathBuf>,
     cache_size: Option<u64>,
@@ -24,8 +25,8 @@ pub(crate) struct Options {
     counts: Option<Vec<Option<u64>>>,
 }
 
-fn call<'py>(py: Python<'py>, function: &Py<PyAny>, name: &OsStr) -> PyResult<Bound<'py, PyAny>> {
-    function.bind(py).call1((values::key(py, name)?,))
+fn call<'py>(py: Python<'py>, function: &Callback, name: &OsStr) -> PyResult<Bound<'py, PyAny>> {
+    function.call.bind(py).call1((values::key(py, name)?,))
 }
 
 impl Options {
@@ -34,6 +35,8 @@ impl Options {
         options = self.counts.into_iter().fold(options, internal::as_listed);
         options = self.cache_dir.into_iter().fold(options, OpenOptions::cache_dir);
         options = self.cache_size.into_iter().fold(options, OpenOptions::cache_size);
+        let locks = self.select.iter().chain(&self.rename).flat_map(Callback::each_lock).collect();
+        options = internal::with_call_locks(options, locks);
         if let Some(select) = self.select {
             options = options.select_files_by(move |name| for_all(|py| call(py, &select, name)?.is_truthy()));
         }

@@ -15,7 +15,7 @@ use tarfeed::foreign::Object;
 use tarfeed::{Blob, DType, Sample, Str, Value};
 
 use crate::batch::Array;
-use crate::errors::{BadSample, for_sample, to_python};
+use crate::errors::{BadResult, BadSample, for_sample, to_python};
 
 /// More than any format takes, and it stops at a list that holds itself.
 const MAX_NESTING: usize = 130;
@@ -237,7 +237,8 @@ fn dict_of<'py>(
     sample: Sample,
     value: fn(Python<'py>, Value) -> PyResult<Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let dict = PyDict::new(py);
+    static SAMPLE_DICT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let dict = SAMPLE_DICT.import(py, "tarfeed._values", "SampleDict")?.call0()?.cast_into::<PyDict>()?;
     dict.set_item(intern!(py, "__key__"), key(py, sample.key())?)?;
     sample.url().into_iter().try_for_each(|url| dict.set_item(intern!(py, "__url__"), url_text(py, url)?))?;
     sample.seed().into_iter().try_for_each(|seed| dict.set_item(intern!(py, "__seed__"), seed))?;
@@ -256,7 +257,7 @@ pub(crate) fn native_sample(
     for pair in dict.cast::<PyDict>()?.items() {
         let (name, field): (Bound<'_, PyAny>, Bound<'_, PyAny>) = pair.extract()?;
         let not_text =
-            |_| BadSample::new_err((format!("a field is named {name:?}"), "name fields with strings"));
+            |_| BadResult::new_err((format!("a field is named {name:?}"), "name fields with strings"));
         sample = match name.cast::<PyString>().map_err(not_text)?.to_str()? {
             "__key__" => sample.with_key(native_key(&field)?),
             "__url__" => sample.with_url(native_key(&field)?),

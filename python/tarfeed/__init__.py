@@ -12,16 +12,19 @@ for batch in loader:
 """
 
 from . import _lifetime, _native  # noqa: F401
+from ._callbacks import Sample
 from ._dataset import Dataset
 from ._errors import Error
+from ._form import Batch
 from ._loader import Loader
 from ._mount import mount
 from ._sources import concat, from_rows, mix, open, stream
-from ._specs import Array, Bytes, Float, Image, Int, Json, Text
+from ._specs import Array, Bytes, Float, Image, Int, Json, Spec, Text
 from ._writer import ShardWriter
 
 __all__ = [
     "Array",
+    "Batch",
     "Bytes",
     "Dataset",
     "Error",
@@ -30,7 +33,9 @@ __all__ = [
     "Int",
     "Json",
     "Loader",
+    "Sample",
     "ShardWriter",
+    "Spec",
     "Text",
     "concat",
     "from_rows",

@@ -61,6 +61,22 @@ def sides(name: str, value: Any) -> int | tuple[int, int]:
     return whole(name, value[0], largest), whole(name, value[1], largest)
 
 
+def colour(name: str, value: Any) -> tuple[int, ...] | None:
+    """A grey or `(red, green, blue)`, from 0 to 255, as three numbers."""
+    if value is None:
+        return None
+    parts = value if isinstance(value, tuple | list) else [value] * 3
+    if len(parts) != 3:
+        raise TypeError(f"{name} is {value!r}; give one number from 0 to 255, (red, green, blue), or None")
+    return tuple(whole(name, part, 255) for part in parts)
+
+
+def dtype_name(value: Any) -> str:
+    """The name of a type that is given as text, or as the object of NumPy, torch or JAX."""
+    name = getattr(value, "__name__", str(value)).removeprefix("torch.")
+    return {"float": "float64", "int": "int64", "bool_": "bool"}.get(name, name)
+
+
 def seed_of(value: Any) -> int:
     return operator.index(value) % 2**64
 

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
 from . import _callbacks, _decoders, _ranks
-from ._arguments import flag, function, names, numbers, optional_whole, seed_of, text, whole
-from ._callbacks import Callbacks, Sample
+from ._arguments import colour, flag, function, names, numbers, optional_whole, seed_of, text, whole
+from ._callbacks import Callbacks, Parallel, Sample, one_at_a_time
+from ._epochs import Epochs, worker_info
 from ._graph import Graph, label
 from ._imports import require
 from ._native import Dataset as NativeDataset
@@ -28,6 +29,9 @@ class Dataset:
     _graph: Graph
     _remake: Callable[[], "Dataset"]
     _callbacks: Callbacks
+    _epochs: Epochs
+    _sharing: str | None
+    """`"split_by_rank"` or `"unsplit"`, if a stream has said how ranks share it."""
 
     def __init__(self) -> None:
         raise TypeError("a Dataset is made by tarfeed.open, stream, from_rows, concat or mix")
@@ -45,14 +49,29 @@ class Dataset:
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, builtins.slice):
             return self.slice(index.start or 0, index.stop, 1 if index.step is None else index.step)
+        return self._sample(index, 0)
+
+    def __getitems__(self, indexes: Iterable[SupportsIndex]) -> list[Sample]:
+        """What torch's `DataLoader` calls for a batch."""
+        seed = self._epochs.seed_of_batch()
+        return [self._sample(index, seed) for index in indexes]
+
+    def _sample(self, index: SupportsIndex, seed: int) -> Sample:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
-        return self._native.sample(number % len(self))
+        return self._native.sample(number % len(self), self._epochs.chosen, seed)
 
     def __iter__(self) -> Iterator[Sample]:
-        """Samples are made ahead on other threads. The iterator can go on after a bad one."""
-        return self._native.samples(self, (0, 1), 0, None, None)
+        """Each pass is the next epoch. Samples are made ahead, and the iterator can go on after a bad one."""
+        return self._native.samples(self, epoch=self._epochs.begin_pass())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass and of `data[i]`, which `shuffle`, `mix` and `__seed__` go by.
+
+        A Loader counts epochs of its own.
+        """
+        self._epochs.choose(whole("epoch", epoch))
 
     def __repr__(self) -> str:
         length, shards = self._native.length(), len(self._native.sources())
@@ -60,7 +79,7 @@ class Dataset:
         return f"<tarfeed.Dataset {kind}{f' in {shards} shards' if shards else ''}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._remake, ()
+        return self._remake, (), {"_epochs": self._epochs}
 
     def graph(self) -> Graph:
         """The tree of its stages, each with a `name`, `settings` and `inputs`. It prints readably."""
@@ -75,57 +94,78 @@ class Dataset:
         **shown: Any,
     ) -> "Dataset":
         """`arguments` are those of the method `name`, and `shown` replaces some of them in the graph."""
-        graph = Graph(name, arguments | shown, (self._graph,))
-        return wrap(native, graph, partial(getattr(Dataset, name), self, **arguments), callbacks)
+        settings = {key: value for key, value in (arguments | shown).items() if key != "parallel" or value}
+        graph = Graph(name, settings, (self._graph,))
+        return wrap(native, graph, partial(getattr(Dataset, name), self, **arguments), callbacks, [self])
 
     def decode(
         self,
-        images: Literal["numpy", "pil"] | None = "numpy",
+        images: Literal["numpy", "pil", "stored"] | None = "numpy",
         decoders: _decoders.Decoders | None = None,
         expand_json: bool = False,
         allow_pickle: bool = False,
+        *,
+        exif: bool = True,
+        background: int | tuple[int, int, int] | None = 255,
+        parallel: Parallel = None,
     ) -> "Dataset":
         """Decodes each field by its last extension. One that ends in `.gz` is inflated first.
 
         Args:
-            images: RGB uint8 arrays `[H, W, 3]`, Pillow images, or `None` to leave them as bytes.
+            images: RGB uint8 arrays `[H, W, 3]`, Pillow images, arrays of the `"stored"` values and
+                bands, or `None` to leave them as bytes.
             decoders: Your own, which come first: `{extension: fn(data)}`, or functions `fn(".field", data)`
                 that return `None` to decline, as in webdataset.
             expand_json: Also make a field of each entry of a JSON object.
             allow_pickle: Load pickles, and `.pth` files that hold more than weights. They can run any code.
+            exif: Turn pictures upright by their EXIF orientation.
+            background: The grey or `(red, green, blue)` that transparency is blended on. `None` drops alpha.
+            parallel: As for `map`, for your own decoders.
         """
-        if images not in ("numpy", "pil", None):
-            raise ValueError(f'images is {images!r}; use "numpy", "pil" or None')
+        if images not in ("numpy", "pil", "stored", None):
+            raise ValueError(f'images is {images!r}; use "numpy", "pil", "stored" or None')
         if images == "pil":
             require("PIL", 'images="pil"')
-        callbacks, own = Callbacks(), None
+        decoders = list(decoders) if isinstance(decoders, Iterator) else decoders
+        callbacks, own, extensions = Callbacks(), None, None
+        locks = one_at_a_time(parallel, [] if decoders is None else _decoders.functions_of(decoders))
         if decoders is not None:
-            decoders = list(decoders) if isinstance(decoders, Iterator) else decoders
             decoder, extensions = _decoders.own_decoder(decoders)
-            own = callbacks.weak(decoder), extensions
-        native = self._native.decode(
-            (images is not None, images == "pil", flag("expand_json", expand_json)),
-            own,
-            _decoders.remaining_decoder(flag("allow_pickle", allow_pickle)),
-            [*_decoders.TORCH, *_decoders.PICKLE, *_decoders.NUMPY],
+            own = callbacks.weak(decoder, locks)
+        decoding = _decoders.Decoding(
+            images=images,
+            exif=flag("exif", exif),
+            background=colour("background", background),
+            expand_json=flag("expand_json", expand_json),
+            own=own,
+            own_extensions=extensions,
+            rest=_decoders.remaining_decoder(flag("allow_pickle", allow_pickle)),
         )
+        native = self._native.decode(decoding)
         arguments = {
             "images": images,
             "decoders": decoders,
             "expand_json": expand_json,
             "allow_pickle": allow_pickle,
+            "exif": exif,
+            "background": background,
+            "parallel": parallel,
         }
         return self._staged(native, "decode", arguments, callbacks, decoders=label(decoders))
 
-    def map(self, fn: Callable[[Sample], Any]) -> "Dataset":
-        """Applies `fn` to each sample, on several threads. Results keep their positions and their keys.
+    def map(self, fn: Callable[[Sample], Any], *, parallel: Parallel = None) -> "Dataset":
+        """Applies `fn` to each sample, one call at a time. Results keep their positions and their keys.
 
-        Under a Loader the sample has a `__seed__` for `fn`'s own randomness, and `fn` must return a dict.
+        The sample has a `__seed__` for `fn`'s own randomness. Under a Loader, `fn` must return a dict.
         A sample is bad if `fn` raises, returns `None` or sets `__bad__`.
+
+        Args:
+            parallel: `"threads"` runs calls side by side. `fn` must then be safe for that, which most
+                tokenizers are not.
         """
-        callbacks = Callbacks()
-        native = self._native.map(callbacks.weak(_callbacks.mapping(function("fn", fn))))
-        return self._staged(native, "map", {"fn": fn}, callbacks, fn=label(fn))
+        callbacks, call = Callbacks(), _callbacks.mapping(function("fn", fn))
+        native = self._native.map(callbacks.weak(call, one_at_a_time(parallel, [fn])))
+        return self._staged(native, "map", {"fn": fn, "parallel": parallel}, callbacks, fn=label(fn))
 
     def rename(self, mapping: Mapping[str, str], *, keep: bool = True) -> "Dataset":
         """Gives fields new names. A sample is bad if nothing matches, or if two fields match one glob.
@@ -141,16 +181,21 @@ class Dataset:
         return self._staged(native, "rename", {"mapping": dict(pairs), "keep": keep})
 
     def associate(
-        self, table_or_fn: Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]]
+        self,
+        table_or_fn: Mapping[str, Mapping[str, Any]] | Callable[[str], Mapping[str, Any]],
+        *,
+        parallel: Parallel = None,
     ) -> "Dataset":
-        """Adds the dict of fields that is found for each sample's key. A sample with none is bad."""
+        """Adds the dict of fields that is found for each sample's key. A sample with none is bad.
+
+        A key that samples of several shards have is an error. `parallel` is as for `map`.
+        """
         if not (callable(table_or_fn) or hasattr(table_or_fn, "__getitem__")):
             raise TypeError(f"table_or_fn is {table_or_fn!r}; give a dict by key, or a function of the key")
-        callbacks = Callbacks()
-        native = self._native.associate(callbacks.weak(_callbacks.looking_up(table_or_fn)))
-        return self._staged(
-            native, "associate", {"table_or_fn": table_or_fn}, callbacks, table_or_fn=label(table_or_fn)
-        )
+        callbacks, call = Callbacks(), _callbacks.looking_up(table_or_fn)
+        native = self._native.associate(callbacks.weak(call, one_at_a_time(parallel, [table_or_fn])))
+        arguments = {"table_or_fn": table_or_fn, "parallel": parallel}
+        return self._staged(native, "associate", arguments, callbacks, table_or_fn=label(table_or_fn))
 
     def slice(self, start: int, stop: int | None = None, step: int = 1) -> "Dataset":
         """The samples `[start:stop:step]`, the same in every epoch. If indexed, bounds may count from the end."""
@@ -175,7 +220,8 @@ class Dataset:
         if self._native.length() is None:
             raise TypeError("a stream cannot give a subset; use select, or open in place of stream")
         fields = None if fields is None else names("fields", fields)
-        samples = self._native.samples(self, (0, 1), 0, None, fields)
+        self._native.subset_of(b"")  # What cannot give a subset is refused before all of it has been read.
+        samples = self._native.samples(self, fields=fields)
         kept = array.array("Q", (number for number, sample in enumerate(samples) if fn(sample)))
         return self._subset_of(kept.tobytes(), {"fn": label(fn), "fields": fields})
 
@@ -192,20 +238,39 @@ class Dataset:
         """Logs each sample's key and fields as it passes, as a warning on the logger `tarfeed`."""
         return self._staged(self._native.trace(text("label", label)), "trace", {"label": label})
 
-    def select(self, fn: Callable[[Sample], Any]) -> "Dataset":
-        """Keeps the samples that `fn` accepts, asking it while loading. This makes a stream; see `subset`."""
-        callbacks = Callbacks()
-        native = self._native.select(callbacks.weak(_callbacks.selecting(function("fn", fn))))
-        return self._staged(native, "select", {"fn": fn}, callbacks, fn=label(fn))
+    def select(self, fn: Callable[[Sample], Any], *, parallel: Parallel = None) -> "Dataset":
+        """Keeps the samples that `fn` accepts, asking it while loading. This makes a stream; see `subset`.
+
+        `parallel` is as for `map`.
+        """
+        callbacks, call = Callbacks(), _callbacks.selecting(function("fn", fn))
+        native = self._native.select(callbacks.weak(call, one_at_a_time(parallel, [fn])))
+        return self._staged(native, "select", {"fn": fn, "parallel": parallel}, callbacks, fn=label(fn))
 
     def shuffle(self, buffer: int, *, seed: int = 0) -> "Dataset":
-        """Shuffles within a buffer of this many samples, anew for each epoch of a Loader. This makes a stream."""
+        """Shuffles within a buffer of this many samples, anew for each epoch. This makes a stream."""
         native = self._native.shuffle(whole("buffer", buffer), seed_of(seed))
         return self._staged(native, "shuffle", {"buffer": buffer, "seed": seed})
 
+    def split_by_rank(self) -> "Dataset":
+        """Says that iterating this stream without a Loader gives each rank only its own share."""
+        return self._shared_as("split_by_rank")
+
+    def unsplit(self) -> "Dataset":
+        """Says that iterating this stream gives every rank all of it, as Accelerate and Trainer need."""
+        return self._shared_as("unsplit")
+
+    def _shared_as(self, sharing: str) -> "Dataset":
+        if sharing == "split_by_rank" and self._native.length() is not None:
+            raise TypeError(
+                "an indexed Dataset is not split by iterating; use a Loader or a DistributedSampler"
+            )
+        data = self._staged(self._native, sharing, {})
+        data._sharing = sharing
+        return data
+
 
 class _Stream(Dataset):
-    _passes_in_worker = 0
     _pickled_ranks = (0, 1)
 
     def __bool__(self) -> bool:
@@ -221,36 +286,53 @@ class _Stream(Dataset):
     def _ranks(self) -> tuple[int, int]:
         """A spawned worker has no process group, and goes by that of the process that pickled the stream."""
         found = _ranks.detect(None, None)
-        return self._pickled_ranks if found[1] == 1 and _worker_info() else found
+        return self._pickled_ranks if found[1] == 1 and worker_info() else found
+
+    def _share_of_rank(self) -> tuple[int, int]:
+        ranks = (0, 1) if self._sharing == "unsplit" else self._ranks()
+        if ranks[1] > 1 and self._sharing is None:
+            raise ValueError(
+                f"this stream is iterated on {ranks[1]} ranks, and does not say how they share it; "
+                "add .unsplit() under Accelerate or the Hugging Face Trainer, which split it themselves, "
+                "or if every rank is to read all of it; otherwise add .split_by_rank(), or use a tarfeed.Loader"
+            )
+        return ranks
 
     def __iter__(self) -> Iterator[Sample]:
-        """The share of this rank and of this worker of a `DataLoader`."""
-        (rank, world_size), worker = self._ranks(), _worker_info()
-        if worker is None:
-            return self._native.samples(self, (rank, world_size), 0, None, None)
-        if worker.num_workers > 1 and "-" in self._native.sources():
+        """The share of this worker of a `DataLoader`, and after `split_by_rank` of this rank."""
+        (rank, world_size), worker = self._share_of_rank(), worker_info()
+        workers, number = (worker.num_workers, worker.id) if worker else (1, 0)
+        if workers > 1 and "-" in self._native.sources():
             raise ValueError("workers cannot share standard input; use one worker, or tarfeed.Loader")
-        # torch draws a seed for each epoch's workers, unless they persist.
-        epoch = seed_of(worker.seed - worker.id + self._passes_in_worker)
-        self._passes_in_worker += 1
-        share = rank * worker.num_workers + worker.id, world_size * worker.num_workers
-        return self._native.samples(self, share, epoch, 1, None)
+        share = rank * workers + number, world_size * workers
+        return self._native.samples(self, share, self._epochs.begin_pass(), threads=1 if worker else None)
+
+    def set_epoch(self, epoch: int) -> None:
+        # Accelerate calls this on each stream that it has prepared, and gives no other sign of splitting it.
+        is_prepared = sys._getframe(1).f_globals.get("__name__", "").startswith("accelerate.")
+        if is_prepared and self._sharing == "split_by_rank" and self._ranks()[1] > 1:
+            raise ValueError(
+                "Accelerate splits this stream over the ranks, and split_by_rank would split it again; "
+                "use .unsplit() in its place"
+            )
+        super().set_epoch(epoch)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._remake, (), {"_pickled_ranks": self._ranks()}
-
-
-def _worker_info() -> Any:
-    loading = sys.modules.get("torch.utils.data")
-    return loading and loading.get_worker_info()
+        return self._remake, (), {"_epochs": self._epochs, "_pickled_ranks": self._ranks()}
 
 
 def wrap(
-    native: NativeDataset, graph: Graph, remake: Callable[[], Dataset], callbacks: Callbacks | None = None
+    native: NativeDataset,
+    graph: Graph,
+    remake: Callable[[], Dataset],
+    callbacks: Callbacks | None = None,
+    inputs: Iterable[Dataset] = (),
 ) -> Dataset:
     """`remake` is pickled in its place, and keeps its inputs alive."""
     native.check_limits()
     data = object.__new__(_Stream if native.length() is None else Dataset)
     data._native, data._graph, data._remake = native, graph, remake
-    data._callbacks = callbacks or Callbacks()
+    data._callbacks, data._epochs = callbacks or Callbacks(), Epochs()
+    sharings = {one._sharing for one in inputs} - {None}
+    data._sharing = sharings.pop() if len(sharings) == 1 else None
     return data

@@ -3,12 +3,15 @@
 import io
 import math
 import pickle
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from . import _native
 from ._arguments import function, text
+from ._callbacks import Callback
 from ._imports import require
 from ._native import BadSample
 
@@ -22,12 +25,43 @@ MOST_INFLATED = 1 << 30
 ALLOW_PICKLE = "pass allow_pickle=True if you trust whoever made the data"
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """The arguments of `decode`, in the form that the native stage takes."""
+
+    images: str | None
+    exif: bool
+    background: tuple[int, ...] | None
+    expand_json: bool
+    own: Callback | None
+    own_extensions: list[str] | None
+    """The last extensions that the user's decoders take, unless they want to see all fields."""
+    rest: Callable[[str, Any], Any]
+    """Gets what only Python can decode: the bytes of `rest_extensions`, and pictures for Pillow."""
+    rest_extensions: tuple[str, ...] = TORCH + PICKLE + NUMPY
+
+
+def functions_of(decoders: Decoders) -> list[Any]:
+    if isinstance(decoders, Mapping):
+        return list(decoders.values())
+    return list(decoders) if isinstance(decoders, Iterable) else [decoders]
+
+
+def _ending(ending: Any) -> str:
+    """The end of a field's name, from its dot. A pattern would match nothing, and leave the field undecoded."""
+    dotted = "." + text("an extension", ending).lower().lstrip(".")
+    if re.search(r"[*?\[\]{}()|;,$^\\/\s]|\.$", dotted):
+        raise ValueError(
+            f"the decoder for {ending!r} can match no field; "
+            'give plain endings, one for each entry, as in {"wav": fn, "flac": fn}'
+        )
+    return dotted
+
+
 def own_decoder(decoders: Decoders) -> tuple[Handler, list[str] | None]:
     """One function that returns `NotImplemented` to decline, and the last extensions that it may take."""
     if not isinstance(decoders, Mapping):
-        handlers = [
-            function("a decoder", one) for one in (decoders if isinstance(decoders, Iterable) else [decoders])
-        ]
+        handlers = [function("a decoder", one) for one in functions_of(decoders)]
 
         def first_that_accepts(name: str, data: bytes) -> Any:
             results = (handler(f".{name}".removesuffix(".gz"), data) for handler in handlers)
@@ -36,9 +70,7 @@ def own_decoder(decoders: Decoders) -> tuple[Handler, list[str] | None]:
         return first_that_accepts, None
 
     by_ending = {
-        "." + text("an extension", ending).lower().lstrip("."): function(
-            f"the decoder for {ending!r}", decode
-        )
+        _ending(ending): function(f"the decoder for {ending!r}", decode)
         for ending, decode in decoders.items()
     }
     if any(ending.endswith(".gz") for ending in by_ending):

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._delivery import Delivery
+from ._form import VALID, Batch, Form
 from ._imports import require
 
 if TYPE_CHECKING:
     from ._progress import Bar
-
-Batch = dict[str, Any]
 
 # Python handles Ctrl-C only between native calls, so no wait is longer than this.
 WAIT_SECONDS = 0.05
@@ -38,35 +37,52 @@ class Feed:
     """
 
     def __init__(
-        self, native: _native.Loader, data: object, delivery: Delivery, bar_label: str | None
+        self, native: _native.Loader, data: object, delivery: Delivery, form: Form, bar_label: str | None
     ) -> None:
         """`data` is kept alive, for its functions. `bar_label` may have `{epoch}` in it."""
         self.native, self._data, self.delivery = native, data, delivery
-        self._bar_label = bar_label
+        self._form, self._bar_label = form, bar_label
+        self._pass: weakref.ref[Batches] | None = None
         self._bar: Bar | None = None
         self._readers: list[_Reader] = []
+        self.last_rows: tuple[int, Any] = 0, None
+        """How many rows the last batch has, and its `__valid__` if it is padded."""
+        self.taken = 0
+        """Batches that have been handed over since the last loop began."""
         self.loops = 0
         """Counts up when a loop begins and when the loader is closed, which ends the loops before."""
         _FEEDS.add(self)
 
-    def begin_pass(self) -> None:
+    def begin_pass(self) -> "Batches":
         self._finish_bar()
         self.native.begin_pass()
-        self.loops += 1
+        self.loops, self.taken = self.loops + 1, 0
+        batches = Batches(self)
+        self._pass = weakref.ref(batches)
+        return batches
+
+    @property
+    def is_in_pass(self) -> bool:
+        return self._pass is not None and self._pass() is not None
+
+    def notice_dropped_pass(self) -> None:
+        """Call before the position is looked at. A finalizer could run while the native loader is in use."""
+        if not self.is_in_pass:
+            self.native.drop_pass()
 
     def start_work(self) -> None:
         self.native.ready(None)
         # A first import takes as long as a first batch, so it is done while that is being made.
         require("numpy", "tarfeed")
 
-    def take(self, batch_size: int | None, loop: int) -> Batch | None:
+    def take(self, batch_size: int | None, loop: int) -> Any:
         with self._in_line() as reader:
             # A task of this thread that is ahead in the line cannot move until this call returns.
             while wait := self._next_wait(batch_size, loop, self._readers[0].thread == reader.thread):
                 wait()
             return self.native.take(batch_size, self._finish)
 
-    async def take_async(self, batch_size: int | None, loop: int) -> Batch | None:
+    async def take_async(self, batch_size: int | None, loop: int) -> Any:
         """The batch is taken after the last `await`, so a cancelled call consumes nothing."""
         import asyncio
 
@@ -97,15 +113,16 @@ class Feed:
         self._start_bar()
         return None if ready.wait(0) else partial(ready.wait, WAIT_SECONDS)
 
-    def _finish(self, outputs: Batch, columns: Batch) -> Batch:
+    def _finish(self, outputs: Batch, columns: Batch) -> Any:
         """All that can fail or be interrupted is in here, where the native loader then takes the batch back."""
-        batch = self.delivery(outputs, columns)
+        rows, batch = len(outputs["__key__"]), self.delivery(outputs, columns)
         if self._bar:
             left, total = self.native.steps_left(), self.native.steps()
             self._bar.move_to(self._bar.done + 1 if left is None or total is None else max(total - left, 0))
             if left == 0:
                 self._finish_bar()
-        return batch
+        self.last_rows, self.taken = (rows, batch.get(VALID)), self.taken + 1
+        return self._form(batch)
 
     def forget_readers(self) -> None:
         self._readers.clear()
@@ -126,6 +143,7 @@ class Feed:
     def close(self) -> None:
         self.loops += 1
         self._finish_bar()
+        self.native.drop_pass()
         self.native.close()
 
 
@@ -142,15 +160,15 @@ class Batches:
     def __aiter__(self) -> "Batches":
         return self
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Any:
         feed = self._feed
         return self._or_end(feed.take(None, self._loop) if feed else None, StopIteration)
 
-    async def __anext__(self) -> Batch:
+    async def __anext__(self) -> Any:
         feed = self._feed
         return self._or_end(await feed.take_async(None, self._loop) if feed else None, StopAsyncIteration)
 
-    def _or_end(self, batch: Batch | None, end: type[Exception]) -> Batch:
+    def _or_end(self, batch: Any, end: type[Exception]) -> Any:
         if batch is None:
             self._feed = None
             raise end

@@ -1,19 +1,34 @@
 """The Loader: how samples are fed."""
 
 import json
+import os
+import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from . import _native, _ranks
+from ._agreement import Agreement
 from ._arguments import flag, optional_whole, seed_of, text, whole
 from ._dataset import Dataset
 from ._delivery import Destination
-from ._feed import Batch, Batches, Feed
+from ._epochs import worker_info
+from ._feed import Batches, Feed
+from ._form import Fields, Form
 from ._graph import Graph
 from ._hints import OF_TORCH_DATALOADER, with_hints
-from ._settings import Settings, checked_fields, shuffle_name, tail_name
+from ._settings import Settings, shuffle_name, tail_name
 from ._sources import Source, open
-from ._specs import Spec
+
+# Threads that make a first read at once must not each start a loader of their own.
+_settling = threading.RLock()
+
+
+def _forget_parents_lock() -> None:
+    global _settling
+    _settling = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_lock)
 
 
 class Loader:
@@ -24,8 +39,9 @@ class Loader:
 
     Args:
         data: A Dataset, or a source for `tarfeed.open`.
-        fields: Output names and their specs, such as `{"label": tarfeed.Int("cls")}`. Without it, a
-            batch has every field: numbers and arrays of one shape stacked, and the rest as lists.
+        fields: Output names and their specs, such as `{"label": tarfeed.Int("cls")}`. A tuple of specs
+            makes each batch a tuple. Without it, a batch has every field: numbers and arrays of one shape
+            stacked, and the rest as lists.
         batch_size: Samples in a batch, on each rank.
         shuffle: `"full"` permutes all samples anew for each epoch. `"window"` mixes less, and lets each
             rank read only its share of the data. `True` picks for you; for a stream, it shuffles the shards
@@ -33,16 +49,20 @@ class Loader:
         seed: Decides the order and every crop. It must be the same on all ranks.
         epochs: Makes one `for` run this many epochs, with batches that span them.
         steps: Makes one `for` run this many steps. With `epochs` too, the first reached ends the run.
+        steps_per_epoch: Makes each `for` this many full steps, and the next go on through the order.
+            `epoch`, `set_epoch` and `len` then count in those.
+        uneven: Allow the ranks of a stream to make different numbers of steps.
         offset: The position to start at, which counts samples over all ranks and epochs.
         drop_last: Leave out the samples that do not fill the last step.
         pad_last: Fill the last step with repeats. Every batch then has a bool array `__valid__`.
-        rank: This process's number. By default from `torch.distributed`, JAX or `RANK`, at first use.
+        rank: This process's number. By default from `torch.distributed`, JAX or the launcher, at first use.
         world_size: The number of processes. By default found as `rank` is.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"auto"`, a device of torch or JAX, or a JAX Sharding.
         format: `"numpy"`, the default on a CPU, `"torch"` or `"jax"`.
         threads: Worker threads. By default this rank's share of the usable CPUs.
         prefetch: Batches to make ahead. By default two to four.
         on_error: For a bad sample: `"raise"`, `"skip"` it, or `"replace"` it with one from nearby.
+        keys: Whether a batch has `__key__` and `__url__`. Leave them out for `model(**batch)`.
         progress: Show a progress bar on standard error, on rank 0.
     """
 
@@ -50,13 +70,15 @@ class Loader:
     def __init__(
         self,
         data: Dataset | Source,
-        fields: Mapping[str, Spec] | None = None,
+        fields: Fields | None = None,
         *,
         batch_size: int,
         shuffle: bool | Literal["full", "window"] = False,
         seed: int = 0,
         epochs: int | None = None,
         steps: int | None = None,
+        steps_per_epoch: int | None = None,
+        uneven: bool = False,
         offset: int = 0,
         drop_last: bool = False,
         pad_last: bool = False,
@@ -67,15 +89,18 @@ class Loader:
         threads: int | None = None,
         prefetch: int | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
+        keys: bool = True,
         progress: bool = False,
     ) -> None:
-        self._fields = None if fields is None else checked_fields(fields)
+        self._form = Form(fields, keys)
         self._settings = Settings(
             batch_size=whole("batch_size", batch_size),
             shuffle=shuffle_name(shuffle),
             seed=seed_of(seed),
             epochs=optional_whole("epochs", epochs),
             steps=optional_whole("steps", steps),
+            steps_per_epoch=optional_whole("steps_per_epoch", steps_per_epoch),
+            uneven=flag("uneven", uneven),
             offset=whole("offset", offset),
             on_error=text("on_error", on_error),
             tail=tail_name(drop_last, pad_last),
@@ -88,6 +113,7 @@ class Loader:
             raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
         self._progress = flag("progress", progress)
         self._data = data if isinstance(data, Dataset) else open(data)
+        self._maker = os.getpid()
         self._unsettle()
 
     def _unsettle(self) -> None:
@@ -95,43 +121,90 @@ class Loader:
         self._feed: Feed | None = None
         self._ranks = (0, 1) if None in self._given_ranks else _ranks.detect(*self._given_ranks)
         self._native = self._build(self._ranks, None)
-        self._fresh_state: str | None = self._native.state()
+        self._early_calls: list[tuple[str, Any]] = []
+        """The native calls that have moved it so far. Where they lead may depend on the ranks."""
+        self._agreement = Agreement(json.loads(self._native.state()))
 
     def _build(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
-        fields = (
-            None if self._fields is None else [(name, spec._field()) for name, spec in self._fields.items()]
-        )
-        return _native.Loader(self._data._native, fields, self._settings, ranks, gpu)
+        return _native.Loader(self._data._native, self._form.native_fields(), self._settings, ranks, gpu)
+
+    def _rebuild(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
+        native = self._build(ranks, gpu)
+        for name, argument in self._early_calls:
+            getattr(native, name)(argument)
+        return native
+
+    @property
+    def _position(self) -> _native.Loader:
+        """The native loader, once it has been told whether the last loop's iterator is gone."""
+        if self._feed:
+            self._feed.notice_dropped_pass()
+        return self._native
 
     def _current_ranks(self, jax_is_running: bool = False) -> tuple[int, int]:
         """A group that appears after first use is followed too, or all its ranks would read the same."""
+        if (of_sharding := self._destination.ranks()) is not None:
+            return _ranks.agreeing(self._given_ranks, of_sharding)
         ranks = _ranks.detect(*self._given_ranks, jax_is_running)
         return self._ranks if self._feed and ranks[1] == 1 else ranks
 
     def _settle(self, for_pass: bool) -> Feed:
         """Fixes the ranks and the device, which a program may set up after it has made the loader."""
-        delivery = self._feed.delivery if self._feed else self._destination.resolve()
-        ranks = self._current_ranks(self._destination.is_jax)
-        if self._feed is None or ranks != self._ranks:
+        if (worker := worker_info()) and worker.num_workers > 1 and self._maker != os.getpid():
+            raise RuntimeError(
+                f"each of a DataLoader's {worker.num_workers} workers would give all of this Loader's batches; "
+                "loop over the Loader itself, which has threads of its own"
+            )
+        with _settling:
+            delivery = self._feed.delivery if self._feed else self._destination.resolve()
+            ranks, position = self._current_ranks(self._destination.is_jax), self._position
+            if self._feed and ranks == self._ranks:
+                return self._feed
             delivery = self._destination.resolve() if self._feed else delivery
-            native = self._build(ranks, delivery.gpu)
-            state = self._native.next_pass_state() if for_pass else self._native.state()
-            if self._feed or state != self._fresh_state:
-                native.load_state(state)
+            if ranks[1] > 1:
+                self._agreement.check(self._given_ranks != (None, None))
+            if self._feed:
+                self._early_calls = [
+                    ("load_state", position.next_pass_state() if for_pass else position.state())
+                ]
+            native = self._rebuild(ranks, delivery.gpu)
             self.close()
             label = "run" if self._settings.epochs or self._settings.steps else "epoch {epoch}"
-            self._feed = Feed(
-                native, self._data, delivery, label if self._progress and ranks[0] == 0 else None
-            )
+            shown = label if self._progress and ranks[0] == 0 else None
             self._native, self._ranks = native, ranks
-        return self._feed
+            self._feed = Feed(native, self._data, delivery, self._form, shown)
+            return self._feed
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._data
+
+    @property
+    def batch_size(self) -> int:
+        """Samples in a batch, on each rank."""
+        return self._settings.batch_size
+
+    @property
+    def rank(self) -> int:
+        """This process's number, as it was given or is detected now."""
+        return self._current_ranks()[0]
+
+    @property
+    def world_size(self) -> int:
+        """The number of processes that share the data, as it was given or is detected now."""
+        return self._current_ranks()[1]
+
+    def __repr__(self) -> str:
+        return (
+            f"<tarfeed.Loader in epoch {self.epoch}, with batches of {self.batch_size} from {self._data!r}>"
+        )
 
     def __len__(self) -> int:
         """The steps of a `for` that starts at the beginning. It is the same on all ranks."""
         ranks = self._current_ranks()
         steps = (self._native if ranks == self._ranks else self._build(ranks, None)).steps()
         if steps is None:
-            raise TypeError("a loader over a stream has no length; set steps without epochs, or use open")
+            raise TypeError("a loader over a stream has no length; set steps_per_epoch, or use open")
         return steps
 
     def __bool__(self) -> bool:
@@ -139,17 +212,19 @@ class Loader:
 
     def graph(self) -> Graph:
         """The tree of the dataset's stages, under the loader's own settings. It prints readably."""
-        fields = {name: type(spec).__name__ for name, spec in (self._fields or {}).items()} or None
+        fields = {name: type(spec).__name__ for name, spec in (self._form.specs or {}).items()} or None
         return Graph("Loader", {"fields": fields} | self._settings.as_arguments(), (self._data.graph(),))
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch. It advances as an epoch's last batch is handed over."""
-        return self._native.epoch()
+        return self._position.epoch()
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, unless the next batch is of that epoch already."""
-        self._native.set_epoch(whole("epoch", epoch))
+        self._position.set_epoch(whole("epoch", epoch))
+        if not self._feed:
+            self._early_calls.append(("set_epoch", epoch))
 
     @property
     def sampler(self) -> "_Sampler":
@@ -159,22 +234,40 @@ class Loader:
     batch_sampler = None
     """Lightning looks at this on whatever has a `sampler`."""
 
-    def __iter__(self) -> Iterator[Batch]:
-        """If the last `for` was left unfinished, this one starts where that one did."""
+    def __getitem__(self, index: object) -> NoReturn:
+        """Only something that takes a Loader for a Dataset calls this, so it says what to write instead."""
+        raise TypeError(
+            "a Loader makes its own batches, and has no samples by number; loop over it with no DataLoader around it, "
+            "or give it to tarfeed.transformers.Trainer in place of Hugging Face's own"
+        )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            """Only code that rebuilds a `DataLoader` asks for this name, and its copy would ignore the settings."""
+            if name == "multiprocessing_context":
+                raise TypeError(
+                    "a tarfeed.Loader cannot be rebuilt as a DataLoader; for skip_first_batches, "
+                    "prepare it with tarfeed.accelerate.Accelerator"
+                )
+            return object.__getattribute__(self, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Leaving a shuffled `for` unfinished ends its epoch. An unshuffled one starts again."""
         return self._begin_pass()
 
-    def __aiter__(self) -> AsyncIterator[Batch]:
+    def __aiter__(self) -> AsyncIterator[Any]:
         """As `for`, without blocking the event loop."""
         return self._begin_pass()
 
     def _begin_pass(self) -> Batches:
         feed = self._settle(for_pass=True)
-        feed.begin_pass()
+        batches = feed.begin_pass()
         feed.delivery.check_sizes(self._settings.batch_size, feed.native.short_tail(), self._ranks[1])
         feed.start_work()
-        return Batches(feed)
+        return batches
 
-    def read(self, n: int | None = None) -> Batch | None:
+    def read(self, n: int | None = None) -> Any:
         """One step, at batch size `n` or else the loader's own. All ranks must pass the same `n`.
 
         Returns `None` once where a `for` would end. After that it goes on to the next epoch, if any.
@@ -182,7 +275,7 @@ class Loader:
         feed = self._settle(for_pass=False)
         return feed.take(self._read_size(feed, n), feed.loops)
 
-    async def read_async(self, n: int | None = None) -> Batch | None:
+    async def read_async(self, n: int | None = None) -> Any:
         """As `read`, without blocking the event loop. A cancelled call consumes nothing."""
         feed = self._settle(for_pass=False)
         return await feed.take_async(self._read_size(feed, n), feed.loops)
@@ -197,7 +290,9 @@ class Loader:
 
         It is the same on all ranks, so one of them can save it for all.
         """
-        state: dict[str, Any] = json.loads(self._native.state())
+        ranks = self._ranks if self._feed else self._current_ranks()
+        native = self._position if ranks[1] in (1, self._ranks[1]) else self._rebuild(ranks, None)
+        state: dict[str, Any] = json.loads(native.state())
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -218,11 +313,13 @@ class Loader:
         stream = json.loads(state).get("stream")
         world_size = (self._given_ranks[1] or stream.get("world_size")) if isinstance(stream, dict) else None
         if self._feed or None not in self._given_ranks or type(world_size) is not int or world_size < 1:
-            return self._native.load_state(state)
-        # A stream's position depends on the world size, which cannot be checked before first use.
-        native = self._build((0, world_size), None)
-        native.load_state(state)
-        self._native, self._ranks, self._fresh_state = native, (0, world_size), None
+            self._position.load_state(state)
+        else:
+            # A stream's position depends on the world size, which cannot be checked before first use.
+            native = self._build((0, world_size), None)
+            native.load_state(state)
+            self._native, self._ranks = native, (0, world_size)
+        self._early_calls = [("load_state", state)]
 
     def stats(self) -> dict[str, Any]:
         """Counts, each stage's seconds working, starved and blocked, and the `bottleneck` they point to."""
@@ -239,22 +336,47 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> tuple[dict[str, Any], str | None]:
-        """A copy, in a spawned process say, starts where a `for` would, on its own ranks and device."""
-        settings = {name: value for name, value in vars(self).items() if name not in ("_feed", "_native")}
-        state = self._native.next_pass_state()
-        return settings, None if not self._feed and state == self._fresh_state else state
+    def _retarget(self, device: Any, ranks: tuple[int, int]) -> None:
+        """Makes batches torch's, on a framework's device. Its ranks are taken unless others were given."""
+        given = (
+            self._given_ranks
+            if self._given_ranks != (None, None) or ranks == self._current_ranks()
+            else ranks
+        )
+        pickled = self.__getstate__() | {"_destination": Destination(device, "torch"), "_given_ranks": given}
+        self.close()
+        self.__setstate__(pickled)
 
-    def __setstate__(self, pickled: tuple[dict[str, Any], str | None]) -> None:
-        vars(self).update(pickled[0])
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, in a spawned process say, starts where a `for` would, on its own ranks and device."""
+        settings = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_feed", "_native", "_agreement")
+        }
+        return settings | (
+            {"_early_calls": [("load_state", self._position.next_pass_state())]} if self._feed else {}
+        )
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        vars(self).update(pickled)
         self._unsettle()
-        if pickled[1] is not None:
-            self._load(pickled[1])
+        for name, argument in pickled["_early_calls"]:
+            (self._load if name == "load_state" else self.set_epoch)(argument)
 
 
 class _Sampler:
     def __init__(self, loader: Loader) -> None:
-        self.set_epoch = loader.set_epoch
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        settings, feed = self._loader._settings, self._loader._feed
+        # A framework counts loops, which are not the epochs of a loader whose one loop is the whole run.
+        is_one_loop = settings.epochs or settings.steps
+        # Lightning takes the first batch of a loader that has no length before it says which epoch that is.
+        has_begun = feed and feed.is_in_pass and feed.taken == 1 and feed.native.steps() is None
+        if not (is_one_loop or has_begun):
+            self._loader.set_epoch(epoch)
 
 
 def _plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from . import _callbacks, _native
 from ._arguments import byte_count, function, names, numbers, seed_of, storage, text
-from ._callbacks import Callbacks
+from ._callbacks import Callback, Callbacks, Parallel, one_at_a_time
 from ._dataset import Dataset, wrap
 from ._graph import Graph, label
 
@@ -22,8 +22,8 @@ Selection = str | Iterable[str] | Callable[[str], Any]
 @dataclass(frozen=True)
 class Options:
     globs: list[str] | None = None
-    select: Callable[[str], Any] | None = None
-    rename: Callable[[str], str] | None = None
+    select: Callback | None = None
+    rename: Callback | None = None
     skips_damage: bool = False
     cache_dir: str | None = None
     cache_size: int | None = None
@@ -77,7 +77,7 @@ def stream(
     """A Dataset that is read front to back, with no index, no `len` and no use of the disk.
 
     The arguments are those of `open`. A source may also be `"-"` for standard input, or `"pipe:COMMAND"`
-    for the output of a shell command. Under several ranks or `DataLoader` workers, each gets its share.
+    for the output of a shell command. On several ranks it needs a Loader, `split_by_rank` or `unsplit`.
     """
     arguments = {"select_files": select_files, "rename_files": rename_files, "on_error": on_error}
     return _of_shards("stream", paths_of(source), arguments, storage(storage_options))
@@ -97,10 +97,12 @@ def _of_shards(
     globs = None if select is None or callable(select) else names("select_files", select)
     options = Options(
         globs=globs,
-        select=callbacks.weak(select) if callable(select) else None,
+        select=callbacks.weak(select, one_at_a_time(None, [select])) if callable(select) else None,
         rename=None
         if rename is None
-        else callbacks.weak(partial(_renamed, function("rename_files", rename))),
+        else callbacks.weak(
+            partial(_renamed, function("rename_files", rename)), one_at_a_time(None, [rename])
+        ),
         skips_damage=on_error == "skip",
         cache_dir=arguments.get("cache_dir"),
         cache_size=arguments.get("cache_size"),
@@ -164,39 +166,48 @@ def _remake(
     return _of_shards(maker, shards, arguments, settings, counts)
 
 
-def from_rows(rows: Sequence[Mapping[str, Any]] | Any) -> Dataset:
+def from_rows(rows: Sequence[Mapping[str, Any]] | Any, *, parallel: Parallel = None) -> Dataset:
     """An indexed Dataset over any sequence of dicts, such as a Hugging Face `Dataset`.
 
-    Rows are fetched when they are needed, on several threads. A row's key is its `__key__`, or else its number.
+    Rows are fetched when they are needed, one at a time unless `parallel` is `"threads"`. A row's key is its
+    `__key__`, or else its number.
     """
     is_sequence = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
     if not is_sequence or isinstance(rows, Mapping | str | bytes) or hasattr(rows, "iloc"):
         remedy = 'give a sequence of dicts: a list, one split of a Hugging Face DatasetDict, or frame.to_dict("records")'
         raise TypeError(f"rows is of type {type(rows).__name__}; {remedy}")
     callbacks = Callbacks()
-    native = _native.Dataset.from_rows(len(rows), callbacks.weak(_callbacks.getting_rows(rows)))
-    return wrap(native, Graph("from_rows", {"rows": label(rows)}), partial(from_rows, rows), callbacks)
+    row = callbacks.weak(_callbacks.getting_rows(rows), one_at_a_time(parallel, [rows]))
+    native = _native.Dataset.from_rows(len(rows), row)
+    return wrap(
+        native,
+        Graph("from_rows", {"rows": label(rows)}),
+        partial(from_rows, rows, parallel=parallel),
+        callbacks,
+    )
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """One Dataset after another. It is indexed if all of them are."""
     parts = _parts(datasets)
     graph = Graph("concat", {}, tuple(part.graph() for part in parts))
-    return wrap(_native.Dataset.concat([part._native for part in parts]), graph, partial(concat, parts))
+    return wrap(
+        _native.Dataset.concat([part._native for part in parts]), graph, partial(concat, parts), inputs=parts
+    )
 
 
 def mix(datasets: Iterable[Dataset], weights: Iterable[float], *, seed: int = 0) -> Dataset:
     """Datasets interleaved in proportion to their weights.
 
     If all are indexed, so is the mix. An epoch has their summed length, and each carries on through its own
-    order across epochs, repeating as needed. With a stream among them, an epoch lasts until each has come
-    once in full.
+    order across epochs, and repeats no sample before all of it have come. With a stream among them, an epoch
+    lasts until each has come once in full.
     """
     parts = _parts(datasets)
     shares = list(numbers("weights", weights, len(parts))) if parts else []
     native = _native.Dataset.mix([part._native for part in parts], shares, seed_of(seed))
     graph = Graph("mix", {"weights": shares, "seed": seed}, tuple(part.graph() for part in parts))
-    return wrap(native, graph, partial(mix, parts, shares, seed=seed))
+    return wrap(native, graph, partial(mix, parts, shares, seed=seed), inputs=parts)
 
 
 def _parts(datasets: Any) -> list[Dataset]:

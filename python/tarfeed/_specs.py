@@ -1,11 +1,12 @@
 """The specs that say what a batch holds."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import flag, numbers, optional_whole, sides, text
+from ._arguments import colour, dtype_name, flag, numbers, optional_whole, sides, text
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Image:
         source: The field, or alternatives split by `;`.
         size: The result's side, or its `(height, width)`.
         crop: `"center"` is torchvision's `Resize(resize or size)` then `CenterCrop(size)`, `"random"`
-            is its `RandomResizedCrop`, and `"none"` stretches the whole picture.
+            is its `RandomResizedCrop`, and `"none"` stretches the whole picture. For a `size` that is a
+            pair, `"center"` scales the picture to cover it.
         resize: Before a centre crop, the length of the shorter side, or `(height, width)`.
         scale: The bounds of a random crop's share of the area.
         ratio: The bounds of a random crop's width over its height.
@@ -27,9 +29,10 @@ class Image:
         layout: `"hwc"` gives `[B, H, W, C]`.
         dtype: `"uint8"`, `"float16"`, `"bfloat16"` or `"float32"`, or the framework's own object for
             one. Floats are `(x / 255 - mean) / std`.
-        mean: One number, or one for each channel.
-        std: One number, or one for each channel.
+        mean: One number, or one for each channel, for pixels from 0 to 1.
+        std: Likewise.
         exif: Turn pictures upright by their EXIF orientation first.
+        background: The grey or `(red, green, blue)` that transparency is blended on. `None` drops alpha.
         report_crop: Add an output `<name>_crop`, int32 `[B, 5]`: left, top, width, height, flipped.
     """
 
@@ -48,7 +51,8 @@ class Image:
     dtype: Any = "uint8"
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
-    exif: bool = False
+    exif: bool = True
+    background: int | tuple[int, int, int] | None = 255
     report_crop: bool = False
 
     def __post_init__(self) -> None:
@@ -56,7 +60,8 @@ class Image:
             "size": sides("size", self.size),
             "scale": numbers("scale", self.scale, 2),
             "ratio": numbers("ratio", self.ratio, 2),
-            "dtype": getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch."),
+            "dtype": dtype_name(self.dtype),
+            "background": colour("background", self.background),
         }
         plain |= {name: flag(name, getattr(self, name)) for name in ("flip", "exif", "report_crop")}
         for name in ("source", "crop", "interpolation", "mode", "layout"):
@@ -142,18 +147,24 @@ class Array(_OfField):
 
     Args:
         source: The field, or alternatives split by `;`.
-        pad: Fills the first dimension up to `length`, or else up to the batch's longest.
-        length: The size of the first dimension. A sample that is longer is bad.
+        pad: Fills the axis up to `length`, or else up to the batch's longest.
+        length: The size of the axis. A sample that is longer is bad.
+        axis: The axis of a sample that those apply to, by default its first. -1 is its last.
+        dtype: The type of the result. Without it arrays keep theirs, and lists take that of the first batch.
     """
 
     _: KW_ONLY
     pad: float | None = None
     length: int | None = None
+    axis: int | None = None
+    dtype: Any = None
 
     def _field(self) -> _native.Field:
         if self.pad is not None:
             numbers("pad", self.pad, 1)
-        return _native.Field.array(self.source, self.pad, optional_whole("length", self.length))
+        axis = None if self.axis is None else operator.index(self.axis)
+        dtype = None if self.dtype is None else dtype_name(self.dtype)
+        return _native.Field.array(self.source, self.pad, optional_whole("length", self.length), axis, dtype)
 
 
 Spec = Image | Int | Float | Text | Bytes | Json | Array

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import reprlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +12,34 @@ PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
 # Modes that an array cannot stand for, and that PNG keeps.
 PNG_MODES = ("1", "P", "I;16", "I;16B")
 UNCHANGING = frozenset((type(None), bool, int, float, str, bytes))
+ORIENTATION_TAG = 0x0112
+LONGEST_SHOWN = 60
+
+
+class SampleDict(dict[str, Any]):
+    """A sample. It is a dict that prints briefly, since a field may be a megabyte of bytes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{name!r}: {_brief(name, value)}" for name, value in self.items()) + "}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What is pickled is a plain dict, which opens without tarfeed."""
+        return dict, (), None, None, iter(self.items())
+
+
+def _brief(name: str, value: Any) -> str:
+    if isinstance(value, bytes) and len(value) > LONGEST_SHOWN:
+        return f"<{len(value)} bytes>"
+    if is_array(value) and value.shape:
+        return f"<{describe(value)}>"
+    return repr(value) if name in ("__key__", "__url__") else _BRIEF.repr(value)
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 4 * LONGEST_SHOWN
+_BRIEF.maxdict = _BRIEF.maxlist = 12
 
 
 def is_tensor(value: Any) -> bool:
@@ -43,7 +72,7 @@ def copied(value: Any, other: Callable[[Any], Any] = lambda value: value) -> Any
     if kind in (list, tuple):
         is_flat = UNCHANGING.issuperset(map(type, value))
         return kind(value if is_flat else [copied(item, other) for item in value])
-    if kind is dict:
+    if kind in (dict, SampleDict):
         return {key: copied(item, other) for key, item in value.items()}
     if isinstance(value, dict | list):
         return copy_of_subclass(value, other)
@@ -73,18 +102,28 @@ def duplicated(value: Any) -> Any:
     return copied(value, copy.deepcopy)
 
 
+def _file_or_pixels(picture: Any) -> Any:
+    """A Pillow image as a PNG file, if an array would lose its palette or its orientation."""
+    picture.load()  # Pillow turns a TIFF as it loads, and then drops the tag.
+    tags = picture.getexif()
+    is_turned = tags.get(ORIENTATION_TAG, 1) != 1 and picture.mode not in ("I", "F")
+    if not (is_turned or picture.mode in PNG_MODES):
+        return pixels(picture)
+    file, orientation = io.BytesIO(), type(tags)()
+    orientation[ORIENTATION_TAG] = tags.get(ORIENTATION_TAG, 1)
+    is_storable = picture.mode in PLAIN_MODES + PNG_MODES
+    (picture if is_storable else picture.convert("RGB")).save(file, "PNG", exif=orientation, compress_level=0)
+    return file.getvalue()
+
+
 def simplify(value: Any) -> Any:
     """A built-in value, or an array as its type's name, shape and bytes, or else `value` itself."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    if is_picture(value) and value.mode in PNG_MODES:
-        file = io.BytesIO()
-        value.save(file, "PNG")
-        return file.getvalue()
     if is_picture(value):
-        value = pixels(value)
+        value = _file_or_pixels(value)
     if is_tensor(value):
         value = value.detach().cpu()
         if str(value.dtype) == "torch.bfloat16":

@@ -40,7 +40,7 @@ _SURVEYED_SAMPLES = 4
 def read(data: Dataset | Source, fields: Mapping[str, Spec] | None = None) -> ray.data.Dataset:
     """A Ray Dataset with a row for each sample. Its tasks fetch and decode stretches of `data`.
 
-    A task that Ray runs again gives the same rows, random crops included.
+    Each execution is the next epoch, with new random crops. A task that Ray runs again repeats its own rows.
 
     Args:
         data: An indexed Dataset with any stages, or a source for `tarfeed.open`.
@@ -103,9 +103,9 @@ def _write_indexes(names: list[str], settings: list[tuple[str, str]]) -> list[tu
 class _Shards(Datasource):
     def __init__(self, data: Dataset, fields: Mapping[str, Spec] | None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._samples, self._fields = len(data), fields
+        self._samples, self._fields, self._executions = len(data), fields, 0
         # Ray sizes its tasks by this. Wrong fields also show here, and not in a task.
-        surveyed = next(_blocks(data, fields, 0, _SURVEYED_SAMPLES, _SURVEYED_SAMPLES)) if data else None
+        surveyed = next(_blocks(data, fields, 0, (0, _SURVEYED_SAMPLES), _SURVEYED_SAMPLES)) if data else None
         self._row_bytes = (
             0 if surveyed is None else BlockAccessor.for_block(surveyed).size_bytes() // len(surveyed)
         )
@@ -120,17 +120,18 @@ class _Shards(Datasource):
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
         size = _BATCH_SIZE * max(1, math.ceil(self._samples / parallelism / _BATCH_SIZE))
-        return [
-            self._task(start, min(start + size, self._samples)) for start in range(0, self._samples, size)
-        ]
+        # Ray asks for tasks before each execution, and keeps them for the ones that it has to run again.
+        epoch, starts = self._executions, range(0, self._samples, size)
+        self._executions += 1
+        return [self._task(epoch, start, min(start + size, self._samples)) for start in starts]
 
-    def _task(self, start: int, stop: int) -> ReadTask:
+    def _task(self, epoch: int, start: int, stop: int) -> ReadTask:
         pickled, fields, rows = self._pickled, self._fields, stop - start
         metadata = BlockMetadata(
             num_rows=rows, size_bytes=rows * self._row_bytes, input_files=None, exec_stats=None
         )
         return ReadTask(
-            lambda: _blocks(_unpickled(ray.get(pickled)), fields, start, stop, _BATCH_SIZE), metadata
+            lambda: _blocks(_unpickled(ray.get(pickled)), fields, epoch, (start, stop), _BATCH_SIZE), metadata
         )
 
 
@@ -141,19 +142,18 @@ def _unpickled(pickled: bytes) -> Any:
 
 
 def _blocks(
-    data: Dataset, fields: Mapping[str, Spec] | None, start: int, stop: int, size: int
+    data: Dataset, fields: Mapping[str, Spec] | None, epoch: int, stretch: tuple[int, int], size: int
 ) -> Iterator[Block]:
-    """Ray gives a task one CPU. `stop` is the end of the data, or a whole number of batches from `start`."""
+    """Ray gives a task one CPU. The stretch ends with the data, or is a whole number of batches."""
     if fields is None:
-        part = data[start:stop]
-        samples = part._native.samples(part, (0, 1), 0, 1, None)
+        samples = data._native.samples(data, epoch=epoch, stretch=stretch, threads=1)
         while rows := list(islice(samples, size)):
             names = dict.fromkeys(name for row in rows for name in row)
             yield _block({name: [row.get(name) for row in rows] for name in names})
         return
-    steps = math.ceil((stop - start) / size)
+    offset, steps = epoch * len(data) + stretch[0], math.ceil((stretch[1] - stretch[0]) / size)
     with Loader(
-        data, fields, batch_size=size, epochs=1, offset=start, steps=steps, world_size=1, threads=1
+        data, fields, batch_size=size, epochs=epoch + 1, offset=offset, steps=steps, world_size=1, threads=1
     ) as loader:
         yield from map(_block, loader)
 

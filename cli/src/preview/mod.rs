@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
+use clap::{ArgAction, ValueEnum};
 use serde_json::json;
 use sheet::Sheet;
 use tarfeed::internal::{PICTURE_FIELDS, decoded, encoded};
@@ -41,7 +41,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     flip: bool,
     /// Turn pictures upright by their EXIF orientation
-    #[arg(long)]
+    #[arg(long, action = ArgAction::Set, default_value_t = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_name = "BOOL")]
     exif: bool,
     /// Take samples from all over the data
     #[arg(long)]

@@ -68,15 +68,18 @@ impl Array {
         Some(elements.filter_map(|element| self.dtype.number(element)))
     }
 
+    /// The same numbers in another type, if that can hold them.
+    pub(crate) fn converted(&self, dtype: DType) -> Result<Self> {
+        let cause = || format!("{} cannot be converted to {}", self.dtype.name(), dtype.name());
+        let numbers = self.numbers().ok_or_else(|| Error::bad_sample(cause(), "convert it in `map`"))?;
+        Self::of_numbers(dtype, self.shape.clone(), numbers)
+    }
+
     /// Wider whole numbers as bytes, which is what a picture holds. Any other array is left as it is.
     pub(crate) fn narrowed(self: Arc<Self>) -> Result<Arc<Self>> {
         let is_wide =
             self.dtype != DType::U8 && self.dtype.code().is_some_and(|code| code.starts_with(['i', 'u']));
-        let narrow = self
-            .numbers()
-            .filter(|_| is_wide)
-            .map(|numbers| Self::of_numbers(DType::U8, self.shape.clone(), numbers));
-        narrow.map_or(Ok(self), |narrow| narrow.map(Arc::new))
+        if is_wide { self.converted(DType::U8).map(Arc::new) } else { Ok(self) }
     }
 
     pub(crate) fn host_bytes(&self) -> Result<&[u8]> {

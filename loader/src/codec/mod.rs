@@ -80,7 +80,7 @@ impl Format {
             Self::Npy => return Ok(npy::decode(data)?.map(Value::from)),
             Self::Npz => return npz::decode(data),
             Self::Tenbin => tenbin::decode(data)?,
-            Self::Picture(_) => image::decode_whole(data, None)?.into(),
+            Self::Picture(_) => image::decode_stored(data, false)?.into(),
         }))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Course;
 use super::state::{Fingerprint, Saved};
-use crate::dataset::{Dataset, View};
+use crate::dataset::{Dataset, MixOrder, Pick};
 use crate::engine::{Dealer, Hand, Row};
 use crate::error::Result;
 use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
@@ -18,27 +18,83 @@ pub(crate) struct Indexed {
     order: Order,
     schedule: Schedule,
     shuffle: Shuffle,
+    /// The positions in a full step.
+    width: u64,
     fingerprint: Fingerprint,
 }
 
 impl Indexed {
-    pub(crate) fn new(data: Dataset, schedule: Schedule, shuffle: Shuffle, seed: u64) -> Self {
+    pub(crate) fn new(
+        data: Dataset,
+        schedule: Schedule,
+        (shuffle, seed): (Shuffle, u64),
+        batch_size: u64,
+    ) -> Self {
         let kind = if shuffle == Shuffle::Auto && !data.is_plain() { Shuffle::Window } else { shuffle };
-        let (order, fingerprint) = (Order::new(data.starts(), kind, seed), Fingerprint::of(&data, seed));
-        Self { data, order, schedule, shuffle, fingerprint }
+        let (order, fingerprint) =
+            (Order::new(data.starts(), kind, seed), Fingerprint::of(&data, seed, &schedule));
+        Self { data, order, schedule, shuffle, width: batch_size * schedule.world_size, fingerprint }
     }
 
-    fn item(&self, position: u64, number: u64) -> Item {
-        let view = View {
-            epoch: position / self.schedule.samples,
-            method: self.order.method,
-            seed: self.order.seed,
+    /// Where a run starts whose first `offset` positions are left out.
+    pub(crate) fn start_at(&self, offset: u64) -> Result<Cursor> {
+        let steps = self.schedule.steps_per_epoch.map_or(0, |_| offset / self.width);
+        Ok(Cursor { position: self.schedule.check_position(offset)?, steps, ..Cursor::default() })
+    }
+
+    fn sampler(&self) -> Sampler {
+        let mixed = MixOrder::of(&self.data, self.order.method, self.order.seed);
+        mixed.map_or_else(|| Sampler::Plain(Lookup::new(self.order.clone())), Sampler::Mixed)
+    }
+
+    /// The item at a position, and the means to find its neighbours.
+    fn item(&self, sampler: &mut Sampler, position: u64) -> (Item, Chosen) {
+        let chosen = match sampler {
+            Sampler::Plain(lookup) => Chosen::Number(lookup.sample(position)),
+            Sampler::Mixed(order) => {
+                Chosen::OfPart(order.pick(position / self.schedule.samples, position % self.schedule.samples))
+            }
         };
-        Item { luck: Some(self.order.luck(position)), ..self.data.item(number, view) }
+        (self.item_of(&chosen, position), chosen)
+    }
+
+    fn item_of(&self, chosen: &Chosen, position: u64) -> Item {
+        let item = match chosen {
+            Chosen::Number(number) => self.data.item(*number, position / self.schedule.samples),
+            Chosen::OfPart(pick) => pick.item(),
+        };
+        Item { luck: Some(self.order.luck(position)), ..item }
+    }
+
+    /// In a shuffled mix it comes from the same part, which keeps the weights.
+    fn substitute(&self, mut chosen: Chosen, position: u64, attempt: u64) -> Item {
+        let (number, samples) = match &mut chosen {
+            Chosen::Number(number) => (number, self.schedule.samples),
+            Chosen::OfPart(pick) => (&mut pick.number, pick.part.len().unwrap_or(1)),
+        };
+        *number = self.order.substitute(position, (*number, samples), attempt);
+        self.item_of(&chosen, position)
     }
 }
 
+/// Says which sample stands at a position.
+enum Sampler {
+    Plain(Lookup),
+    Mixed(MixOrder),
+}
+
+/// A sample of the dataset, or of one part of a shuffled mix.
+#[derive(Clone)]
+enum Chosen {
+    Number(u64),
+    OfPart(Pick),
+}
+
 impl Course for Indexed {
+    fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
     fn steps_left(&self, at: Cursor, batch_size: u64) -> Option<u64> {
         Some(self.schedule.steps_left(at, batch_size))
     }
@@ -48,11 +104,23 @@ impl Course for Indexed {
     }
 
     fn epoch(&self, at: Cursor) -> u64 {
-        at.position / self.schedule.samples
+        self.schedule.steps_per_epoch.map_or(at.position / self.schedule.samples, |steps| at.steps / steps)
     }
 
-    fn start_of(&self, epoch: u64) -> Result<Cursor> {
-        self.schedule.start_of(epoch).map(|position| Cursor { position, ..Cursor::default() })
+    fn start_of(&self, epoch: u64, from: Cursor) -> Result<Cursor> {
+        let Some(steps) = self.schedule.steps_per_epoch else {
+            return self.schedule.start_of(epoch).map(|position| Cursor { position, ..from });
+        };
+        let start = self.schedule.start_of_fixed(epoch, from, self.width)?;
+        Ok(start.unwrap_or(Cursor { steps: epoch * steps, ..Cursor::default() }))
+    }
+
+    fn end_of_epoch(&self, at: Cursor) -> Cursor {
+        let epoch = match self.schedule.steps_per_epoch {
+            Some(steps) => at.steps.div_ceil(steps),
+            None => at.position.div_ceil(self.schedule.samples),
+        };
+        self.start_of(epoch, at).unwrap_or(at)
     }
 
     fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()> {
@@ -65,7 +133,7 @@ impl Course for Indexed {
 
     /// Too little of the epoch was left for a step, and the tail is dropped.
     fn after_pass(&self, at: Cursor) -> Cursor {
-        if self.schedule.has_totals() {
+        if self.schedule.spans_epochs() {
             at
         } else {
             Cursor { position: self.schedule.pass_end(at.position), ..at }
@@ -82,20 +150,19 @@ impl Course for Indexed {
     }
 
     fn dealer(&self, pipeline: &Arc<Pipeline>, _: usize, _: usize, _: Stop) -> Box<dyn Dealer> {
-        let lookup = || Lookup::new(self.order.clone());
         let ahead = ReadAhead::new(pipeline).map(|items| Ahead {
             items,
-            lookup: lookup(),
+            sampler: self.sampler(),
             taken: 0..0,
             first_pass_end: None,
         });
-        Box::new(IndexedDealer { course: self.clone().into(), lookup: lookup(), ahead })
+        Box::new(IndexedDealer { course: self.clone().into(), sampler: self.sampler(), ahead })
     }
 }
 
 struct IndexedDealer {
     course: Arc<Indexed>,
-    lookup: Lookup,
+    sampler: Sampler,
     ahead: Option<Ahead>,
 }
 
@@ -103,17 +170,17 @@ impl Dealer for IndexedDealer {
     fn deal(&mut self, step: Step) -> Result<Option<Hand>> {
         let course = self.course.clone();
         let row = |(position, is_valid): (u64, bool)| {
-            let number = self.lookup.sample(position);
+            let (item, chosen) = course.item(&mut self.sampler, position);
             let fetched = self
                 .ahead
                 .as_mut()
                 .filter(|_| is_valid)
                 .and_then(|ahead| ahead.item(&course, step, position));
-            Row { item: fetched.unwrap_or_else(|| course.item(position, number)), position, number, is_valid }
+            (Row { item: fetched.unwrap_or(item), position, is_valid }, chosen)
         };
-        let rows = course.schedule.rows(step).map(row).collect();
-        let substitute = move |row: &Row, attempt| {
-            course.item(row.position, course.order.substitute(row.position, row.number, attempt))
+        let (rows, chosen): (Vec<_>, Vec<_>) = course.schedule.rows(step).map(row).unzip();
+        let substitute = move |number: usize, row: &Row, attempt| {
+            course.substitute(chosen[number].clone(), row.position, attempt)
         };
         Ok(Some(Hand { step, rows, substitute: Box::new(substitute) }))
     }
@@ -122,7 +189,7 @@ impl Dealer for IndexedDealer {
 /// Reads ahead along this rank's positions.
 struct Ahead {
     items: ReadAhead,
-    lookup: Lookup,
+    sampler: Sampler,
     /// The positions that `items` has taken and not given out.
     taken: Range<u64>,
     first_pass_end: Option<u64>,
@@ -138,7 +205,7 @@ impl Ahead {
         let Range { start: given, end: next } = &mut self.taken;
         let mut input = std::iter::from_fn(|| {
             let position = (*next < end).then(|| std::mem::replace(next, *next + ranks))?;
-            Some(Ok(course.item(position, self.lookup.sample(position))))
+            Some(Ok(course.item(&mut self.sampler, position).0))
         });
         // A tail that is dropped leaves some out.
         loop {
@@ -153,7 +220,7 @@ impl Ahead {
     fn end(&mut self, schedule: &Schedule, step: Step) -> u64 {
         let pass_end = schedule.pass_end(step.start);
         let goes_on = *self.first_pass_end.get_or_insert(pass_end) < pass_end;
-        let steps_left = schedule.steps_allowed(step.next);
+        let steps_left = schedule.steps_allowed_in_run(step.next);
         let by_steps = step.end.saturating_add(steps_left.saturating_mul(step.end - step.start));
         by_steps.min(if goes_on { pass_end + schedule.samples } else { pass_end })
     }

@@ -14,12 +14,14 @@ use std::sync::Arc;
 
 use crate::engine::Dealer;
 use crate::error::Result;
-use crate::order::{Cursor, Step};
+use crate::order::{Cursor, Schedule, Step};
 use crate::stages::Pipeline;
 use crate::stop::Stop;
 
 /// It does not know where the run stands: every answer is a function of a [`Cursor`].
 pub(crate) trait Course: Send + Sync {
+    fn schedule(&self) -> &Schedule;
+
     /// The steps from `at` to the end of the pass, if that can be known.
     fn steps_left(&self, at: Cursor, batch_size: u64) -> Option<u64>;
 
@@ -32,14 +34,22 @@ pub(crate) trait Course: Send + Sync {
         epoch == self.epoch(at)
     }
 
-    /// With no steps made.
-    fn start_of(&self, epoch: u64) -> Result<Cursor>;
+    /// Where `epoch` starts, for a run that stands at `from`.
+    fn start_of(&self, epoch: u64, from: Cursor) -> Result<Cursor>;
+
+    /// Where a run goes on that leaves out the rest of its epoch.
+    fn end_of_epoch(&self, at: Cursor) -> Cursor;
 
     /// Refuses a pass that cannot end well.
     fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()>;
 
     /// The step to ask for, or `None` at the end of the pass. A stream's may turn out shorter, or not to exist.
     fn step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>>;
+
+    /// As `step`, for a step that will not be read.
+    fn skipped_step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>> {
+        self.step(at, batch_size)
+    }
 
     /// Where the next pass starts, if this one has no step left at `at`.
     fn after_pass(&self, at: Cursor) -> Cursor;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::dataset::{Dataset, Identity};
 use crate::error::{Error, Result, quoted};
-use crate::order::{Cursor, ENDLESS, Method, Shuffle, Windows};
+use crate::order::{Cursor, ENDLESS, Method, Schedule, Shuffle, Windows};
 
 const VERSION: u64 = 1;
 /// Far more than any loader makes. Each takes memory.
@@ -16,6 +16,8 @@ pub(super) struct Fingerprint {
     /// `None` for a stream.
     samples: Option<u64>,
     seed: u64,
+    /// It may differ from the state's, and is saved only to tell which epoch the steps lie in.
+    steps_per_epoch: Option<u64>,
 }
 
 /// What a position inside a stream's epoch depends on.
@@ -58,13 +60,16 @@ impl Saved {
 }
 
 impl Fingerprint {
-    pub(super) fn of(data: &Dataset, seed: u64) -> Self {
-        Self { data: data.identity(), samples: data.len(), seed }
+    pub(super) fn of(data: &Dataset, seed: u64, schedule: &Schedule) -> Self {
+        Self { data: data.identity(), samples: data.len(), seed, steps_per_epoch: schedule.steps_per_epoch }
     }
 
     pub(super) fn save(&self, Saved(state): &Saved) -> String {
         let mut state = state.clone();
         state["version"] = VERSION.into();
+        if let Some(steps) = self.steps_per_epoch {
+            state["steps_per_epoch"] = steps.into();
+        }
         let entries = [
             ("shards", Some(self.data.shards.into())),
             ("samples", self.samples.map(Value::from)),
@@ -100,7 +105,7 @@ impl Fingerprint {
             saved,
             [contrast("shuffle is", name(method), name(own)).filter(|_| !takes_any_shuffle)],
         )?;
-        let (position, steps) = (number(&state, "position", 0)?, number(&state, "steps", 0)?);
+        let (position, steps) = (number(&state, "position", 0)?, self.steps(&state)?);
         Ok((method, Cursor { position, steps, ..Cursor::default() }))
     }
 
@@ -112,15 +117,23 @@ impl Fingerprint {
             contrast("the stream's world size is", number(stream, "world_size", 1)?, own.world_size),
             contrast("the stream's batch size is", number(stream, "batch_size", 1)?, own.batch_size),
             (stream["spans_epochs"] == true && !own.spans_epochs)
-                .then(|| "epochs or steps was set there and is not here".into()),
+                .then(|| "epochs, steps or steps_per_epoch was set there and is not here".into()),
         ];
         let shuffle = contrast("shuffle is", text(saved, "shuffle")?, own.shuffle());
         self.compare(saved, within_epoch.into_iter().filter(|_| position > 0).chain([shuffle]))?;
-        Ok(Cursor::in_stream(
-            number(stream, "epoch", 0)?,
-            position / own.world_size,
-            number(&state, "steps", 0)?,
-        ))
+        Ok(Cursor::in_stream(number(stream, "epoch", 0)?, position / own.world_size, self.steps(&state)?))
+    }
+
+    /// The steps that have been made. If epochs have another length now, the run stays as far through its epoch.
+    fn steps(&self, state: &Value) -> Result<u64> {
+        let steps = number(state, "steps", 0)?;
+        let Some(here) = self.steps_per_epoch.filter(|_| state.get("steps_per_epoch").is_some()) else {
+            return Ok(steps);
+        };
+        let rescaled =
+            u128::from(steps) * u128::from(here) / u128::from(number(state, "steps_per_epoch", 1)?);
+        let rescaled = u64::try_from(rescaled).ok().filter(|&steps| steps < ENDLESS);
+        rescaled.ok_or_else(|| malformed("has too many \"steps\""))
     }
 
     fn parse(&self, state: &str) -> Result<Value> {

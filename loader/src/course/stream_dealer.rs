@@ -68,7 +68,7 @@ impl StreamDealer {
         while window.end() < end && window.ending.is_none() {
             let ([epoch, count], unwanted) = (window.next, first_needed.saturating_sub(window.end()));
             let begin = || {
-                let pass = Pass { luck: Some([*seed, epoch]), order: [*seed, epoch], ..self.pass.clone() };
+                let pass = Pass { luck: [*seed, epoch], order: [*seed, epoch], ..self.pass.clone() };
                 ReadAhead::over(&self.pipeline, data.flow(&pass), unwanted)
             };
             match self
@@ -95,7 +95,7 @@ impl StreamDealer {
                     window.empty_epochs = if count == 0 { window.empty_epochs + 1 } else { 0 };
                     (window.flow, window.next) = (None, [epoch + 1, 0]);
                     let goes_on =
-                        schedule.has_totals() && schedule.epochs.is_none_or(|epochs| epoch + 1 < epochs);
+                        schedule.spans_epochs() && schedule.epochs.is_none_or(|epochs| epoch + 1 < epochs);
                     window.ending = (!goes_on).then_some(Ok(()));
                 }
                 Err(error) => (window.flow, window.ending) = (None, Some(Err(error))),
@@ -146,7 +146,7 @@ impl Dealer for StreamDealer {
 
         let row = |slot: u64| {
             let position = step.start + (slot - step.start) % (end - step.start);
-            Some(Row { item: window.item(position)?.0.clone(), position, number: 0, is_valid: slot < end })
+            Some(Row { item: window.item(position)?.0.clone(), position, is_valid: slot < end })
         };
         let rows = (step.start..padded_end).filter_map(row).collect();
         let near = |position| window.item(position).filter(|_| reach > 0).cloned();
@@ -155,7 +155,7 @@ impl Dealer for StreamDealer {
         Ok(Some(Hand {
             step,
             rows,
-            substitute: Box::new(move |row, attempt| nearby.substitute(row, attempt)),
+            substitute: Box::new(move |_, row, attempt| nearby.substitute(row, attempt)),
         }))
     }
 }

@@ -43,10 +43,10 @@ impl Streamed {
             ));
         }
         let Schedule { world_size, .. } = schedule;
-        let spans_epochs = schedule.has_totals() && world_size > 1;
+        let spans_epochs = schedule.spans_epochs() && world_size > 1;
         let layout = StreamLayout { shuffles: shuffle != Shuffle::Off, world_size, batch_size, spans_epochs };
         let reach = if replaces_bad_samples { SUBSTITUTE_REACH } else { 0 };
-        Ok(Self { fingerprint: Fingerprint::of(&data, seed), data, schedule, layout, seed, reach })
+        Ok(Self { fingerprint: Fingerprint::of(&data, seed, &schedule), data, schedule, layout, seed, reach })
     }
 
     /// Where a run starts whose first `offset` positions, over all ranks, are left out.
@@ -56,16 +56,28 @@ impl Streamed {
                 format!("a stream on {} ranks cannot start at offset {offset}", self.schedule.world_size);
             return Err(Error::usage(cause, "give a multiple of the world size"));
         }
-        Ok(Cursor::in_stream(0, offset / self.schedule.world_size, 0))
+        let position = offset / self.schedule.world_size;
+        let steps = self.schedule.steps_per_epoch.map_or(0, |_| position / self.layout.batch_size);
+        Ok(Cursor::in_stream(0, position, steps))
+    }
+
+    /// A position that has not been read up to, so that it may lie in any later epoch.
+    fn unread(&self, origin: u64, position: u64, steps: u64) -> Cursor {
+        let mut at = Cursor::in_stream(origin, position, steps);
+        if self.layout.spans_epochs && position > 0 {
+            at.reached[1] = NOT_REPLAYED;
+        }
+        at
     }
 }
 
 impl Course for Streamed {
+    fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
     fn steps_left(&self, at: Cursor, _: u64) -> Option<u64> {
-        self.schedule
-            .steps
-            .filter(|_| self.schedule.epochs.is_none())
-            .map(|steps| steps.saturating_sub(at.steps))
+        self.schedule.fixes_steps().then(|| self.schedule.steps_allowed(at))
     }
 
     fn short_tail(&self, _: Cursor, _: u64) -> u64 {
@@ -73,21 +85,38 @@ impl Course for Streamed {
     }
 
     fn epoch(&self, at: Cursor) -> u64 {
-        at.reached[0]
+        self.schedule.steps_per_epoch.map_or(at.reached[0], |steps| at.steps / steps)
     }
 
     fn may_be_in_epoch(&self, at: Cursor, epoch: u64) -> bool {
-        if at.reached[1] == NOT_REPLAYED { epoch >= at.origin } else { epoch == self.epoch(at) }
+        let is_unknown = at.reached[1] == NOT_REPLAYED && self.schedule.steps_per_epoch.is_none();
+        if is_unknown { epoch >= at.origin } else { epoch == self.epoch(at) }
     }
 
-    fn start_of(&self, epoch: u64) -> Result<Cursor> {
+    fn start_of(&self, epoch: u64, from: Cursor) -> Result<Cursor> {
+        if self.schedule.steps_per_epoch.is_some() {
+            let start_from = |from| self.schedule.start_of_fixed(epoch, from, self.layout.batch_size);
+            // Positions before the origin can only be counted from the start of the run.
+            let start = start_from(from)?.or(start_from(Cursor::default())?).unwrap_or_default();
+            return Ok(self.unread(start.origin, start.position, start.steps));
+        }
         if epoch > self.schedule.epochs.unwrap_or(ENDLESS / 2) {
             return Err(Error::usage(
                 format!("epoch {epoch} is past the end of the run"),
                 "use a smaller one, or more epochs",
             ));
         }
-        Ok(Cursor::in_stream(epoch, 0, 0))
+        Ok(Cursor::in_stream(epoch, 0, from.steps))
+    }
+
+    fn end_of_epoch(&self, at: Cursor) -> Cursor {
+        let epoch = match self.schedule.steps_per_epoch {
+            Some(steps) => at.steps.div_ceil(steps),
+            // The ranks are in different epochs, so they can only agree to go on.
+            None if self.layout.spans_epochs => return at,
+            None => at.reached[0] + u64::from(at.reached[1] > 0),
+        };
+        self.start_of(epoch, at).unwrap_or(at)
     }
 
     fn check_pass(&self, _: Cursor, _: u64) -> Result<()> {
@@ -103,8 +132,13 @@ impl Course for Streamed {
             .then_some(step))
     }
 
+    fn skipped_step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>> {
+        let unread = |next: Cursor| self.unread(next.origin, next.position, next.steps);
+        Ok(self.step(at, batch_size)?.map(|step| Step { next: unread(step.next), ..step }))
+    }
+
     fn after_pass(&self, at: Cursor) -> Cursor {
-        if self.schedule.has_totals() { at } else { Cursor::in_stream(at.origin + 1, 0, at.steps) }
+        if self.schedule.spans_epochs() { at } else { Cursor::in_stream(at.origin + 1, 0, at.steps) }
     }
 
     /// Ranks end their epochs at different steps, so only a lone one can count from the epoch that it is in.
@@ -114,11 +148,8 @@ impl Course for Streamed {
     }
 
     fn load(&mut self, state: &str) -> Result<(Cursor, bool)> {
-        let mut at = self.fingerprint.load_streamed(state, self.layout)?;
-        if self.layout.spans_epochs && at.position > 0 {
-            at.reached[1] = NOT_REPLAYED;
-        }
-        Ok((at, false))
+        let at = self.fingerprint.load_streamed(state, self.layout)?;
+        Ok((self.unread(at.origin, at.position, at.steps), false))
     }
 
     fn dealer(
@@ -128,15 +159,11 @@ impl Course for Streamed {
         steps_kept: usize,
         stop: Stop,
     ) -> Box<dyn Dealer> {
-        let Schedule { rank, world_size, steps, epochs, .. } = self.schedule;
-        if world_size > 1 && (steps.is_none() || epochs.is_some()) {
-            tracing::warn!(
-                "the ranks of a stream may make different numbers of steps, which hangs synchronous training; \
-                 set steps without epochs, or use `open`"
-            );
-        }
+        let Schedule { rank, world_size, .. } = self.schedule;
         let share = Share { index: rank, count: world_size };
-        let pass = Pass { luck: None, order: [0; 2], shuffles: self.layout.shuffles, share, threads, stop };
+        let (shuffles, turn) = (self.layout.shuffles, pipeline.turn.clone());
+        let pass =
+            Pass { luck: [0; 2], order: [0; 2], shuffles, share, stretch: 0..u64::MAX, threads, turn, stop };
         Box::new(StreamDealer::new(self.clone(), pipeline.clone(), pass, steps_kept as u64))
     }
 }

@@ -5,11 +5,13 @@ use std::ffi::OsStr;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride, View};
+use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride};
+use crate::call_lock::{CallLocks, Function};
 use crate::error::{Error, Result};
+use crate::lines;
 use crate::order::ENDLESS;
 use crate::shard::Shards;
-use crate::stages::{Decode, Memo, Origin, Rename, Route, Stage};
+use crate::stages::{Associate, Decode, KEYS_CHECKED, Memo, Origin, Rename, Route, Stage};
 use crate::stream::Streams;
 use crate::value::{Sample, Str, Value};
 
@@ -20,8 +22,7 @@ const MOST_PARTS: usize = 1 << 20;
 
 /// An indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
 pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static) -> Dataset {
-    let route = Route { origin: Origin::Rows(len, Arc::new(row)), stages: Vec::new() };
-    Dataset::new("from_rows", [("rows", len.to_string())], Shape::Source, Some(len), vec![route])
+    Dataset::from_locked_rows(CallLocks::default(), len, row)
 }
 
 /// One dataset after another. It is indexed if all of them are.
@@ -49,13 +50,33 @@ impl Dataset {
     ) -> Self {
         let inputs = shape.inputs().iter().map(|input| input.graph().clone()).collect();
         let levels = 1 + shape.inputs().iter().map(|input| input.0.levels).max().unwrap_or(0);
+        let any_input = |has: fn(&Inner) -> bool| shape.inputs().iter().any(|input| has(&input.0));
+        let mix = if let (Shape::Mix(mix), Some(_)) = (&shape, len) { Some(mix) } else { None };
+        let keeps_one_epoch = matches!(shape, Shape::Picked(..) | Shape::Slice(..) | Shape::Cache(..));
+        let leaves_samples_out =
+            mix.is_some_and(Mix::leaves_samples_out) || any_input(|it| it.leaves_samples_out);
         Self(Arc::new(Inner {
+            holds_mix: len.is_some() && !keeps_one_epoch && (mix.is_some() || any_input(|it| it.holds_mix)),
+            leaves_samples_out,
+            freezes_mix: keeps_one_epoch && leaves_samples_out || any_input(|it| it.freezes_mix),
             graph: Graph { name, settings: settings.into(), inputs },
             shape,
             len,
             routes,
             levels,
         }))
+    }
+
+    /// As [`from_rows`], for a function whose calls take these locks.
+    #[doc(hidden)]
+    pub fn from_locked_rows(
+        locks: CallLocks,
+        len: u64,
+        row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static,
+    ) -> Self {
+        let route =
+            Route { origin: Origin::Rows(len, Arc::new(Function { locks, call: row })), stages: Vec::new() };
+        Self::new("from_rows", [("rows", len.to_string())], Shape::Source, Some(len), vec![route])
     }
 
     pub(crate) fn of_shards(shards: Shards) -> Self {
@@ -98,6 +119,13 @@ impl Dataset {
         if self.len().is_some_and(|len| len >= ENDLESS) {
             return Err(Error::usage("the dataset has more than 2^62 samples", "use fewer"));
         }
+        if self.0.freezes_mix {
+            return Err(Error::usage(
+                "one epoch of this mix leaves out samples of a large part, and a slice, subset, subsample or a \
+                 stream's cache of it would never reach them",
+                "apply that stage to the parts, and mix the results",
+            ));
+        }
         if self.0.levels <= MOST_LEVELS {
             return Ok(());
         }
@@ -122,9 +150,10 @@ impl Dataset {
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
         shape: Shape,
-    ) -> Self {
+    ) -> Result<Self> {
         let len = if let Shape::Picked(_, picked) = &shape { Some(picked.len()) } else { None };
-        Self::new(name, settings, shape, len, self.0.routes.clone())
+        let thinned = Self::new(name, settings, shape, len, self.0.routes.clone());
+        thinned.check_limits().map(|()| thinned)
     }
 
     /// Decodes each field by its last extension.
@@ -135,7 +164,18 @@ impl Dataset {
     /// Applies `map` to each sample, on several threads. An error of kind [`Sample`](crate::ErrorKind::Sample)
     /// marks the sample as bad.
     pub fn map(&self, map: impl Fn(Sample) -> Result<Sample> + Send + Sync + 'static) -> Self {
-        let (settings, map) = ([("fn", type_name_of_val(&map).into())], Arc::new(map));
+        self.locked_map(CallLocks::default(), map)
+    }
+
+    /// As [`Dataset::map`], for a function whose calls take these locks.
+    #[doc(hidden)]
+    pub fn locked_map(
+        &self,
+        locks: CallLocks,
+        map: impl Fn(Sample) -> Result<Sample> + Send + Sync + 'static,
+    ) -> Self {
+        let (settings, map) =
+            ([("fn", type_name_of_val(&map).into())], Arc::new(Function { locks, call: map }));
         let maps_before = depth_of("map", self.graph());
         self.staged("map", settings, |_| Stage::Map(map.clone(), maps_before))
     }
@@ -153,13 +193,33 @@ impl Dataset {
         Ok(self.staged("rename", settings, |_| Stage::Rename(rename.clone())))
     }
 
-    /// Adds the fields that `look_up` gives for each sample's key.
+    /// Adds the fields that `look_up` gives for each sample's key. Reading a sample whose key is also that of
+    /// one in another shard is an error.
     pub fn associate(
         &self,
         look_up: impl Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync + 'static,
     ) -> Self {
-        let (settings, look_up) = ([("fn", type_name_of_val(&look_up).into())], Arc::new(look_up));
-        self.staged("associate", settings, |_| Stage::Associate(look_up.clone()))
+        self.locked_associate(CallLocks::default(), look_up)
+    }
+
+    /// As [`Dataset::associate`], for a function whose calls take these locks.
+    #[doc(hidden)]
+    pub fn locked_associate(
+        &self,
+        locks: CallLocks,
+        look_up: impl Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync + 'static,
+    ) -> Self {
+        let settings = [("fn", type_name_of_val(&look_up).into())];
+        let known =
+            self.len().filter(|_| self.slots().nth(1).is_some()).unwrap_or(0).min(KEYS_CHECKED as u64);
+        let keys = (0..known).filter_map(|number| self.stored_key(number));
+        let line_files = self.sources().into_iter().filter(|name| lines::is_named_so(name)).collect();
+        let associate =
+            Arc::new(Associate::new(Arc::new(Function { locks, call: look_up }), keys, line_files));
+        self.staged("associate", settings, |origin| {
+            let rows = if let Origin::Rows(_, rows) = origin { Arc::as_ptr(rows).addr() } else { 0 };
+            Stage::Associate(associate.clone(), rows as u64)
+        })
     }
 
     /// Logs each sample as it passes.
@@ -204,11 +264,11 @@ impl Dataset {
             Some(_) => Shape::Picked(self.clone(), Picked::Stride(stride)),
             None => Shape::Slice(self.clone(), stride),
         };
-        Ok(self.thinned(
+        self.thinned(
             "slice",
             [("start", stride.start), ("stop", stop), ("step", step)].map(|(name, n)| (name, n.to_string())),
             shape,
-        ))
+        )
     }
 
     /// Keeps each sample with probability `share`. They are the same samples in every epoch.
@@ -219,17 +279,18 @@ impl Dataset {
         let coin = Coin { share, seed, depth: depth_of("subsample", self.graph()) };
         let shape = match self.len() {
             Some(len) => {
-                let kept = (0..len).filter(|&number| coin.keeps(&self.identified(number, View::default())));
+                let kept = (0..len).filter(|&number| coin.keeps(&self.identified(self.item(number, 0))));
                 Shape::Picked(self.clone(), Picked::List(kept.collect()))
             }
             None => Shape::Subsample(self.clone(), coin),
         };
-        Ok(self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], shape))
+        self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], shape)
     }
 
     /// Runs `keep` now, on samples that have only `fields` if those are given. The result is still indexed.
     pub fn subset(&self, fields: Option<&[&str]>, mut keep: impl FnMut(Sample) -> bool) -> Result<Self> {
-        self.indexed_len("give a subset, only `select`")?;
+        // What cannot give a subset is refused before all of it has been read.
+        _ = self.subset_of(Vec::new())?;
         let mut numbers = Vec::new();
         for (sample, number) in self.read(Reading::new().fields(fields))?.zip(0..) {
             numbers.extend(keep(sample?).then_some(number));
@@ -246,13 +307,24 @@ impl Dataset {
             return Err(Error::usage(cause, "make the subset again from this data"));
         }
         let settings = [("samples", numbers.len().to_string())];
-        Ok(self.thinned("subset", settings, Shape::Picked(self.clone(), Picked::List(numbers.into()))))
+        self.thinned("subset", settings, Shape::Picked(self.clone(), Picked::List(numbers.into())))
     }
 
     /// Keeps the samples that `keep` accepts, asking it on several threads while loading. This makes a stream.
     pub fn select(&self, keep: impl Fn(&Sample) -> Result<bool> + Send + Sync + 'static) -> Self {
+        self.locked_select(CallLocks::default(), keep)
+    }
+
+    /// As [`Dataset::select`], for a function whose calls take these locks.
+    #[doc(hidden)]
+    pub fn locked_select(
+        &self,
+        locks: CallLocks,
+        keep: impl Fn(&Sample) -> Result<bool> + Send + Sync + 'static,
+    ) -> Self {
         let settings = [("fn", type_name_of_val(&keep).into())];
-        Self::new("select", settings, Shape::Select(self.clone(), Arc::new(keep)), None, vec![held(None)])
+        let shape = Shape::Select(self.clone(), Arc::new(Function { locks, call: keep }));
+        Self::new("select", settings, shape, None, vec![held(None)])
     }
 
     /// Shuffles within a buffer of this many samples, anew for each epoch of a loader. This makes a stream.
@@ -261,7 +333,7 @@ impl Dataset {
             return Err(Error::usage("a shuffle's buffer is 0", "give at least 1"));
         }
         let settings = [("buffer", buffer.to_string()), ("seed", seed.to_string())];
-        Ok(self.thinned("shuffle", settings, Shape::Shuffle { input: self.clone(), buffer, seed }))
+        self.thinned("shuffle", settings, Shape::Shuffle { input: self.clone(), buffer, seed })
     }
 }
 

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::{Dataset, Flow, Pass, Predicate};
+use super::{Dataset, Flow, Pass};
 use crate::error::{Error, Result, guarded};
 use crate::shard::Span;
-use crate::stages::{Body, Chunk, Item, Needs, Pipeline, ReadAhead};
+use crate::stages::{Body, Chunk, Item, Needs, Pipeline, Predicate, ReadAhead};
 use crate::stop::Stop;
 use crate::threads;
 use crate::value::Sample;
@@ -73,7 +73,7 @@ impl Evaluation {
             queue,
             changed,
             turn,
-            pipeline: data.pipeline(needs, false),
+            pipeline: data.pipeline(needs, false, pass.turn.clone()),
             keep,
             stop: pass.stop.clone(),
         });
@@ -219,7 +219,7 @@ impl Shared {
     fn make(&self, items: Vec<Result<Item>>, spans: &mut [Span]) -> Vec<Made> {
         let mut refused = Vec::new();
         let ask = |chunk: &mut Chunk| {
-            refused = self.keep.as_ref().map_or(Vec::new(), |keep| chunk.refused_by(&**keep))
+            refused = self.keep.as_ref().map_or(Vec::new(), |keep| chunk.refused_by(keep))
         };
         let is_wanted = || !self.stop.is_raised();
         let samples =

@@ -3,13 +3,15 @@
 //! Invariant: the items are a function of the dataset and the [`Pass`], whatever its threads, so a pass
 //! can be replayed. Nothing is to be asked of a flow after an error.
 
+use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
 use super::evaluate::Evaluation;
-use super::{Dataset, Predicate, Shape, Stride, View};
+use super::{Dataset, MixOrder, Shape, Stride};
+use crate::call_lock::CallLock;
 use crate::error::{ErrorKind, Result};
 use crate::order::{Luck, Method, Permutation, Purpose, Random, hash};
-use crate::stages::{Body, Item, Needs};
+use crate::stages::{Body, Item, Needs, Predicate};
 use crate::stop::Stop;
 use crate::stream::Streams;
 
@@ -36,14 +38,18 @@ impl Share {
 
 #[derive(Clone)]
 pub(crate) struct Pass {
-    /// The seed and the epoch behind each sample's random choices. `None` outside a loader.
-    pub(crate) luck: Option<[u64; 2]>,
+    /// The seed and the epoch behind each sample's random choices.
+    pub(crate) luck: [u64; 2],
     /// The seed and the epoch behind the order.
     pub(crate) order: [u64; 2],
     /// Whether sources are shuffled.
     pub(crate) shuffles: bool,
     pub(crate) share: Share,
+    /// The numbers that are read of an indexed dataset.
+    pub(crate) stretch: Range<u64>,
     pub(crate) threads: usize,
+    /// The reader's lock on the user's functions.
+    pub(crate) turn: Arc<CallLock>,
     pub(crate) stop: Stop,
 }
 
@@ -55,7 +61,7 @@ impl Pass {
     /// With choices that are unrelated to those for another part.
     pub(super) fn of_part(&self, part: u64) -> Self {
         let salted = |[seed, epoch]: [u64; 2]| [hash(seed, part), epoch];
-        Self { luck: self.luck.map(salted), order: salted(self.order), ..self.clone() }
+        Self { luck: salted(self.luck), order: salted(self.order), ..self.clone() }
     }
 
     /// In the one order that no seed or epoch changes.
@@ -64,22 +70,22 @@ impl Pass {
     }
 
     fn stamp(&self, item: Item) -> Item {
-        Item { luck: self.luck.map(|[seed, epoch]| Luck([seed, epoch, item.id])), ..item }
+        let [seed, epoch] = self.luck;
+        Item { luck: Some(Luck([seed, epoch, item.id])), ..item }
     }
 
     /// For an item that a cache made under seed 0. Any other seed that it has keeps parts and laps apart.
     fn restamp(&self, item: Item) -> Item {
         let Luck([salt, _, place]) = item.luck.unwrap_or(Luck([0, 0, item.id]));
-        let luck =
-            |[seed, epoch]: [u64; 2]| Luck([if salt == 0 { seed } else { hash(seed, salt) }, epoch, place]);
-        Item { luck: self.luck.map(luck), ..item }
+        let [seed, epoch] = self.luck;
+        Item { luck: Some(Luck([if salt == 0 { seed } else { hash(seed, salt) }, epoch, place])), ..item }
     }
 
     /// The numbers below `len` that fall to `share`, from a shuffle that all readers agree on.
     fn numbers(&self, len: u64, share: Share) -> impl Iterator<Item = u64> + Send + use<> {
         let shuffle =
             self.shuffles.then(|| Permutation::new(len, Random::new(Purpose::StreamOrder, &self.order)));
-        (share.index..len)
+        (self.stretch.start + share.index..len.min(self.stretch.end))
             .step_by(share.count as usize)
             .map(move |at| shuffle.as_ref().map_or(at, |it| it.get(at)))
     }
@@ -126,7 +132,7 @@ impl Dataset {
                     Some(items) => Box::new((0..items.len()).map(move |at| Ok(items[at].clone()))),
                     None => {
                         let (share, made) =
-                            (pass.share, input.made(&Pass { luck: Some([0; 2]), ..pass.fixed() }, None));
+                            (pass.share, input.made(&Pass { luck: [0; 2], ..pass.fixed() }, None));
                         recorded(made, move |items| {
                             _ = kept.lock().unwrap_or_else(PoisonError::into_inner).insert(share, items)
                         })
@@ -139,10 +145,14 @@ impl Dataset {
 
     fn numbered(&self, pass: &Pass) -> Flow {
         let (data, pass, [seed, epoch]) = (self.clone(), pass.clone(), pass.order);
-        let view = View { epoch, seed, method: if pass.shuffles { Method::Full } else { Method::Off } };
-        let numbers = pass.numbers(self.len().unwrap_or(0), pass.share);
+        let mut mixed = MixOrder::of(self, if pass.shuffles { Method::Full } else { Method::Off }, seed);
+        let permuting = Pass { shuffles: pass.shuffles && mixed.is_none(), ..pass.clone() };
+        let numbers = permuting.numbers(self.len().unwrap_or(0), pass.share);
         Box::new(numbers.map(move |number| {
-            let item = data.identified(number, view);
+            let item = mixed
+                .as_mut()
+                .map_or_else(|| data.item(number, epoch), |order| order.pick(epoch, number).item());
+            let item = data.identified(item);
             // A mix may hold a sample twice, and each is to have choices of its own.
             pass.stop.check().map(|()| Item { id: item.id, ..pass.stamp(Item { id: number, ..item }) })
         }))

@@ -1,18 +1,11 @@
 //! Finds the item behind a number of an indexed dataset.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Coin, Dataset, Shape, Stride};
-use crate::order::{Method, Purpose, Random, hash};
+use crate::order::{Purpose, Random, hash};
 use crate::stages::{Body, Item, Origin};
-
-/// What the parts of a mix go by. To all other datasets, a number means the same in every view.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct View {
-    pub(crate) epoch: u64,
-    pub(crate) method: Method,
-    pub(crate) seed: u64,
-}
 
 /// Numbers of the input, in rising order.
 pub(super) enum Picked {
@@ -51,23 +44,34 @@ impl Coin {
 }
 
 impl Dataset {
-    /// The dataset must be indexed, and `number` below its length.
-    pub(crate) fn item(&self, number: u64, view: View) -> Item {
+    /// The dataset must be indexed, and `number` below its length. Only a mix depends on `epoch`.
+    pub(crate) fn item(&self, number: u64, epoch: u64) -> Item {
         match &self.0.shape {
-            Shape::Staged(input) => input.item(number, view),
-            Shape::Picked(input, picked) => input.item(picked.get(number), View::default()),
+            Shape::Staged(input) => input.item(number, epoch),
+            Shape::Picked(input, picked) => input.item(picked.get(number), 0),
             Shape::Concat(parts) => {
                 let (part, number) = parts.find(number);
-                parts.item(part, number, view)
+                parts.item(part, number, epoch)
             }
-            Shape::Mix(mix) => mix.item(number, view),
+            Shape::Mix(mix) => mix.item(number, epoch),
             _ => Item::new(Body::At(number)),
         }
     }
 
-    /// As [`Dataset::item`], with the id that a stream of the same shards would give it.
-    pub(super) fn identified(&self, number: u64, view: View) -> Item {
-        let item = self.item(number, view);
+    /// The key of a sample and the name of its shard, if that shard is open.
+    pub(super) fn stored_key(&self, number: u64) -> Option<(&[u8], &Path)> {
+        let item = self.item(number, 0);
+        let (Origin::Shards(shards), Body::At(number)) = (&self.0.routes[item.route].origin, item.body)
+        else {
+            return None;
+        };
+        let place = shards.place(number);
+        let slot = &shards.list[place.shard];
+        Some((slot.get()?.index.key(place.sample), &slot.name))
+    }
+
+    /// One of its items, with the id that a stream of the same shards would give it.
+    pub(super) fn identified(&self, item: Item) -> Item {
         let (shard, sample) = match (&self.0.routes[item.route].origin, &item.body) {
             (Origin::Shards(shards), &Body::At(number)) => {
                 let place = shards.place(number);

@@ -1,14 +1,12 @@
 //! Interleaves datasets by weight. Saved states depend on every detail, as docs/formats.md spells out.
 
-use super::{Dataset, Flow, Parts, Pass, Share, View};
+use super::{Dataset, Flow, Parts, Pass, Share};
 use crate::error::{Error, Result};
-use crate::order::{Method, Permutation, Purpose, Random};
+use crate::order::{Purpose, Random};
 use crate::stages::Item;
 
 /// Each stretch of this many positions holds the parts in proportion, in a random order.
 const STRETCH: u64 = 64;
-/// Under a window shuffle, a part is read in pieces of this many neighbours.
-const PIECE: u64 = 128;
 
 pub(super) struct Mix {
     pub(super) parts: Parts,
@@ -35,49 +33,45 @@ impl Mix {
             all if all == sum => total,
             some => ((some / sum * total as f64).round() as u64).min(total),
         };
-        let quotas_before: Vec<u64> = (0..=parts.len()).map(before).collect();
-        let is_left_out =
-            |&part: &usize| weights[part] > 0.0 && quotas_before[part] == quotas_before[part + 1];
-        if parts.iter().all(|part| part.len().is_some())
-            && let Some(part) = (0..parts.len()).find(is_left_out)
-        {
-            tracing::warn!(
-                "dataset {part} of the mix will never be read, since its weight is less than one of an epoch's \
-                 {total} samples; raise it"
-            );
+        let mut quotas: Vec<u64> = (0..parts.len()).map(|part| before(part + 1) - before(part)).collect();
+        // A part whose weight rounds to nothing takes one sample of each epoch from the largest.
+        for part in (0..parts.len()).filter(|&part| weights[part] > 0.0) {
+            if quotas[part] == 0
+                && let Some(largest) = quotas.iter_mut().max().filter(|largest| **largest > 1)
+            {
+                *largest -= 1;
+                quotas[part] = 1;
+            }
         }
+        let ends = quotas.iter().scan(0, |sum, quota| {
+            *sum += quota;
+            Some(*sum)
+        });
         Ok(Self {
             shares: weights.iter().map(|weight| weight / sum).collect(),
             parts: Parts::new(parts),
-            quotas_before,
+            quotas_before: [0].into_iter().chain(ends).collect(),
             seed,
         })
     }
 
-    pub(super) fn item(&self, mut number: u64, view: View) -> Item {
-        let quota = |first: usize, end: usize| self.quotas_before[end] - self.quotas_before[first];
-        let (mut first, mut end) = (0, self.parts.list.len());
-        while end - first > 1 {
-            let middle = first.midpoint(end);
-            let stretch = number / STRETCH;
-            let random = Random::new(Purpose::Mix, &[self.seed, view.epoch, middle as u64, stretch]);
-            let is_left;
-            (is_left, number) = side(number, quota(first, middle), quota(first, end), random);
-            (first, end) = if is_left { (first, middle) } else { (middle, end) };
-        }
-        let len = self.parts.list[first].len().unwrap_or(1);
-        let drawn = u128::from(view.epoch) * u128::from(quota(first, end)) + u128::from(number);
-        let (lap, in_lap) = ((drawn / u128::from(len)) as u64, (drawn % u128::from(len)) as u64);
+    /// How many samples of an epoch the parts before this one have.
+    pub(super) fn quotas_before(&self, part: usize) -> u64 {
+        self.quotas_before[part]
+    }
 
-        // A part that an epoch takes only some of would otherwise give it only neighbours.
-        let piece = if view.method == Method::Full { 1 } else { PIECE };
-        let random = Random::new(Purpose::MixedPart, &[self.seed, view.seed, first as u64, lap]);
-        let number = match view.method {
-            Method::Off => in_lap,
-            _ if in_lap / piece >= len / piece => in_lap,
-            _ => Permutation::new(len / piece, random).get(in_lap / piece) * piece + in_lap % piece,
-        };
-        self.parts.item(first, number, View { epoch: lap, ..view })
+    /// Whether an epoch of an indexed mix holds only some samples of a part that is meant to be read.
+    pub(super) fn leaves_samples_out(&self) -> bool {
+        let quota = |part: usize| self.quotas_before[part + 1] - self.quotas_before[part];
+        let is_cut = |part: usize| self.shares[part] > 0.0 && self.parts.list[part].len() > Some(quota(part));
+        (0..self.shares.len()).any(is_cut)
+    }
+
+    /// Without a shuffle, each part comes in its stored order.
+    pub(super) fn item(&self, number: u64, epoch: u64) -> Item {
+        let (part, lap, in_lap) =
+            interleave(&self.parts, |part| self.quotas_before[part], self.seed, epoch, number);
+        self.parts.item(part, in_lap, lap)
     }
 
     /// Draws parts at random, and starts one again when it runs out, until each has come once in full.
@@ -103,6 +97,28 @@ impl Mix {
             None
         }))
     }
+}
+
+/// Which part has a position of an epoch, that part's lap, and the number of the draw in that lap.
+pub(super) fn interleave(
+    parts: &Parts,
+    quotas_before: impl Fn(usize) -> u64,
+    seed: u64,
+    epoch: u64,
+    mut number: u64,
+) -> (usize, u64, u64) {
+    let quota = |first: usize, end: usize| quotas_before(end) - quotas_before(first);
+    let (mut first, mut end) = (0, parts.list.len());
+    while end - first > 1 {
+        let middle = first.midpoint(end);
+        let random = Random::new(Purpose::Mix, &[seed, epoch, middle as u64, number / STRETCH]);
+        let is_left;
+        (is_left, number) = side(number, quota(first, middle), quota(first, end), random);
+        (first, end) = if is_left { (first, middle) } else { (middle, end) };
+    }
+    let len = u128::from(parts.list[first].len().unwrap_or(1));
+    let drawn = u128::from(epoch) * u128::from(quota(first, end)) + u128::from(number);
+    (first, (drawn / len) as u64, (drawn % len) as u64)
 }
 
 /// Of `total` positions, `left` go to the left side. Says which side has `number`, and how many it has before.

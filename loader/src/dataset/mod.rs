@@ -10,6 +10,7 @@ mod graph;
 mod identity;
 mod indexed;
 mod mix;
+mod mix_order;
 mod parts;
 mod samples;
 
@@ -23,18 +24,19 @@ pub(crate) use flow::{Flow, Pass, Share};
 pub use graph::Graph;
 pub(crate) use identity::Identity;
 use indexed::Picked;
-pub(crate) use indexed::View;
 use mix::Mix;
+pub(crate) use mix_order::{MixOrder, Pick};
 use parts::Parts;
 pub use samples::{Reading, Samples};
 
+use crate::call_lock::CallLock;
 use crate::error::{Error, Result};
+use crate::image::Image;
+use crate::order::Luck;
 use crate::shard::{Shard, Shards, Slot};
-use crate::stages::{Item, Needs, Origin, Pipeline, Route, Stage};
+use crate::stages::{Item, Needs, Origin, Pipeline, Predicate, Route, Stage};
 use crate::stream::Streams;
 use crate::value::Sample;
-
-type Predicate = dyn Fn(&Sample) -> Result<bool> + Send + Sync;
 
 /// Samples in some order. An *indexed* dataset has a length and gives any sample; a *stream* is only read
 /// from front to back. Stages return a new dataset, and clones are cheap.
@@ -50,6 +52,12 @@ struct Inner {
     graph: Graph,
     /// The height of its tree.
     levels: usize,
+    /// Whether it is an indexed mix, or is made of one by stages and `concat`.
+    holds_mix: bool,
+    /// Whether one epoch holds only some of the samples of a mix in it.
+    leaves_samples_out: bool,
+    /// Whether a stage keeps the samples of such an epoch for all epochs, so that the others would never come.
+    freezes_mix: bool,
 }
 
 /// How a dataset's items come from those of its inputs.
@@ -146,15 +154,31 @@ impl Dataset {
     }
 
     /// Reads the sample with this number, and takes it through the stages on the calling thread.
+    ///
+    /// A mix is refused if one epoch leaves some of its samples out, since no number would reach those.
     pub fn get(&self, number: u64) -> Result<Sample> {
+        self.get_in_epoch(number, None, 0)
+    }
+
+    /// As [`Dataset::get`], in a chosen epoch. The seeds of `map` also follow from `seed`.
+    #[doc(hidden)]
+    pub fn get_in_epoch(&self, number: u64, epoch: Option<u64>, seed: u64) -> Result<Sample> {
+        self.check_limits()?;
         let len = self.indexed_len("give a sample by its number")?;
         if number >= len {
             return Err(Error::usage(format!("there is no sample {number} among {len}"), "count from 0"));
         }
-        let item = self.item(number, View::default());
+        if epoch.is_none() && self.0.leaves_samples_out {
+            return Err(Error::usage(
+                "one epoch of this mix leaves out samples of a large part, and a number alone never reaches them",
+                "give it to a Loader or iterate it; in Python, calling its set_epoch before each epoch works too",
+            ));
+        }
+        let epoch = epoch.unwrap_or(0);
+        let item = self.item(number, epoch);
         let (pipeline, item) = (
-            Pipeline::new(&self.0.routes[item.route..=item.route], &Needs::all(), false),
-            Item { route: 0, ..item },
+            Pipeline::new(&self.0.routes[item.route..=item.route], &Needs::all(), false, Arc::default()),
+            Item { route: 0, luck: Some(Luck([seed, epoch, number])), ..item },
         );
         let mut spans = Vec::new();
         pipeline.add_spans(&item, &mut spans);
@@ -188,22 +212,34 @@ impl Dataset {
         self.shard_lists().all(|shards| shards.are_plain)
     }
 
+    /// Whether a stage gives each epoch another order.
+    pub(crate) fn shuffles(&self) -> bool {
+        match &self.0.shape {
+            Shape::Shuffle { .. } => true,
+            // These read their input in its one fixed order.
+            Shape::Slice(..) | Shape::Cache(..) => false,
+            other => self.len().is_none() && other.inputs().iter().any(Self::shuffles),
+        }
+    }
+
     pub(crate) fn is_remote(&self) -> bool {
         self.shard_lists().any(|shards| shards.are_remote)
     }
 
-    /// Whether pictures reach the specs as RGB, and not as files. `is_seen` says that whole samples are wanted.
-    pub(crate) fn decodes_before_specs(&self, is_seen: bool) -> bool {
+    /// Refuses an image output that a `decode` contradicts. `is_seen` says that whole samples are wanted.
+    pub(crate) fn check_decoding(&self, name: &str, image: &Image, is_seen: bool) -> Result<()> {
         let is_seen = match (&self.0.shape, self.0.routes[0].stages.last()) {
-            (Shape::Staged(_), Some(Stage::Decode(decode))) if is_seen && decode.makes_rgb() => return true,
+            (Shape::Staged(_), Some(Stage::Decode(decode))) => {
+                decode.check_agrees(name, image, is_seen).map(|()| is_seen)?
+            }
             (Shape::Staged(_), Some(stage)) => is_seen || stage.sees_all(),
             (shape, _) => is_seen || matches!(shape, Shape::Select(..) | Shape::Cache(..)),
         };
-        self.0.shape.inputs().iter().any(|input| input.decodes_before_specs(is_seen))
+        self.0.shape.inputs().iter().try_for_each(|input| input.check_decoding(name, image, is_seen))
     }
 
-    pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool) -> Arc<Pipeline> {
-        Arc::new(Pipeline::new(&self.0.routes, wanted, is_for_specs))
+    pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool, turn: Arc<CallLock>) -> Arc<Pipeline> {
+        Arc::new(Pipeline::new(&self.0.routes, wanted, is_for_specs, turn))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Dataset, Flow, Pass, View};
+use super::{Dataset, Flow, Pass};
 use crate::stages::Item;
 
 #[derive(Clone)]
@@ -27,9 +27,19 @@ impl Parts {
         (part, number - self.before[part].1)
     }
 
-    pub(super) fn item(&self, part: usize, number: u64, view: View) -> Item {
-        let item = self.list[part].item(number, view);
-        Item { route: self.before[part].0 + item.route, ..item }
+    pub(super) fn item(&self, part: usize, number: u64, epoch: u64) -> Item {
+        let item = self.list[part].item(number, epoch);
+        Item { route: self.first_route(part) + item.route, ..item }
+    }
+
+    pub(super) fn first_route(&self, part: usize) -> usize {
+        self.before[part].0
+    }
+
+    /// The indexed samples of the parts before this one, which may be one past the last.
+    pub(super) fn samples_before(&self, part: usize) -> u64 {
+        let Some(last) = part.checked_sub(1) else { return 0 };
+        self.before[last].1.saturating_add(self.list[last].len().unwrap_or(0))
     }
 
     pub(super) fn flow(&self, part: usize, pass: &Pass) -> Flow {

@@ -1,5 +1,6 @@
 //! Reading a dataset's samples one by one, without a loader.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::evaluate::Evaluation;
@@ -7,7 +8,6 @@ use super::{Dataset, Pass, Share};
 use crate::error::{Error, Result};
 use crate::fields::Source;
 use crate::stages::Needs;
-use crate::stop::Stop;
 use crate::threads;
 use crate::value::Sample;
 
@@ -17,13 +17,14 @@ use crate::value::Sample;
 pub struct Reading {
     share: Share,
     epoch: u64,
+    stretch: Range<u64>,
     threads: Option<usize>,
     fields: Option<Vec<Source>>,
 }
 
 impl Default for Reading {
     fn default() -> Self {
-        Self { share: Share::ALL, epoch: 0, threads: None, fields: None }
+        Self { share: Share::ALL, epoch: 0, stretch: 0..u64::MAX, threads: None, fields: None }
     }
 }
 
@@ -38,9 +39,15 @@ impl Reading {
         Self { share: Share { index, count }, ..self }
     }
 
-    /// The epoch that shuffles and mixes go by.
+    /// The epoch that shuffles, mixes and the seeds of `map` go by.
     pub fn epoch(self, epoch: u64) -> Self {
         Self { epoch, ..self }
+    }
+
+    /// Reads only these numbers of an indexed dataset. Unlike a slice, they follow the epoch.
+    #[doc(hidden)]
+    pub fn stretch(self, stretch: Range<u64>) -> Self {
+        Self { stretch, ..self }
     }
 
     /// Threads for the stages. The default is this process's share of the usable CPUs.
@@ -73,7 +80,7 @@ impl Dataset {
     }
 
     /// As [`Dataset::iter`], with other settings.
-    pub fn read(&self, Reading { share, epoch, threads, fields }: Reading) -> Result<Samples> {
+    pub fn read(&self, Reading { share, epoch, stretch, threads, fields }: Reading) -> Result<Samples> {
         self.check_limits()?;
         if share.index >= share.count {
             return Err(Error::usage(
@@ -82,8 +89,17 @@ impl Dataset {
             ));
         }
         let threads = threads::checked(threads)?;
-        let pass =
-            Pass { luck: None, order: [0, epoch], shuffles: false, share, threads, stop: Stop::default() };
+        let (turn, stop) = Default::default();
+        let pass = Pass {
+            luck: [0, epoch],
+            order: [0, epoch],
+            shuffles: false,
+            share,
+            stretch,
+            threads,
+            turn,
+            stop,
+        };
         let evaluation =
             Evaluation::start(self, &pass, &fields.clone().map_or_else(Needs::all, Needs::of), None)?;
         Ok(Samples { evaluation: Some(evaluation), fields, generation: threads::generation() })

@@ -65,14 +65,21 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
         counter.fetch_add(1, SeqCst);
         let recipe =
             Arc::new(Recipe::new(&[("n".into(), Int::new("cls").into())], false, false, false).unwrap());
-        let schedule =
-            Schedule { samples: 3, epochs: None, steps: None, tail: Tail::Short, rank: 0, world_size: 1 };
+        let schedule = Schedule {
+            samples: 3,
+            epochs: None,
+            steps: None,
+            steps_per_epoch: None,
+            tail: Tail::Short,
+            rank: 0,
+            world_size: 1,
+        };
         let step = schedule.step(Cursor::default(), 3).unwrap();
         let (pending, promise) = Pending::new(step);
         let counts = Arc::new(Counts::default());
         let item = Item::new(Body::At(0));
-        let rows = vec![Row { item, position: 0, number: 0, is_valid: true }; ROWS];
-        let job = Job::new(Hand { step, rows, substitute: Box::new(|row, _| row.item.clone()) }, promise);
+        let rows = vec![Row { item, position: 0, is_valid: true }; ROWS];
+        let job = Job::new(Hand { step, rows, substitute: Box::new(|_, row, _| row.item.clone()) }, promise);
         let mut rest = Claim::new(vec![(Box::new(Counted(vec![0; ROWS * 8], counts.clone())), 8)], ROWS, job);
 
         let workers = [rest.split_front(1), rest.split_front(1), rest].map(|mut claim| {
@@ -87,8 +94,11 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
                         .set(Ok(Outcome { made: Some(Made::default()), fault: None }));
                 }
                 switch();
-                Task { claim, spans: Vec::new() }
-                    .finish(&recipe, &Pools { fixed: Vec::new(), stacked: Vec::new() });
+                Task { claim, spans: Vec::new() }.finish(
+                    &recipe,
+                    &Pools { fixed: Vec::new(), converted: vec![None], stacked: Vec::new() },
+                    |_| {},
+                );
             })
         });
         switch();

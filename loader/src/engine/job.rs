@@ -1,5 +1,6 @@
 //! One batch in the making: its tasks, and its assembly by whoever finishes the last of them.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
@@ -10,7 +11,7 @@ use crate::array::Array;
 use crate::batch::{Batch, Column};
 use crate::error::{Error, Result};
 use crate::fields::Field;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, BufferPool, Conversion};
 use crate::order::Step;
 use crate::shard::Span;
 use crate::stages::Item;
@@ -23,8 +24,8 @@ pub(crate) trait Dealer: Send {
     fn deal(&mut self, step: Step) -> Result<Option<Hand>>;
 }
 
-/// Another item to try for a row that is bad, given the number of the attempt.
-type Substitute = dyn Fn(&Row, u64) -> Item + Send + Sync;
+/// Another item to try for a row that is bad, given the row's number, the row, and the number of the attempt.
+type Substitute = dyn Fn(usize, &Row, u64) -> Item + Send + Sync;
 
 /// This rank's part of a step.
 pub(crate) struct Hand {
@@ -39,8 +40,6 @@ pub(crate) struct Hand {
 pub(crate) struct Row {
     pub(crate) item: Item,
     pub(crate) position: u64,
-    /// The sample's number, if the dataset is indexed.
-    pub(crate) number: u64,
     pub(crate) is_valid: bool,
 }
 
@@ -50,6 +49,8 @@ pub(super) struct Made {
     pub(super) key: OsString,
     /// One for each output that has no array of a fixed shape.
     pub(super) loose: Vec<Loose>,
+    /// The finished rows of 16-bit pictures, by the number of their array, where that only holds bytes.
+    pub(super) deep_rows: Vec<(usize, Vec<u8>)>,
     /// If the recipe keeps whole samples.
     pub(super) sample: Option<Sample>,
     pub(super) usage: Usage,
@@ -73,6 +74,11 @@ impl Job {
     pub(super) fn new(hand: Hand, promise: Promise) -> Self {
         Self { outcomes: hand.rows.iter().map(|_| OnceLock::new()).collect(), hand, promise }
     }
+
+    /// The rows that have been made.
+    pub(super) fn made(&self) -> impl Iterator<Item = &Made> + Clone {
+        self.outcomes.iter().filter_map(|outcome| outcome.get()?.as_ref().ok()?.made.as_ref())
+    }
 }
 
 /// Some rows of a batch, for one worker.
@@ -82,11 +88,12 @@ pub(super) struct Task {
 }
 
 impl Task {
-    /// Gives up the rows. Whoever is last to do so delivers the batch.
-    pub(super) fn finish(self, recipe: &Recipe, pools: &Pools) {
+    /// Gives up the rows. Whoever is last to do so lets `inspect` see them all, and delivers the batch.
+    pub(super) fn finish(self, recipe: &Recipe, pools: &Pools, inspect: impl FnOnce(&Job)) {
         if let Some((buffers, job)) = self.claim.release()
             && job.promise.is_wanted()
         {
+            inspect(&job);
             job.promise.fulfil(assemble(recipe, pools, job.hand.step, buffers, job.outcomes).map(Some));
         }
     }
@@ -101,7 +108,7 @@ fn assemble(
     outcomes: Vec<OnceLock<Result<Outcome>>>,
 ) -> Result<Finished> {
     let (mut keys, mut loose, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
-    let (mut bad, mut usage) = (Vec::new(), Usage::default());
+    let (mut bad, mut usage, mut deep_rows) = (Vec::new(), Usage::default(), HashMap::new());
     for (row, outcome) in outcomes.into_iter().enumerate() {
         let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
         bad.extend(fault);
@@ -111,17 +118,25 @@ fn assemble(
                 buffer.bytes_mut().copy_within(row * size..(row + 1) * size, keys.len() * size);
             }
         }
+        deep_rows.extend(made.deep_rows.into_iter().map(|(array, floats)| ((array, keys.len()), floats)));
         keys.push(made.key);
         loose.push(made.loose.into_iter());
         samples.extend(made.sample);
         usage += made.usage;
     }
 
-    let mut arrays = buffers.into_iter().zip(&recipe.arrays).map(|(mut buffer, spec)| {
-        buffer.filled(keys.len())?;
-        let array = Array { dtype: spec.dtype, shape: [&[keys.len()], &spec.shape[..]].concat(), buffer };
-        Ok((spec.name.clone(), Column::Array(array)))
-    });
+    let mut arrays =
+        buffers.into_iter().zip(&recipe.arrays).enumerate().map(|(number, (mut buffer, spec))| {
+            if let (Some(conversion), Some(pool)) = (&spec.deferred, &pools.converted[number])
+                && deep_rows.keys().any(|&(array, _)| array == number)
+            {
+                let deep = (0..keys.len()).map(|row| deep_rows.get(&(number, row)));
+                buffer = converted(buffer, conversion, deep, &**pool)?;
+            }
+            buffer.filled(keys.len())?;
+            let array = Array { dtype: spec.dtype, shape: [&[keys.len()], &spec.shape[..]].concat(), buffer };
+            Ok((spec.name.clone(), Column::Array(array)))
+        });
     let (mut columns, mut stacking_pools) = (Vec::new(), pools.stacked.iter());
     for output in &recipe.outputs {
         columns.extend(arrays.by_ref().take(output.arrays.len()));
@@ -137,7 +152,13 @@ fn assemble(
         let column = match &output.field {
             Field::Bytes(_) => Ok(Column::Bytes(blobs)),
             Field::Array(spec) => {
-                spec.stack(&pieces, &keys, &**stacking_pools.next().ok_or_else(abandoned)?).map(Column::Array)
+                let (pool, blank) = (stacking_pools.next().ok_or_else(abandoned)?, spec.blank_pattern());
+                // A batch without samples settles nothing.
+                let first = match keys.is_empty() {
+                    true => output.pattern.get().unwrap_or(&blank),
+                    false => output.pattern.get_or_init(|| Box::new(blank)),
+                };
+                spec.stack(&pieces, &keys, first, &**pool).map(Column::Array)
             }
             _ => Ok(Column::Values(values)),
         };
@@ -147,4 +168,22 @@ fn assemble(
     }
     let columns = columns.into_iter().chain(arrays).collect::<Result<_>>()?;
     Ok(Finished { batch: Batch { keys, columns, samples }, step, usage, bad })
+}
+
+/// A batch of images that the CPU has converted, because some rows have 16 bits and a device converts only bytes.
+fn converted<'a>(
+    mut bytes: Box<dyn Buffer>,
+    conversion: &Conversion,
+    deep_rows: impl ExactSizeIterator<Item = Option<&'a Vec<u8>>>,
+    pool: &dyn BufferPool,
+) -> Result<Box<dyn Buffer>> {
+    let (mut floats, values) = (pool.take(deep_rows.len())?, conversion.pixels * conversion.channels);
+    let rows = floats.bytes_mut().chunks_exact_mut(values * conversion.element_size);
+    for ((row, bytes), deep) in rows.zip(bytes.bytes_mut().chunks_exact(values)).zip(deep_rows) {
+        match deep {
+            Some(deep) => row.copy_from_slice(deep),
+            None => conversion.apply(bytes, row),
+        }
+    }
+    Ok(floats)
 }

@@ -44,6 +44,8 @@ pub(crate) struct Plan {
     pub(crate) recipe: Arc<Recipe>,
     pub(crate) pools: Pools,
     pub(crate) on_error: OnError,
+    /// Whether any sample can be had, as opposed to only those that a stream has come to.
+    pub(crate) is_indexed: bool,
     pub(crate) threads: usize,
     pub(crate) clocks: Arc<Clocks>,
 }
@@ -59,12 +61,12 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// A dealer that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
-    pub(crate) fn start(plan: Plan, dealer: Box<dyn Dealer>, is_stream: bool, stop: Stop) -> Result<Self> {
+    pub(crate) fn start(plan: Plan, dealer: Box<dyn Dealer>, stop: Stop) -> Result<Self> {
         let plan = Arc::new(plan);
         let (step_sender, steps) = crossbeam_channel::unbounded();
         let (task_sender, tasks) = crossbeam_channel::unbounded();
         let prefetcher =
-            Prefetcher::new(plan.clone(), dealer, if is_stream { None } else { ring()? }, task_sender);
+            Prefetcher::new(plan.clone(), dealer, if plan.is_indexed { ring()? } else { None }, task_sender);
         let (alive, running) = crossbeam_channel::bounded(0);
         let spawn = |name, body: Box<dyn FnOnce() + Send>| {
             let (alive, stop) = (alive.clone(), stop.clone());

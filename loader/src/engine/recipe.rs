@@ -1,13 +1,17 @@
 //! The outputs of a batch, worked out once: which arrays there are, and how a sample fills its rows.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use once_cell::race::OnceBox;
 use zerocopy::IntoBytes;
 
 use crate::array::DType;
+use crate::call_lock::CallLocks;
 use crate::error::{Error, Result};
-use crate::fields::{Bytes, Field, Json, Piece, with_picture};
-use crate::image::{Choice, Geometry, Image, Input, Renderer};
+use crate::fields::{Bytes, Field, Json, Pattern, Piece, with_picture};
+use crate::image::{Choice, Image, Input, Rendered, Renderer, View};
 use crate::memory::{BatchMemory, BufferPool, Conversion};
 use crate::order::{Luck, Purpose};
 use crate::stages::{Chunk, Needs};
@@ -48,6 +52,8 @@ pub(super) struct Output {
     conversion: Option<Conversion>,
     /// Its random draws depend on its name, not its place, so adding an output changes no other.
     name_hash: u64,
+    /// For an `Array`: what the first batch has shown of it.
+    pub(super) pattern: OnceBox<Pattern>,
 }
 
 pub(crate) struct Recipe {
@@ -59,12 +65,16 @@ pub(crate) struct Recipe {
     pub(super) sequence: Vec<usize>,
     /// Whether every member of a sample is read and handed over.
     pub(crate) keeps_samples: bool,
+    /// Whether any sample has turned out good.
+    has_made_any: AtomicBool,
 }
 
 /// Where a loader's batches get their memory.
 pub(crate) struct Pools {
     /// One for each of the recipe's arrays.
     pub(super) fixed: Vec<Box<dyn BufferPool>>,
+    /// For each of those that has a deferred conversion, one for a batch that has to be converted on the CPU.
+    pub(super) converted: Vec<Option<Box<dyn BufferPool>>>,
     /// One for each output whose shape depends on the batch. Their rows are single bytes.
     pub(super) stacked: Vec<Box<dyn BufferPool>>,
 }
@@ -86,7 +96,9 @@ pub(super) trait Rows {
 pub(super) struct Scratch {
     renderer: Renderer,
     /// The crop of each output of the sample in hand.
-    geometries: Vec<Option<Geometry>>,
+    views: Vec<Option<View>>,
+    /// The finished rows of its 16-bit pictures, by the number of their array, where that only holds bytes.
+    pub(super) deep_rows: Vec<(usize, Vec<u8>)>,
     /// Of the sample in hand.
     pub(super) usage: Usage,
 }
@@ -122,6 +134,7 @@ impl Recipe {
                 leader: leader(name, field, fields)?,
                 conversion,
                 name_hash: xxhash_rust::xxh3::xxh3_64(name.as_bytes()),
+                pattern: OnceBox::new(),
             });
         }
         let lists = outputs.iter().filter(|output| output.arrays.is_empty()).map(|output| &output.name);
@@ -140,7 +153,7 @@ impl Recipe {
         });
         let mut sequence: Vec<usize> = (0..outputs.len()).collect();
         sequence.sort_by_key(|&output| outputs[output].leader.is_some());
-        Ok(Self { outputs, arrays, valid, sequence, keeps_samples })
+        Ok(Self { outputs, arrays, valid, sequence, keeps_samples, has_made_any: AtomicBool::new(false) })
     }
 
     /// Bytes of batch memory for each sample.
@@ -162,10 +175,40 @@ impl Recipe {
         let fixed =
             self.arrays.iter().map(|array| memory.pool(array.row_bytes(), array.deferred.as_ref(), spares));
         let stacked = self.outputs.iter().filter(|output| matches!(output.field, Field::Array(_)));
+        let converted = self.arrays.iter().map(|array| {
+            array
+                .deferred
+                .as_ref()
+                .map(|it| memory.pool(array.row_bytes() * it.element_size, None, spares))
+                .transpose()
+        });
         Ok(Pools {
             fixed: fixed.collect::<Result<_>>()?,
+            converted: converted.collect::<Result<_>>()?,
             stacked: stacked.map(|_| memory.pool(1, None, spares)).collect::<Result<_>>()?,
         })
+    }
+
+    pub(crate) fn has_made_any(&self) -> bool {
+        self.has_made_any.load(Relaxed)
+    }
+
+    /// Notes what these good samples show, given their loose outputs. Says whether nothing is left to find out.
+    pub(super) fn learn<'a>(&self, samples: impl Iterator<Item = &'a [Loose]> + Clone) -> bool {
+        self.has_made_any.fetch_or(samples.clone().next().is_some(), Relaxed);
+        let (mut knows_all, loose) =
+            (self.has_made_any(), self.outputs.iter().filter(|it| it.arrays.is_empty()));
+        for (place, output) in loose.enumerate().filter(|(_, output)| output.pattern.get().is_none()) {
+            let Field::Array(spec) = &output.field else { continue };
+            let piece = |loose: &'a [Loose]| {
+                if let Some(Loose::Piece(it)) = loose.get(place) { Some(it) } else { None }
+            };
+            match spec.pattern(&samples.clone().filter_map(piece).collect::<Vec<_>>()) {
+                Some(pattern) => _ = output.pattern.set(Box::new(pattern)),
+                None => knows_all = false,
+            }
+        }
+        knows_all
     }
 
     /// Turns the foreign values that specs have to look into into native ones.
@@ -177,6 +220,7 @@ impl Recipe {
                 && self.outputs.iter().any(|output| looks_into(&output.field))
         };
         chunk.each_calling(
+            &CallLocks::default(),
             |sample| sample.entries.iter().any(is_due),
             |sample, _, _| {
                 for entry in sample.entries.iter_mut().filter(|entry| is_due(entry)) {
@@ -209,9 +253,10 @@ impl Recipe {
                 Field::Json(_) => Json::take(&entry).map(|value| loose.push(Loose::Value(value))),
                 Field::Bytes(_) => Bytes::take(&entry).map(|blob| loose.push(Loose::Bytes(blob))),
                 Field::Array(array) => array.take(&entry).map(|piece| loose.push(Loose::Piece(piece))),
-                Field::Image(image) => {
-                    with_picture(&entry, |input| self.render(number, image, input, luck, scratch, rows))
-                }
+                Field::Image(image) => with_picture(&entry, |input| {
+                    check_mask(image, input, sample)?;
+                    self.render(number, image, input, luck, scratch, rows)
+                }),
             };
             filled.map_err(|error| error.in_field(&entry.name))?;
         }
@@ -228,22 +273,39 @@ impl Recipe {
         rows: &mut impl Rows,
     ) -> Result<()> {
         let output = &self.outputs[number];
-        scratch.geometries.resize(self.outputs.len(), None);
-        let choice = match output.leader.and_then(|leader| scratch.geometries[leader]) {
-            Some(geometry) => Choice::Follow(geometry),
+        scratch.views.resize(self.outputs.len(), None);
+        let choice = match output.leader.and_then(|leader| scratch.views[leader]) {
+            Some(view) => Choice::Follow(view),
             None => Choice::Draw(luck.random(Purpose::Augmentation, output.name_hash)),
         };
         let row = rows.row(output.arrays.start);
         let rendered = scratch.renderer.render(input, image, choice, output.conversion.as_ref(), row);
         scratch.renderer.trim();
-        let (geometry, used_seek_points) = rendered?;
-        scratch.geometries[number] = Some(geometry);
+        let Rendered { view, used_seek_points, deep_row } = rendered?;
+        match deep_row {
+            Some(floats) if floats.len() == row.len() => row.copy_from_slice(&floats),
+            Some(floats) => scratch.deep_rows.push((output.arrays.start, floats)),
+            None => {}
+        }
+        scratch.views[number] = Some(view);
         scratch.usage += Usage { images: 1, from_seek_points: used_seek_points.into(), bytes: 0 };
         if image.report_crop {
-            rows.row(output.arrays.start + 1).copy_from_slice(geometry.report().as_bytes());
+            rows.row(output.arrays.start + 1).copy_from_slice(view.geometry.report().as_bytes());
         }
         Ok(())
     }
+}
+
+/// Refuses a mask in the RGB that `decode` may have made of its palette or its 16 bits.
+fn check_mask(image: &Image, input: Input, sample: &Sample) -> Result<()> {
+    let is_rgb = matches!(input, Input::Pixels(array) if matches!(array.shape(), [_, _, 3]));
+    if !(image.is_mask() && is_rgb && sample.has_lost_values) {
+        return Ok(());
+    }
+    Err(Error::usage(
+        "mode \"index\" needs a picture's stored values, and `decode` has made colours of them",
+        "use decode(images=None) or decode(images=\"stored\")",
+    ))
 }
 
 /// The output at the end of a chain of `like`.

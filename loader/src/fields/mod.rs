@@ -5,7 +5,7 @@ mod scalars;
 mod source;
 
 pub use arrays::ArrayField;
-pub(crate) use arrays::Piece;
+pub(crate) use arrays::{Pattern, Piece};
 pub use scalars::{Bytes, Float, Int, Json, Text};
 pub(crate) use source::{Source, with_picture};
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::array::DType;
 use crate::codec::{self, Format};
 use crate::error::{Error, Result};
 use crate::image::Input;
@@ -96,6 +97,7 @@ pub(crate) fn with_picture<T>(entry: &Entry, read: impl FnOnce(Input) -> Result<
     };
     match &*decoded {
         Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points()))),
+        Value::Array(array) if array.dtype() == DType::U16 => read(Input::Pixels(array)),
         Value::Array(array) => read(Input::Pixels(&*array.clone().narrowed()?)),
         other => Err(Error::bad_sample(
             format!("it holds {other:?}, not a picture"),

@@ -3,6 +3,7 @@
 use tarfeed_jpeg::{Format, Rect, Region};
 
 use super::tiff_directory::{Directory, TYPE, VALUE};
+use crate::error::{Error, Result};
 
 const ORIENTATION_TAG: usize = 0x0112;
 
@@ -17,8 +18,12 @@ pub(super) struct Orientation {
 impl Orientation {
     /// A missing or unreadable orientation means upright, as it does to Pillow.
     pub(super) fn of(exif: Option<&[u8]>) -> Self {
-        let value =
-            exif.and_then(|exif| read_tag(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif))).unwrap_or(1);
+        let value = exif.and_then(|exif| read_tag(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif)));
+        Self::numbered(value.unwrap_or(1))
+    }
+
+    /// The orientation that has this value in the EXIF standard.
+    pub(super) fn numbered(value: usize) -> Self {
         Self {
             mirror_x: matches!(value, 2 | 3 | 6 | 7),
             mirror_y: matches!(value, 3 | 4 | 7 | 8),
@@ -41,6 +46,19 @@ impl Orientation {
         }
     }
 
+    /// For each pixel in the `wanted` part of an upright picture of `size`, its number in the `stored` part.
+    pub(super) fn places(self, stored: Rect, wanted: Rect, size: (u32, u32)) -> impl Iterator<Item = usize> {
+        let (corner, line) =
+            (self.stored(Rect { width: 1, height: 1, ..wanted }, size), stored.width as isize);
+        let first = (corner.top - stored.top) as isize * line + (corner.left - stored.left) as isize;
+        let (across, down) = if self.swap { (line, 1) } else { (1, line) };
+        let (across, down) =
+            (if self.mirror_x { -across } else { across }, if self.mirror_y { -down } else { down });
+        (0..wanted.height as isize).flat_map(move |y| {
+            (0..wanted.width as isize).map(move |x| (first + y * down + x * across) as usize)
+        })
+    }
+
     /// Copies the `wanted` part of an upright picture of `size` out of a region of the stored one.
     pub(super) fn turn(
         self,
@@ -50,18 +68,32 @@ impl Orientation {
         size: (u32, u32),
         upright: &mut Vec<u8>,
     ) {
-        let places = (wanted.top..wanted.top + wanted.height).flat_map(|top| {
-            (wanted.left..wanted.left + wanted.width).map(move |left| {
-                let from = self.stored(Rect { left, top, width: 1, height: 1 }, size);
-                (from.top - stored.rect.top) as usize * stored.rect.width as usize
-                    + (from.left - stored.rect.left) as usize
-            })
-        });
+        let places = self.places(stored.rect, wanted, size);
         upright.clear();
         match stored.format {
             Format::Gray => places.for_each(|place| upright.push(pixels[place])),
             Format::Rgbx => places.for_each(|place| upright.extend(pixels.as_chunks::<4>().0[place])),
         }
+    }
+
+    /// How to turn a picture of this size that has no orientation of its own, and that follows one with this
+    /// orientation and that upright size. A mask may match either its photo's stored pixels or the upright ones.
+    pub(super) fn of_follower(self, leader: (u32, u32), (width, height): (u32, u32)) -> Result<Self> {
+        let product = |one: u32, other: u32| u64::from(one) * u64::from(other);
+        let are_oblong = width != height && leader.0 != leader.1;
+        if self.swap && are_oblong {
+            return Ok(if (width > height) == (leader.0 > leader.1) { Self::default() } else { self });
+        }
+        // `decode` may have turned the photo already.
+        let is_transposed = are_oblong && product(width, leader.0) == product(height, leader.1);
+        if self == Self::default() && !is_transposed {
+            return Ok(self);
+        }
+        Err(Error::bad_sample(
+            "it is to be `like` a picture that EXIF turns, and has no orientation of its own",
+            "if it matches that picture's stored pixels, set exif=False on that output and on any `decode`; \
+             if it matches the upright ones, set exif=False on this output",
+        ))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::exif::Orientation;
 use super::spec::{Crop, Image, Size};
 use crate::order::Random;
 
@@ -91,10 +92,18 @@ pub(crate) struct Geometry {
     pub(super) flipped: bool,
 }
 
+/// What an output shows of its picture, for those that follow it.
+#[derive(Clone, Copy)]
+pub(crate) struct View {
+    pub(crate) geometry: Geometry,
+    /// How the picture was turned first. `None` if orientations are ignored.
+    pub(super) orientation: Option<Orientation>,
+}
+
 /// Where an output's geometry comes from.
 pub(crate) enum Choice {
     Draw(Random),
-    Follow(Geometry),
+    Follow(View),
 }
 
 impl Geometry {
@@ -102,7 +111,7 @@ impl Geometry {
         let (out_height, out_width) = spec.size.height_and_width();
         let mut random = match choice {
             Choice::Draw(random) => random,
-            Choice::Follow(Self { x, y, flipped }) => {
+            Choice::Follow(View { geometry: Self { x, y, flipped }, .. }) => {
                 return Self { x: x.rescaled(width, out_width), y: y.rescaled(height, out_height), flipped };
             }
         };
@@ -110,7 +119,7 @@ impl Geometry {
         let flipped = random.below(2) == 1 && spec.flip;
         let [left, top, w, h] = match spec.crop {
             Crop::Center => {
-                let (w, h) = resized(spec.resize.unwrap_or(spec.size), width.into(), height.into());
+                let (w, h) = resized(spec, width.into(), height.into());
                 return Self {
                     x: Axis::centred(width, w, out_width),
                     y: Axis::centred(height, h, out_height),
@@ -123,6 +132,11 @@ impl Geometry {
         Self { x: Axis::cut(width, left, w, out_width), y: Axis::cut(height, top, h, out_height), flipped }
     }
 
+    /// The width and height of the upright picture.
+    pub(super) fn picture_size(self) -> (u32, u32) {
+        (self.x.side, self.y.side)
+    }
+
     /// Left, top, width, height and flipped.
     pub(crate) fn report(self) -> [i32; 5] {
         let ([left, width], [top, height]) = (self.x.reported(), self.y.reported());
@@ -130,13 +144,21 @@ impl Geometry {
     }
 }
 
-fn resized(size: Size, width: u64, height: u64) -> (u64, u64) {
-    match size {
-        Size::Exact(height, width) => (width.into(), height.into()),
-        Size::Side(side) => {
-            let scaled = |len: u64| u64::from(side) * len / width.min(height);
-            (scaled(width), scaled(height))
+/// The width and height that a picture is scaled to before a centre crop.
+fn resized(spec: &Image, width: u64, height: u64) -> (u64, u64) {
+    let covering = |size: Size| {
+        let (least_height, least_width) = size.height_and_width();
+        let (least_width, least_height) = (u64::from(least_width), u64::from(least_height));
+        match least_width * height >= least_height * width {
+            true => (least_width, least_width * height / width),
+            false => (least_height * width / height, least_height),
         }
+    };
+    match (spec.resize, spec.size) {
+        (Some(Size::Exact(height, width)), _) => (width.into(), height.into()),
+        // A shorter side that suits wide pictures would leave bars beside tall ones.
+        (Some(side), Size::Exact(..)) => covering(side).max(covering(spec.size)),
+        (side, size) => covering(side.unwrap_or(size)),
     }
 }
 

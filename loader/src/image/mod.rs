@@ -1,5 +1,6 @@
 //! Picture files to rows of a batch: read the header, pick the crop, decode that, resize, pack.
 
+mod deep;
 mod encode;
 mod exif;
 mod geometry;
@@ -10,66 +11,51 @@ mod png;
 mod raster;
 mod resize;
 mod spec;
+mod tiff_bands;
 mod tiff_directory;
 mod tiff_palette;
 mod webp;
-
-use std::cell::Cell;
+mod whole;
 
 pub(crate) use encode::{PictureType, encode};
 use exif::Orientation;
-pub(crate) use geometry::{Choice, Geometry};
+pub(crate) use geometry::{Choice, Geometry, View};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use pack::Formula;
 use pack::Packer;
 pub(crate) use picture::Input;
-use picture::{Picture, front};
+use picture::{Picture, Values};
+use raster::Raster;
 use resize::Resizer;
+pub(crate) use spec::Viewing;
 pub use spec::{Crop, Image, Interpolation, Layout, Mode, PICTURE_FIELDS, Size};
 use tarfeed_jpeg::{Decoder, Rect, Region};
+pub(crate) use whole::{decode_colours, decode_stored};
 
-use crate::array::{Array, DType};
+use crate::array::DType;
 use crate::error::Result;
 use crate::memory::Conversion;
 
 /// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
 const LARGEST_KEPT: usize = 64 << 20;
 
-/// All of a picture file, as RGB bytes `[height, width, 3]`.
-pub(crate) fn decode_whole(data: &[u8], seek_points: Option<&[u8]>) -> Result<Array> {
-    thread_local! {
-        /// Setting up a JPEG decoder takes longer than decoding a small picture.
-        static SPARE: Cell<Option<Renderer>> = const { Cell::new(None) };
-    }
-    let mut renderer = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
-    let array = renderer.whole(Input::File(data, seek_points));
-    renderer.trim();
-    _ = SPARE.try_with(|spare| spare.set(Some(renderer)));
-    array
-}
-
 /// One worker's scratch space, which is reused from picture to picture.
 #[derive(Default)]
 pub(crate) struct Renderer {
-    decoder: Decoder,
-    decoded: Vec<u8>,
-    upright: Vec<u8>,
+    pixels: Pixels,
     resizer: Resizer,
 }
 
-impl Renderer {
-    fn whole(&mut self, input: Input) -> Result<Array> {
-        let picture = Picture::new(input, Mode::Rgb)?;
-        let ((width, height), mut rgb) = (picture.size(), Vec::new());
-        let (Region { rect, format }, _) =
-            picture.decode(Rect::whole(width, height), Mode::Rgb, &mut self.decoder, &mut self.decoded)?;
-        let row = front(&mut rgb, rect.area() * 3)?;
-        Packer { format, channels: 3, conversion: None, row }
-            .write(0, &self.decoded[..rect.area() * format.pixel_size()]);
-        Array::new(DType::U8, [height as usize, width as usize, 3], rgb)
-    }
+/// What became of a picture.
+pub(crate) struct Rendered {
+    pub(crate) view: View,
+    pub(crate) used_seek_points: bool,
+    /// The finished floats of a picture of 16 bits. The row has then been left alone, since it may only hold bytes.
+    pub(crate) deep_row: Option<Vec<u8>>,
+}
 
-    /// Fills `row`, as interleaved bytes unless there is a conversion. Also tells whether seek points were used.
+impl Renderer {
+    /// Fills `row`, as interleaved bytes unless there is a conversion.
     pub(crate) fn render(
         &mut self,
         input: Input,
@@ -77,38 +63,77 @@ impl Renderer {
         choice: Choice,
         conversion: Option<&Conversion>,
         row: &mut [u8],
-    ) -> Result<(Geometry, bool)> {
-        let picture = Picture::new(input, spec.mode)?;
-        let orientation = if spec.exif { Orientation::of(picture.exif()) } else { Orientation::default() };
+    ) -> Result<Rendered> {
+        let values = match spec.dtype {
+            _ if spec.is_mask() => Values::Mask,
+            DType::U8 => Values::Colours,
+            _ => Values::DeepColours,
+        };
+        let picture = Picture::new(input, values)?;
+        let turn = orientation(&picture, spec, &choice)?;
+        let orientation = turn.unwrap_or_default();
         let size = orientation.upright_size(picture.size());
         let geometry = Geometry::new(spec, choice, size.0, size.1);
-        let interpolation =
-            if spec.mode == Mode::Index { Interpolation::Nearest } else { spec.interpolation };
-        let needed = resize::needed(geometry, interpolation);
+        let view = View { geometry, orientation: turn };
+        if values == Values::DeepColours && picture.is_deep() {
+            let bands = picture.bands(&mut self.pixels.decoder, &mut self.pixels.decoded)?;
+            let row = deep::render(Raster::of(&bands)?, orientation, geometry, spec, &mut self.resizer)?;
+            return Ok(Rendered { view, used_seek_points: false, deep_row: Some(row) });
+        }
 
-        let (region, used_seek_points) = picture.decode(
-            orientation.stored(needed, size),
-            spec.mode,
-            &mut self.decoder,
-            &mut self.decoded,
-        )?;
-        let source = if orientation == Orientation::default() {
-            (region, &self.decoded[..])
-        } else {
-            orientation.turn(region, &self.decoded, needed, size, &mut self.upright);
-            (Region { rect: needed, ..region }, &self.upright[..])
-        };
-
+        let interpolation = if spec.is_mask() { Interpolation::Nearest } else { spec.interpolation };
+        let (needed, look) = (resize::needed(geometry, interpolation), (spec.mode, spec.viewing.background));
+        let (region, pixels, used_seek_points) = self.pixels.decode(picture, orientation, needed, look)?;
         let mut packer = Packer { format: region.format, channels: spec.channels(), conversion, row };
-        self.resizer
-            .resize(geometry, interpolation, source, &mut |first, pixels| packer.write(first, pixels))?;
-        Ok((geometry, used_seek_points))
+        self.resizer.resize(geometry, interpolation, (region, pixels), &mut |first, pixels| {
+            packer.write(first, pixels)
+        })?;
+        Ok(Rendered { view, used_seek_points, deep_row: None })
     }
 
     /// Call after each picture, good or bad.
     pub(crate) fn trim(&mut self) {
-        if self.decoded.len().max(self.decoder.scratch_bytes()) > LARGEST_KEPT {
+        if self.pixels.decoded.len().max(self.pixels.decoder.scratch_bytes()) > LARGEST_KEPT {
             *self = Self::default();
         }
+    }
+}
+
+/// How a picture is to be turned, or `None` if orientations are ignored. One that follows another stays aligned with it.
+fn orientation(picture: &Picture, spec: &Image, choice: &Choice) -> Result<Option<Orientation>> {
+    let own = spec.viewing.exif.then(|| picture.orientation());
+    let (Some(own), Choice::Follow(View { geometry, orientation })) = (own, choice) else { return Ok(own) };
+    let follow = |leader: Orientation| match own == Orientation::default() {
+        true => leader.of_follower(geometry.picture_size(), picture.size()),
+        false => Ok(own),
+    };
+    orientation.map(follow).transpose()
+}
+
+/// The decoder, and the buffers that its pixels pass through.
+#[derive(Default)]
+struct Pixels {
+    decoder: Decoder,
+    decoded: Vec<u8>,
+    upright: Vec<u8>,
+}
+
+impl Pixels {
+    /// Decodes at least `wanted` of the upright picture. Also tells whether seek points were used.
+    fn decode(
+        &mut self,
+        picture: Picture,
+        orientation: Orientation,
+        wanted: Rect,
+        look: (Mode, Option<[u8; 3]>),
+    ) -> Result<(Region, &[u8], bool)> {
+        let size = orientation.upright_size(picture.size());
+        let (region, used_seek_points) =
+            picture.decode(orientation.stored(wanted, size), look, &mut self.decoder, &mut self.decoded)?;
+        if orientation == Orientation::default() {
+            return Ok((region, &self.decoded, used_seek_points));
+        }
+        orientation.turn(region, &self.decoded, wanted, size, &mut self.upright);
+        Ok((Region { rect: wanted, ..region }, &self.upright, used_seek_points))
     }
 }

@@ -5,12 +5,13 @@ use std::io::Cursor;
 
 use image::codecs::{bmp::BmpDecoder, gif::GifDecoder, pnm::PnmDecoder, tiff::TiffDecoder};
 use image::{ImageDecoder, ImageError, Limits};
-use tarfeed_jpeg::Region;
 
-use super::picture::{MAX_PIXELS, front, mask_value, unreadable};
-use super::raster::Raster;
-use super::spec::Mode;
+use super::exif::Orientation;
+use super::picture::{MAX_PIXELS, Values, front, unreadable};
+use super::raster::to_array;
+use super::tiff_directory::is_tiff;
 use super::tiff_palette::{self, Palette};
+use crate::array::{Array, DType};
 use crate::error::{Error, Result};
 
 pub(super) const NAMES: &str = "BMP, GIF, PNM or TIFF";
@@ -18,24 +19,30 @@ pub(super) const NAMES: &str = "BMP, GIF, PNM or TIFF";
 pub(super) struct Other<'a> {
     decoder: Box<dyn ImageDecoder + 'a>,
     name: &'static str,
-    mode: Mode,
+    pub(super) orientation: Orientation,
+    /// Whether its colours come from a palette.
+    has_palette: bool,
     /// To look the decoded values up in.
     palette: Option<Palette>,
 }
 
 impl<'a> Other<'a> {
     /// `None` if it is of none of these types.
-    pub(super) fn new(data: &'a [u8], mode: Mode) -> Result<Option<Self>> {
+    pub(super) fn new(data: &'a [u8], values: Values) -> Result<Option<Self>> {
         fn boxed<'a>(decoder: impl ImageDecoder + 'a) -> Box<dyn ImageDecoder + 'a> {
             Box::new(decoder)
         }
-        let (file, mut palette) = (Cursor::new(data), None);
+        let (file, mut palette, mut has_palette) = (Cursor::new(data), None, data.starts_with(b"GIF"));
         let with_stored_values = |mut decoder: BmpDecoder<_>| {
-            decoder.set_indexed_color(mode == Mode::Index && decoder.get_palette().is_some());
+            // A grey BMP is stored with a palette that changes nothing.
+            let is_changed = |(colour, value): (&[u8; 3], u8)| *colour != [value; 3];
+            has_palette =
+                decoder.get_palette().is_some_and(|colours| colours.iter().zip(0..=255).any(is_changed));
+            decoder.set_indexed_color(values.are_stored() && decoder.get_palette().is_some());
             decoder
         };
         let (name, decoder) = match data {
-            [b'G', b'I', b'F', b'8', ..] if mode == Mode::Index => {
+            [b'G', b'I', b'F', b'8', ..] if values == Values::Mask => {
                 return Err(Error::bad_sample(
                     "mode \"index\" cannot read a GIF's palette",
                     "store masks as PNG",
@@ -46,31 +53,44 @@ impl<'a> Other<'a> {
             [b'P', b'1'..=b'7', space, ..] if space.is_ascii_whitespace() => {
                 ("PNM", PnmDecoder::new(file).map(boxed))
             }
-            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
+            _ if is_tiff(data) => {
                 let file = tiff_palette::split(data).map_or(Cow::Borrowed(data), |(grey, colours)| {
-                    palette = Some(colours).filter(|_| mode != Mode::Index);
+                    (palette, has_palette) = (Some(colours).filter(|_| !values.are_stored()), true);
                     Cow::Owned(grey)
                 });
                 ("TIFF", TiffDecoder::new(Cursor::new(file)).map(boxed))
             }
             _ => return Ok(None),
         };
-        Ok(Some(Self { decoder: decoder.map_err(|error| refusal(name, error))?, name, mode, palette }))
+        let mut decoder = decoder.map_err(|error| refusal(name, error))?;
+        let orientation = Orientation::numbered(decoder.orientation().map_or(1, |it| it.to_exif().into()));
+        Ok(Some(Self { decoder, name, orientation, has_palette, palette }))
     }
 
     pub(super) fn size(&self) -> (u32, u32) {
         self.decoder.dimensions()
     }
 
-    pub(super) fn decode(mut self, pixels: &mut Vec<u8>) -> Result<Region> {
-        let ((width, height), colour) = (self.size(), self.decoder.color_type());
+    pub(super) fn is_deep(&self) -> bool {
+        self.decoder.color_type().bytes_per_pixel() == 2 * self.decoder.color_type().channel_count()
+    }
+
+    /// Whether its colours are other numbers than those that it stores.
+    pub(super) fn maps_values(&self) -> bool {
+        let stored = self.decoder.original_color_type();
+        self.has_palette || stored.bits_per_pixel() != 8 * u16::from(stored.channel_count())
+    }
+
+    pub(super) fn bands(mut self) -> Result<Array> {
+        let (size, colour) = (self.size(), self.decoder.color_type());
         let mut channels = usize::from(colour.channel_count());
         let depth = usize::from(colour.bytes_per_pixel()) / channels;
         if depth > 2 {
-            return Err(unreadable(format!(
-                "the {} holds floats, which have no range to scale from",
-                self.name
-            )));
+            let cause = format!("the {} holds floats, which have no range to scale from", self.name);
+            return Err(Error::bad_sample(
+                cause,
+                "read its values with `Array`, or decode(images=\"stored\")",
+            ));
         }
         let mut limits = Limits::no_limits();
         limits.max_alloc = Some(MAX_PIXELS * 16);
@@ -78,20 +98,10 @@ impl<'a> Other<'a> {
         front(&mut bytes, self.decoder.total_bytes() as usize)?;
         let read = self.decoder.set_limits(limits).and_then(|()| self.decoder.read_image_boxed(&mut bytes));
         read.map_err(|error| refusal(self.name, error))?;
-        if depth == 2 {
-            let narrow =
-                |wide: u16| if self.mode == Mode::Index { mask_value(wide) } else { Ok((wide >> 8) as u8) };
-            bytes = bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&wide| narrow(u16::from_ne_bytes(wide)))
-                .collect::<Result<_>>()?;
-        }
         if let Some(palette) = self.palette.filter(|_| channels == 1) {
             (bytes, channels) = (bytes.iter().flat_map(|&value| palette[usize::from(value)]).collect(), 3);
         }
-        Raster { bytes: &bytes, width, height, channels }.decode(pixels)
+        to_array(if depth == 2 { DType::U16 } else { DType::U8 }, size, channels, bytes)
     }
 }
 

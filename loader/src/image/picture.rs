@@ -2,12 +2,13 @@
 
 use tarfeed_jpeg::{Decoder, Format, Jpeg, Rect, Region, Route};
 
+use super::exif::Orientation;
 use super::other::{self, Other};
 use super::png::Png;
-use super::raster::Raster;
+use super::raster::{Raster, to_array};
 use super::spec::Mode;
 use super::webp::Webp;
-use crate::array::Array;
+use crate::array::{Array, DType};
 use crate::error::{Error, Result, quoted};
 
 /// A gigabyte of pixels.
@@ -21,6 +22,25 @@ pub(crate) enum Input<'a> {
     Pixels(&'a Array),
 }
 
+/// Which numbers are wanted of a picture.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Values {
+    /// Its colours, in 8 bits.
+    Colours,
+    /// Its colours, in 16 bits if it has them.
+    DeepColours,
+    /// The one value that each pixel stores, which must fit 8 bits.
+    Mask,
+    /// All that each pixel stores.
+    Stored,
+}
+
+impl Values {
+    pub(super) fn are_stored(self) -> bool {
+        matches!(self, Self::Mask | Self::Stored)
+    }
+}
+
 pub(super) enum Picture<'a> {
     Jpeg(Jpeg<'a>, Option<&'a [u8]>),
     Png(Box<Png<'a>>),
@@ -31,13 +51,13 @@ pub(super) enum Picture<'a> {
 
 impl<'a> Picture<'a> {
     /// The type is told from the content, since many `.jpg` files are something else.
-    fn of_file(data: &'a [u8], seek_points: Option<&'a [u8]>, mode: Mode) -> Result<Self> {
+    fn of_file(data: &'a [u8], seek_points: Option<&'a [u8]>, values: Values) -> Result<Self> {
         Ok(match data {
             [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?, seek_points),
-            [0x89, b'P', b'N', b'G', ..] => Self::Png(Box::new(Png::new(data, mode)?)),
+            [0x89, b'P', b'N', b'G', ..] => Self::Png(Box::new(Png::new(data, values)?)),
             [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Self::Webp(Webp::new(data)?),
             [] => return Err(unreadable("the picture is empty (0 bytes)")),
-            _ => Self::Other(Other::new(data, mode)?.ok_or_else(|| {
+            _ => Self::Other(Other::new(data, values)?.ok_or_else(|| {
                 let start = quoted(&data[..data.len().min(16)]);
                 unreadable(format!(
                     "it is not a JPEG, PNG, WebP, {} picture (it begins with {start})",
@@ -47,18 +67,12 @@ impl<'a> Picture<'a> {
         })
     }
 
-    pub(super) fn new(input: Input<'a>, mode: Mode) -> Result<Self> {
+    pub(super) fn new(input: Input<'a>, values: Values) -> Result<Self> {
         let picture = match input {
-            Input::File(data, seek_points) => Self::of_file(data, seek_points, mode)?,
+            Input::File(data, seek_points) => Self::of_file(data, seek_points, values)?,
             Input::Pixels(array) => Self::Raster(Raster::of(array)?),
         };
-        let (width, height) = picture.size();
-        if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-            return Err(unreadable(format!(
-                "the picture has {width} x {height} pixels, and the limit is 268 million"
-            )));
-        }
-        Ok(picture)
+        check_size(picture.size()).map(|()| picture)
     }
 
     /// Width and height as stored.
@@ -72,38 +86,83 @@ impl<'a> Picture<'a> {
         }
     }
 
-    pub(super) fn exif(&self) -> Option<&[u8]> {
+    pub(super) fn orientation(&self) -> Orientation {
         match self {
-            Self::Jpeg(jpeg, _) => jpeg.exif(),
-            Self::Png(png) => png.exif(),
-            Self::Webp(webp) => webp.exif(),
-            Self::Other(_) | Self::Raster(_) => None,
+            Self::Jpeg(jpeg, _) => Orientation::of(jpeg.exif()),
+            Self::Png(png) => Orientation::of(png.exif()),
+            Self::Webp(webp) => Orientation::of(webp.exif()),
+            Self::Other(other) => other.orientation,
+            Self::Raster(_) => Orientation::default(),
         }
     }
 
-    /// Decodes at least `wanted` into the front of `pixels`. Only for [`Mode::Rgb`] can the result
-    /// have colour, and even then a grey picture stays grey. Also tells whether seek points were used.
+    /// Whether its [`bands`](Self::bands) have 16 bits.
+    pub(super) fn is_deep(&self) -> bool {
+        match self {
+            Self::Jpeg(..) | Self::Webp(_) => false,
+            Self::Png(png) => png.is_deep(),
+            Self::Other(other) => other.is_deep(),
+            Self::Raster(raster) => raster.is_deep,
+        }
+    }
+
+    /// Whether its colours in 8 bits are other numbers than those that it stores.
+    pub(super) fn maps_values(&self) -> bool {
+        match self {
+            Self::Jpeg(..) | Self::Webp(_) => false,
+            Self::Png(png) => png.maps_values(),
+            Self::Other(other) => other.maps_values(),
+            Self::Raster(raster) => raster.is_deep,
+        }
+    }
+
+    /// All of it as it is stored, with alpha as a band of its own.
+    pub(super) fn bands(self, decoder: &mut Decoder, pixels: &mut Vec<u8>) -> Result<Array> {
+        let (size, has_alpha) = (self.size(), matches!(self, Self::Webp(Webp { has_alpha: true, .. })));
+        match self {
+            Self::Png(png) => png.bands(),
+            Self::Other(other) => other.bands(),
+            Self::Raster(Raster { bytes, channels, is_deep, .. }) => {
+                to_array(if is_deep { DType::U16 } else { DType::U8 }, size, channels, bytes.to_vec())
+            }
+            Self::Jpeg(..) | Self::Webp(_) => {
+                let whole = Rect::whole(size.0, size.1);
+                let (Region { format, .. }, _) = self.decode(whole, (Mode::Rgb, None), decoder, pixels)?;
+                let bands = if format == Format::Gray { 1 } else { 3 + usize::from(has_alpha) };
+                let pixels = pixels.chunks_exact(format.pixel_size()).take(whole.area());
+                to_array(DType::U8, size, bands, pixels.flat_map(|pixel| &pixel[..bands]).copied().collect())
+            }
+        }
+    }
+
+    /// Decodes at least `wanted` into the front of `pixels`. Only for [`Mode::Rgb`] can the result have
+    /// colour, and even then an opaque grey picture stays grey. Also tells whether seek points were used.
     pub(super) fn decode(
         self,
         wanted: Rect,
-        mode: Mode,
+        (mode, background): (Mode, Option<[u8; 3]>),
         decoder: &mut Decoder,
         pixels: &mut Vec<u8>,
     ) -> Result<(Region, bool)> {
         let mut route = Route::Turbo;
-        let region = match self {
+        let mut of_raster =
+            |raster: Raster| Ok::<_, Error>((raster.has_alpha(), raster.decode(mode, pixels)?));
+        let (has_alpha, region) = match self {
+            Self::Other(other) => of_raster(Raster::of(&other.bands()?)?)?,
+            Self::Raster(raster) => of_raster(raster)?,
+            Self::Png(png) => (png.has_alpha(), png.decode(pixels)?),
+            Self::Webp(webp) => (webp.has_alpha, webp.decode(pixels)?),
             Self::Jpeg(jpeg, seek_points) => {
                 let preferred = if mode == Mode::Gray { Format::Gray } else { Format::Rgbx };
                 let region;
                 (region, route) =
                     decoder.decode((jpeg, seek_points), wanted, preferred, pixels).map_err(from_jpeg)?;
-                region
+                (false, region)
             }
-            Self::Png(png) => png.decode(pixels)?,
-            Self::Webp(webp) => webp.decode(pixels)?,
-            Self::Other(other) => other.decode(pixels)?,
-            Self::Raster(raster) => raster.decode(pixels)?,
         };
+        if let Some(background) = background.filter(|_| has_alpha && mode != Mode::Index) {
+            blend(&mut pixels.as_chunks_mut().0[..region.rect.area()], background);
+        }
         if mode == Mode::Rgb || region.format == Format::Gray {
             return Ok((region, route == Route::Seek));
         }
@@ -116,11 +175,32 @@ impl<'a> Picture<'a> {
                     remedy,
                 ));
             }
-            // Pillow's weights, which sum to 65536.
-            pixels[at] = ((red * 19_595 + green * 38_470 + blue * 7_471 + 32_768) >> 16) as u8;
+            pixels[at] = brightness([red, green, blue]) as u8;
         }
         Ok((Region { format: Format::Gray, ..region }, route == Route::Seek))
     }
+}
+
+/// Mixes each pixel with the background by its alpha, rounding as Pillow does.
+fn blend(pixels: &mut [[u8; 4]], background: [u8; 3]) {
+    for pixel in pixels.iter_mut().filter(|pixel| pixel[3] != u8::MAX) {
+        let alpha = u32::from(pixel[3]);
+        for (value, behind) in pixel.iter_mut().zip(background) {
+            *value = ((u32::from(*value) * alpha + u32::from(behind) * (255 - alpha) + 127) / 255) as u8;
+        }
+    }
+}
+
+/// The brightness of a colour of 8 or 16 bits, by Pillow's weights, which sum to 65536.
+pub(super) fn brightness([red, green, blue]: [u32; 3]) -> u32 {
+    (red * 19_595 + green * 38_470 + blue * 7_471 + 32_768) >> 16
+}
+
+pub(super) fn check_size((width, height): (u32, u32)) -> Result<()> {
+    if (1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+        return Ok(());
+    }
+    Err(unreadable(format!("the picture has {width} x {height} pixels, and the limit is 268 million")))
 }
 
 pub(super) fn unreadable(cause: impl Into<String>) -> Error {

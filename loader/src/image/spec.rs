@@ -9,6 +9,8 @@ use crate::memory::Conversion;
 /// Where an [`Image`] looks by default.
 pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
 const LONGEST_SIDE: u32 = 16_384;
+/// A `std` of 2 halves the range on purpose. One of 57 is in units of 0 to 255.
+const LARGEST_STD: f32 = 10.0;
 
 /// A size in pixels: one number for a square, or `(height, width)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,7 @@ impl From<(u32, u32)> for Size {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Crop {
-    /// torchvision's `Resize`, then `CenterCrop`.
+    /// torchvision's `Resize`, then `CenterCrop`. For a size that is a pair, the picture is scaled to cover it.
     #[default]
     Center,
     /// torchvision's `RandomResizedCrop`.
@@ -66,7 +68,7 @@ pub enum Interpolation {
     Lanczos,
 }
 
-/// What a pixel holds. Alpha is dropped.
+/// What a pixel holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
@@ -90,6 +92,21 @@ pub enum Layout {
     Hwc,
 }
 
+/// How a picture is shown. The default is what a viewer does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Viewing {
+    /// Whether it is turned upright.
+    pub(crate) exif: bool,
+    /// What shows through where it is transparent. Without one, alpha is dropped.
+    pub(crate) background: Option<[u8; 3]>,
+}
+
+impl Default for Viewing {
+    fn default() -> Self {
+        Self { exif: true, background: Some([u8::MAX; 3]) }
+    }
+}
+
 /// Decodes a picture, and crops and resizes it into an array.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -108,7 +125,7 @@ pub struct Image {
     pub(crate) dtype: DType,
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,
-    pub(super) exif: bool,
+    pub(crate) viewing: Viewing,
     pub(crate) report_crop: bool,
 }
 
@@ -130,7 +147,7 @@ impl Image {
             dtype: DType::U8,
             mean: None,
             std: None,
-            exif: false,
+            viewing: Viewing::default(),
             report_crop: false,
         }
     }
@@ -200,9 +217,14 @@ impl Image {
         Self { std: Some(std.into()), ..self }
     }
 
-    /// Turns pictures upright by their EXIF orientation before cropping.
+    /// Turns pictures upright by their EXIF orientation before cropping, which is the default.
     pub fn exif(self, exif: bool) -> Self {
-        Self { exif, ..self }
+        Self { viewing: Viewing { exif, ..self.viewing }, ..self }
+    }
+
+    /// The red, green and blue that transparency is blended on, by default white. `None` drops alpha.
+    pub fn background(self, background: Option<[u8; 3]>) -> Self {
+        Self { viewing: Viewing { background, ..self.viewing }, ..self }
     }
 
     /// Adds an output `<name>_crop` of five `i32` a sample: left, top, width, height and flipped.
@@ -210,9 +232,9 @@ impl Image {
         Self { report_crop, ..self }
     }
 
-    /// Whether it takes more from a file than its colours.
-    pub(crate) fn needs_file(&self) -> bool {
-        self.exif || self.mode == Mode::Index
+    /// Whether it is a mask, whose stored values are wanted and not its colours.
+    pub(crate) fn is_mask(&self) -> bool {
+        self.mode == Mode::Index
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -233,6 +255,11 @@ impl Image {
                 "give two positive numbers, the lower first",
             )?;
         }
+        require(
+            self.scale.1 <= 1.0,
+            &format!("scale is {:?}, and a crop cannot have more than all of the area", self.scale),
+            "give shares up to 1, such as (0.08, 1.0)",
+        )?;
         let plain = Self::new(self.size);
         require(
             self.like.is_none()
@@ -269,6 +296,12 @@ impl Image {
                 &format!("{name} is {values:?}, for {} channels", self.channels()),
                 "give one finite number or one for each channel, and no std of zero",
             )?;
+            let largest = if name == "mean" { 1.0 } else { LARGEST_STD };
+            require(
+                values.iter().all(|value| value.abs() <= largest),
+                &format!("{name} is {values:?}, and it applies to pixels from 0 to 1"),
+                "divide it by 255",
+            )?;
         }
         Ok(())
     }
@@ -286,17 +319,23 @@ impl Image {
         }
     }
 
-    /// `None` if interleaved bytes are the result already.
-    pub(crate) fn conversion(&self) -> Option<Conversion> {
-        let (channels, (height, width)) = (self.channels(), self.size.height_and_width());
-        let planar = self.layout == Layout::Chw && channels > 1;
+    pub(super) fn is_planar(&self) -> bool {
+        self.layout == Layout::Chw && self.channels() > 1
+    }
+
+    pub(super) fn normalisation(&self) -> Normalisation {
         let each = |values: &Option<Vec<f32>>, default| {
             std::array::from_fn(|channel| {
                 values.as_ref().map_or(default, |values| values[channel % values.len()])
             })
         };
-        let normalisation =
-            Normalisation { dtype: self.dtype, mean: each(&self.mean, 0.0), std: each(&self.std, 1.0) };
+        Normalisation { dtype: self.dtype, mean: each(&self.mean, 0.0), std: each(&self.std, 1.0) }
+    }
+
+    /// `None` if interleaved bytes are the result already.
+    pub(crate) fn conversion(&self) -> Option<Conversion> {
+        let (channels, (height, width)) = (self.channels(), self.size.height_and_width());
+        let (planar, normalisation) = (self.is_planar(), self.normalisation());
         let (pixels, element_size) = (height as usize * width as usize, self.dtype.size());
         (planar || element_size > 1).then(|| Conversion {
             pixels,

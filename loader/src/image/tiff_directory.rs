@@ -26,3 +26,8 @@ impl Directory<'_> {
         entries.find(|&at| self.number(at, 2) == Some(tag))
     }
 }
+
+/// Whether it begins as a TIFF or a BigTIFF does.
+pub(super) fn is_tiff(data: &[u8]) -> bool {
+    matches!(data, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
+}

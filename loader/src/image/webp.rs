@@ -1,6 +1,6 @@
 //! WebP pictures, through libwebp.
 
-use libwebp_sys::{WebPDecodeRGBAInto, WebPGetInfo};
+use libwebp_sys::{VP8StatusCode, WebPBitstreamFeatures, WebPDecodeRGBAInto, WebPGetFeatures};
 use tarfeed_jpeg::{Format, Rect, Region};
 
 use super::picture::{front, unreadable};
@@ -11,6 +11,7 @@ const RIFF_HEADER: usize = 12;
 pub(super) struct Webp<'a> {
     data: &'a [u8],
     rect: Rect,
+    pub(super) has_alpha: bool,
 }
 
 impl<'a> Webp<'a> {
@@ -18,12 +19,22 @@ impl<'a> Webp<'a> {
         if chunk(data).is_none() {
             return Err(unreadable("the WebP is truncated"));
         }
-        let (mut width, mut height) = (0, 0);
-        // SAFETY: reads only `data`, and writes only the two numbers.
-        if unsafe { WebPGetInfo(data.as_ptr(), data.len(), &mut width, &mut height) } == 0 {
+        let mut features = WebPBitstreamFeatures {
+            width: 0,
+            height: 0,
+            has_alpha: 0,
+            has_animation: 0,
+            format: 0,
+            pad: [0; 5],
+        };
+        // SAFETY: reads only `data`, and writes only `features`.
+        if unsafe { WebPGetFeatures(data.as_ptr(), data.len(), &mut features) }
+            != VP8StatusCode::VP8_STATUS_OK
+        {
             return Err(unreadable("the WebP's header is damaged"));
         }
-        let webp = Self { data, rect: Rect::whole(width as u32, height as u32) };
+        let rect = Rect::whole(features.width as u32, features.height as u32);
+        let webp = Self { data, rect, has_alpha: features.has_alpha != 0 };
         if webp.find(b"ANIM").is_some() {
             return Err(unreadable("the WebP is an animation, and only still pictures are supported"));
         }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use glob::{MatchOptions, Pattern};
 
 use super::names;
+use crate::call_lock::CallLocks;
 use crate::error::{Error, Result};
-use crate::foreign;
 use crate::source::braces;
 
 type OfName<T> = Arc<dyn Fn(&OsStr) -> Result<T> + Send + Sync>;
@@ -50,6 +50,8 @@ impl Selector {
 pub(crate) struct Filter {
     pub(crate) rename: Option<OfName<OsString>>,
     pub(crate) select: Option<Selector>,
+    /// What calls of those two take.
+    pub(crate) locks: CallLocks,
 }
 
 impl Filter {
@@ -72,7 +74,7 @@ impl Filter {
     /// Runs `work`, which calls [`Filter::name`] once or many times.
     pub(crate) fn applying<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let has_function = self.rename.is_some() || matches!(self.select, Some(Selector::Function(_)));
-        if has_function { foreign::within(work)? } else { work() }
+        if has_function { self.locks.during(None, &|| true, work)? } else { work() }
     }
 
     /// The name that a member is grouped by, or `None` if it is no part of a sample.

@@ -62,3 +62,18 @@ pub struct Conversion {
     #[cfg(target_arch = "x86_64")]
     pub(crate) formula: Option<crate::image::Formula>,
 }
+
+impl Conversion {
+    /// Converts one image on the CPU.
+    pub(crate) fn apply(&self, bytes: &[u8], result: &mut [u8]) {
+        for (at, element) in result.chunks_exact_mut(self.element_size).enumerate() {
+            let (pixel, channel) = if self.planar {
+                (at % self.pixels, at / self.pixels)
+            } else {
+                (at / self.channels, at % self.channels)
+            };
+            let entry = channel * 256 + usize::from(bytes[pixel * self.channels + channel]);
+            element.copy_from_slice(&self.table[entry * self.element_size..][..self.element_size]);
+        }
+    }
+}

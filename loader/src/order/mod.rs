@@ -71,13 +71,13 @@ impl Order {
         Luck([self.seed, position / self.samples(), position % self.samples()])
     }
 
-    /// Another sample to try at `position`, in place of `bad`. Later attempts reach further, to get
-    /// out of a damaged stretch.
-    pub(crate) fn substitute(&self, position: u64, bad: u64, attempt: u64) -> u64 {
+    /// Another sample to try at `position`, in place of number `bad` of `samples`. Later attempts reach
+    /// further, to get out of a damaged stretch.
+    pub(crate) fn substitute(&self, position: u64, (bad, samples): (u64, u64), attempt: u64) -> u64 {
         const NEAREST_REACH: u64 = 32;
         let mut random = self.luck(position).random(Purpose::Substitute, attempt);
         let reach = NEAREST_REACH + attempt * attempt;
-        let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(self.samples() - 1));
+        let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(samples - 1));
         let pick = first + random.below(last - first);
         (pick + u64::from(pick >= bad)).min(last)
     }

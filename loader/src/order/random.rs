@@ -19,6 +19,7 @@ pub(crate) enum Purpose {
     SourceBuffer = 12,
     Buffer = 13,
     Packing = 14,
+    MixedBlock = 15,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;

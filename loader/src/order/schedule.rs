@@ -59,6 +59,8 @@ pub(crate) struct Schedule {
     pub(crate) samples: u64,
     pub(crate) epochs: Option<u64>,
     pub(crate) steps: Option<u64>,
+    /// If set, a pass is this many steps, and it is what users call an epoch. It excludes the two above.
+    pub(crate) steps_per_epoch: Option<u64>,
     pub(crate) tail: Tail,
     pub(crate) rank: u64,
     pub(crate) world_size: u64,
@@ -66,8 +68,35 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     /// Whether one pass is the whole run, not one epoch.
-    pub(crate) fn has_totals(&self) -> bool {
+    pub(crate) fn is_one_pass(&self) -> bool {
         self.epochs.is_some() || self.steps.is_some()
+    }
+
+    /// Whether a step may hold the end of the data and its start.
+    pub(crate) fn spans_epochs(&self) -> bool {
+        self.is_one_pass() || self.steps_per_epoch.is_some()
+    }
+
+    /// Whether the settings alone say how many steps a pass has, as the ranks of a stream need.
+    pub(crate) fn fixes_steps(&self) -> bool {
+        self.steps_per_epoch.is_some() || self.steps.is_some() && self.epochs.is_none()
+    }
+
+    /// With `steps_per_epoch`: where an epoch starts, if each step takes `width` positions.
+    ///
+    /// It counts from where the run stands, since steps had another width if it was resumed on other ranks.
+    /// `None` if that would lead to before position 0.
+    pub(crate) fn start_of_fixed(&self, epoch: u64, from: Cursor, width: u64) -> Result<Option<Cursor>> {
+        let steps = epoch.saturating_mul(self.steps_per_epoch.unwrap_or(0));
+        let position =
+            i128::from(from.position) + (i128::from(steps) - i128::from(from.steps)) * i128::from(width);
+        if steps >= ENDLESS || position >= ENDLESS.into() {
+            return Err(Error::usage(
+                format!("epoch {epoch} is past the end of any run"),
+                "use a smaller one",
+            ));
+        }
+        Ok(u64::try_from(position).ok().map(|position| Cursor { position, steps, ..from }))
     }
 
     /// Where an epoch starts.
@@ -77,7 +106,7 @@ impl Schedule {
 
     /// Refuses a position past the end of the run.
     pub(crate) fn check_position(&self, position: u64) -> Result<u64> {
-        let end = if self.has_totals() { self.pass_end(0) } else { ENDLESS };
+        let end = if self.spans_epochs() { self.pass_end(0) } else { ENDLESS };
         if position > end {
             let cause = format!("position {position} is past the end of the run, which is at {end}");
             return Err(Error::usage(cause, "use a smaller epoch or offset, or more epochs"));
@@ -87,10 +116,10 @@ impl Schedule {
 
     /// The position at which the pass that holds `position` runs out of samples.
     pub(crate) fn pass_end(&self, position: u64) -> u64 {
-        match (self.epochs, self.steps) {
-            (Some(epochs), _) => epochs.saturating_mul(self.samples).min(ENDLESS),
-            (None, Some(_)) => ENDLESS,
-            (None, None) => (position / self.samples + 1) * self.samples,
+        match self.epochs {
+            Some(epochs) => epochs.saturating_mul(self.samples).min(ENDLESS),
+            None if self.spans_epochs() => ENDLESS,
+            None => (position / self.samples + 1) * self.samples,
         }
     }
 
@@ -98,8 +127,14 @@ impl Schedule {
         self.pass_end(at.position).saturating_sub(at.position)
     }
 
-    pub(crate) fn steps_allowed(&self, at: Cursor) -> u64 {
+    /// How many more steps `steps` allows the run.
+    pub(crate) fn steps_allowed_in_run(&self, at: Cursor) -> u64 {
         self.steps.map_or(u64::MAX, |steps| steps.saturating_sub(at.steps))
+    }
+
+    /// How many more steps `steps` or `steps_per_epoch` allows the pass.
+    pub(crate) fn steps_allowed(&self, at: Cursor) -> u64 {
+        self.steps_per_epoch.map_or(self.steps_allowed_in_run(at), |steps| steps - at.steps % steps)
     }
 
     /// How many steps remain in the pass.
@@ -153,7 +188,7 @@ impl Schedule {
         let lends_to_tail = self.tail == Tail::Short && steps_left == 2 && left < width + self.world_size;
         let end = at.position + if lends_to_tail { left - self.world_size } else { left.min(width) };
         let is_last = steps_left == 1;
-        let position = if is_last && !self.has_totals() { self.pass_end(at.position) } else { end };
+        let position = if is_last && !self.spans_epochs() { self.pass_end(at.position) } else { end };
         Some(Step {
             start: at.position,
             end,

@@ -54,12 +54,13 @@ fn with_windows_a_rank_touches_about_its_share_of_the_shards() {
 fn a_substitute_is_another_sample_nearby() {
     let order = Order::new(starts([1000]), Shuffle::Off, 0);
     for bad in [0, 500, 999] {
-        let picks: BTreeSet<u64> = (0..2000).map(|position| order.substitute(position, bad, 0)).collect();
+        let picks: BTreeSet<u64> =
+            (0..2000).map(|position| order.substitute(position, (bad, 1000), 0)).collect();
         assert!(
             picks.into_iter().eq((bad.saturating_sub(32)..=(bad + 32).min(999)).filter(|&pick| pick != bad))
         );
     }
-    assert_eq!(Order::new(starts([1]), Shuffle::Off, 0).substitute(0, 0, 5), 0);
+    assert_eq!(Order::new(starts([1]), Shuffle::Off, 0).substitute(0, (0, 1), 5), 0);
 }
 
 /// The positions of each step of a pass, by the promises' words. `None` if the pass is refused.
@@ -95,6 +96,7 @@ fn passes_agree_with_the_model_from_any_point_on_any_number_of_ranks() {
             samples: rng.u64(1..60),
             epochs: rng.bool().then(|| rng.u64(1..4)),
             steps: (rng.u8(..3) == 0).then(|| rng.u64(1..20)),
+            steps_per_epoch: None,
             tail: rng.choice([Tail::Short, Tail::Short, Tail::Drop, Tail::Pad]).unwrap(),
             rank: 0,
             world_size: rng.u64(1..8),
@@ -129,7 +131,7 @@ fn passes_agree_with_the_model_from_any_point_on_any_number_of_ranks() {
                 assert!((fewest..=batch_size).contains(&(rows.len() as u64)));
             }
             assert_eq!(step.is_last, number + 1 == expected.len());
-            let ends_epoch = step.is_last && !schedule.has_totals();
+            let ends_epoch = step.is_last && !schedule.is_one_pass();
             let position = if ends_epoch { pass_end } else { positions[positions.len() - 1] + 1 };
             assert_eq!(step.next, Cursor { position, steps: at.steps + 1, ..at });
             at = step.next;

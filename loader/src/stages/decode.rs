@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use super::Chunk;
+use crate::call_lock::CallLocks;
 use crate::codec::{self, Format};
 use crate::error::{Error, Result};
-use crate::image;
+use crate::image::{self, Image, Viewing};
 use crate::value::{Entry, Progress, Sample, Value};
 
 type Wants = dyn Fn(&str, &Value) -> bool + Send + Sync;
 type Call = dyn Fn(&str, &Value) -> Result<Option<Value>> + Send + Sync;
 
-/// The user's code, and the fields that are worth calling it for.
+/// The fields that are worth calling the user's code for, that code, and the locks that its calls take.
 #[derive(Clone)]
-struct Hook(Arc<Wants>, Arc<Call>);
+struct Hook(Arc<Wants>, Arc<Call>, CallLocks);
 
 /// The settings of [`Dataset::decode`](crate::Dataset::decode).
 ///
@@ -22,13 +23,15 @@ struct Hook(Arc<Wants>, Arc<Call>);
 #[must_use]
 pub struct Decode {
     pub(super) leaves_images: bool,
+    keeps_stored_values: bool,
+    viewing: Viewing,
     pub(super) expands_json: bool,
     before: Vec<Hook>,
     after: Vec<Hook>,
 }
 
 impl Decode {
-    /// Decodes all that it can, with pictures as RGB bytes `[height, width, 3]`.
+    /// Decodes all that it can, with pictures as RGB bytes `[height, width, 3]`, upright and on white.
     pub fn new() -> Self {
         Self::default()
     }
@@ -36,6 +39,21 @@ impl Decode {
     /// Whether pictures are decoded or stay bytes.
     pub fn images(self, decode: bool) -> Self {
         Self { leaves_images: !decode, ..self }
+    }
+
+    /// Gives pictures as their stored values and bands, in their own type, in place of RGB bytes.
+    pub fn stored_values(self, keeps_stored_values: bool) -> Self {
+        Self { keeps_stored_values, ..self }
+    }
+
+    /// As [`Image::exif`].
+    pub fn exif(self, exif: bool) -> Self {
+        Self { viewing: Viewing { exif, ..self.viewing }, ..self }
+    }
+
+    /// As [`Image::background`].
+    pub fn background(self, background: Option<[u8; 3]>) -> Self {
+        Self { viewing: Viewing { background, ..self.viewing }, ..self }
     }
 
     /// Also makes a field of each entry of a JSON object.
@@ -54,6 +72,7 @@ impl Decode {
             |name: &str| format!(".{}", codec::without_gz(name).0.trim_start_matches('.').to_lowercase());
         let ending = dotted(ending);
         self.before(
+            CallLocks::default(),
             move |name, _| dotted(name).ends_with(&ending),
             move |_, value| {
                 if let Value::Bytes(bytes) = value { bytes.read(&decode)?.map(Some) } else { Ok(None) }
@@ -65,10 +84,11 @@ impl Decode {
     #[doc(hidden)]
     pub fn before(
         mut self,
+        locks: CallLocks,
         wants: impl Fn(&str, &Value) -> bool + Send + Sync + 'static,
         call: impl Fn(&str, &Value) -> Result<Option<Value>> + Send + Sync + 'static,
     ) -> Self {
-        self.before.push(Hook(Arc::new(wants), Arc::new(call)));
+        self.before.push(Hook(Arc::new(wants), Arc::new(call), locks));
         self
     }
 
@@ -79,13 +99,30 @@ impl Decode {
         wants: impl Fn(&str, &Value) -> bool + Send + Sync + 'static,
         call: impl Fn(&str, &Value) -> Result<Option<Value>> + Send + Sync + 'static,
     ) -> Self {
-        self.after.push(Hook(Arc::new(wants), Arc::new(call)));
+        self.after.push(Hook(Arc::new(wants), Arc::new(call), CallLocks::default()));
         self
     }
 
-    /// Whether every picture becomes RGB, if something other than a spec looks at it.
-    pub(crate) fn makes_rgb(&self) -> bool {
-        !self.leaves_images && self.before.is_empty()
+    /// Refuses an output that asks for pictures in another way than this stage. `is_seen` says that
+    /// something looks at them before the specs do, so that they are really decoded here.
+    pub(crate) fn check_agrees(&self, name: &str, image: &Image, is_seen: bool) -> Result<()> {
+        let (own, wanted, usual) = (self.viewing, image.viewing, Viewing::default());
+        // A mask may say exif=False because it is upright already, and is never blended.
+        let exif = own.exif != wanted.exif && (is_seen && image.like.is_none() || own.exif != usual.exif);
+        let background = own.background != wanted.background
+            && (is_seen || own.background != usual.background)
+            && !(self.keeps_stored_values || image.is_mask());
+        match [("exif", exif), ("background", background)].into_iter().find(|(_, differs)| *differs) {
+            Some((setting, _)) if !self.leaves_images => Err(Error::usage(
+                format!(
+                    "output {name:?} and the `decode` before it differ in {setting}, and only one can be honoured"
+                ),
+                format!(
+                    "give both the same {setting}, or leave pictures to the output with decode(images=None)"
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn settings(&self) -> [(&'static str, String); 2] {
@@ -97,13 +134,15 @@ impl Decode {
         chunk.each(|sample, _, _| each_open_entry(sample, |entry| inflate(entry, is_for_specs)));
         self.before.iter().for_each(|hook| hook.apply(chunk, true));
         chunk.each(|sample, _, _| {
-            each_open_entry(sample, |entry| self.decode(entry, is_for_specs))?;
+            let mut has_lost_values = sample.has_lost_values;
+            each_open_entry(sample, |entry| self.decode(entry, is_for_specs, &mut has_lost_values))?;
+            sample.has_lost_values = has_lost_values;
             if self.expands_json { expand_json(sample) } else { Ok(()) }
         });
         self.after.iter().for_each(|hook| hook.apply(chunk, false));
     }
 
-    fn decode(&self, entry: &mut Entry, is_for_specs: bool) -> Result<()> {
+    fn decode(&self, entry: &mut Entry, is_for_specs: bool, has_lost_values: &mut bool) -> Result<()> {
         let (Value::Bytes(bytes), Some(format)) = (&entry.value, Format::of(&entry.name)) else {
             return Ok(());
         };
@@ -111,8 +150,13 @@ impl Decode {
             return Ok(());
         }
         let decode = |data: &[u8]| match format {
+            Format::Picture(_) if self.keeps_stored_values => {
+                image::decode_stored(data, self.viewing.exif).map(|array| Some(array.into()))
+            }
             Format::Picture(_) => {
-                image::decode_whole(data, bytes.seek_points()).map(|array| Some(array.into()))
+                let (array, maps_values) = image::decode_colours(data, bytes.seek_points(), self.viewing)?;
+                *has_lost_values |= maps_values;
+                Ok(Some(array.into()))
             }
             _ => format.decode(data),
         };
@@ -127,7 +171,7 @@ fn is_open(entry: &Entry) -> bool {
     entry.progress == Progress::Read && !entry.name.starts_with("__")
 }
 
-fn each_open_entry(sample: &mut Sample, step: impl Fn(&mut Entry) -> Result<()>) -> Result<()> {
+fn each_open_entry(sample: &mut Sample, mut step: impl FnMut(&mut Entry) -> Result<()>) -> Result<()> {
     let mut open = sample.entries.iter_mut().filter(|entry| is_open(entry));
     open.try_for_each(|entry| step(entry).map_err(|error| error.in_field(&entry.name)))
 }
@@ -147,7 +191,7 @@ fn inflate(entry: &mut Entry, is_for_specs: bool) -> Result<()> {
 
 impl Hook {
     fn apply(&self, chunk: &mut Chunk, takes_only_bytes: bool) {
-        let Self(wants, call) = self;
+        let Self(wants, call, locks) = self;
         let is_offered = |entry: &Entry| {
             (!takes_only_bytes || matches!(entry.value, Value::Bytes(_))) && wants(&entry.name, &entry.value)
         };
@@ -160,6 +204,7 @@ impl Hook {
             Ok(())
         };
         chunk.each_calling(
+            locks,
             |sample| sample.entries.iter().any(|entry| is_open(entry) && is_offered(entry)),
             |sample, _, _| each_open_entry(sample, offer),
         );

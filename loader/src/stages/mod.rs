@@ -1,16 +1,17 @@
 //! What is done to each sample between its shard and its batch, a chunk of samples at a time.
 
 mod ahead;
+mod associate;
 mod decode;
 mod memo;
 mod needs;
 mod pipeline;
 mod rename;
 
-use std::ffi::OsStr;
 use std::sync::Arc;
 
 pub(crate) use ahead::ReadAhead;
+pub(crate) use associate::{Associate, KEYS_CHECKED};
 pub use decode::Decode;
 pub(crate) use memo::Memo;
 pub(crate) use needs::Needs;
@@ -18,13 +19,13 @@ pub(crate) use pipeline::{Body, Item, Origin, Pipeline, Route};
 pub(crate) use rename::Rename;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::call_lock::{CallLock, CallLocks, Function};
 use crate::error::{Error, Result, guarded};
-use crate::foreign;
 use crate::order::{Luck, Purpose};
-use crate::value::{Entry, Sample, Str, Value};
+use crate::value::{Entry, Sample, Value};
 
-pub(crate) type MapFunction = dyn Fn(Sample) -> Result<Sample> + Send + Sync;
-pub(crate) type Lookup = dyn Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync;
+pub(crate) type MapFunction = Function<dyn Fn(Sample) -> Result<Sample> + Send + Sync>;
+pub(crate) type Predicate = Function<dyn Fn(&Sample) -> Result<bool> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) enum Stage {
@@ -32,7 +33,8 @@ pub(crate) enum Stage {
     /// With the number of maps before it, which keeps their seeds apart.
     Map(Arc<MapFunction>, u64),
     Rename(Arc<Rename>),
-    Associate(Arc<Lookup>),
+    /// With a number that tells its route's sequence of rows from others.
+    Associate(Arc<Associate>, u64),
     Trace(Arc<str>),
     /// Keeps each result by its number in the origin.
     Cache(Arc<Memo>),
@@ -68,6 +70,8 @@ pub(crate) struct Chunk<'a, 'b> {
     passengers: Vec<&'a mut Passenger>,
     /// False once the work has been cancelled.
     is_wanted: &'b dyn Fn() -> bool,
+    /// The reader's own lock on the user's functions.
+    turn: &'b CallLock,
 }
 
 impl Chunk<'_, '_> {
@@ -90,21 +94,33 @@ impl Chunk<'_, '_> {
     /// As [`Chunk::each`], for a step that runs the user's code on samples for which `needs_user` holds.
     pub(crate) fn each_calling(
         &mut self,
+        locks: &CallLocks,
         needs_user: impl Fn(&Sample) -> bool,
         step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>,
     ) {
         if !self.passengers.iter().any(|passenger| passenger.sample.as_ref().is_ok_and(&needs_user)) {
             return self.each(step);
         }
-        if let Err(error) = foreign::within(|| self.each(step)) {
+        if let Err(error) = locks.during(Some(self.turn), self.is_wanted, || self.each(step)) {
             self.each(|_, _, _| Err(error.clone()));
         }
     }
 
+    /// As [`Chunk::each`], for a step that touches the foreign values in a sample.
+    fn each_touching(&mut self, mut step: impl FnMut(&mut Sample, Stored) -> Result<()>) {
+        self.each_calling(&CallLocks::default(), Sample::has_foreign, |sample, stored, _| {
+            step(sample, stored)
+        });
+    }
+
     /// Says of each sample whether `keep` refuses it. One that is bad is not refused.
-    pub(crate) fn refused_by(&mut self, keep: &dyn Fn(&Sample) -> Result<bool>) -> Vec<bool> {
+    pub(crate) fn refused_by(&mut self, keep: &Predicate) -> Vec<bool> {
         let mut answers = Vec::new();
-        self.each_calling(|_| true, |sample, _, _| keep(sample).map(|is_kept| answers.push(is_kept)));
+        self.each_calling(
+            &keep.locks,
+            |_| true,
+            |sample, _, _| (keep.call)(sample).map(|is_kept| answers.push(is_kept)),
+        );
         let mut answers = answers.into_iter();
         self.passengers
             .iter()
@@ -119,6 +135,7 @@ impl Chunk<'_, '_> {
             Stage::Decode(decode) => decode.apply(self, ends_in_specs && !later.iter().any(Stage::sees_all)),
             Stage::Rename(rename) => self.each(|sample, _, _| rename.apply(sample)),
             Stage::Map(map, maps_before) => self.each_calling(
+                &map.locks,
                 |_| true,
                 |sample, Stored { number, .. }, luck| {
                     // What a cache keeps must not depend on where in a run it was first needed.
@@ -128,34 +145,47 @@ impl Chunk<'_, '_> {
                     } else {
                         luck
                     };
-
                     let seed =
                         luck.map(|luck| (luck.random(Purpose::MapSeed, *maps_before).next() >> 32) as u32);
-                    let entries = std::mem::take(&mut sample.entries);
-                    let mapped = map(Sample { entries, seed, ..sample.clone() })?;
-                    *sample = Sample { url: mapped.url.or(sample.url.take()), seed: None, ..mapped };
-                    Ok(())
+                    apply_map(map, sample, seed)
                 },
             ),
-            Stage::Associate(look_up) => self.each_calling(
-                |_| true,
-                |sample, _, _| {
-                    look_up(&sample.key)?
-                        .into_iter()
-                        .for_each(|(name, value)| sample.put(Entry::new(name, value)));
-                    Ok(())
-                },
-            ),
-            Stage::Trace(label) => self.each_calling(Sample::has_foreign, |sample, _, _| {
+            Stage::Associate(associate, rows) => {
+                self.each_calling(
+                    &associate.look_up.locks,
+                    |_| true,
+                    |sample, _, _| associate.apply(sample, *rows),
+                );
+            }
+            Stage::Trace(label) => self.each_touching(|sample, _| {
                 tracing::warn!("{label}: {sample:?}");
                 Ok(())
             }),
-            Stage::Cache(memo) => self.each_calling(Sample::has_foreign, |sample, stored, _| {
+            Stage::Cache(memo) => self.each_touching(|sample, stored| {
                 sample.independent().map(|copy| memo.put(stored.number, (copy, stored.size)))
             }),
-            Stage::Copy => self.each_calling(Sample::has_foreign, |sample, _, _| {
-                sample.independent().map(|copy| *sample = copy)
-            }),
+            Stage::Copy => self.each_touching(|sample, _| sample.independent().map(|copy| *sample = copy)),
         }
     }
+}
+
+/// Calls the function, and gives its result back what the sample knew of its origin.
+fn apply_map(map: &MapFunction, sample: &mut Sample, seed: Option<u32>) -> Result<()> {
+    let entries = std::mem::take(&mut sample.entries);
+    let is_renamed_file =
+        |entry: &&Entry| entry.stored_as.is_some() && matches!(entry.value, Value::Bytes(_));
+    let renamed: Vec<Entry> = entries.iter().filter(is_renamed_file).cloned().collect();
+    let mut mapped = (map.call)(Sample { entries, seed, ..sample.clone() })?;
+    for old in renamed {
+        // Bytes that the function has left alone are still of the format that their stored name says.
+        if let Some(new) = mapped.entries.iter_mut().find(|new| new.name == old.name)
+            && let (Value::Bytes(before), Value::Bytes(after)) = (&old.value, &new.value)
+            && before.read(|before| after.read(|after| before == after))??
+        {
+            new.stored_as = old.stored_as;
+        }
+    }
+    sample.has_new_key |= mapped.key != sample.key;
+    (sample.key, sample.url, sample.entries) = (mapped.key, mapped.url.or(sample.url.take()), mapped.entries);
+    Ok(())
 }

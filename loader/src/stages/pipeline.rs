@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::memo::Kept;
 use super::{Chunk, Needs, Passenger, Stage, Stored};
+use crate::call_lock::{CallLock, Function};
 use crate::error::{Error, Result};
 use crate::order::Luck;
 use crate::shard::{Piece, Place, Shards, Span};
@@ -13,7 +14,7 @@ use crate::value::Sample;
 /// Stands in for the size of a row, so that rows share a task as small samples do.
 const BYTES_OF_A_ROW: u64 = 2 << 10;
 
-pub(crate) type RowFunction = dyn Fn(u64) -> Result<Sample> + Send + Sync;
+pub(crate) type RowFunction = Function<dyn Fn(u64) -> Result<Sample> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) enum Origin {
@@ -46,7 +47,7 @@ pub(crate) struct Item {
     pub(crate) body: Body,
     /// In a stream: a hash of where it is stored.
     pub(crate) id: u64,
-    /// `None` outside a loader.
+    /// `None` until its place in a pass is known.
     pub(crate) luck: Option<Luck>,
     /// The stored bytes that it holds or was made from.
     pub(crate) size: u64,
@@ -64,12 +65,18 @@ impl Item {
 pub(crate) struct Pipeline {
     routes: Vec<(Route, Needs)>,
     is_for_specs: bool,
+    /// The consumer's lock on the user's functions, which all its pipelines share.
+    pub(crate) turn: Arc<CallLock>,
 }
 
 impl Pipeline {
-    pub(crate) fn new(routes: &[Route], wanted: &Needs, is_for_specs: bool) -> Self {
+    pub(crate) fn new(routes: &[Route], wanted: &Needs, is_for_specs: bool, turn: Arc<CallLock>) -> Self {
         let needs = |route: &Route| route.stages.iter().rfold(wanted.clone(), Needs::before);
-        Self { routes: routes.iter().map(|route| (route.clone(), needs(route))).collect(), is_for_specs }
+        Self {
+            routes: routes.iter().map(|route| (route.clone(), needs(route))).collect(),
+            is_for_specs,
+            turn,
+        }
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -116,7 +123,7 @@ impl Pipeline {
             let own = passengers.iter_mut().zip(items.clone()).filter(|(_, item)| item.route == number);
             self.travel(&self.routes[number].0, own.map(|(passenger, _)| passenger).collect(), is_wanted);
         }
-        finish(&mut Chunk { passengers: passengers.iter_mut().collect(), is_wanted });
+        finish(&mut Chunk { passengers: passengers.iter_mut().collect(), is_wanted, turn: &self.turn });
         passengers.into_iter().map(|passenger| (passenger.sample, passenger.stored.size)).collect()
     }
 
@@ -146,20 +153,23 @@ impl Pipeline {
     }
 
     fn travel(&self, route: &Route, mut passengers: Vec<&mut Passenger>, is_wanted: &dyn Fn() -> bool) {
-        fn at<'a, 'b>(
-            passengers: &'a mut [&mut Passenger],
-            step: usize,
-            is_wanted: &'b dyn Fn() -> bool,
-        ) -> Chunk<'a, 'b> {
+        fn at<'a>(passengers: &'a mut [&mut Passenger], step: usize) -> Vec<&'a mut Passenger> {
             let arrived = passengers.iter_mut().filter(|passenger| passenger.step <= step);
-            Chunk { passengers: arrived.map(|passenger| &mut **passenger).collect(), is_wanted }
+            arrived.map(|passenger| &mut **passenger).collect()
         }
+        let turn = &*self.turn;
         if let Origin::Rows(_, row) = &route.origin {
-            at(&mut passengers, 0, is_wanted)
-                .each_calling(|_| true, |sample, stored, _| row(stored.number).map(|row| *sample = row));
+            let fetch =
+                |sample: &mut Sample, stored: Stored, _| (row.call)(stored.number).map(|row| *sample = row);
+            Chunk { passengers: at(&mut passengers, 0), is_wanted, turn }.each_calling(
+                &row.locks,
+                |_| true,
+                fetch,
+            );
         }
         for number in 0..route.stages.len() {
-            at(&mut passengers, number + 1, is_wanted).apply(&route.stages, number, self.is_for_specs);
+            let mut chunk = Chunk { passengers: at(&mut passengers, number + 1), is_wanted, turn };
+            chunk.apply(&route.stages, number, self.is_for_specs);
         }
     }
 }

@@ -44,6 +44,10 @@ pub struct Sample {
     pub(crate) url: Option<Arc<Path>>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) seed: Option<u32>,
+    /// Whether a `map` has replaced the key that it was stored under.
+    pub(crate) has_new_key: bool,
+    /// Whether `decode` has made colours of a picture's palette or scaled its values, which a mask cannot bear.
+    pub(crate) has_lost_values: bool,
 }
 
 impl Sample {
@@ -62,7 +66,7 @@ impl Sample {
         self.url.as_deref()
     }
 
-    /// In a [`map`](crate::Dataset::map) under a loader: a seed for the function's own random choices.
+    /// In a [`map`](crate::Dataset::map): a seed for the function's own random choices.
     pub fn seed(&self) -> Option<u32> {
         self.seed
     }

@@ -41,6 +41,10 @@ class Destination:
     def is_jax(self) -> bool:
         return self._format == "jax"
 
+    def ranks(self) -> tuple[int, int] | None:
+        """The rank and world size that a Sharding over several processes dictates."""
+        return JaxDelivery(self._jax_target).ranks() if self.is_sharded else None
+
     def resolve(self) -> Delivery:
         if self._jax_target is not None:
             return JaxDelivery(self._jax_target)

@@ -63,6 +63,22 @@ class JaxDelivery(Delivery):
         slices = sharding.addressable_devices_indices_map((sharding.num_devices,)).values()
         return len({rows.start for (rows,) in slices})
 
+    def ranks(self) -> tuple[int, int] | None:
+        """Processes that hold the same rows of a batch are replicas, and must be one rank to get the same samples."""
+        sharding = self._sharding(1)
+        if sharding.is_fully_addressable:
+            return None
+        rows: dict[int, set[int]] = {}
+        for device, (part,) in sharding.devices_indices_map((sharding.num_devices,)).items():
+            rows.setdefault(device.process_index, set()).add(part.start or 0)
+        shares = sorted({tuple(sorted(starts)) for starts in rows.values()})
+        if len(set(map(len, shares))) > 1 or sum(map(len, shares)) > len(set().union(*shares)):
+            raise ValueError(
+                "the Sharding gives processes parts of the batch that overlap or differ in size; "
+                "order the mesh so that two processes hold either the same rows or none in common"
+            )
+        return shares.index(tuple(sorted(rows[self._jax.process_index()]))), len(shares)
+
     def check_sizes(self, batch_size: int, short_tail: int, world_size: int) -> None:
         if not self._is_sharded:
             return

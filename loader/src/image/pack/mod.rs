@@ -22,18 +22,25 @@ impl Normalisation {
     /// What each byte of the first `channels` becomes.
     pub(super) fn table(self, channels: usize) -> Vec<u8> {
         let mut table = Vec::new();
-        for (mean, std) in self.mean.into_iter().zip(self.std).take(channels) {
+        for channel in 0..channels {
             for byte in 0..=u8::MAX {
-                let value = (f32::from(byte) / 255.0 - mean) / std;
                 match self.dtype {
-                    DType::F32 => table.extend(value.to_ne_bytes()),
-                    DType::F16 => table.extend(half::f16::from_f32(value).to_ne_bytes()),
-                    DType::BF16 => table.extend(half::bf16::from_f32(value).to_ne_bytes()),
-                    _ => table.push(byte),
+                    DType::U8 => table.push(byte),
+                    _ => self.push(channel, f32::from(byte) / 255.0, &mut table),
                 }
             }
         }
         table
+    }
+
+    /// Appends the float that a brightness from 0 to 1 becomes.
+    pub(super) fn push(self, channel: usize, brightness: f32, elements: &mut Vec<u8>) {
+        let value = (brightness - self.mean[channel]) / self.std[channel];
+        match self.dtype {
+            DType::F16 => elements.extend(half::f16::from_f32(value).to_ne_bytes()),
+            DType::BF16 => elements.extend(half::bf16::from_f32(value).to_ne_bytes()),
+            _ => elements.extend(value.to_ne_bytes()),
+        }
     }
 }
 

@@ -8,9 +8,10 @@ mod weights;
 use std::ops::Range;
 
 use fast_image_resize::images::{TypedCroppedImage, TypedCroppedImageMut, TypedImage, TypedImageRef};
-use fast_image_resize::pixels::{U8, U8x4};
+use fast_image_resize::pixels::{U8, U8x4, U16};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions};
 use tarfeed_jpeg::{Format, Rect, Region};
+use zerocopy::IntoBytes;
 
 use super::geometry::{Axis, Geometry};
 use super::picture::front;
@@ -108,6 +109,28 @@ impl Resizer {
         }
         sink(0, output);
         Ok(())
+    }
+
+    /// As [`Resizer::resize`], for one channel of 16 bits that holds just what is [`needed`].
+    pub(super) fn resize_deep(
+        &mut self,
+        geometry: Geometry,
+        interpolation: Interpolation,
+        plane: &[u16],
+    ) -> Result<Vec<u16>> {
+        let needed = needed(geometry, interpolation);
+        let job = Job { geometry, needed, held: needed };
+        let mut output = vec![0_u16; geometry.x.output as usize * geometry.y.output as usize];
+        match filter(interpolation) {
+            Some((filter, _)) => {
+                job.convolve::<U16>(&mut self.general, filter, plane.as_bytes(), output.as_mut_bytes())?
+            }
+            None => job.pick_nearest(plane, &mut output),
+        }
+        if geometry.flipped {
+            mirror(&mut output, geometry.x.output as usize);
+        }
+        Ok(output)
     }
 }
 

@@ -1,0 +1,142 @@
+//! The order of a shuffled dataset that holds a mix. Saved states depend on it, as docs/formats.md spells out.
+//!
+//! Invariant: no sample of a part comes again before all of that part have come. So an epoch's positions are
+//! not permuted, which would bring a part's laps together. The parts take turns, and each lap is shuffled.
+
+use std::ops::Range;
+
+use super::mix::interleave;
+use super::{Dataset, Shape};
+use crate::order::{Method, Permutation, Purpose, Random, Windows, hash};
+use crate::stages::Item;
+
+/// Under a window shuffle, a part is read in pieces of this many neighbours.
+const PIECE: u64 = 128;
+/// The most positions that are arranged together. Each takes memory.
+const LARGEST_BLOCK: u64 = 1 << 19;
+
+/// A sample of a dataset that holds no mix, and where that dataset's routes start among all.
+#[derive(Clone)]
+pub(crate) struct Pick {
+    pub(crate) part: Dataset,
+    pub(crate) number: u64,
+    first_route: usize,
+}
+
+impl Pick {
+    pub(crate) fn item(&self) -> Item {
+        let item = self.part.item(self.number, 0);
+        Item { route: self.first_route + item.route, ..item }
+    }
+}
+
+/// A turn of a part that holds no mix.
+struct Draw<'a> {
+    part: &'a Dataset,
+    first_route: usize,
+    /// The loader's seed, hashed with those of the mixes above the part.
+    seed: u64,
+    lap: u64,
+    in_lap: u64,
+}
+
+impl<'a> Draw<'a> {
+    /// Goes down to the part whose turn it is. A concat takes turns as a mix does, with its parts' lengths as quotas.
+    fn at(data: &'a Dataset, seed: u64, epoch: u64, number: u64) -> Self {
+        let mut draw = Self { part: data, first_route: 0, seed, lap: epoch, in_lap: number };
+        while draw.part.0.holds_mix {
+            let Self { lap, in_lap, .. } = draw;
+            let (parts, seed, (part, lap, in_lap)) = match &draw.part.0.shape {
+                Shape::Mix(mix) => {
+                    let seed = hash(hash(draw.seed, mix.seed), draw.first_route as u64);
+                    (
+                        &mix.parts,
+                        seed,
+                        interleave(&mix.parts, |part| mix.quotas_before(part), seed, lap, in_lap),
+                    )
+                }
+                Shape::Concat(parts) => {
+                    let seed = hash(draw.seed, draw.first_route as u64);
+                    (parts, seed, interleave(parts, |part| parts.samples_before(part), seed, lap, in_lap))
+                }
+                staged => {
+                    draw.part = &staged.inputs()[0];
+                    continue;
+                }
+            };
+            let first_route = draw.first_route + parts.first_route(part);
+            draw = Self { part: &parts.list[part], first_route, seed, lap, in_lap };
+        }
+        draw
+    }
+
+    /// The sample that stands at `in_lap`, when the lap is shuffled in pieces of this size.
+    fn pick(self, piece: u64) -> Pick {
+        let Self { part, first_route, seed, lap, in_lap } = self;
+        let pieces = part.len().unwrap_or(0) / piece;
+        let order =
+            Permutation::new(pieces, Random::new(Purpose::MixedPart, &[seed, first_route as u64, lap]));
+        let number =
+            if in_lap / piece < pieces { order.get(in_lap / piece) * piece + in_lap % piece } else { in_lap };
+        Pick { part: part.clone(), number, first_route }
+    }
+}
+
+/// Some positions of an epoch, each with its place in its part's lap.
+struct Block {
+    epoch: u64,
+    numbers: Range<u64>,
+    in_lap: Vec<u64>,
+}
+
+pub(crate) struct MixOrder {
+    data: Dataset,
+    seed: u64,
+    windows: Option<Windows>,
+    block: Option<Block>,
+}
+
+impl MixOrder {
+    /// `None` unless there is a shuffle, and the indexed dataset holds a mix.
+    pub(crate) fn of(data: &Dataset, method: Method, seed: u64) -> Option<Self> {
+        let windows = if let Method::Window(windows) = method { Some(windows) } else { None };
+        (data.0.holds_mix && method != Method::Off).then(|| Self {
+            data: data.clone(),
+            seed,
+            windows,
+            block: None,
+        })
+    }
+
+    /// The sample at a position of an epoch.
+    pub(crate) fn pick(&mut self, epoch: u64, number: u64) -> Pick {
+        let draw = Draw::at(&self.data, self.seed, epoch, number);
+        let Some(windows) = self.windows else { return draw.pick(1) };
+        self.block.take_if(|block| block.epoch != epoch || !block.numbers.contains(&number));
+        let block = self.block.get_or_insert_with(|| arrange(&self.data, self.seed, windows, epoch, number));
+        Draw { in_lap: block.in_lap[(number - block.numbers.start) as usize], ..draw }.pick(PIECE)
+    }
+}
+
+/// Rearranges each lap's draws within the block around `number`, so that a run's positions get neighbours.
+/// A rank meets only some of the runs, and so reads long stretches.
+fn arrange(data: &Dataset, seed: u64, Windows { runs, size }: Windows, epoch: u64, number: u64) -> Block {
+    let len = runs.saturating_mul(size).min(LARGEST_BLOCK);
+    let start = number - number % len;
+    let numbers = start..data.len().unwrap_or(0).min(start + len);
+    let salt = Random::new(Purpose::MixedBlock, &[seed, epoch, start]).next();
+    let describe = |number: u64| {
+        let Draw { first_route, lap, in_lap, .. } = Draw::at(data, seed, epoch, number);
+        ((first_route, lap), [hash(salt, number % runs), hash(salt, number), number], in_lap)
+    };
+    let mut draws: Vec<_> = numbers.clone().map(describe).collect();
+    draws.sort_unstable();
+    let mut in_lap = vec![0; draws.len()];
+    for of_lap in draws.chunk_by(|one, other| one.0 == other.0) {
+        let first = of_lap.iter().map(|draw| draw.2).min().unwrap_or(0);
+        for ((_, [.., number], _), place) in of_lap.iter().zip(first..) {
+            in_lap[(number - start) as usize] = place;
+        }
+    }
+    Block { epoch, numbers, in_lap }
+}
