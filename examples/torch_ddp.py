@@ -17,6 +17,7 @@ from torch import distributed, nn
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("shards")
 parser.add_argument("checkpoint", type=Path)
+parser.add_argument("--validation", help="other shards, to validate on with the first process alone")
 parser.add_argument("--classes", type=int, default=10)
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--batch-size", type=int, default=16, help="for each process")
@@ -60,6 +61,15 @@ def save() -> None:
         unfinished.replace(args.checkpoint)
 
 
+@torch.no_grad()
+def validate() -> None:
+    """With `world_size=1` this rank reads all samples. `model` would wait for the other ranks, and `network` does not."""
+    fields = tarfeed.Image(size=32, dtype="float32", mean=0.5, std=0.25), tarfeed.Int("cls")
+    batches = tarfeed.Loader(args.validation, fields, batch_size=64, world_size=1, device=device)
+    hits = torch.cat([network(images).argmax(1) == labels for images, labels in batches])
+    print(f"validation: {hits.sum()} of {len(hits)} are right", flush=True)
+
+
 for epoch in range(loader.epoch, args.epochs):
     losses = []
     for step, batch in enumerate(loader, 1):
@@ -73,6 +83,8 @@ for epoch in range(loader.epoch, args.epochs):
     save()
     if is_first:
         print(f"epoch {epoch}: loss {torch.stack(losses).mean():.3f}", flush=True)
+        if args.validation:
+            validate()
 
 distributed.barrier()
 distributed.destroy_process_group()

@@ -4,17 +4,15 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
 
 import pytest
 import torch
-from support import ROOT, output_of, run
+from support import LOOPBACK, ROOT, output_of, run, torchrun
 
 SAMPLES = 203
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +42,6 @@ def trained(folder, last_step=sys.maxsize):
     )
 
 
-def torchrun(ranks):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = ["--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
-    return [sys.executable, "-m", "torch.distributed.run", *address, "--nproc-per-node", ranks]
-
-
 def assert_learns(output):
     losses = [float(loss) for loss in re.findall(r"epoch \d+: loss (\S+)", output)]
     assert len(losses) > 1 and losses[-1] < losses[0] - 0.1, output
@@ -77,8 +69,10 @@ def test_a_ddp_job_killed_on_three_ranks_resumes_on_two_with_the_same_pixels(sha
     # The first epoch had 14 steps. The three after the checkpoint are lost with the weights that they made.
     state = torch.load(checkpoint)["loader"]
     assert (state["steps"], state["position"]) == (18, SAMPLES + 4 * 15)
-    resumed = journalled(second, "torch_ddp.py", shards, checkpoint, "--batch-size", 11)
-    output_of(run(*torchrun(2), *resumed, env=LOOPBACK))
+    resumed = journalled(
+        second, "torch_ddp.py", shards, checkpoint, "--batch-size", 11, "--validation", shards
+    )
+    assert output_of(run(*torchrun(2), *resumed, env=LOOPBACK)).count(f"of {SAMPLES} are right") == 2
     assert sorted(trained(first, state["steps"]) + trained(second)) == trained(whole)
     assert len({(epoch, key) for epoch, key, _ in trained(whole)}) == len(trained(whole)) == 3 * SAMPLES
 
@@ -93,6 +87,20 @@ def test_lightning_resumes_mid_epoch_with_the_same_pixels(shards, tmp_path):
     train("second", "broken")
     assert len(trained(tmp_path / "first")) == SAMPLES + 5 * 16
     assert sorted(trained(tmp_path / "first") + trained(tmp_path / "second")) == trained(tmp_path / "whole")
+
+
+def test_accelerate_validates_on_every_sample_once_and_goes_on_from_its_checkpoint(shards, tmp_path):
+    def train(*launcher, epochs):
+        script = [ROOT / "examples/accelerate_loop.py", shards, tmp_path / "saved", "--epochs", epochs]
+        return output_of(run(*launcher, *script, env=LOOPBACK | {"ACCELERATE_USE_CPU": "1"}))
+
+    output = train(*torchrun(2), epochs=2) + train(sys.executable, epochs=4)
+    assert re.findall(rf"epoch (\d): loss \S+ on {SAMPLES} samples", output) == ["0", "1", "2", "3"]
+    assert_learns(output)
+
+
+def test_the_hugging_face_trainer_learns(shards, tmp_path):
+    assert_learns(output_of(run(sys.executable, ROOT / "examples/transformers_trainer.py", shards, tmp_path)))
 
 
 def test_jax_learns_on_four_devices(shards):
