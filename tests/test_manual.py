@@ -10,7 +10,7 @@ import torchvision
 import webdataset
 from support import NUMBER, ROOT, command, encode, flat, photo, run_sample, write_tar
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_every_sample_is_run():
@@ -60,6 +60,16 @@ def test_migrating(photos):
     assert sorted(label for _, label in names["data"]) == sorted(
         next(iter(names["loader"]))["label"].tolist()
     )
+
+
+def test_accelerate(photos):
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 60))
+    optimizer, changes = torch.optim.Adam(model.parameters()), {"224": 8, "90": 3, "=32": "=25"}
+    names = run_sample(
+        "docs/frameworks.md", changes, shards=photos, model=model, optimizer=optimizer, torch=torch
+    )
+    # Each epoch has three batches, of which the last is an update by itself.
+    assert names["loader"].epoch == 3 and optimizer.state[model[1].weight]["step"] == 6
 
 
 def test_mounting(tmp_path, view):
