@@ -136,9 +136,9 @@ def test_a_map_has_a_seed_without_a_loader_too(ten):
     data = tarfeed.open(ten).map(seed_of)
     loader = tarfeed.Loader(data, batch_size=10)
     first, second = (batch["seed"].tolist() for _ in range(2) for batch in loader)
-    assert (
-        seeds(data[number] for number in range(10)) == seeds(data) == first and seeds(data) == second != first
-    )
+    assert seeds(data) == first and seeds(data) == second != first
+    # A wrapper around the Dataset hides its epochs, and would otherwise repeat its augmentations in each.
+    assert len(set(seeds(data[number] for _ in range(3) for number in range(10)))) == 30
     data.set_epoch(1)
     assert seeds(data[number] for number in range(10)) == second
 

@@ -86,6 +86,9 @@ if sys.argv[2] == "seeds":
     attempt("alone", data[:4], shuffle=True, seed=rank, world_size=1)
     attempt("buffers", tarfeed.stream(sys.argv[1]).shuffle(5, seed=rank), steps=3)
 else:
+    if rank == 0:
+        next(iter(tarfeed.Loader(data[:4], batch_size=1)))
+    attempt("after a peek", data)
     attempt("by hand", data[rank::2])
 open(f"{sys.argv[3]}/{rank}.json", "w").write(json.dumps(outcomes))
 torch.distributed.destroy_process_group()
@@ -107,7 +110,28 @@ def test_ranks_with_different_seeds_are_refused(tmp_path):
 
 
 def test_ranks_that_split_the_data_themselves_are_refused(tmp_path):
-    assert "world_size=1 if you split it yourself" in outcomes_of_two_ranks(tmp_path, "data")[1]["by hand"]
+    first, second = outcomes_of_two_ranks(tmp_path, "data")
+    assert "world_size=1 if you split it yourself" in second["by hand"]
+    assert first["after a peek"] == second["after a peek"] == 5
+
+
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_the_workers_of_ranks_share_a_mix_only_in_a_chosen_epoch(ten, monkeypatch):
+    from torch import manual_seed
+    from torch.utils.data import DataLoader
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    seen = []
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        manual_seed(rank)
+        whole = tarfeed.open(ten)
+        data = tarfeed.mix([whole[:7], whole[7:]], [7, 3]).shuffle(4).split_by_rank()
+        with pytest.raises(ValueError, match="call the Dataset's set_epoch"):
+            list(DataLoader(data, batch_size=None, num_workers=1))
+        data.set_epoch(3)
+        seen += counted(DataLoader(data, batch_size=None, num_workers=1))
+    assert sorted(seen) == list(range(10))
 
 
 JAX_PROCESS = """

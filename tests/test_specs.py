@@ -285,3 +285,8 @@ def test_padding_the_channels_of_a_sound_is_refused():
             column(spec, *values, on_error="skip")
     assert column(Array("x", pad=0, length=160, axis=-1), *sounds).shape == (2, 1, 160)
     assert column(Array("x", pad=0, length=3, axis=0), sounds[0]).shape == (1, 3, 100)
+
+
+def test_mono_beside_stereo_is_not_padded_along_its_channels():
+    with pytest.raises(tarfeed.Error, match="give axis=-1"):
+        column(Array("x", pad=0, length=200), np.ones((1, 100)), np.ones((2, 100)))

@@ -257,6 +257,7 @@ STORED = {
     "webp": by_pillow(photo(), "WEBP", lossless=True),
     "alpha.webp": by_pillow(with_alpha("RGB"), "WEBP", lossless=True, exact=True),
     "palette.bmp": by_pillow(photo().quantize(200), "BMP"),
+    "bits.bmp": by_pillow(photo(0, 20, 12).convert("1"), "BMP"),
     "palette.tif": by_pillow(photo().quantize(200), "TIFF"),
     "bits.tif": by_pillow(photo(0, 13, 7).convert("1"), "TIFF"),
     "pgm": (encode(Image.fromarray(noise(5, 7)), "PPM"), noise(5, 7)),
@@ -295,3 +296,9 @@ def test_array_and_decode_give_the_stored_values_and_bands(tmp_path, name):
 def test_settings_in_the_wrong_units_are_refused(settings, words):
     with pytest.raises(ValueError, match=words):
         tarfeed.Image(size=8, dtype="float32", **settings)
+
+
+@pytest.mark.parametrize(("mode", "clear"), [("L", 7), ("RGB", (7, 7, 7))])
+def test_the_transparent_colour_of_a_pillow_image_is_blended_too(mode, clear):
+    picture = Image.open(io.BytesIO(encode(Image.new(mode, (4, 4), clear), "PNG", transparency=clear)))
+    assert (first(tarfeed.from_rows([{"png": picture}]), whole("png", picture)) == 255).all()

@@ -1,46 +1,55 @@
 """Refuses ranks that would each take a share of another order, and so lose samples.
 
-A collective call would hang when only one rank peeks. So the first rank to start writes what it reads
+A collective call would hang when only one rank peeks. So the first rank to start a Loader writes what it reads
 into the process group's store, and each later one compares.
 """
 
+import hashlib
 import json
 import os
 import sys
-from collections import defaultdict
+import traceback
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
 from ._ranks import torch_group
 
-# What this process's loaders have to say under each key. Several may read one dataset with seeds of their own.
-_MADE: defaultdict[str, set[str]] = defaultdict(set)
+_LOADERS_MADE: Counter[str] = Counter()
+# The seeds of this process's loaders, by what they read. Several may read one dataset with seeds of their own.
+_SEEDS: defaultdict[str, set[str]] = defaultdict(set)
 _has_parents_group = False
 
 
-class Agreement:
-    """What a loader has to have in common with those of the other ranks."""
+def call_site() -> str:
+    """Names a new Loader by the calls that led to it, which are the same for its equals on the other ranks."""
+    calls = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(sys._getframe())]
+    site = hashlib.sha256(repr(calls).encode()).hexdigest()
+    _LOADERS_MADE[site] += 1
+    return f"{site}/{_LOADERS_MADE[site]}"
 
-    def __init__(self, state: dict[str, Any]) -> None:
+
+class Agreement:
+    """What a loader has to have in common with those of the other ranks: the data by `call_site`, and the seed by data."""
+
+    def __init__(self, site: str, state: dict[str, Any]) -> None:
         order = dict(state["fingerprint"])
-        seed = order.pop("seed")
-        self._seed = "none" if order.pop("shuffle") == "off" else seed
+        self._site, self._seed = site, "none" if order["shuffle"] == "off" else order["seed"]
         if "stream" in state:
             # A stream's ranks are dealt their shards before any stage, so those may have seeds of their own.
             order.pop("stages", None)
         self._data = json.dumps([order.get(key) for key in ("shard_names", "shard_samples", "stages")])
         self._seed_key = f"seed/{self._data}/{self._seed == 'none'}"
-        _MADE["data"].add(self._data)
-        _MADE[self._seed_key].add(self._seed)
+        _SEEDS[self._seed_key].add(self._seed)
 
     def check(self, are_ranks_given: bool) -> None:
         """Ranks that were given by hand may be those of groups that read different data."""
-        if not are_ranks_given and _first("data", self._data) not in _MADE["data"]:
+        if not are_ranks_given and _first(f"data/{self._site}", self._data) != self._data:
             raise ValueError(
                 "another rank's Loader has other shards, another order of them or other stages, and each would read "
                 "only a share of its own; give all ranks the same Dataset, or world_size=1 if you split it yourself"
             )
-        if (seed := _first(self._seed_key, self._seed)) not in _MADE[self._seed_key]:
+        if (seed := _first(self._seed_key, self._seed)) not in _SEEDS[self._seed_key]:
             raise ValueError(
                 f"the Loader's seed is {self._seed} here and {seed} on another rank, so some samples would come "
                 "twice and others never; give all ranks the same seed, since each takes its own share of one order"

@@ -4,7 +4,7 @@ import array
 import builtins
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
@@ -32,6 +32,8 @@ class Dataset:
     _epochs: Epochs
     _sharing: str | None
     """`"split_by_rank"` or `"unsplit"`, if a stream has said how ranks share it."""
+    _has_indexed_mix: bool
+    """Whether the epoch decides which sample stands at a position, and so which rank gets it."""
 
     def __init__(self) -> None:
         raise TypeError("a Dataset is made by tarfeed.open, stream, from_rows, concat or mix")
@@ -49,18 +51,10 @@ class Dataset:
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, builtins.slice):
             return self.slice(index.start or 0, index.stop, 1 if index.step is None else index.step)
-        return self._sample(index, 0)
-
-    def __getitems__(self, indexes: Iterable[SupportsIndex]) -> list[Sample]:
-        """What torch's `DataLoader` calls for a batch."""
-        seed = self._epochs.seed_of_batch()
-        return [self._sample(index, seed) for index in indexes]
-
-    def _sample(self, index: SupportsIndex, seed: int) -> Sample:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
-        return self._native.sample(number % len(self), self._epochs.chosen, seed)
+        return self._native.sample(number % len(self), self._epochs.chosen, self._epochs.next_seed())
 
     def __iter__(self) -> Iterator[Sample]:
         """Each pass is the next epoch. Samples are made ahead, and the iterator can go on after a bad one."""
@@ -305,7 +299,8 @@ class _Stream(Dataset):
         if workers > 1 and "-" in self._native.sources():
             raise ValueError("workers cannot share standard input; use one worker, or tarfeed.Loader")
         share = rank * workers + number, world_size * workers
-        return self._native.samples(self, share, self._epochs.begin_pass(), threads=1 if worker else None)
+        epoch = self._epochs.begin_pass(must_be_chosen=world_size > 1 and self._has_indexed_mix)
+        return self._native.samples(self, share, epoch, threads=1 if worker else None)
 
     def set_epoch(self, epoch: int) -> None:
         # Accelerate calls this on each stream that it has prepared, and gives no other sign of splitting it.
@@ -326,7 +321,7 @@ def wrap(
     graph: Graph,
     remake: Callable[[], Dataset],
     callbacks: Callbacks | None = None,
-    inputs: Iterable[Dataset] = (),
+    inputs: Sequence[Dataset] = (),
 ) -> Dataset:
     """`remake` is pickled in its place, and keeps its inputs alive."""
     native.check_limits()
@@ -335,4 +330,6 @@ def wrap(
     data._callbacks, data._epochs = callbacks or Callbacks(), Epochs()
     sharings = {one._sharing for one in inputs} - {None}
     data._sharing = sharings.pop() if len(sharings) == 1 else None
+    is_indexed_mix = graph.name == "mix" and native.length() is not None
+    data._has_indexed_mix = is_indexed_mix or any(one._has_indexed_mix for one in inputs)
     return data

@@ -20,7 +20,7 @@ class Epochs:
         self._next = 0
         self._chosen: int | None = None
         self._uses = 0
-        """Passes that this copy has made in a worker, and batches that it has given a `DataLoader`."""
+        """Passes that this copy has made in a worker, and samples that it has given by number."""
         self._shared: Any = None
         """The chosen epoch and the pass that has taken it, in memory that persistent workers see too."""
         self._owner = 0
@@ -40,8 +40,12 @@ class Epochs:
     def chosen(self) -> int | None:
         return self._shared[0] if self._shared is not None and worker_info() else self._chosen
 
-    def begin_pass(self) -> int:
-        """The epoch of a pass that starts now. The next one gets another."""
+    def begin_pass(self, must_be_chosen: bool = False) -> int:
+        """The epoch of a pass that starts now. The next one gets another.
+
+        Args:
+            must_be_chosen: Whether to refuse an epoch that follows from torch's seed, which ranks may not share.
+        """
         worker = worker_info()
         if worker is None:
             self._next += 1
@@ -49,14 +53,22 @@ class Epochs:
         # A worker's count dies with it. But torch draws a seed for each epoch's workers, unless they persist.
         self._uses += 1
         drawn = seed_of(worker.seed - worker.id + self._uses)
-        if self._shared is None:
-            return self._chosen + self._uses - 1 if self._chosen is not None else drawn
-        # All workers of a pass write the same number, so it does not matter which is first.
-        self._shared[1] = self._shared[1] or drawn
-        return int(self._shared[0]) if self._shared[1] == drawn else drawn
+        if self._shared is not None:
+            # All workers of a pass write the same number, so it does not matter which is first.
+            self._shared[1] = self._shared[1] or drawn
+            if self._shared[1] == drawn:
+                return int(self._shared[0])
+        elif self._chosen is not None:
+            return self._chosen + self._uses - 1
+        if must_be_chosen:
+            raise ValueError(
+                "the ranks would each take a share of another epoch of this mix, since a DataLoader's workers "
+                "cannot count epochs; call the Dataset's set_epoch before each one, or use a tarfeed.Loader"
+            )
+        return drawn
 
-    def seed_of_batch(self) -> int:
-        """Without `set_epoch`, a `DataLoader`'s batches would have the same `__seed__`s in every epoch."""
+    def next_seed(self) -> int:
+        """Without `set_epoch`, `data[i]` would have the same `__seed__` in every epoch of a `DataLoader`."""
         if self.chosen is not None:
             return 0
         self._uses += 1

@@ -1,5 +1,6 @@
 """Gathers the ranks' results for a step. Their batches may differ in size, since a Loader repeats no sample."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +24,11 @@ def gathered(data: Any, rows: Rows | None, as_objects: bool = False) -> Any:
     """`data` from all processes. What has an entry for each row comes in the dataset's order, each sample once.
 
     Args:
-        data: Tensors in any nesting, or a list of objects.
+        data: Tensors in any nesting, a list of objects, or a dict of such.
         rows: Of the batch that `data` is about, if there is one.
     """
+    if isinstance(data, Mapping):
+        return {name: gathered(value, rows, as_objects) for name, value in data.items()}
     try:
         recursively_apply(lambda tensor: tensor, data, error_on_other_type=True)
     except TypeError:
@@ -35,7 +38,9 @@ def gathered(data: Any, rows: Rows | None, as_objects: bool = False) -> Any:
     all_rows = [rows for rows, _ in told]
     if not any(as_objects for _, as_objects in told):
         return recursively_apply(_gathered_tensor, data, all_rows)
-    parts = gather_object([list(data)])
+    parts = gather_object(
+        [list(data) if isinstance(data, Iterable) and not isinstance(data, str) else [data]]
+    )
     return [parts[process][row] for process, row in _picks(list(map(len, parts)), all_rows)]
 
 

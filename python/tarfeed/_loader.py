@@ -2,12 +2,13 @@
 
 import json
 import os
+import sys
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from . import _native, _ranks
-from ._agreement import Agreement
+from ._agreement import Agreement, call_site
 from ._arguments import flag, optional_whole, seed_of, text, whole
 from ._dataset import Dataset
 from ._delivery import Destination
@@ -113,7 +114,9 @@ class Loader:
             raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
         self._progress = flag("progress", progress)
         self._data = data if isinstance(data, Dataset) else open(data)
-        self._maker = os.getpid()
+        self._maker, self._site = os.getpid(), call_site()
+        self._keeps_own_epoch = False
+        """Whether `sampler.set_epoch` is ignored, since a framework's count would undo the position."""
         self._unsettle()
 
     def _unsettle(self) -> None:
@@ -123,7 +126,7 @@ class Loader:
         self._native = self._build(self._ranks, None)
         self._early_calls: list[tuple[str, Any]] = []
         """The native calls that have moved it so far. Where they lead may depend on the ranks."""
-        self._agreement = Agreement(json.loads(self._native.state()))
+        self._agreement = Agreement(self._site, json.loads(self._native.state()))
 
     def _build(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
         return _native.Loader(self._data._native, self._form.native_fields(), self._settings, ranks, gpu)
@@ -169,7 +172,7 @@ class Loader:
                 ]
             native = self._rebuild(ranks, delivery.gpu)
             self.close()
-            label = "run" if self._settings.epochs or self._settings.steps else "epoch {epoch}"
+            label = "run" if self._settings.is_one_loop else "epoch {epoch}"
             shown = label if self._progress and ranks[0] == 0 else None
             self._native, self._ranks = native, ranks
             self._feed = Feed(native, self._data, delivery, self._form, shown)
@@ -225,6 +228,13 @@ class Loader:
         self._position.set_epoch(whole("epoch", epoch))
         if not self._feed:
             self._early_calls.append(("set_epoch", epoch))
+
+    @property
+    def _is_inside_epoch(self) -> bool:
+        """Whether the next batch is neither the first of an epoch nor past its last."""
+        native = self._position
+        steps, left = native.steps(), native.steps_left()
+        return left != 0 and (left != steps if steps else self.state_dict()["position"] > 0)
 
     @property
     def sampler(self) -> "_Sampler":
@@ -370,13 +380,15 @@ class _Sampler:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        settings, feed = self._loader._settings, self._loader._feed
         # A framework counts loops, which are not the epochs of a loader whose one loop is the whole run.
-        is_one_loop = settings.epochs or settings.steps
-        # Lightning takes the first batch of a loader that has no length before it says which epoch that is.
-        has_begun = feed and feed.is_in_pass and feed.taken == 1 and feed.native.steps() is None
-        if not (is_one_loop or has_begun):
+        if not (self._loader._settings.is_one_loop or self._loader._keeps_own_epoch):
             self._loader.set_epoch(epoch)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Lightning's `overfit_batches` tries to rebuild any loader whose sampler is not torch's sequential one."""
+        loading = sys.modules.get("torch.utils.data")
+        return loading.SequentialSampler if loading and self._loader._settings.shuffle == "off" else _Sampler
 
 
 def _plain(value: Any) -> Any:

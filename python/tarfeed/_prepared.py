@@ -75,8 +75,7 @@ class PreparedLoader:
             steps = native.steps()
             if steps is not None and skipped >= steps:
                 return
-            is_inside_epoch = native.steps_left() != steps if steps else self.state_dict()["position"] > 0
-            skipped = 0 if is_inside_epoch else skipped
+            skipped = 0 if self.loader._is_inside_epoch else skipped
         native.skip(skipped)
         self.end_of_dataloader = False
         state._add_dataloader(self)

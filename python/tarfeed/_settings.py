@@ -21,6 +21,11 @@ class Settings:
     threads: int | None
     prefetch: int | None
 
+    @property
+    def is_one_loop(self) -> bool:
+        """Whether one `for` is the whole run."""
+        return bool(self.epochs or self.steps)
+
     def as_arguments(self) -> dict[str, Any]:
         """Under the names and with the values that `Loader` takes."""
         given = {name: value for name, value in vars(self).items() if value is not None and name != "tail"}

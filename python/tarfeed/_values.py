@@ -103,11 +103,11 @@ def duplicated(value: Any) -> Any:
 
 
 def _file_or_pixels(picture: Any) -> Any:
-    """A Pillow image as a PNG file, if an array would lose its palette or its orientation."""
+    """A Pillow image as a PNG file, if an array would lose its palette, its transparent colour or its orientation."""
     picture.load()  # Pillow turns a TIFF as it loads, and then drops the tag.
     tags = picture.getexif()
     is_turned = tags.get(ORIENTATION_TAG, 1) != 1 and picture.mode not in ("I", "F")
-    if not (is_turned or picture.mode in PNG_MODES):
+    if not (is_turned or picture.mode in PNG_MODES or "transparency" in picture.info):
         return pixels(picture)
     file, orientation = io.BytesIO(), type(tags)()
     orientation[ORIENTATION_TAG] = tags.get(ORIENTATION_TAG, 1)

@@ -1,5 +1,7 @@
 """The Hugging Face `Trainer`, extended to take a `tarfeed.Loader` wherever it takes a dataset."""
 
+import copy
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -46,12 +48,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
         if isinstance(data, Loader):
-            return self._prepared(data, "per_device_eval_batch_size")
+            return self._prepared(_for_evaluation(data), "per_device_eval_batch_size")
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if isinstance(test_dataset, Loader):
-            return self._prepared(test_dataset, "per_device_eval_batch_size")
+            return self._prepared(_for_evaluation(test_dataset), "per_device_eval_batch_size")
         return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -84,12 +86,32 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return PreparedLoader(loader, self.accelerator, True, without=(*LABELS, VALID))
 
 
+def _for_evaluation(loader: Loader) -> Loader:
+    """A copy, so that each evaluation reads the same samples. It is not padded, since the loss would count repeats."""
+    loader = copy.copy(loader)
+    if loader._settings.tail == "pad":
+        loader._settings = dataclasses.replace(loader._settings, tail="short")
+    return loader
+
+
 def _gather(loader: PreparedLoader, as_objects: bool, data: Any) -> Any:
     return gathered(data, loader.last_rows(), as_objects)
 
 
 class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     """Saves the position with each checkpoint, and refuses a resume that would not go on from it."""
+
+    def on_epoch_begin(
+        self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any
+    ) -> None:
+        """Accelerate tells only a stream its epoch, and an indexed Dataset's `__seed__`s and mixes go by it too."""
+        data = (
+            None
+            if isinstance(train_dataloader, PreparedLoader)
+            else getattr(train_dataloader, "dataset", None)
+        )
+        if isinstance(data, Dataset) and data._native.length() is not None:
+            data.set_epoch(int(state.epoch or 0))
 
     def on_step_end(
         self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any

@@ -160,7 +160,7 @@ impl ArrayField {
         let (_, model) = self.model(pieces.iter().copied().enumerate())?;
         let shape = model.array.shape().to_vec();
         let has_channels_first = matches!(shape[..], [..=MOST_CHANNELS, .., last] if last > LONGEST_BOX)
-            && pieces.iter().all(|piece| piece.array.shape().first() == shape.first());
+            && pieces.iter().all(|piece| matches!(piece.array.shape(), [..=MOST_CHANNELS, ..]));
         Some(Pattern {
             dtype: self.holding_pad(model.array.dtype(), model.is_guessed),
             shape,

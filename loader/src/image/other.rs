@@ -24,6 +24,8 @@ pub(super) struct Other<'a> {
     has_palette: bool,
     /// To look the decoded values up in.
     palette: Option<Palette>,
+    /// Whether the decoder gives each index into the palette three times.
+    is_indexes_in_rgb: bool,
 }
 
 impl<'a> Other<'a> {
@@ -33,14 +35,7 @@ impl<'a> Other<'a> {
             Box::new(decoder)
         }
         let (file, mut palette, mut has_palette) = (Cursor::new(data), None, data.starts_with(b"GIF"));
-        let with_stored_values = |mut decoder: BmpDecoder<_>| {
-            // A grey BMP is stored with a palette that changes nothing.
-            let is_changed = |(colour, value): (&[u8; 3], u8)| *colour != [value; 3];
-            has_palette =
-                decoder.get_palette().is_some_and(|colours| colours.iter().zip(0..=255).any(is_changed));
-            decoder.set_indexed_color(values.are_stored() && decoder.get_palette().is_some());
-            decoder
-        };
+        let mut is_indexes_in_rgb = false;
         let (name, decoder) = match data {
             [b'G', b'I', b'F', b'8', ..] if values == Values::Mask => {
                 return Err(Error::bad_sample(
@@ -49,7 +44,18 @@ impl<'a> Other<'a> {
                 ));
             }
             [b'G', b'I', b'F', b'8', ..] => ("GIF", GifDecoder::new(file).map(boxed)),
-            [b'B', b'M', ..] => ("BMP", BmpDecoder::new(file).map(with_stored_values).map(boxed)),
+            [b'B', b'M', ..] => {
+                let decoder = BmpDecoder::new(file).map_err(|error| refusal("BMP", error))?;
+                // A grey BMP is stored with a palette that changes nothing.
+                let is_changed = |(colour, value): (&[u8; 3], u8)| *colour != [value; 3];
+                let colours = decoder.get_palette();
+                has_palette = colours.is_some_and(|colours| colours.iter().zip(0..=255).any(is_changed));
+                is_indexes_in_rgb = values.are_stored() && colours.is_some();
+                match is_indexes_in_rgb {
+                    true => ("BMP", BmpDecoder::new(Cursor::new(bmp_with_grey_palette(data))).map(boxed)),
+                    false => ("BMP", Ok(boxed(decoder))),
+                }
+            }
             [b'P', b'1'..=b'7', space, ..] if space.is_ascii_whitespace() => {
                 ("PNM", PnmDecoder::new(file).map(boxed))
             }
@@ -64,7 +70,7 @@ impl<'a> Other<'a> {
         };
         let mut decoder = decoder.map_err(|error| refusal(name, error))?;
         let orientation = Orientation::numbered(decoder.orientation().map_or(1, |it| it.to_exif().into()));
-        Ok(Some(Self { decoder, name, orientation, has_palette, palette }))
+        Ok(Some(Self { decoder, name, orientation, has_palette, palette, is_indexes_in_rgb }))
     }
 
     pub(super) fn size(&self) -> (u32, u32) {
@@ -101,8 +107,27 @@ impl<'a> Other<'a> {
         if let Some(palette) = self.palette.filter(|_| channels == 1) {
             (bytes, channels) = (bytes.iter().flat_map(|&value| palette[usize::from(value)]).collect(), 3);
         }
+        if self.is_indexes_in_rgb {
+            (bytes, channels) = (bytes.into_iter().step_by(channels).collect(), 1);
+        }
         to_array(if depth == 2 { DType::U16 } else { DType::U8 }, size, channels, bytes)
     }
+}
+
+/// A copy of a BMP with a sound header, in which each colour is the grey of its index.
+///
+/// The decoder's own way to give indexes fails for fewer than eight bits a pixel.
+fn bmp_with_grey_palette(data: &[u8]) -> Vec<u8> {
+    const FILE_HEADER_LEN: usize = 14;
+    const CORE_HEADER_LEN: usize = 12;
+    let number =
+        |at: usize| data.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |it| u32::from_le_bytes(*it));
+    let (pixels_start, header_len) = (number(10) as usize, number(FILE_HEADER_LEN) as usize);
+    let mut copy = data.to_vec();
+    let palette = copy.get_mut(FILE_HEADER_LEN + header_len..pixels_start).unwrap_or_default();
+    let colour_len = if header_len == CORE_HEADER_LEN { 3 } else { 4 };
+    palette.chunks_exact_mut(colour_len).zip(0..=255).for_each(|(colour, index)| colour[..3].fill(index));
+    copy
 }
 
 fn refusal(name: &str, error: ImageError) -> Error {
