@@ -13,7 +13,7 @@ import pytest
 import ray
 import tarfeed
 import tarfeed.ray
-from support import ROOT, command, contents, output_of, run, run_sample, write_blobs, write_tar
+from support import ROOT, command, contents, output_of, run, run_sample, write_blobs, write_numbers, write_tar
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
@@ -111,10 +111,21 @@ def test_rows_are_encoded_and_numbered(tmp_path):
     assert len({sample["__key__"] for sample in samples}) == 6
 
 
-def test_shards_of_an_earlier_write_get_a_warning(tmp_path, caplog):
-    (tmp_path / "out-1.tar").touch()
-    tarfeed.ray.write(ray.data.from_items([{"cls": 1}]), tmp_path / "out-%d.tar")
-    assert 'out-1.tar" is left from before' in caplog.text
+def test_shards_of_an_earlier_write_are_replaced_only_if_asked(tmp_path):
+    folder, rows = (
+        write_numbers(tmp_path / "data", [2, 2, 2]),
+        ray.data.from_items([{"__key__": "7", "cls": 7}]),
+    )
+    command("index", folder)
+    with pytest.raises(tarfeed.Error, match="overwrite=True"):
+        tarfeed.ray.write(rows, folder / "part-%04d.tar")
+    with pytest.raises(Exception, match="no encoder"):
+        tarfeed.ray.write(ray.data.from_items([{"odd": 1}]), folder / "part-%04d.tar", overwrite=True)
+    assert len(tarfeed.open(folder / "manifest.json")) == len(tarfeed.open(folder)) == 6
+    assert tarfeed.ray.write(rows, folder / "part-%04d.tar", overwrite=True) == [
+        str(folder / "part-0000.tar")
+    ]
+    assert os.listdir(folder) == ["part-0000.tar"] and tarfeed.open(folder)[0]["cls"] == b"7"
 
 
 def test_indexing_on_the_cluster_equals_the_command(tmp_path, monkeypatch):

@@ -181,23 +181,56 @@ def test_the_writer_uploads_the_bytes_that_it_writes_to_a_disk(bucket, tmp_path)
     assert all(bucket.get(name) == (tmp_path / name).read_bytes() for name in bucket.names())
 
 
-def test_a_shard_appears_whole_or_not_at_all_and_without_its_old_index(bucket, ten, caplog):
+def test_shards_in_a_bucket_are_replaced_only_if_asked_and_then_all_at_once(bucket, ten):
     bucket.upload(ten)
     command("index", bucket.url, env=bucket.environment)
-    pattern = f"{bucket.url}/part-%04d.tar"
-    with tarfeed.ShardWriter(pattern, storage_options=bucket.options) as writer:
-        writer.write({"__key__": "new", "txt": "x"})
-    assert "part-0000.tar.tfi" not in bucket.names() and 'part-0001.tar" is left from before' in caplog.text
-    with pytest.raises(KeyError), tarfeed.ShardWriter(pattern, storage_options=bucket.options) as writer:
-        writer.write({"__key__": "lost", "txt": "x"})
-        raise KeyError
-    with tarfile.open(fileobj=io.BytesIO(bucket.get("part-0000.tar"))) as archive:
-        assert archive.getnames() == ["new.txt"]
+    pattern, before = f"{bucket.url}/part-%04d.tar", bucket.names()
+    with pytest.raises(tarfeed.Error, match=r"part-0000\.tar.* exists already.*overwrite=True"):
+        tarfeed.ShardWriter(pattern, storage_options=bucket.options)
+
+    def rewrite(then):
+        with tarfeed.ShardWriter(
+            pattern, max_samples=3, overwrite=True, storage_options=bucket.options
+        ) as writer:
+            for sample in bucket.open()[:5]:
+                writer.write(sample | {"__key__": "1" + sample["__key__"]})
+            assert counted(bucket.open()) == list(range(10))
+            then()
+
+    with pytest.raises(ZeroDivisionError):
+        rewrite(lambda: 1 / 0)
+    assert bucket.names() == before
+    rewrite(list)
+    assert bucket.names() == ["part-0000.tar", "part-0001.tar"] and counted(bucket.open()) == [
+        10,
+        11,
+        12,
+        13,
+        14,
+    ]
+    with tarfile.open(fileobj=io.BytesIO(bucket.get("part-0001.tar"))) as archive:
+        assert archive.getnames() == ["13.cls", "14.cls"]
+
+
+@pytest.mark.parametrize("rest", ["", "/*.tar"])
+def test_a_bucket_refuses_unfinished_sets_and_copies(bucket, rest):
+    with tarfeed.ShardWriter(f"{bucket.url}/%d.tar", max_samples=1, storage_options=bucket.options) as writer:
+        for key in "01":
+            writer.write({"__key__": key, "cls": 0})
+        with pytest.raises(tarfeed.Error, match=r"0\.tar\.unfinished"):
+            bucket.open(rest)
+    assert counted(bucket.open(rest)) == [0, 1]
+    bucket.client.put_object(Bucket="data", Key=f"{bucket.prefix}/1.tar.gz", Body=b"")
+    with pytest.raises(tarfeed.Error, match="copies of one shard"):
+        bucket.open(rest and rest + "*")
 
 
 @checks_signatures
 def test_a_refused_upload_is_an_error(bucket):
-    writer = tarfeed.ShardWriter(f"{bucket.url}/a.tar", storage_options=bucket.options | {"secret": "wrong"})
+    options = bucket.options | {"secret": "wrong"}
+    with pytest.raises(tarfeed.Error, match=r"cannot look for.*a\.tar.*403"):
+        tarfeed.ShardWriter(f"{bucket.url}/a.tar", storage_options=options)
+    writer = tarfeed.ShardWriter(f"{bucket.url}/a.tar", overwrite=True, storage_options=options)
     writer.write({"__key__": "1", "cls": 1})
     with pytest.raises(tarfeed.Error, match=r"a\.tar.*cannot write it.*403"):
         writer.close()
@@ -221,7 +254,7 @@ def test_seek_points_are_written_beside_shards_in_a_bucket(bucket, photos, tmp_p
     for source in (bucket.url, local):
         assert "60 JPEGs have seek points" in command("index", "--jpeg", source, env=bucket.environment)
     # Past the shard's times and the checksum of those, the indexes are the same.
-    sections = 48 + 8 * 32 + 8
+    sections = 48 + 9 * 32 + 8
     assert bucket.get("photos-1.tar.tfi")[sections:] == (local / "photos-1.tar.tfi").read_bytes()[sections:]
 
 

@@ -120,7 +120,7 @@ def test_lines_and_repeated_keys_get_keys_of_their_own(tmp_path):
 def test_pack_overwrites_nothing_and_leaves_nothing_when_it_fails(tmp_path):
     source = write_tar(tmp_path / "in.tar", [(f"{key}.txt", b"") for key in ["a", "b", "c", "d\0" * 60]])
     done = run(TARFEED, "pack", source, source)
-    assert done.returncode == 2 and "exists already" in done.stderr
+    assert done.returncode == 1 and "exists already" in done.stderr
     done = run(TARFEED, "pack", source, tmp_path / "out", "--max-samples", 1)
     assert (
         done.returncode == 1

@@ -43,7 +43,7 @@ def trained(folder, last_step=sys.maxsize):
 
 
 def assert_learns(output):
-    losses = [float(loss) for loss in re.findall(r"epoch \d+: loss (\S+)", output)]
+    losses = [float(loss) for loss in re.findall(r"epoch \d+: loss ([\d.]+)", output)]
     assert len(losses) > 1 and losses[-1] < losses[0] - 0.1, output
 
 

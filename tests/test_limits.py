@@ -139,7 +139,7 @@ def test_too_little_memory_for_that_is_an_error_too(tmp_path, case):
 )
 def test_a_small_field_of_very_many_values(tmp_path, field, content):
     shard = write_tar(tmp_path / "x.tar", [(f"a.{field}.gz", gzip.compress(content(2**26), 1))])
-    assert "16 million values" in refusal("tarfeed.open(sys.argv[1]).decode()[0]", shard, megabytes=2800)
+    assert "16 million values" in refusal("tarfeed.open(sys.argv[1]).decode()[0]", shard, megabytes=4000)
 
 
 def test_too_little_memory_to_decompress_is_not_skipped_as_damage(tmp_path):

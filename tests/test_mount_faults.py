@@ -136,7 +136,7 @@ def stuck(ten, tmp_path, view):
     """Mounts a shard that cannot be unpacked until the lock that this gives is closed, beside plain ones."""
     (ten / "slow.tgz").write_bytes(gzip.compress(tar_bytes([("k.txt", b"at last")])))
     (tmp_path / "copies").mkdir()
-    with (tmp_path / "copies/.tarfeed-turn").open("w") as lock:
+    with (tmp_path / f"copies/.tarfeed-turn-{os.geteuid()}").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with tarfeed.mount(ten, view, cache_dir=tmp_path / "copies"):
             yield lock

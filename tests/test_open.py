@@ -211,12 +211,27 @@ def test_missing_end_blocks_warn_at_every_open(tmp_path, caplog):
         assert "no end-of-archive blocks" in caplog.text
 
 
-def test_a_download_that_ends_in_zeros_gets_the_same_warning(tmp_path, read, caplog):
-    shard = write_tar(tmp_path / "x.tar", [("a.cls", b"1")])
-    os.truncate(shard, 1 << 20)
-    assert len(list(read(shard))) == 1 and not caplog.text
-    os.truncate(shard, 2 << 20)
-    assert len(list(read(shard))) == 1 and "over 1 MiB of zeros" in caplog.text
+@pytest.mark.parametrize("copy", ["a.tar.gz", "a.tgz", "a.tar.zst"])
+def test_a_shard_beside_its_compressed_copy_is_refused(tmp_path, read, copy):
+    for name in ("a.tar", "A.tar"):
+        write_tar(tmp_path / name, [("1.cls", b"1")])
+    assert len(list(read(tmp_path))) == 2
+    (tmp_path / copy).touch()
+    for source in (tmp_path, f"{tmp_path}/a*", f"{tmp_path}/**/*"):
+        with pytest.raises(tarfeed.Error, match=rf'a\.tar" and .*{copy}" look like copies'):
+            read(source)
+    assert len(list(read(f"{tmp_path}/*.tar"))) == 2
+
+
+@pytest.mark.parametrize("sign", ["b.tar.aria2", "b.tar.part", "b.tar.crdownload"])
+def test_a_folder_with_an_unfinished_download_is_refused(tmp_path, read, sign):
+    write_tar(tmp_path / "a.tar", [("1.cls", b"1")])
+    (tmp_path / "notes.txt.part").touch()
+    assert len(list(read(tmp_path))) == 1
+    (tmp_path / sign).touch()
+    for source in (tmp_path, f"{tmp_path}/*.tar", f"{tmp_path}/*"):
+        with pytest.raises(tarfeed.Error, match=f"{sign}.*a download is unfinished"):
+            read(source)
 
 
 def test_a_glob_lists_each_shard_once_and_hidden_folders_only_if_asked(tmp_path):

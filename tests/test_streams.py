@@ -40,7 +40,11 @@ def loader(data, **options):
 def test_commands_are_expanded_and_run_for_each_pass(forty):
     data = tarfeed.stream(f"pipe:gzip -c {forty}/part-{{0000..0003}}.tar")
     assert counted(data) == counted(data) == counted(pickle.loads(pickle.dumps(data))) == list(range(40))
-    assert next(iter(data))["__url__"] == f"pipe:gzip -c {forty}/part-0000.tar"
+    assert next(iter(data))["__url__"] == "pipe:gzip#0"
+    quoted = (
+        f"pipe:true '{{\"a\":1,\"b::c\":2}}' ${{HOME:-x,y}}; {{ cat '{forty}/part-'{{0000..0003}}.tar; }}"
+    )
+    assert counted(tarfeed.stream(quoted)) == list(range(40))
     with pytest.raises(TypeError, match="a stream has no length"):
         len(data)
     with pytest.raises(ValueError, match="read them with `stream`"):
@@ -56,7 +60,10 @@ def test_commands_are_expanded_and_run_for_each_pass(forty):
         ("cat SHARD; exit 3", "exit code 3", 7),
         ("head -c 3300 SHARD; exit 18", "exit code 18", 3),
         ("gzip -c SHARD | head -c 12; exit 4", "exit code 4", 0),
-        ("yes '<html>' | head -c 9999; exit 22", "exit code 22", 0),
+        ("printf '<html>%9999s'; exit 22", "exit code 22", 0),
+        ("(cat SHARD; exit 18) | cat", "exit code 18", 7),
+        ("cat SHARD.gone; cat SHARD", "exit code 1", 0),
+        ("yes | head -c 0", "stopped reading", 0),
         ("kill -9 $$", "signal 9", 0),
     ],
 )

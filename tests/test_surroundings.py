@@ -159,14 +159,26 @@ def test_a_user_with_no_rights_and_no_io_uring_loads_the_same(public, photos):
     assert re.search(r"photos-1\.tar.*check its permissions", as_nobody(LOAD, data, cache=public))
 
 
-def test_a_read_only_cache_serves_what_it_has(public, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(public))
+def test_a_read_only_cache_serves_what_it_has(public):
     for name in "ab":
         (public / f"{name}.tar.gz").write_bytes(gzip.compress(tar_bytes([(f"{name}.cls", b"7")])))
-    tarfeed.open(public / "a.tar.gz")
+    (cache := public / "cache").mkdir()
+    os.chown(cache, NOBODY, NOBODY)
     code = "print(tarfeed.open(sys.argv[1])[0]['cls'])"
-    assert as_nobody(code, public / "a.tar.gz", cache=public) == "b'7'\n"
-    assert "writable cache_dir" in as_nobody(code, public / "b.tar.gz", cache=public)
+    as_nobody(code, public / "a.tar.gz", cache=cache)
+    output_of(run("chmod", "-R", "a-w", cache))
+    assert as_nobody(code, public / "a.tar.gz", cache=cache) == "b'7'\n"
+    assert "writable cache_dir" in as_nobody(code, public / "b.tar.gz", cache=cache)
+
+
+def test_users_who_share_a_cache_dir_each_keep_their_own_copies(public):
+    (public / "a.tar.gz").write_bytes(gzip.compress(tar_bytes([("a.cls", b"7")])))
+    (shared := public / "shared").mkdir()
+    shared.chmod(0o1777)
+    tarfeed.open(public / "a.tar.gz", cache_dir=shared)
+    code = "print(tarfeed.open(sys.argv[1], cache_dir=sys.argv[2])[0]['cls'])"
+    assert as_nobody(code, public / "a.tar.gz", shared, cache=shared) == "b'7'\n"
+    assert sorted(copy.stat().st_uid for copy in shared.glob("*.unpacked")) == [0, NOBODY]
 
 
 # Clears the screen, sets the title, returns the cursor, and turns the text's direction.
@@ -229,7 +241,9 @@ def test_errors_logs_and_graphs_escape_control_characters(odd_shard, read, caplo
             with pytest.raises(tarfeed.Error) as raised:
                 list(tarfeed.Loader(source, {ODD: spec}, batch_size=1))
             loader = tarfeed.Loader(source, {ODD: spec}, batch_size=1, on_error="skip")
-            with pytest.raises(tarfeed.Error) as hopeless:
+            try:
                 list(loader)
-            assert is_harmless(f"{raised.value} {hopeless.value} {loader.graph()} {loader!r}")
+            except tarfeed.Error as every_sample_is_bad:
+                assert is_harmless(str(every_sample_is_bad))
+            assert is_harmless(f"{raised.value} {loader.graph()} {loader!r}")
     assert caplog.messages and is_harmless("".join(caplog.messages))

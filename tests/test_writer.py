@@ -131,8 +131,6 @@ def test_shards_keep_to_their_limits(tmp_path, caplog):
     write(tmp_path / "b/%d.tar", samples, max_bytes=3 * 1536 + 1024)
     assert counts("b") == [3, 1, 1, 3, 1] and (tmp_path / "b/0.tar").stat().st_size == 3 * 1536 + 1024
     assert counted(tarfeed.open(tmp_path / "b")) == list(range(9)) and not caplog.text
-    write(tmp_path / "b/%d.tar", samples[:1])
-    assert '1.tar" is left from before' in caplog.text
     with pytest.raises(ValueError, match="put %06d in the pattern"):
         write(tmp_path / "one.tar", numbered(2), max_samples=1)
 
@@ -192,7 +190,7 @@ def test_what_would_read_back_differently_is_refused_and_writes_nothing(tmp_path
 def test_rewriting_a_shard_drops_its_old_index(tmp_path):
     write(tmp_path / "x.tar", numbered(2))
     (tmp_path / "x.tar.tfi").touch()
-    write(tmp_path / "x.tar", numbered(3))
+    write(tmp_path / "x.tar", numbered(3), overwrite=True)
     assert os.listdir(tmp_path) == ["x.tar"]
 
 
@@ -204,7 +202,7 @@ def test_an_unfinished_shard_never_appears(tmp_path, caplog):
             max_samples=3,
         )
     tarfeed.ShardWriter(tmp_path / "forgotten.tar").write(numbered(1)[0])
-    assert os.listdir(tmp_path) == ["0.tar"]
+    assert sorted(os.listdir(tmp_path)) == ["0.tar", "0.tar.unfinished"]
     assert "last 2 samples were not written" in caplog.messages[0] and "never closed" in caplog.messages[1]
 
 
@@ -224,6 +222,10 @@ WRITE_SEVEN = """
 @pytest.mark.parametrize("ending", ["tar", "tar.zst"])
 def test_a_killed_writer_leaves_only_whole_shards(tmp_path, ending):
     assert run_python(WRITE_SEVEN, tmp_path, ending, "os.kill(os.getpid(), 9)").returncode == -signal.SIGKILL
+    for source in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/*.{ending}", f"{tmp_path}/**/*"):
+        with pytest.raises(tarfeed.Error, match="writer is still at work, or was stopped"):
+            tarfeed.open(source)
+    (tmp_path / f"0.{ending}.unfinished").unlink()
     assert counted(tarfeed.open(tmp_path)) == counted(tarfeed.open(f"{tmp_path}/*")) == [0, 1, 2]
 
 
@@ -237,7 +239,8 @@ def test_a_failed_write_leaves_only_whole_shards(tmp_path, ending):
         and f'1.{ending}": cannot write it' in done.stdout
         and "cannot write it" in done.stderr
     )
-    assert os.listdir(tmp_path) == [f"0.{ending}"] and counted(tarfeed.open(tmp_path)) == [0, 1, 2]
+    assert sorted(os.listdir(tmp_path)) == [f"0.{ending}", f"0.{ending}.unfinished"]
+    assert counted(tarfeed.open(tmp_path / f"0.{ending}")) == [0, 1, 2]
 
 
 def test_a_full_disk_leaves_only_whole_shards(tmp_path):
@@ -248,7 +251,7 @@ def test_a_full_disk_leaves_only_whole_shards(tmp_path):
         assert (
             done.returncode == 1
             and "No space left on device" in done.stderr
-            and os.listdir(tmp_path) == ["0.tar"]
+            and sorted(os.listdir(tmp_path)) == ["0.tar", "0.tar.unfinished"]
         )
     finally:
         output_of(run("umount", tmp_path))

@@ -84,9 +84,10 @@ class WebServer(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
+        self.folder, self.url = folder, f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.fault, self.requests, self.closed = lambda request: None, [], threading.Event()
         self.has_ranges = self.has_versions = True
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use serde_json::{Value, json};
 use tarfeed::internal::{extension, is_decoded, is_picture};
-use tarfeed::{Dataset, Decode, Error, Shard};
+use tarfeed::{Dataset, Decode, Error, Sample, Shard};
 
 use crate::source::Source;
 use crate::terminal::{above_bars, count, escaped, progress_bar, write_json};
@@ -43,17 +43,43 @@ impl<W: Write> Report<'_, W> {
     fn add_error(&mut self, kind: &'static str, error: &Error) -> Result<()> {
         self.add(kind, error.shard(), [error.key(), error.field()], error.cause())
     }
+
+    /// An empty shard counts only beside others that have samples.
+    fn add_damage(&mut self, shard: &Shard, others_have_samples: bool) -> Result<()> {
+        shard.faults().iter().try_for_each(|fault| self.add_error("damage", fault))?;
+        let cause = if shard.lacks_end_blocks() {
+            "it has no end-of-archive blocks, so it may have been cut short"
+        } else if shard.samples() == 0 && shard.faults().is_empty() && others_have_samples {
+            "it holds no samples"
+        } else {
+            return Ok(());
+        };
+        self.add("damage", Some(shard.path()), [None; 2], cause)
+    }
+
+    /// Zeros are valid UTF-8, so a hole within a text would decode.
+    fn add_zeroed_text(&mut self, sample: &Sample) -> Result<()> {
+        let is_zeroed = |value: &tarfeed::Value| matches!(value, tarfeed::Value::Text(text) if text.contains("\0\0") || text.ends_with('\0'));
+        sample.fields().find(|(_, value)| is_zeroed(value)).map_or(Ok(()), |(field, _)| {
+            let cause = "its text holds zero bytes, as when a download is unfinished or it is UTF-16";
+            self.add("bad", sample.url(), [Some(&sample.key().to_string_lossy()), Some(field)], cause)
+        })
+    }
 }
 
 pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
     let data = source.open_with(|options| options.skip_damage(true))?;
     let mut report = Report { out, kept: json.then(Vec::new), counts: BTreeMap::new() };
-    data.shards()?.flat_map(Shard::faults).try_for_each(|fault| report.add_error("damage", fault))?;
+    data.shards()?.try_for_each(|shard| report.add_damage(shard, data.len() != Some(0)))?;
 
     let samples = data.len().unwrap_or(0);
     let bar = progress_bar("decoding", samples);
-    for sample in data.decode(Decode::new()).iter()? {
-        sample.err().into_iter().try_for_each(|error| report.add_error("bad", &error))?;
+    // A picture of floats or of many bands is sound too, though it has no colours.
+    for sample in data.decode(Decode::new().stored_values(true)).iter()? {
+        match sample {
+            Ok(sample) => report.add_zeroed_text(&sample)?,
+            Err(error) => report.add_error("bad", &error)?,
+        }
         bar.inc(1);
     }
     drop(bar);
@@ -84,13 +110,10 @@ pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<(
     written.unwrap_or_else(|| Ok(writeln!(out, "all {scope} are sound")?))
 }
 
-/// A picture is as good in one format as in another.
+/// A picture is as good in one format as in another, and a sample may have any number of numbered fields.
 fn role(field: &str) -> String {
-    match field.rfind('.') {
-        _ if !is_picture(field) => field.into(),
-        Some(dot) => format!("{}.<picture>", &field[..dot]),
-        None => "<picture>".into(),
-    }
+    let (stem, ending) = field.split_at(field.rfind('.').map_or(0, |dot| dot + 1));
+    stem.replace(|c: char| c.is_ascii_digit(), "") + if is_picture(field) { "<picture>" } else { ending }
 }
 
 /// Reports each sample that lacks a field which most have. Returns the extensions that have no decoder.

@@ -42,6 +42,11 @@ impl Handle {
             Ok(())
         } else if message.to_ascii_lowercase().contains("premature end") {
             Err(Error::Truncated)
+        } else if ["Insufficient memory", "Memory allocation failure"]
+            .iter()
+            .any(|words| message.contains(words))
+        {
+            Err(Error::OutOfMemory)
         } else {
             Err(Error::Damaged(message.into_owned()))
         }

@@ -64,6 +64,9 @@ impl Compression {
     }
 }
 
+/// Tar programs pad their compressed output to a whole record.
+const MOST_PADDING: usize = 1 << 20;
+
 /// One of the parts that a compressed file may be joined from.
 enum Part<R> {
     Gzip(Box<flate2::bufread::GzDecoder<R>>),
@@ -130,8 +133,16 @@ impl<R: BufRead> Decompressor<R> {
                 return Ok(count);
             }
             let Some(mut input) = self.part.take().map(Part::into_input) else { break };
-            while let zeros @ 1.. = input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+            let mut padding = 0;
+            while padding <= MOST_PADDING
+                && let zeros @ 1.. = input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count()
+            {
                 input.consume(zeros);
+                padding += zeros;
+            }
+            if padding > MOST_PADDING {
+                let cause = "over 1 MiB of zeros follow a part of its compressed data, as when a download is unfinished";
+                return Err(io::Error::other(Error::damaged(cause)));
             }
             if !input.fill_buf()?.is_empty() {
                 self.part = Some(Part::new(self.kind, input)?);
@@ -161,7 +172,11 @@ impl<R: BufRead> Read for Decompressor<R> {
 /// Which is no fault of the data, and may strike one rank alone.
 fn is_out_of_memory(error: &io::Error) -> bool {
     let of_xz = error.get_ref().and_then(|inner| inner.downcast_ref());
-    matches!(of_xz, Some(liblzma::stream::Error::Mem)) || error.kind() == io::ErrorKind::OutOfMemory
+    // zstd's errors come as their text alone.
+    let is_of_zstd = error.to_string().starts_with("Allocation error");
+    matches!(of_xz, Some(liblzma::stream::Error::Mem))
+        || is_of_zstd
+        || error.kind() == io::ErrorKind::OutOfMemory
 }
 
 /// Compresses at each tool's default level, with no name or time, so the bytes depend on the input alone.

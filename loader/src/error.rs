@@ -93,7 +93,8 @@ impl Error {
     }
 
     pub(crate) fn out_of_memory(bytes: usize) -> Self {
-        let remedy = "use a smaller batch_size, image size or prefetch";
+        let remedy =
+            "give the process more memory, or use a smaller batch_size, image size, prefetch or threads";
         Self::new(ErrorKind::Io, format!("cannot allocate {bytes} bytes"), remedy)
     }
 
@@ -234,10 +235,24 @@ pub(crate) fn check_range(name: &str, value: usize, most: usize) -> Result<usize
 
 /// Runs `work`, and turns a panic into an error.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+    caught(work).unwrap_or_else(|message| Err(Error::internal(format!("a worker panicked ({message})"))))
+}
+
+/// Runs a decoder. What makes it panic is the file, so that is a bad sample.
+pub(crate) fn decoding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    caught(work).unwrap_or_else(|message| {
+        Err(Error::bad_sample(
+            format!("its decoder failed on it ({message})"),
+            "replace or remove the sample",
+        ))
+    })
+}
+
+/// The result of `work`, or the message of its panic.
+fn caught<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str);
-        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::internal(format!("a worker panicked ({message})")))
+        message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message").into()
     })
 }
 
@@ -246,4 +261,20 @@ pub(crate) fn quoted(bytes: &[u8]) -> String {
     const LONGEST: usize = 200;
     let ellipsis = if bytes.len() > LONGEST { "..." } else { "" };
     format!("{:?}{ellipsis}", String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decoders_panic_is_a_bad_sample_and_any_other_is_our_fault() {
+        let past_the_end = || Ok(std::hint::black_box(&[0_u8; 4][..])[20]);
+        let error = guarded(|| decoding(past_the_end)).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Sample && error.cause().contains("index out of bounds"),
+            "{error}"
+        );
+        assert_eq!(guarded(past_the_end).unwrap_err().kind(), ErrorKind::Internal);
+    }
 }

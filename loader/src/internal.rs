@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-pub use tarfeed_remote::{check_stop, is_url, redacted, stop_when};
+pub use tarfeed_remote::{check_stop, fork_generation, is_url, stop_when};
 
 pub use crate::call_lock::{CallLock, CallLocks};
 use crate::codec::{self, Format};
@@ -11,14 +11,16 @@ use crate::error::Result;
 pub use crate::escape::{drives_terminal, escaped};
 pub use crate::image::PICTURE_FIELDS;
 pub use crate::index::{cache_root, path_beside as index_beside};
+pub use crate::io::private::create_folder as create_private_folder;
 pub use crate::launcher::ranks as launcher_ranks;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
+pub use crate::room::{Room, copy_of};
 pub use crate::shard::{Archive, Catalog, Member, SeekPoints, add_seek_points};
-pub use crate::source::{Counted, in_home, is_named_shard, write_manifest};
-pub use crate::threads::{for_disk as threads_for_disk, generation as fork_generation};
+pub use crate::source::{Counted, in_home, is_named_shard, shown as shown_source, write_manifest};
+pub use crate::threads::for_disk as threads_for_disk;
 use crate::value::{Blob, Entry, Value};
-pub use crate::writer::{END_BYTES, archive_bytes};
+pub use crate::writer::{Claim, END_BYTES, ShardSet, archive_bytes};
 use crate::{Dataset, OpenOptions};
 
 /// The shards of what `open` or `stream` returned: names with their credentials, and counts that may be relied on.

@@ -50,6 +50,7 @@ mod members;
 pub mod memory;
 mod open;
 mod order;
+mod room;
 mod shard;
 mod source;
 mod stages;

@@ -30,7 +30,13 @@ pub(crate) struct Line<'a> {
 impl Line<'_> {
     pub(crate) fn stored(&self) -> Stored {
         let signature = tar::signature_of_line(self.bytes);
-        let extent = Extent { offset: self.offset, size: self.bytes.len() as u64, signature, is_line: true };
+        let extent = Extent {
+            offset: self.offset,
+            size: self.bytes.len() as u64,
+            signature,
+            is_line: true,
+            long_name: None,
+        };
         Stored { extent, sparse: None, modified: None }
     }
 }

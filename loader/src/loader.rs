@@ -15,7 +15,6 @@ use crate::memory::BatchMemory;
 use crate::order::{Cursor, Step};
 use crate::stats::{Clocks, Stats, Tally};
 use crate::stop::Stop;
-use crate::threads;
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
 const HELD_BATCHES: usize = 2;
@@ -77,7 +76,7 @@ impl Loader {
             runs_on: !settings.data.is_remote(),
             running: None,
             closing: Closing::default(),
-            generation: threads::generation(),
+            generation: tarfeed_remote::fork_generation(),
             clocks: Arc::default(),
             tally: Tally::default(),
             waiting_since: None,
@@ -272,8 +271,9 @@ impl Loader {
         let finished = pending.map_or(Ok(None), Pending::wait);
         self.tally.waited += self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
         let is_stream = self.settings.data.len().is_none();
-        if is_stream && finished.as_ref().is_err_and(|error| error.kind() != ErrorKind::Sample) {
-            // The only way to try again is to replay it.
+        // A stream can be tried again only by replaying it, and a thread that has panicked may be gone.
+        let needs_new_threads = |kind| kind == ErrorKind::Internal || is_stream && kind != ErrorKind::Sample;
+        if finished.as_ref().is_err_and(|error| needs_new_threads(error.kind())) {
             self.retire();
         }
         let Some(Finished { batch, step, usage, bad }) = finished? else {
@@ -370,7 +370,7 @@ impl Loader {
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
     fn leave_parents_threads(&mut self) {
-        if std::mem::replace(&mut self.generation, threads::generation()) != self.generation {
+        if std::mem::replace(&mut self.generation, tarfeed_remote::fork_generation()) != self.generation {
             std::mem::forget((self.running.take(), std::mem::take(&mut self.closing)));
             self.warnings = Warnings::default();
         }

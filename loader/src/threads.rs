@@ -1,7 +1,5 @@
 //! How many threads to use, and how they are started.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::{Builder, JoinHandle};
 
 use crate::error::{Error, Result, check_range};
@@ -31,21 +29,6 @@ pub(crate) fn each<T: Send>(threads: usize, work: impl Fn() -> Result<T> + Sync)
             .map(|thread| thread.join().map_err(|_| Error::internal("a thread panicked"))?)
             .collect()
     })
-}
-
-/// Changes in the child of a fork. Unlike the process's number, it takes no system call to read.
-pub fn generation() -> u32 {
-    static FORKS: AtomicU32 = AtomicU32::new(0);
-    static IS_WATCHED: AtomicBool = AtomicBool::new(false);
-    extern "C" fn count() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    if !IS_WATCHED.load(Relaxed) {
-        // SAFETY: the handler touches one atomic, which is allowed after a fork. Adding it twice does no harm.
-        unsafe { libc::pthread_atfork(None, None, Some(count)) };
-        IS_WATCHED.store(true, Relaxed);
-    }
-    FORKS.load(Relaxed)
 }
 
 /// For work that mostly waits for the disk, where it pays to have more threads than CPUs.

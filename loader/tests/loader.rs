@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tarfeed::memory::{BatchMemory, Buffer, BufferPool, Conversion};
 use tarfeed::{
@@ -131,4 +132,50 @@ fn a_peek_is_undone_and_a_longer_pass_ends_its_epoch() {
     assert_eq!((labels(loader.iter().take(1)), loader.state()), (order[..4].to_vec(), start));
     assert_eq!((labels(loader.iter().take(2)), loader.epoch()), (order[..8].to_vec(), 1));
     assert_eq!(labels(loader.iter()), order[12..24]);
+}
+
+/// The first buffer that is asked of it, which is on the fetching thread, is a panic.
+#[derive(Clone, Default)]
+struct PanicsOnce(Arc<AtomicBool>);
+
+impl BatchMemory for PanicsOnce {
+    fn converts(&self) -> bool {
+        false
+    }
+
+    fn pool(&self, _: usize, _: Option<&Conversion>, _: usize) -> Result<Box<dyn BufferPool>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl BufferPool for PanicsOnce {
+    fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
+        assert!(self.0.swap(true, Ordering::Relaxed), "a planted panic");
+        Ok(Box::new(Plain(vec![0; rows * 8])))
+    }
+}
+
+struct Plain(Vec<u8>);
+
+impl Buffer for Plain {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    fn filled(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn on_host(&self) -> Option<&[u8]> {
+        Some(&self.0)
+    }
+}
+
+#[test]
+fn after_a_panic_on_the_fetching_thread_the_next_batch_works() {
+    let folder = tempfile::tempdir().unwrap();
+    let builder = Loader::builder(dataset(folder.path()), 4).field("label", Int::new("cls"));
+    let mut loader = builder.memory(Arc::new(PanicsOnce::default())).build().unwrap();
+    assert_eq!(loader.read(None).unwrap_err().kind(), ErrorKind::Internal);
+    assert_eq!(labels(loader.read(None).transpose().into_iter()), [0, 1, 2, 3]);
 }

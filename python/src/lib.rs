@@ -28,7 +28,7 @@ mod _native {
         batch::Array, call_lock::CallLock, dataset::Dataset, dataset::Samples, errors::BadResult,
         errors::BadSample, fields::Field, interpreter::forget_threads, interpreter::shut_down,
         loader::Loader, loader::Ready, open::expand, open::write_indexes, open::write_manifest,
-        writer::Writer,
+        writer::Claim, writer::Writer, writer::shard_name,
     };
 
     #[pymodule_export]
@@ -55,8 +55,8 @@ mod _native {
     }
 
     #[pyfunction]
-    fn redacted(text: OsString) -> OsString {
-        text.to_str().map(|text| tarfeed::internal::redacted(text).into_owned().into()).unwrap_or(text)
+    fn shown_source(text: OsString) -> OsString {
+        text.to_str().map(|text| tarfeed::internal::shown_source(text).into()).unwrap_or(text)
     }
 
     #[pyfunction]

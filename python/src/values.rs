@@ -4,14 +4,17 @@ use std::any::Any;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyMemoryError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 use tarfeed::foreign::Object;
+use tarfeed::internal::{Room, copy_of};
 use tarfeed::{Blob, DType, Sample, Str, Value};
 
 use crate::batch::Array;
@@ -105,7 +108,24 @@ fn native(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
 }
 
 pub(crate) fn bytes<'py>(py: Python<'py>, blob: &Blob) -> PyResult<Bound<'py, PyBytes>> {
+    let _room = room(blob.len())?;
     blob.read(|bytes| PyBytes::new(py, bytes)).map_err(to_python)
+}
+
+/// PyO3 panics if Python cannot allocate an object, so memory is looked for first.
+fn room(bytes: usize) -> PyResult<Room> {
+    Room::from_system(bytes).map_err(|error| PyMemoryError::new_err(error.to_string()))
+}
+
+/// Looks for the memory of a list or a dict, and now and then for that of many small items.
+fn room_for_items(len: usize) -> PyResult<()> {
+    const BETWEEN_CHECKS: usize = 1 << 14;
+    const MOST_ITEM_BYTES: usize = 512;
+    static ITEMS: AtomicUsize = AtomicUsize::new(0);
+    // The GIL is held, and a miscount would do no harm.
+    let items = ITEMS.load(Relaxed) + len;
+    ITEMS.store(items % BETWEEN_CHECKS, Relaxed);
+    if items < BETWEEN_CHECKS { Ok(()) } else { room(BETWEEN_CHECKS * MOST_ITEM_BYTES + len * 96).map(drop) }
 }
 
 pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>> {
@@ -115,10 +135,15 @@ pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>>
         Value::Int(number) => number.into_bound_py_any(py),
         Value::BigInt(digits) => py.get_type::<PyInt>().call1((digits,)),
         Value::Float(number) => number.into_bound_py_any(py),
-        Value::Text(text) => text.as_str().into_bound_py_any(py),
+        Value::Text(text) => {
+            // One wide character makes Python take four bytes for each.
+            let _room = room(text.len() * if text.is_ascii() { 1 } else { 5 })?;
+            text.as_str().into_bound_py_any(py)
+        }
         Value::Bytes(blob) => bytes(py, &blob).map(Bound::into_any),
         Value::List(items) => list(py, items).map(Bound::into_any),
         Value::Map(entries) => {
+            room_for_items(2 * entries.len())?;
             let dict = PyDict::new(py);
             entries
                 .into_iter()
@@ -131,7 +156,7 @@ pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>>
                 tarfeed::Array::new(
                     shared.dtype(),
                     shared.shape(),
-                    shared.bytes().unwrap_or_default().to_vec(),
+                    copy_of(shared.bytes().unwrap_or_default())?,
                 )
             };
             let own = Arc::try_unwrap(array).or_else(copy).map_err(to_python)?;
@@ -143,6 +168,7 @@ pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>>
 }
 
 pub(crate) fn list(py: Python<'_>, items: Vec<Value>) -> PyResult<Bound<'_, PyList>> {
+    room_for_items(items.len())?;
     PyList::new(py, items.into_iter().map(Converted))
 }
 

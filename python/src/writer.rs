@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tarfeed::internal::fork_generation;
+use tarfeed::internal::{ShardSet, fork_generation};
 use tarfeed::{Sample, ShardWriter};
 
 use crate::errors::to_python;
@@ -41,9 +41,11 @@ impl Writer {
 impl Writer {
     #[new]
     fn new(
+        py: Python<'_>,
         pattern: PathBuf,
         max_samples: Option<u64>,
         max_bytes: Option<u64>,
+        overwrite: bool,
         storage: Vec<(String, String)>,
     ) -> PyResult<Self> {
         interpreter::start();
@@ -52,6 +54,8 @@ impl Writer {
             .map_err(to_python)?;
         let writer =
             writer.max_samples(max_samples.unwrap_or(u64::MAX)).max_bytes(max_bytes.unwrap_or(u64::MAX));
+        let mut writer = writer.overwrite(overwrite);
+        interpreter::interruptibly(py, || writer.claim().map(drop))?.map_err(to_python)?;
         Ok(Self { writer: Mutex::new(Some(writer)), generation: fork_generation() })
     }
 
@@ -61,14 +65,6 @@ impl Writer {
         written
             .ok_or_else(|| PyValueError::new_err("the writer is closed; make a new one"))?
             .map_err(to_python)
-    }
-
-    fn path_of(&self, py: Python<'_>, shard: usize) -> PyResult<Option<OsString>> {
-        self.with(py, |writer| Some(writer.as_ref()?.path_of(shard)?.into()))
-    }
-
-    fn warn_if_left(&self, py: Python<'_>, shard: usize) -> PyResult<()> {
-        self.with(py, |writer| writer.iter().for_each(|writer| writer.warn_if_left(shard)))
     }
 
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
@@ -91,4 +87,56 @@ impl Drop for Writer {
             std::mem::forget(std::mem::take(&mut self.writer));
         }
     }
+}
+
+/// The claim to a set whose shards other processes write.
+#[pyclass(module = "tarfeed._native")]
+pub(crate) struct Claim {
+    set: ShardSet,
+    /// `None` once it has been given up.
+    claim: Option<tarfeed::internal::Claim>,
+}
+
+#[pymethods]
+impl Claim {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        pattern: PathBuf,
+        overwrite: bool,
+        storage: Vec<(String, String)>,
+    ) -> PyResult<Self> {
+        interpreter::start();
+        let set = ShardSet::new(&pattern).and_then(|set| set.storage_options(storage)).map_err(to_python)?;
+        let claim = interpreter::interruptibly(py, || tarfeed::internal::Claim::new(set.clone(), overwrite))?;
+        Ok(Self { claim: Some(claim.map_err(to_python)?), set })
+    }
+
+    /// The pattern to write the shards to.
+    fn target(&mut self, py: Python<'_>) -> PyResult<OsString> {
+        let claim = self.claim.as_mut().ok_or_else(given_up)?;
+        Ok(interpreter::interruptibly(py, || claim.target_pattern())?.map_err(to_python)?.into())
+    }
+
+    /// Returns the names of the shards.
+    fn publish(&mut self, py: Python<'_>, numbers: Vec<usize>) -> PyResult<Vec<OsString>> {
+        let claim = self.claim.take().ok_or_else(given_up)?;
+        interpreter::interruptibly(py, || claim.publish(&numbers))?.map_err(to_python)?;
+        Ok(numbers.iter().filter_map(|&number| Some(self.set.path_of(number)?.into())).collect())
+    }
+
+    fn abandon(&mut self, py: Python<'_>) -> PyResult<()> {
+        let claim = self.claim.take();
+        interpreter::interruptibly(py, || drop(claim))
+    }
+}
+
+fn given_up() -> PyErr {
+    PyValueError::new_err("the claim has ended")
+}
+
+/// `None` past the first if the pattern has no number.
+#[pyfunction]
+pub(crate) fn shard_name(pattern: PathBuf, number: usize) -> PyResult<Option<OsString>> {
+    Ok(ShardSet::new(&pattern).map_err(to_python)?.path_of(number).map(OsString::from))
 }

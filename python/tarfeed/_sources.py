@@ -1,7 +1,6 @@
 """The functions that make a Dataset of shards, of rows, or of other Datasets."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -116,7 +115,7 @@ def _of_shards(
         for name, value in (arguments | {"storage_options": [name for name, _ in settings] or None}).items()
         if value is not None
     }
-    shown = ["::".join(map(_native.redacted, re.split(r"::(?=\w+://)", path))) for path in paths]
+    shown = list(map(_native.shown_source, paths))
     graph = Graph(maker, {"source": shown[0] if len(shown) == 1 else shown} | given)
     remake = partial(_remake, maker, native.listing(), _working_folder(), arguments, settings)
     return wrap(native, graph, remake, callbacks)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _decoders, _native, _values
-from ._arguments import byte_count, optional_whole, storage
+from ._arguments import byte_count, flag, optional_whole, storage
 from ._errors import Error
 from ._imports import require
 
@@ -24,15 +24,15 @@ KEPT_MODES: dict[str, tuple[str, tuple[str, ...]]] = {
 class ShardWriter:
     """Writes samples to numbered tar shards, encoding each field by its extension: the inverse of `decode`.
 
-    Use it in a `with`. A shard appears whole or not at all, so after an exception the one that was under
-    way does not. The same samples always give the same bytes.
+    Use it in a `with`. Until it is closed, a folder or a glob with the new shards is refused, or gives the old
+    ones that they are to replace. The same samples always give the same bytes.
 
     Args:
         pattern: A path or a bucket's URL such as `"train-%06d.tar"`, or one with no number for a single shard.
-            An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing
-            shards replaced.
+            An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made.
         max_samples: The most samples in a shard.
         max_bytes: The most bytes in a shard before compression. A larger sample gets one to itself.
+        overwrite: Replace all shards of the pattern that exist, as it closes. Otherwise they are an error.
         storage_options: As for `open`.
     """
 
@@ -42,13 +42,17 @@ class ShardWriter:
         *,
         max_samples: int | None = None,
         max_bytes: int | None = 10**9,
+        overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         limits = optional_whole("max_samples", max_samples), byte_count("max_bytes", max_bytes)
         if 0 in limits:
             raise ValueError("max_samples and max_bytes cannot be 0; give at least 1, or None")
         self._native = _native.Writer(
-            os.path.expanduser(os.fsdecode(pattern)), *limits, storage(storage_options)
+            os.path.expanduser(os.fsdecode(pattern)),
+            *limits,
+            flag("overwrite", overwrite),
+            storage(storage_options),
         )
 
     def write(self, sample: Mapping[str, Any]) -> None:
@@ -75,7 +79,7 @@ class ShardWriter:
         self._native.write(fields | {"__key__": key})
 
     def close(self) -> None:
-        """Completes the last shard."""
+        """Completes the last shard, and the set."""
         self._native.finish()
 
     def __enter__(self) -> "ShardWriter":

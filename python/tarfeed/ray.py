@@ -23,7 +23,7 @@ except ImportError as error:
     ) from error
 
 from . import _native, _sources
-from ._arguments import storage
+from ._arguments import flag, storage
 from ._dataset import Dataset
 from ._loader import Loader
 from ._sources import Options, Path, Source, StorageOptions
@@ -55,7 +55,11 @@ def read(data: Dataset | Source, fields: Mapping[str, Spec] | None = None) -> ra
 
 
 def write(
-    dataset: ray.data.Dataset, pattern: Path, *, storage_options: StorageOptions | None = None
+    dataset: ray.data.Dataset,
+    pattern: Path,
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions | None = None,
 ) -> list[str]:
     """Writes one shard for each of Ray's write tasks, and returns their names. `repartition` sets their number.
 
@@ -64,11 +68,17 @@ def write(
 
     Args:
         pattern: Such as `"s3://bucket/train-%06d.tar"`. A local path must be one that all nodes share.
+        overwrite: Replace all shards of the pattern that exist, once every task is done. Otherwise they are an error.
         storage_options: As for `open`.
     """
-    sink = _Sink(_anywhere(pattern), storage_options)
-    dataset.write_datasink(sink)
-    return sink.written
+    _shard_name(_anywhere(pattern), 1)
+    claim = _native.Claim(_anywhere(pattern), flag("overwrite", overwrite), storage(storage_options))
+    try:
+        sink = _Sink(claim.target(), storage_options)
+        dataset.write_datasink(sink)
+        return claim.publish(sink.written)
+    finally:
+        claim.abandon()
 
 
 def index(
@@ -162,42 +172,35 @@ def _block(columns: Mapping[str, Any]) -> Block:
     return BlockAccessor.batch_to_block(dict(columns))
 
 
-class _Sink(Datasink[tuple[int, str] | None]):
+class _Sink(Datasink[int | None]):
     """A task that Ray runs again replaces its own shard, so no row is written twice."""
 
     def __init__(self, pattern: str, storage_options: StorageOptions | None) -> None:
         self._pattern, self._storage_options = pattern, storage_options
-        self.written: list[str] = []
-        self._name(1)
+        self.written: list[int] = []
 
     def get_name(self) -> str:
         return "Tarfeed"
 
-    def _namer(self) -> _native.Writer:
-        return _native.Writer(self._pattern, None, None, storage(self._storage_options))
-
-    def _name(self, number: int) -> str:
-        name = self._namer().path_of(number)
-        if name is None:
-            raise ValueError(
-                "the pattern has no number, and each of Ray's tasks writes a shard; put %06d in it"
-            )
-        return name
-
-    def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, str] | None:
-        name, count = self._name(ctx.task_idx), 0
-        pattern = name.replace("%", "%%")
-        with ShardWriter(pattern, max_bytes=None, storage_options=self._storage_options) as writer:
+    def write(self, blocks: Iterable[Block], ctx: Any) -> int | None:
+        pattern, count = _shard_name(self._pattern, ctx.task_idx).replace("%", "%%"), 0
+        with ShardWriter(
+            pattern, max_bytes=None, overwrite=True, storage_options=self._storage_options
+        ) as writer:
             for count, row in enumerate(chain.from_iterable(map(_rows, blocks)), 1):
                 fields = {name: _plain(value) for name, value in row.items() if value is not None}
                 writer.write({"__key__": f"{ctx.task_idx:06}_{count - 1:09}"} | fields)
-        return (ctx.task_idx, name) if count else None
+        return ctx.task_idx if count else None
 
     def on_write_complete(self, write_result: Any) -> None:
-        names, namer = dict(sorted(filter(None, write_result.write_returns))), self._namer()
-        self.written = list(names.values())
-        for number in sorted(set(range(len(write_result.write_returns) + 1)) - names.keys()):
-            namer.warn_if_left(number)
+        self.written = sorted(number for number in write_result.write_returns if number is not None)
+
+
+def _shard_name(pattern: str, number: int) -> str:
+    name = _native.shard_name(pattern, number)
+    if name is None:
+        raise ValueError("the pattern has no number, and each of Ray's tasks writes a shard; put %06d in it")
+    return name
 
 
 def _rows(block: Block) -> Iterator[Mapping[str, Any]]:

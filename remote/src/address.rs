@@ -3,23 +3,23 @@
 use crate::error::{Error, Result};
 use crate::redact::{redacted, user_len};
 
-/// Of S3, Google Cloud, CloudFront and Azure.
-const SIGNING_NAMES: [&str; 13] = [
-    "awsaccesskeyid",
-    "expires",
-    "key-pair-id",
-    "policy",
-    "se",
-    "sig",
-    "signature",
-    "sp",
-    "spr",
-    "sr",
-    "st",
-    "sv",
-    "token",
+/// The ways to sign a URL: the parameters that show that one is in use, and all of its own. A last `-` stands for any ending.
+///
+/// Each name may mean something else to another server, so it counts only beside those that show the way.
+const SIGNING_SCHEMES: [(&[&str], &[&str]); 6] = [
+    (&["x-amz-signature"], &["x-amz-"]),
+    (&["x-goog-signature"], &["x-goog-"]),
+    (&["signature", "awsaccesskeyid"], &["signature", "awsaccesskeyid", "expires", "x-amz-"]),
+    (&["signature", "googleaccessid"], &["signature", "googleaccessid", "expires"]),
+    (&["signature", "key-pair-id"], &["signature", "key-pair-id", "expires", "policy"]),
+    (
+        &["sig", "sv"],
+        &[
+            "sig", "sv", "se", "si", "sip", "ske", "skoid", "sks", "skt", "sktid", "skv", "sp", "spr", "sr",
+            "srt", "ss", "st",
+        ],
+    ),
 ];
-const SIGNING_PREFIXES: [&str; 3] = ["sk", "x-amz-", "x-goog-"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scheme {
@@ -112,9 +112,16 @@ impl Address {
 
     /// The URL without what only grants access, and so changes while the object does not.
     pub(crate) fn unsigned_url(&self) -> String {
+        let name_of = |pair: &str| pair.split('=').next().unwrap_or(pair).to_ascii_lowercase();
+        let names: Vec<_> = self.query.split(['?', '&']).map(name_of).collect();
         let is_of_signature = |pair: &&str| {
-            let name = pair.split('=').next().unwrap_or(pair).to_ascii_lowercase();
-            SIGNING_NAMES.contains(&&*name) || SIGNING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            let name = name_of(pair);
+            let in_use = SIGNING_SCHEMES
+                .iter()
+                .filter(|(signs, _)| signs.iter().all(|sign| names.iter().any(|it| it == sign)));
+            in_use
+                .flat_map(|(_, own)| *own)
+                .any(|own| name == *own || own.ends_with('-') && name.starts_with(own))
         };
         let kept: Vec<_> = self.query.split(['?', '&']).filter(|pair| !is_of_signature(pair)).collect();
         format!("{}/{}{}", redacted(&self.root), self.path, kept.join("&"))

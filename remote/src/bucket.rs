@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key};
-use object_store::azure::MicrosoftAzureBuilder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::multipart::MultipartStore;
@@ -110,9 +110,12 @@ impl Setup {
         let Self { address, options, health } = self;
         // The three builders have these methods in common, but no trait.
         macro_rules! built {
-            ($builder:expr) => {
+            ($builder:expr, $credential_service:expr) => {
                 $builder
-                    .with_http_connector(Connector(health.clone()))
+                    .with_http_connector(Connector {
+                        health: health.clone(),
+                        credential_service: $credential_service.and_then(|url: String| url.parse().ok()),
+                    })
                     .with_client_options(ClientOptions::new().with_allow_http(true))
                     .with_retry(RetryConfig { max_retries: 0, ..Default::default() })
                     .build()
@@ -124,13 +127,19 @@ impl Setup {
                 let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(address.host());
                 let builder =
                     options.get("endpoint").into_iter().fold(builder, |it, url| it.with_base_url(url));
-                built!(self.configured(builder, GoogleCloudStorageBuilder::with_config))
+                built!(self.configured(builder, GoogleCloudStorageBuilder::with_config), None)
             }
             Scheme::Azure => {
                 let builder = MicrosoftAzureBuilder::from_env().with_url(&*address.root);
-                built!(self.configured(builder, MicrosoftAzureBuilder::with_config))
+                let builder = self.configured(builder, MicrosoftAzureBuilder::with_config);
+                let service = builder.get_config_value(&AzureConfigKey::MsiEndpoint);
+                built!(builder, service)
             }
-            _ => built!(region.into_iter().fold(self.s3()?, AmazonS3Builder::with_region)),
+            _ => {
+                let builder = region.into_iter().fold(self.s3()?, AmazonS3Builder::with_region);
+                let service = builder.get_config_value(&S3Key::ContainerCredentialsFullUri);
+                built!(builder, service)
+            }
         };
         store.map_err(|error| {
             Error::usage(options.scrubbed(error.to_string()), "check the storage options and the environment")

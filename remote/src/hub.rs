@@ -11,7 +11,7 @@ use crate::object::Page;
 use crate::options::{Options, variable};
 use crate::retry::Health;
 use crate::transport::{broken, header, send};
-use crate::web;
+use crate::{redirect, web};
 
 pub(crate) struct Hub {
     endpoint: String,
@@ -54,6 +54,8 @@ impl Hub {
         let url = next.unwrap_or_else(|| {
             format!("{endpoint}/api/{repository}/tree/{revision}{folder}?recursive={is_deep}")
         });
+        let scheme = |url: &str| url.split(':').next().unwrap_or_default().to_ascii_lowercase();
+        redirect::check_secure(&scheme(endpoint), &scheme(&url))?;
         // The token goes to no other host, whatever a link says.
         let token = self.token.as_deref().filter(|_| url.starts_with(&format!("{endpoint}/")));
         let response = send(web::request(&url, token)?, health).await?;

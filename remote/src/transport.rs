@@ -1,5 +1,6 @@
 //! Sends one HTTP request, for this crate and for object_store, and turns its failure into an [`Error`].
 
+use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,10 +11,12 @@ use object_store::client::{
     HttpService,
 };
 use object_store::{ClientConfigKey, ClientOptions};
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::redirect::Policy;
+use reqwest::{Client, RequestBuilder, Response, Url};
 
 use crate::error::{CHECK_CREDENTIALS, Error, Kind, Recourse, Result, causes};
 use crate::per_process::PerProcess;
+use crate::redirect::{self, MOST_REDIRECTS};
 use crate::retry::Health;
 
 /// Less than S3 keeps an idle connection.
@@ -27,8 +30,9 @@ fn build(adjust: impl Fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder) -> R
     _ = provider.install_default();
     let builder = || {
         let agent = concat!("tarfeed/", env!("CARGO_PKG_VERSION"));
-        // A referrer would pass a signed query on to another host.
-        adjust(Client::builder().user_agent(agent).referer(false).pool_idle_timeout(IDLE_CONNECTION))
+        adjust(
+            Client::builder().user_agent(agent).redirect(Policy::none()).pool_idle_timeout(IDLE_CONNECTION),
+        )
     };
     // A machine with no certificates can still use plain HTTP.
     builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(broken)
@@ -39,10 +43,34 @@ pub(crate) fn client() -> Result<Client> {
     CLIENT.get(OnceLock::new).get_or_init(|| build(|builder| builder)).clone()
 }
 
+/// A client that uses no proxy.
+fn direct_client() -> Result<Client> {
+    static CLIENT: PerProcess<OnceLock<Result<Client>>> = PerProcess::new();
+    CLIENT.get(OnceLock::new).get_or_init(|| build(reqwest::ClientBuilder::no_proxy)).clone()
+}
+
+/// The first answer that is no redirect to be followed.
+async fn final_answer(request: RequestBuilder, health: &Health) -> Result<Response> {
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(broken)?;
+    for _ in 0..=MOST_REDIRECTS {
+        // A body that is a stream cannot be sent again.
+        let copy = request.try_clone();
+        let response = client.execute(request).await.map_err(broken)?;
+        match copy.map_or(Ok(None), |sent| redirect::following(&client, sent, &response))? {
+            Some(next) => request = next,
+            None => {
+                health.note_answer();
+                return Ok(response);
+            }
+        }
+    }
+    Err(redirect::refusal("more than 10 times"))
+}
+
 /// Any status but a success is an error.
 pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Response> {
-    let mut response = request.send().await.map_err(broken)?;
-    health.note_answer();
+    let mut response = final_answer(request, health).await?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);
@@ -60,7 +88,7 @@ pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Res
     let pause = header(response.headers(), RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
     let error = Error::of_status(status, code, Duration::from_secs(pause.unwrap_or(0)));
     Err(match header(response.headers(), "x-amz-bucket-region") {
-        Some(region) if matches!(status.as_u16(), 301 | 400) => {
+        Some(region) if matches!(status.as_u16(), 301 | 307 | 400) => {
             Error { recourse: Recourse::Region(region.into()), ..error }
         }
         _ => error,
@@ -74,7 +102,7 @@ pub(crate) fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName)
 pub(crate) fn broken(error: reqwest::Error) -> Error {
     let error = error.without_url();
     let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-    if error.is_builder() || error.is_redirect() {
+    if error.is_builder() {
         Error::new(
             Kind::Refused,
             format!("it cannot be requested ({cause})"),
@@ -93,7 +121,11 @@ pub(crate) fn broken(error: reqwest::Error) -> Error {
 
 /// Gives object_store our client. Our errors come back out of its own, as their causes.
 #[derive(Debug)]
-pub(crate) struct Connector(pub(crate) Arc<Health>);
+pub(crate) struct Connector {
+    pub(crate) health: Arc<Health>,
+    /// The service that gives a container or a machine its credentials, if the settings name one.
+    pub(crate) credential_service: Option<Url>,
+}
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
@@ -107,8 +139,13 @@ impl HttpConnector for Connector {
         };
         let client =
             client.map_err(|error| object_store::Error::Generic { store: "HTTP", source: error.into() })?;
-        let health = if is_metadata { Arc::default() } else { self.0.clone() };
-        Ok(HttpClient::new(Service { client, health, is_metadata }))
+        let health = if is_metadata { Arc::default() } else { self.health.clone() };
+        Ok(HttpClient::new(Service {
+            client,
+            health,
+            is_metadata,
+            credential_service: self.credential_service.clone(),
+        }))
     }
 }
 
@@ -117,6 +154,20 @@ struct Service {
     client: Client,
     health: Arc<Health>,
     is_metadata: bool,
+    credential_service: Option<Url>,
+}
+
+impl Service {
+    /// Requests for credentials are plain HTTP within the machine, and a proxy would see the secrets both ways.
+    fn client_for(&self, url: &str) -> Result<Client> {
+        let is_for_credentials = Url::parse(url).is_ok_and(|url| {
+            let address = url.host_str().and_then(|host| host.parse::<Ipv4Addr>().ok());
+            let is_named =
+                self.credential_service.as_ref().is_some_and(|named| named.origin() == url.origin());
+            url.scheme() == "http" && (is_named || address.is_some_and(|address| address.is_link_local()))
+        });
+        if is_for_credentials && !self.is_metadata { direct_client() } else { Ok(self.client.clone()) }
+    }
 }
 
 #[async_trait::async_trait]
@@ -125,8 +176,13 @@ impl HttpService for Service {
         let wrapped = |error: Error| HttpError::new(HttpErrorKind::Unknown, error);
         let (parts, body) = request.into_parts();
         let body = body.as_bytes().cloned().map_or_else(|| reqwest::Body::wrap(body), reqwest::Body::from);
-        let request =
-            self.client.request(parts.method, parts.uri.to_string()).headers(parts.headers).body(body);
+        let url = parts.uri.to_string();
+        let request = self
+            .client_for(&url)
+            .map_err(wrapped)?
+            .request(parts.method, url)
+            .headers(parts.headers)
+            .body(body);
         let response = send(request, &self.health).await.map_err(|error| {
             // Outside a cloud nothing answers there, and trying again is no use.
             if !self.is_metadata || error.is_passing() && self.health.has_answered() {

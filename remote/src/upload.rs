@@ -20,10 +20,13 @@ const MOST_PARTS: u64 = 9000;
 const PARTS_AT_ONCE: usize = 4;
 /// In bytes a second. An upload shows no progress, so one that is slower is taken to have stalled.
 const SLOWEST_UPLOAD: u64 = 100 << 10;
-/// For a server to join the parts.
+/// For a server to join the parts, or to copy an object.
 const JOINING: Duration = Duration::from_secs(120);
 
 impl Object {
+    /// The most bytes that S3 copies in one request.
+    pub const LARGEST_COPY: u64 = 5 << 30;
+
     /// Fails unless the object is in a bucket.
     pub fn check_writable(&self) -> Result<()> {
         self.server().bucket().map(drop)
@@ -80,6 +83,13 @@ impl Object {
             bucket.request(|store| async move { store.complete_multipart(path, upload, parts.clone()).await })
         };
         retried(self, JOINING, join).await.map(drop)
+    }
+
+    /// Has the server copy it to another object of the same bucket.
+    pub fn copy_to(&self, target: &Self) -> Result<()> {
+        let (server, from, to) = (self.server(), &key(self.path())?, &key(target.path())?);
+        let bucket = server.bucket()?;
+        block_on(retried(self, JOINING, || bucket.request(|store| async move { store.copy(from, to).await })))
     }
 
     /// It is no fault if there is no such object.

@@ -71,7 +71,7 @@ fn write_shards(paths: &[PathBuf], samples: u64) -> Result<()> {
 }
 
 fn write_shard(path: &Path, numbers: Range<u64>, bar: &ProgressBar) -> Result<()> {
-    let mut writer = ShardWriter::new(literal(path))?.max_bytes(u64::MAX);
+    let mut writer = ShardWriter::new(literal(path))?.overwrite(true).max_bytes(u64::MAX);
     for number in numbers {
         let class = number % CLASSES;
         let photo = photo::photo(number, class as f32 / CLASSES as f32)?;

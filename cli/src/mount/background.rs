@@ -84,7 +84,7 @@ fn close_inherited() {
 fn open_log() -> Result<(PathBuf, File)> {
     let open = || {
         let folder = tarfeed::internal::cache_root().ok_or(io::ErrorKind::NotFound)?;
-        std::fs::create_dir_all(&folder)?;
+        tarfeed::internal::create_private_folder(&folder)?;
         let path = folder.join(LOG_NAME);
         File::options().append(true).create(true).open(&path).map(|file| (path, file))
     };

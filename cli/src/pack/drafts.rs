@@ -1,35 +1,47 @@
-//! Gives files their names only when all are written, so that half of a data set cannot pass for all of it.
+//! Gives shards their names only when all are written, so that half of a data set cannot pass for all of it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tarfeed::internal::{Claim, ShardSet};
 
 use crate::signals::{scratch_folder, unbroken};
 
-/// `write` gets a hidden path with the same ending for each of `paths`, of which there is at least one.
-pub(super) fn all_or_none(paths: &[&PathBuf], write: impl FnOnce(&[PathBuf]) -> Result<()>) -> Result<()> {
-    let advice = |path: &Path| format!("cannot write {path:?}; name an output that you may write to");
-    let scratch = made_folder_of(paths[0]).and_then(|folder| scratch_folder(&folder));
-    let scratch = scratch.with_context(|| advice(paths[0]))?;
-    // The number of a shard may be in its folder's name.
-    let draft = |(number, path): (usize, &&PathBuf)| {
-        let ending = path.extension().unwrap_or_default().to_string_lossy();
-        scratch.path().join(format!("{number}.{ending}"))
-    };
-    let drafts: Vec<_> = paths.iter().enumerate().map(draft).collect();
-    write(&drafts)?;
-    let _turn = unbroken();
-    for (done, (draft, path)) in drafts.iter().zip(paths).enumerate() {
-        (made_folder_of(path).and_then(|_| fs::rename(draft, path)).with_context(|| advice(path)))
-            .inspect_err(|_| paths[..done].iter().for_each(|path| _ = fs::remove_file(path)))?;
-        // The index of a shard that was deleted could pass for this one's.
-        _ = fs::remove_file(tarfeed::internal::index_beside(path));
-    }
-    Ok(())
+/// What `pack` makes.
+pub(super) struct Output<'a> {
+    pub(super) set: &'a ShardSet,
+    pub(super) overwrites: bool,
+    /// There is at least one.
+    pub(super) shards: &'a [PathBuf],
+    /// The list of classes, and where it goes.
+    pub(super) classes: Option<(&'a PathBuf, &'a [u8])>,
 }
 
-fn made_folder_of(path: &Path) -> std::io::Result<PathBuf> {
-    let folder = std::path::absolute(path)?.with_file_name("");
-    fs::create_dir_all(&folder).map(|()| folder)
+impl Output<'_> {
+    /// `write` gets a hidden path with the same ending for each shard.
+    pub(super) fn write(&self, write: impl FnOnce(&[PathBuf]) -> Result<()>) -> Result<()> {
+        let advice = || format!("cannot write {:?}; name an output that you may write to", self.shards[0]);
+        let folder = std::path::absolute(&self.shards[0]).with_context(advice)?.with_file_name("");
+        let scratch =
+            fs::create_dir_all(&folder).and_then(|()| scratch_folder(&folder)).with_context(advice)?;
+        // The number of a shard may be in its folder's name.
+        let draft = |(number, path): (usize, &PathBuf)| {
+            let ending = path.extension().unwrap_or_default().to_string_lossy();
+            scratch.path().join(format!("{number}.{ending}"))
+        };
+        let drafts: Vec<_> = self.shards.iter().enumerate().map(draft).collect();
+        write(&drafts)?;
+
+        // Another run may have written these shards meanwhile, which the claim finds out.
+        let _turn = unbroken();
+        let mut claim = Claim::new(self.set.clone(), self.overwrites)?;
+        if let Some((path, lines)) = self.classes {
+            let (draft, advice) = (scratch.path().join("classes"), || format!("cannot write {path:?}"));
+            fs::write(&draft, lines).with_context(advice)?;
+            claim.clear()?;
+            fs::rename(draft, path).with_context(advice)?;
+        }
+        Ok(claim.publish_files(&drafts)?)
+    }
 }

@@ -1,17 +1,17 @@
 //! Makes samples of the loose files in a folder.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
-use tarfeed::internal::{is_litter, is_named_shard, is_picture};
-use tarfeed::{Error, ErrorKind, Sample};
+use tarfeed::internal::{is_litter, is_named_shard};
+use tarfeed::{Blob, Error, ErrorKind, Sample, Value};
 
-use super::{Contents, Planned};
+use super::loose_file::{Layout, LooseFile, Medium};
+use super::{Contents, Planned, metadata};
 use crate::terminal::{count, usage};
 
 /// With more different fields than this, the dots in names are taken to be part of the keys.
@@ -20,58 +20,49 @@ const MOST_FIELDS: usize = 32;
 const NO_CLASSES: [&str; 9] =
     ["train", "val", "validation", "test", "images", "imgs", "masks", "labels", "annotations"];
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Layout {
-    /// A folder for each class, as torchvision's ImageFolder reads. Each picture gets a cls
-    Classes,
-    /// Files that are the same up to the first dot make a sample: a.jpg, a.seg.png
-    FirstDot,
-    /// Files that are the same up to the last dot make a sample: cat.7.jpg, cat.7.txt
-    LastDot,
-}
-
 pub(super) struct Folder {
     root: PathBuf,
     files: Vec<LooseFile>,
     /// The folders at the top, sorted.
     classes: Vec<OsString>,
+    /// The one that most files are of.
+    medium: Medium,
+    /// The files whose rows describe the others.
+    tables: Vec<PathBuf>,
 }
 
-struct LooseFile {
-    /// Below the root.
-    path: Vec<u8>,
-    size: u64,
-}
-
-impl LooseFile {
-    /// The key and the field, unless the name has no extension.
-    fn split(&self, layout: Layout) -> Option<(Vec<u8>, String)> {
-        let base = self.path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-        let mut dots = (base..self.path.len() - 1).filter(|&at| self.path[at] == b'.');
-        let dot = if layout == Layout::FirstDot { dots.next() } else { dots.next_back() }?;
-        Some((self.path[..dot].to_vec(), String::from_utf8_lossy(&self.path[dot + 1..]).to_lowercase()))
-    }
-
-    fn has_extension(&self, extensions: &[&str]) -> bool {
-        self.split(Layout::FirstDot)
-            .is_some_and(|(_, field)| field.split('.').any(|part| extensions.contains(&part)))
-    }
-
-    fn is_picture(&self) -> bool {
-        self.split(Layout::LastDot).is_some_and(|(_, field)| is_picture(&field))
-    }
-
-    fn top_folder(&self) -> Option<&[u8]> {
-        Some(&self.path[..self.path.iter().position(|&byte| byte == b'/')?])
-    }
-}
+/// The files of one sample, each with its field.
+type Group<'a> = Vec<(String, &'a LooseFile)>;
 
 impl Folder {
-    /// Follows links, and leaves out dot-files and what file managers leave behind.
-    pub(super) fn list(root: &Path) -> Result<Self> {
-        let mut folder = Self { root: root.into(), files: Vec::new(), classes: Vec::new() };
+    /// Follows links, and leaves out dot-files and what file managers leave behind. A `table` takes the place of the folder's own.
+    pub(super) fn list(root: &Path, table: Option<&Path>) -> Result<Self> {
+        let (files, classes, tables) = Default::default();
+        let mut folder = Self { root: root.into(), files, classes, medium: Medium::Pictures, tables };
         folder.walk(Path::new(""), &mut Vec::new())?;
+        let is_given = |file: &LooseFile| {
+            table.is_some_and(|table| {
+                table.file_name() == file.as_path().file_name()
+                    && table.canonicalize().ok() == root.join(file.as_path()).canonicalize().ok()
+            })
+        };
+        let found =
+            folder.files.extract_if(.., |file| metadata::is_named_so(file.as_path()) || is_given(file));
+        let found = found.map(|file| root.join(file.as_path())).collect();
+        folder.tables = table.map_or(found, |table| vec![table.into()]);
+        let having =
+            |medium: &Medium| folder.files.iter().filter(|file| file.medium() == Some(*medium)).count();
+        // Of equals this takes the last, so a video with a thumbnail counts as a video.
+        folder.medium = [Medium::Pictures, Medium::Sounds, Medium::Videos]
+            .into_iter()
+            .max_by_key(having)
+            .filter(|medium| having(medium) > 0)
+            .unwrap_or(Medium::Pictures);
         Ok(folder)
+    }
+
+    fn is_subject(&self, file: &LooseFile) -> bool {
+        file.medium() == Some(self.medium)
     }
 
     fn walk(&mut self, below: &Path, ancestors: &mut Vec<(u64, u64)>) -> Result<()> {
@@ -104,15 +95,15 @@ impl Folder {
 
     /// `None` if it is a folder of shards instead.
     pub(super) fn guess_layout(&self) -> Result<Option<Layout>> {
-        let (pictures, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| file.is_picture());
+        let (subjects, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| self.is_subject(file));
         // What is usually found beside shards does not count against them.
         let is_note = |file: &LooseFile| {
             file.has_extension(&["md", "tfi", "parquet"]) || file.split(Layout::FirstDot).is_none()
         };
-        let (shards, loose): (Vec<&LooseFile>, Vec<_>) = (others.iter().filter(|file| !is_note(file)))
-            .partition(|file| is_named_shard(OsStr::from_bytes(&file.path).as_ref()));
+        let (shards, loose): (Vec<&LooseFile>, Vec<_>) =
+            (others.iter().filter(|file| !is_note(file))).partition(|file| is_named_shard(file.as_path()));
         let bytes = |files: &[&LooseFile]| files.iter().map(|file| file.size).sum::<u64>();
-        if shards.len() >= pictures.len()
+        if shards.len() >= subjects.len()
             && (shards.len() * 3 > loose.len() || bytes(&shards) > bytes(&loose))
         {
             if shards.iter().all(|file| file.top_folder().is_none()) {
@@ -137,16 +128,24 @@ impl Folder {
         };
 
         let groups = self.groups(by_name);
-        let is_companion =
-            |field: &String| !is_picture(field) || field.contains('.') && !has_key_in_it(&field);
+        let is_companion = |field: &String| {
+            Medium::of(field) != Some(self.medium) || field.contains('.') && !has_key_in_it(&field)
+        };
         let is_sample =
             |files: &&Vec<(String, _)>| files.len() > 1 && files.iter().any(|(field, _)| is_companion(field));
-        let accompanied = groups.values().filter(is_sample).flatten().filter(|(_, file)| file.is_picture());
-        let are_in_classes = pictures.iter().all(|file| file.top_folder().is_some());
-        if !(are_in_classes && pictures.len() > loose.len() && accompanied.count() * 2 < pictures.len()) {
+        let accompanied =
+            groups.values().filter(is_sample).flatten().filter(|(_, file)| self.is_subject(file));
+        let are_in_classes = subjects.iter().all(|file| file.top_folder().is_some());
+        if !(are_in_classes && subjects.len() > loose.len() && accompanied.count() * 2 < subjects.len()) {
             return Ok(Some(by_name));
         }
-        if self.classes.iter().all(|class| NO_CLASSES.iter().any(|name| class.eq_ignore_ascii_case(name))) {
+        let are_no_classes =
+            self.classes.iter().all(|class| NO_CLASSES.iter().any(|name| class.eq_ignore_ascii_case(name)));
+        // One table for all files says what they are. A table in each folder is that of a split.
+        if self.tables.len() == 1 && (are_no_classes || self.classes.len() == 1) {
+            return Ok(Some(by_name));
+        }
+        if are_no_classes {
             let cause = format!("the folders {:?} do not look like classes", self.classes);
             return Err(usage(
                 cause,
@@ -156,7 +155,7 @@ impl Folder {
         Ok(Some(Layout::Classes))
     }
 
-    fn groups(&self, layout: Layout) -> BTreeMap<Vec<u8>, Vec<(String, &LooseFile)>> {
+    fn groups(&self, layout: Layout) -> BTreeMap<Vec<u8>, Group<'_>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (file, (key, field)) in self.files.iter().filter_map(|file| Some((file, file.split(layout)?))) {
             groups.entry(key).or_default().push((field, file));
@@ -165,56 +164,34 @@ impl Folder {
     }
 
     pub(super) fn contents(self, layout: Layout) -> Result<Contents> {
-        let class_of = |file: &LooseFile| {
-            let top = file.top_folder().filter(|_| file.is_picture())?;
-            self.classes.binary_search_by(|class| class.as_encoded_bytes().cmp(top)).ok()
-        };
-        let is_taken = |file: &LooseFile| {
-            if layout == Layout::Classes { class_of(file).is_some() } else { file.split(layout).is_some() }
-        };
-        let left_out: Vec<_> = self.files.iter().filter(|file| !is_taken(file)).collect();
-        if let Some(first) = left_out.first() {
-            let why = if layout == Layout::Classes {
-                "are not pictures in a class's folder"
-            } else {
-                "have no extension"
-            };
-            tracing::warn!(
-                "left out {} files that {why}, such as {:?}",
-                count(left_out.len() as u64),
-                self.full_path(first)
-            );
-        }
+        let mut groups = self.groups_to_pack(layout)?;
+        let descriptions = self.descriptions(&mut groups)?;
+        let has_json = groups.iter().flat_map(|(_, files)| files).any(|(field, _)| field == "json");
+        let row_field = if has_json { "metadata.json" } else { "json" };
 
         let (mut planned, mut rows) = (Vec::new(), Vec::new());
-        for (key, mut files) in self.groups(layout) {
-            files.retain(|(_, file)| is_taken(file));
-            for files in files.chunks(if layout == Layout::Classes { 1 } else { usize::MAX }) {
-                if let Some((_, twin)) = (1..files.len())
-                    .find(|&at| files[..at].iter().any(|(field, _)| *field == files[at].0))
-                    .map(|at| &files[at])
-                {
-                    bail!(
-                        "{:?} differs from another file only in letter case, which fields do not keep; rename it",
-                        self.full_path(twin)
-                    );
-                }
-                let class = class_of(files[0].1).filter(|_| layout == Layout::Classes);
-                let sizes = files.iter().map(|(field, file)| (field.as_str(), file.size));
-                planned.push(Planned::new(without_dots(&key), sizes.chain(class.map(|_| ("cls", 1)))));
-                rows.push((
-                    class,
-                    files
-                        .iter()
-                        .map(|(field, file)| (field.clone(), self.full_path(file)))
-                        .collect::<Vec<_>>(),
-                ));
+        for (number, (key, files)) in groups.iter().enumerate() {
+            let class = self.class_of(files[0].1).filter(|_| layout == Layout::Classes);
+            let json = descriptions.get(number).cloned();
+            if let Some((_, file)) = files.iter().find(|(field, _)| json.is_some() && field == row_field) {
+                bail!("{:?} has the field that the table's row would get; rename it", self.full_path(file));
             }
+            let sizes = files.iter().map(|(field, file)| (field.as_str(), file.size));
+            let added = class
+                .map(|_| ("cls", 1))
+                .into_iter()
+                .chain(json.iter().map(|json| (row_field, json.len() as u64)));
+            planned.push(Planned::new(without_dots(key), sizes.chain(added)));
+            let paths: Vec<_> =
+                files.iter().map(|(field, file)| (field.clone(), self.full_path(file))).collect();
+            rows.push((class, json, paths));
         }
         let data = tarfeed::from_rows(rows.len() as u64, move |number| {
-            let (class, files) = &rows[number as usize];
+            let (class, json, files) = &rows[number as usize];
             let sample =
                 class.iter().fold(Sample::default(), |sample, &class| sample.with("cls", class as i64));
+            let sample =
+                json.iter().fold(sample, |sample, json| sample.with(row_field, Value::Bytes(json.clone())));
             files.iter().try_fold(sample, |sample, (field, path)| {
                 let unreadable = |error| {
                     Error::new(
@@ -233,8 +210,90 @@ impl Folder {
         })
     }
 
+    fn class_of(&self, file: &LooseFile) -> Option<usize> {
+        let top = file.top_folder().filter(|_| self.is_subject(file))?;
+        self.classes.binary_search_by(|class| class.as_encoded_bytes().cmp(top)).ok()
+    }
+
+    /// Each sample's key and files.
+    fn groups_to_pack(&self, layout: Layout) -> Result<Vec<(Vec<u8>, Group<'_>)>> {
+        let (is_taken, why): (&dyn Fn(&LooseFile) -> bool, _) = match layout {
+            Layout::Classes => (
+                &|file| self.class_of(file).is_some(),
+                format!("are not {} in a class's folder", self.medium.name()),
+            ),
+            _ => (&move |file| file.split(layout).is_some(), "have no extension".into()),
+        };
+        self.warn_of_leaving(self.files.iter().filter(|file| !is_taken(file)).collect(), &why);
+        let mut groups = Vec::new();
+        for (key, mut files) in self.groups(layout) {
+            files.retain(|(_, file)| is_taken(file));
+            for files in files.chunks(if layout == Layout::Classes { 1 } else { usize::MAX }) {
+                if let Some(twin) =
+                    (1..files.len()).find(|&at| files[..at].iter().any(|(field, _)| *field == files[at].0))
+                {
+                    bail!(
+                        "{:?} differs from another file only in letter case, which fields do not keep; rename it",
+                        self.full_path(files[twin].1)
+                    );
+                }
+                groups.push((key.clone(), files.to_vec()));
+            }
+        }
+        Ok(groups)
+    }
+
+    /// Each group's row, as JSON, if there are tables. Groups that are no samples, such as a README, are taken out.
+    fn descriptions(&self, groups: &mut Vec<(Vec<u8>, Group<'_>)>) -> Result<Vec<Blob>> {
+        if self.tables.is_empty() {
+            return Ok(Vec::new());
+        }
+        let files: Vec<_> = groups.iter().flat_map(|(_, files)| files).collect();
+        let paths: Vec<_> = files.iter().map(|(_, file)| file.as_path()).collect();
+        let described = metadata::describe(&self.tables, &self.root, &paths)?;
+        let described_fields: HashSet<_> = described.keys().map(|&number| files[number].0.clone()).collect();
+
+        let (mut rows, mut left_out, mut numbers) = (Vec::new(), Vec::new(), 0..);
+        for (key, files) in std::mem::take(groups) {
+            let own: Vec<_> =
+                numbers.by_ref().take(files.len()).filter_map(|number| described.get(&number)).collect();
+            let is_sample = |(field, file): &&(String, &LooseFile)| {
+                self.is_subject(file) || described_fields.contains(field)
+            };
+            match (&own[..], files.iter().find(is_sample)) {
+                ([first, second, ..], _) => bail!(
+                    "{} and {} describe files of one sample; make them one row, or give --layout last-dot",
+                    first.origin,
+                    second.origin
+                ),
+                ([only], _) => {
+                    rows.push(only.json.clone());
+                    groups.push((key, files));
+                }
+                ([], Some((_, file))) => bail!(
+                    "{:?} has no row in {:?}; add one, or move the file out of the folder",
+                    self.full_path(file),
+                    self.tables
+                        .iter()
+                        .rfind(|table| self.full_path(file).starts_with(table.with_file_name("")))
+                        .unwrap_or(&self.tables[0])
+                ),
+                ([], None) => left_out.extend(files.into_iter().map(|(_, file)| file)),
+            }
+        }
+        self.warn_of_leaving(left_out, "have no row");
+        Ok(rows)
+    }
+
+    fn warn_of_leaving(&self, files: Vec<&LooseFile>, why: &str) {
+        if let Some(first) = files.first() {
+            let (total, example) = (count(files.len() as u64), self.full_path(first));
+            tracing::warn!("left out {total} files that {why}, such as {example:?}");
+        }
+    }
+
     fn full_path(&self, file: &LooseFile) -> PathBuf {
-        self.root.join(OsString::from_vec(file.path.clone()))
+        self.root.join(file.as_path())
     }
 }
 

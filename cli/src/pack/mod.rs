@@ -3,6 +3,9 @@
 mod drafts;
 mod folder;
 mod keys;
+mod loose_file;
+mod metadata;
+mod spreadsheet;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -10,12 +13,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
-use drafts::all_or_none;
-use folder::{Folder, Layout};
+use drafts::Output;
+use folder::Folder;
+use loose_file::Layout;
 use serde_json::json;
-use tarfeed::internal::{archive_bytes, shuffled};
+use tarfeed::internal::{ShardSet, archive_bytes, is_named_shard, shown_source, shuffled};
 use tarfeed::{Dataset, Reading, Shard, ShardWriter};
 
 use crate::seek_points;
@@ -38,6 +42,9 @@ pub(crate) struct Arguments {
     /// The most bytes in a shard before compression, such as 500M
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size)]
     max_bytes: u64,
+    /// Replace all shards of the output's pattern that exist
+    #[arg(long)]
+    overwrite: bool,
     /// Spread the samples over the shards at random
     #[arg(long)]
     shuffle: bool,
@@ -47,6 +54,9 @@ pub(crate) struct Arguments {
     /// How loose files become samples [default: told from their names]
     #[arg(long, value_enum)]
     layout: Option<Layout>,
+    /// A CSV or JSON Lines file with a row for each loose file [default: metadata.csv or metadata.jsonl in the folder]
+    #[arg(long, value_name = "FILE")]
+    metadata: Option<PathBuf>,
     /// Leave out the JPEG seek points that `tarfeed index --jpeg` would add
     #[arg(long)]
     no_jpeg: bool,
@@ -86,16 +96,14 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     let is_folder = output.is_dir()
         || output.as_os_str().as_encoded_bytes().ends_with(b"/")
         || !name.contains(['%', '.']);
-    let namer =
-        ShardWriter::new(if is_folder { literal(output).join(DEFAULT_NAME) } else { output.clone() })?;
+    let set = ShardSet::new(&if is_folder { literal(output).join(DEFAULT_NAME) } else { output.clone() })?;
+    if !arguments.overwrite {
+        set.check_free()?;
+    }
 
     let (Contents { data, mut planned, classes }, layout) = contents(arguments)?;
     if planned.is_empty() {
-        let shown: Vec<_> = arguments
-            .sources
-            .iter()
-            .map(|it| tarfeed::internal::redacted(&it.to_string_lossy()).into_owned())
-            .collect();
+        let shown: Vec<_> = arguments.sources.iter().map(|it| shown_source(&it.to_string_lossy())).collect();
         bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", shown);
     }
     keys::make_plain(&mut planned);
@@ -104,18 +112,23 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     let order: Vec<u64> =
         if arguments.shuffle { shuffled(len, arguments.seed).collect() } else { (0..len).collect() };
     let shards = cut_evenly(&order, &planned, arguments);
-    let paths: Option<Vec<PathBuf>> = (0..shards.len()).map(|shard| namer.path_of(shard)).collect();
+    let paths: Option<Vec<PathBuf>> = (0..shards.len()).map(|shard| set.path_of(shard)).collect();
     let paths = paths.ok_or_else(|| {
         usage(format!("{output:?} names one shard, and {} are needed", shards.len()), "put %06d in it")
     })?;
-    if let Some(taken) = paths.iter().chain(&namer.path_of(paths.len())).find(|path| path.exists()) {
-        return Err(usage(format!("{taken:?} exists already"), "delete the old shards, or name others"));
-    }
 
     let classes_path = paths[0].with_file_name(CLASSES_NAME);
     let class_lines: Vec<u8> =
         classes.iter().flat_map(|class| [class.as_encoded_bytes(), b"\n"].concat()).collect();
-    if !classes.is_empty() && std::fs::read(&classes_path).is_ok_and(|earlier| earlier != class_lines) {
+    let is_replaced = || {
+        let files = std::path::absolute(&classes_path).and_then(|path| path.with_file_name("").read_dir());
+        let mut files = files.into_iter().flatten().flatten().map(|entry| entry.path());
+        arguments.overwrite && files.all(|file| !is_named_shard(&file) || set.has(&file))
+    };
+    if !classes.is_empty()
+        && std::fs::read(&classes_path).is_ok_and(|earlier| earlier != class_lines)
+        && !is_replaced()
+    {
         let cause =
             format!("{classes_path:?} lists other classes, so the labels of the shards there would disagree");
         return Err(usage(
@@ -124,12 +137,9 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         ));
     }
 
-    let all: Vec<_> = paths.iter().chain((!classes.is_empty()).then_some(&classes_path)).collect();
-    all_or_none(&all, |drafts| {
-        let classes = drafts.get(paths.len()).map_or(Ok(()), |draft| std::fs::write(draft, class_lines));
-        classes.with_context(|| format!("cannot write {classes_path:?}"))?;
-        write_shards(&data, &planned, &shards, drafts)
-    })?;
+    let class_list = (!classes.is_empty()).then_some((&classes_path, &class_lines[..]));
+    Output { set: &set, overwrites: arguments.overwrite, shards: &paths, classes: class_list }
+        .write(|drafts| write_shards(&data, &planned, &shards, drafts))?;
     let written = Source { sources: paths.clone(), storage: arguments.storage.clone() };
     let written = written.open_with(|options| options.write_indexes(true))?;
     let points = (!arguments.no_jpeg).then(|| seek_points::add(&written)).transpose()?;
@@ -170,18 +180,20 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 }
 
 /// With the name of the layout, for loose files.
-fn contents(Arguments { sources, layout, storage, .. }: &Arguments) -> Result<(Contents, Option<String>)> {
+fn contents(
+    Arguments { sources, layout, metadata, storage, .. }: &Arguments,
+) -> Result<(Contents, Option<String>)> {
     if let [only] = &sources[..]
         && only.is_dir()
     {
-        let folder = Folder::list(only)?;
+        let folder = Folder::list(only, metadata.as_deref())?;
         if let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))? {
             let name = layout.to_possible_value().map(|value| value.get_name().to_owned());
             return Ok((folder.contents(layout)?, name));
         }
     }
-    if layout.is_some() {
-        return Err(usage("--layout is for one folder of loose files".into(), "leave it out"));
+    if let Some(option) = layout.and(Some("--layout")).or(metadata.as_ref().and(Some("--metadata"))) {
+        return Err(usage(format!("{option} is for one folder of loose files"), "leave it out"));
     }
     let data = Source { sources: sources.clone(), storage: storage.clone() }.open()?;
     let mut planned = Vec::new();
@@ -223,7 +235,7 @@ fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &
         (progress_bar("packing", planned.len() as u64), AtomicUsize::new(0), AtomicBool::new(false));
     let write = || -> tarfeed::Result<()> {
         while let Some((numbers, path)) = shards.iter().zip(paths).nth(next.fetch_add(1, Relaxed)) {
-            let mut writer = ShardWriter::new(literal(path))?.max_bytes(u64::MAX);
+            let mut writer = ShardWriter::new(literal(path))?.overwrite(true).max_bytes(u64::MAX);
             // In their own order, remote samples are fetched ahead.
             let is_stretch = numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]);
             let stretch = || {

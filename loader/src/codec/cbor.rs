@@ -14,7 +14,8 @@ const STRING_REFERENCE: u64 = 25;
 const SHARED_REFERENCE: u64 = 29;
 
 pub(super) fn decode(data: &[u8]) -> Result<Value> {
-    from_item(Rationed::whole(NAME, data, parse)?)
+    let (item, _room) = Rationed::whole(NAME, data, parse)?;
+    from_item(item)
 }
 
 fn parse(input: &mut Rationed) -> Result<Item> {

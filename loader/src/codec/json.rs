@@ -2,8 +2,11 @@
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::{MAX_VALUES, cannot_store, deeper, invalid, text, too_many_values};
+use super::{
+    MAX_VALUES, MOST_VALUE_BYTES, VALUES_BETWEEN_CHECKS, cannot_store, deeper, invalid, text, too_many_values,
+};
 use crate::error::{Error, Result};
+use crate::room::{self, Room};
 use crate::value::Value;
 
 /// Room for this many items saves growing most lists and dicts.
@@ -91,6 +94,10 @@ fn read(
     if *values > MAX_VALUES {
         return Err(Fault::Limit(too_many_values()));
     }
+    if values.is_multiple_of(VALUES_BETWEEN_CHECKS) {
+        // Other threads may take some meanwhile, so this asks for several times the need.
+        drop(Room::for_bytes(4 * VALUES_BETWEEN_CHECKS * MOST_VALUE_BYTES).map_err(Fault::Limit)?);
+    }
     let room = if *values < FEW_VALUES { USUAL_LEN } else { 0 };
     Ok(match peek {
         Peek::Null => parser.known_null().map(|()| Value::Null)?,
@@ -100,7 +107,7 @@ fn read(
             let (depth, mut items) = (deeper(depth).map_err(Fault::Limit)?, Vec::with_capacity(room));
             let mut next = parser.known_array()?;
             while let Some(peek) = next {
-                items.push(read(parser, peek, depth, values)?);
+                room::push(&mut items, read(parser, peek, depth, values)?).map_err(Fault::Limit)?;
                 next = parser.array_step()?;
             }
             Value::List(items)
@@ -110,7 +117,7 @@ fn read(
             let mut next = parser.known_object()?.map(Value::from);
             while let Some(key) = next {
                 let peek = parser.peek()?;
-                entries.push((key, read(parser, peek, depth, values)?));
+                room::push(&mut entries, (key, read(parser, peek, depth, values)?)).map_err(Fault::Limit)?;
                 next = parser.next_key()?.map(Value::from);
             }
             Value::Map(entries)

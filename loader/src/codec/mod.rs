@@ -13,13 +13,17 @@ use std::borrow::Cow;
 use std::io::{Read, Write};
 
 use crate::compression::{Compression, Compressor, Decompressor};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, decoding};
 use crate::image::{self, PictureType};
+use crate::room::Room;
 use crate::value::{Blob, Value};
 
 pub(crate) const MAX_NESTING: usize = 128;
 /// A byte of a field can become a value that takes a hundred.
 const MAX_VALUES: usize = 1 << 24;
+/// A parser looks for memory each time that it has made this many values, and for this much for each of the next.
+const VALUES_BETWEEN_CHECKS: usize = 1 << 14;
+const MOST_VALUE_BYTES: usize = 512;
 /// The most that one field may grow to when it is decompressed.
 const MAX_INFLATED: u64 = 1 << 30;
 
@@ -71,6 +75,14 @@ impl Format {
 
     /// `None` for NumPy data of a type that only NumPy has, such as strings, records and objects.
     pub(crate) fn decode(self, data: &[u8]) -> Result<Option<Value>> {
+        // These copy their text, at most twice. Arrays and pictures see to their own memory.
+        let has_text = matches!(self, Self::Text | Self::Int | Self::Json | Self::MessagePack | Self::Cbor);
+        let _room =
+            Room::for_bytes(if has_text { data.len() * (2 - usize::from(self == Self::Text)) } else { 0 })?;
+        decoding(|| self.decode_unguarded(data))
+    }
+
+    fn decode_unguarded(self, data: &[u8]) -> Result<Option<Value>> {
         Ok(Some(match self {
             Self::Text => text::decode(data)?.into(),
             Self::Int => text::decode_whole_number(data)?,

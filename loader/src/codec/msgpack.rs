@@ -10,7 +10,8 @@ use crate::value::Value;
 const NAME: &str = "MessagePack";
 
 pub(super) fn decode(data: &[u8]) -> Result<Value> {
-    unpack(Rationed::whole(NAME, data, parse)?, 0)
+    let (packed, _room) = Rationed::whole(NAME, data, parse)?;
+    unpack(packed, 0)
 }
 
 fn parse(input: &mut Rationed) -> Result<Packed> {

@@ -3,6 +3,7 @@
 use super::invalid;
 use crate::array::{Array, DType, byte_len};
 use crate::error::{Error, Result};
+use crate::room;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const HEADER_ALIGNMENT: usize = 64;
@@ -47,7 +48,8 @@ pub(super) fn decode(data: &[u8]) -> Result<Option<Array>> {
     let elements = (elements.get(..len))
         .ok_or_else(|| broken(format!("it is truncated, with {} of {len} bytes", elements.len())))?;
     let by_columns = after("fortran_order")?.starts_with("True");
-    let mut bytes = if by_columns { by_rows(elements, dtype.size(), &shape) } else { elements.to_vec() };
+    let mut bytes =
+        if by_columns { by_rows(elements, dtype.size(), &shape)? } else { room::copy_of(elements)? };
     if matches!(order, "<" | ">") && !order.starts_with(NATIVE_ORDER) {
         bytes.chunks_exact_mut(dtype.part_size()).for_each(<[u8]>::reverse);
     }
@@ -66,10 +68,10 @@ fn split(data: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// Reorders elements of `size` bytes whose first index varies fastest.
-fn by_rows(elements: &[u8], size: usize, shape: &[usize]) -> Vec<u8> {
+fn by_rows(elements: &[u8], size: usize, shape: &[usize]) -> Result<Vec<u8>> {
     let strides: Vec<usize> =
         (0..shape.len()).map(|axis| size * shape[..axis].iter().product::<usize>()).collect();
-    let (mut rows, mut index, mut at) = (Vec::with_capacity(elements.len()), vec![0; shape.len()], 0);
+    let (mut rows, mut index, mut at) = (room::with_capacity(elements.len())?, vec![0; shape.len()], 0);
     while rows.len() < elements.len() {
         rows.extend_from_slice(&elements[at..at + size]);
         for axis in (0..shape.len()).rev() {
@@ -80,7 +82,7 @@ fn by_rows(elements: &[u8], size: usize, shape: &[usize]) -> Vec<u8> {
             (index[axis], at) = (0, at - shape[axis] * strides[axis]);
         }
     }
-    rows
+    Ok(rows)
 }
 
 pub(super) fn encode(array: &Array) -> Result<Vec<u8>> {

@@ -15,7 +15,7 @@ pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
     while !data.is_empty() {
         let (dtype, shape) =
             described(chunk(&mut data)?).ok_or_else(|| invalid(NAME, "a header is damaged"))?;
-        let array = Array::new(dtype, shape, chunk(&mut data)?.to_vec());
+        let array = Array::new(dtype, shape, crate::room::copy_of(chunk(&mut data)?)?);
         arrays.push(array.map_err(|error| invalid(NAME, error.cause()))?.into());
     }
     Ok(Value::List(arrays))

@@ -59,7 +59,7 @@ impl Hashes {
                 self.sources += 1;
                 self.counts.update(&data.len().unwrap_or(0).to_le_bytes());
             }
-            (Shape::Streams(streams), _) => streams.names().for_each(|name| self.add_shard(name)),
+            (Shape::Streams(streams), _) => streams.identities().for_each(|name| self.add_shard(&name)),
             (Shape::Staged(_), _) => {}
             (Shape::Concat(_), _) if data.len().is_some() => {}
             (Shape::Concat(_), _) => self.add_stage(b'c', first, &part_ends),

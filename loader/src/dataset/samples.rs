@@ -102,7 +102,7 @@ impl Dataset {
         };
         let evaluation =
             Evaluation::start(self, &pass, &fields.clone().map_or_else(Needs::all, Needs::of), None)?;
-        Ok(Samples { evaluation: Some(evaluation), fields, generation: threads::generation() })
+        Ok(Samples { evaluation: Some(evaluation), fields, generation: tarfeed_remote::fork_generation() })
     }
 }
 
@@ -122,9 +122,9 @@ impl Samples {
     }
 
     fn own_evaluation(&mut self) -> Result<&mut Evaluation> {
-        self.evaluation.as_mut().filter(|_| self.generation == threads::generation()).ok_or_else(|| {
-            Error::usage("the iterator was made before the process forked", "iterate the dataset anew")
-        })
+        self.evaluation.as_mut().filter(|_| self.generation == tarfeed_remote::fork_generation()).ok_or_else(
+            || Error::usage("the iterator was made before the process forked", "iterate the dataset anew"),
+        )
     }
 }
 

@@ -9,6 +9,7 @@ use super::raster::Raster;
 use super::resize::{self, Resizer};
 use super::spec::{Image, Mode};
 use crate::error::Result;
+use crate::room;
 
 const WHITE: u32 = u16::MAX as u32;
 
@@ -22,18 +23,23 @@ pub(super) fn render(
 ) -> Result<Vec<u8>> {
     let (stored, needed) =
         (Rect::whole(raster.width, raster.height), resize::needed(geometry, spec.interpolation));
-    let mut planes = Vec::new();
+    let mut planes: Vec<Vec<u16>> = Vec::new();
     for channel in 0..spec.channels() {
+        // An opaque grey picture is the same in each channel.
+        if let Some(first) = planes.first().filter(|_| raster.channels == 1) {
+            planes.push(first.clone());
+            continue;
+        }
         let value = |place| {
             let colour = colour(raster, place, spec.viewing.background);
             (if spec.mode == Mode::Gray { brightness(colour) } else { colour[channel] }) as u16
         };
-        let plane: Vec<u16> =
-            orientation.places(stored, needed, geometry.picture_size()).map(value).collect();
+        let places = orientation.places(stored, needed, geometry.picture_size());
+        let plane = room::collected(needed.area(), places.map(value))?;
         planes.push(resizer.resize_deep(geometry, spec.interpolation, &plane)?);
     }
     let (pixels, channels, normalisation) = (planes[0].len(), planes.len(), spec.normalisation());
-    let mut row = Vec::with_capacity(pixels * channels * spec.dtype.size());
+    let mut row = room::with_capacity(pixels * channels * spec.dtype.size())?;
     for at in 0..pixels * channels {
         let (pixel, channel) =
             if spec.is_planar() { (at % pixels, at / pixels) } else { (at / channels, at % channels) };

@@ -33,7 +33,7 @@ use tarfeed_jpeg::{Decoder, Rect, Region};
 pub(crate) use whole::{decode_colours, decode_stored};
 
 use crate::array::DType;
-use crate::error::Result;
+use crate::error::{Result, decoding};
 use crate::memory::Conversion;
 
 /// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
@@ -57,6 +57,17 @@ pub(crate) struct Rendered {
 impl Renderer {
     /// Fills `row`, as interleaved bytes unless there is a conversion.
     pub(crate) fn render(
+        &mut self,
+        input: Input,
+        spec: &Image,
+        choice: Choice,
+        conversion: Option<&Conversion>,
+        row: &mut [u8],
+    ) -> Result<Rendered> {
+        decoding(|| self.render_unguarded(input, spec, choice, conversion, row))
+    }
+
+    fn render_unguarded(
         &mut self,
         input: Input,
         spec: &Image,

@@ -13,6 +13,7 @@ use super::tiff_directory::is_tiff;
 use super::tiff_palette::{self, Palette};
 use crate::array::{Array, DType};
 use crate::error::{Error, Result};
+use crate::room::{self, Room};
 
 pub(super) const NAMES: &str = "BMP, GIF, PNM or TIFF";
 
@@ -52,7 +53,7 @@ impl<'a> Other<'a> {
                 has_palette = colours.is_some_and(|colours| colours.iter().zip(0..=255).any(is_changed));
                 is_indexes_in_rgb = values.are_stored() && colours.is_some();
                 match is_indexes_in_rgb {
-                    true => ("BMP", BmpDecoder::new(Cursor::new(bmp_with_grey_palette(data))).map(boxed)),
+                    true => ("BMP", BmpDecoder::new(Cursor::new(bmp_with_grey_palette(data)?)).map(boxed)),
                     false => ("BMP", Ok(boxed(decoder))),
                 }
             }
@@ -60,6 +61,7 @@ impl<'a> Other<'a> {
                 ("PNM", PnmDecoder::new(file).map(boxed))
             }
             _ if is_tiff(data) => {
+                let _room = Room::for_bytes(data.len())?;
                 let file = tiff_palette::split(data).map_or(Cow::Borrowed(data), |(grey, colours)| {
                     (palette, has_palette) = (Some(colours).filter(|_| !values.are_stored()), true);
                     Cow::Owned(grey)
@@ -102,13 +104,17 @@ impl<'a> Other<'a> {
         limits.max_alloc = Some(MAX_PIXELS * 16);
         let mut bytes = Vec::new();
         front(&mut bytes, self.decoder.total_bytes() as usize)?;
+        // The crate's decoders may hold the whole picture once more, and a strip as large as that.
+        let _room = Room::for_bytes(if self.name == "TIFF" { 2 * bytes.len() } else { bytes.len() })?;
         let read = self.decoder.set_limits(limits).and_then(|()| self.decoder.read_image_boxed(&mut bytes));
         read.map_err(|error| refusal(self.name, error))?;
         if let Some(palette) = self.palette.filter(|_| channels == 1) {
-            (bytes, channels) = (bytes.iter().flat_map(|&value| palette[usize::from(value)]).collect(), 3);
+            let colours = bytes.iter().flat_map(|&value| palette[usize::from(value)]);
+            (bytes, channels) = (room::collected(3 * bytes.len(), colours)?, 3);
         }
         if self.is_indexes_in_rgb {
-            (bytes, channels) = (bytes.into_iter().step_by(channels).collect(), 1);
+            (bytes, channels) =
+                (room::collected(bytes.len() / channels, bytes.into_iter().step_by(channels))?, 1);
         }
         to_array(if depth == 2 { DType::U16 } else { DType::U8 }, size, channels, bytes)
     }
@@ -117,17 +123,17 @@ impl<'a> Other<'a> {
 /// A copy of a BMP with a sound header, in which each colour is the grey of its index.
 ///
 /// The decoder's own way to give indexes fails for fewer than eight bits a pixel.
-fn bmp_with_grey_palette(data: &[u8]) -> Vec<u8> {
+fn bmp_with_grey_palette(data: &[u8]) -> Result<Vec<u8>> {
     const FILE_HEADER_LEN: usize = 14;
     const CORE_HEADER_LEN: usize = 12;
     let number =
         |at: usize| data.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |it| u32::from_le_bytes(*it));
     let (pixels_start, header_len) = (number(10) as usize, number(FILE_HEADER_LEN) as usize);
-    let mut copy = data.to_vec();
+    let mut copy = room::copy_of(data)?;
     let palette = copy.get_mut(FILE_HEADER_LEN + header_len..pixels_start).unwrap_or_default();
     let colour_len = if header_len == CORE_HEADER_LEN { 3 } else { 4 };
     palette.chunks_exact_mut(colour_len).zip(0..=255).for_each(|(colour, index)| colour[..3].fill(index));
-    copy
+    Ok(copy)
 }
 
 fn refusal(name: &str, error: ImageError) -> Error {

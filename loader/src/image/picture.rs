@@ -10,6 +10,7 @@ use super::spec::Mode;
 use super::webp::Webp;
 use crate::array::{Array, DType};
 use crate::error::{Error, Result, quoted};
+use crate::room;
 
 /// A gigabyte of pixels.
 pub(super) const MAX_PIXELS: u64 = 1 << 28;
@@ -123,14 +124,15 @@ impl<'a> Picture<'a> {
             Self::Png(png) => png.bands(),
             Self::Other(other) => other.bands(),
             Self::Raster(Raster { bytes, channels, is_deep, .. }) => {
-                to_array(if is_deep { DType::U16 } else { DType::U8 }, size, channels, bytes.to_vec())
+                to_array(if is_deep { DType::U16 } else { DType::U8 }, size, channels, room::copy_of(bytes)?)
             }
             Self::Jpeg(..) | Self::Webp(_) => {
                 let whole = Rect::whole(size.0, size.1);
                 let (Region { format, .. }, _) = self.decode(whole, (Mode::Rgb, None), decoder, pixels)?;
                 let bands = if format == Format::Gray { 1 } else { 3 + usize::from(has_alpha) };
                 let pixels = pixels.chunks_exact(format.pixel_size()).take(whole.area());
-                to_array(DType::U8, size, bands, pixels.flat_map(|pixel| &pixel[..bands]).copied().collect())
+                let values = pixels.flat_map(|pixel| &pixel[..bands]).copied();
+                to_array(DType::U8, size, bands, room::collected(whole.area() * bands, values)?)
             }
         }
     }
@@ -216,9 +218,11 @@ pub(super) fn mask_value(value: u16) -> Result<u8> {
 
 fn from_jpeg(error: tarfeed_jpeg::Error) -> Error {
     match error {
-        tarfeed_jpeg::Error::OutOfMemory => {
-            Error::new(crate::ErrorKind::Io, error.to_string(), "use fewer threads")
-        }
+        tarfeed_jpeg::Error::OutOfMemory => Error::new(
+            crate::ErrorKind::Io,
+            error.to_string(),
+            "give the process more memory, or use fewer threads",
+        ),
         _ => unreadable(error.to_string()),
     }
 }

@@ -54,9 +54,11 @@ impl<'a> Raster<'a> {
         if self.is_deep {
             let narrow =
                 |wide: u16| if mode == Mode::Index { mask_value(wide) } else { Ok((wide >> 8) as u8) };
-            let bytes: Result<Vec<u8>> =
-                self.bytes.as_chunks().0.iter().map(|&wide| narrow(u16::from_ne_bytes(wide))).collect();
-            return Raster { bytes: &bytes?, is_deep: false, ..self }.decode(mode, pixels);
+            let mut bytes = crate::room::with_capacity(self.bytes.len() / 2)?;
+            for &wide in self.bytes.as_chunks().0 {
+                bytes.push(narrow(u16::from_ne_bytes(wide))?);
+            }
+            return Raster { bytes: &bytes, is_deep: false, ..self }.decode(mode, pixels);
         }
         let rect = Rect::whole(self.width, self.height);
         if self.channels == 1 {

@@ -13,13 +13,16 @@ use super::raster::{to_array, unpack};
 use super::tiff_palette::{PALETTE, RGB, as_grey};
 use crate::array::{Array, DType};
 use crate::error::{Error, Result};
+use crate::room::{self, Room};
 
 const JPEG_COMPRESSION: u16 = 7;
 
 /// `None` for a TIFF that holds a JPEG, whose stored values are its colours.
 pub(super) fn read(data: &[u8]) -> Result<Option<(Array, Orientation)>> {
+    let room = Room::for_bytes(data.len())?;
     // The crate refuses palettes, and drops the bands that follow red, green and blue.
     let relabelled = as_grey(data, PALETTE).or_else(|| as_grey(data, RGB));
+    drop(room);
     let mut limits = Limits::default();
     (limits.decoding_buffer_size, limits.intermediate_buffer_size) = (MAX_PIXELS as usize * 8, usize::MAX);
     let file = Cursor::new(relabelled.as_deref().unwrap_or(data));
@@ -34,9 +37,14 @@ pub(super) fn read(data: &[u8]) -> Result<Option<(Array, Orientation)>> {
     check_size(size)?;
 
     let mut values = DecodingResult::U8(Vec::new());
+    let pixel_bytes = usize::from(bands) * usize::from(colour.bit_depth().div_ceil(8));
+    let room = Room::for_bytes(
+        (2 * Rect::whole(size.0, size.1).area() * pixel_bytes).min(MAX_PIXELS as usize * 16),
+    )?;
     let layout = decoder.read_image_to_buffer(&mut values).map_err(refusal)?;
+    drop(room);
     let (dtype, rect, bands) = (dtype_of(&values), Rect::whole(size.0, size.1), usize::from(bands));
-    let mut bytes = values.as_buffer(0).as_bytes().to_vec();
+    let mut bytes = room::copy_of(values.as_buffer(0).as_bytes())?;
     if let ColorType::Gray(bits @ (1 | 2 | 4)) = colour {
         let line_size = (size.0 as usize * usize::from(bits)).div_ceil(8);
         unpack(front(&mut bytes, rect.area())?, rect, line_size, bits.into());
@@ -47,7 +55,7 @@ pub(super) fn read(data: &[u8]) -> Result<Option<(Array, Orientation)>> {
     if layout.planes > 1 {
         let element =
             |at: usize| &bytes[(at % bands * rect.area() + at / bands) * dtype.size()..][..dtype.size()];
-        bytes = (0..rect.area() * bands).flat_map(element).copied().collect();
+        bytes = room::collected(bytes.len(), (0..rect.area() * bands).flat_map(element).copied())?;
     }
     to_array(dtype, size, bands, bytes).map(|array| Some((array, orientation)))
 }

@@ -1,10 +1,13 @@
 //! WebP pictures, through libwebp.
 
-use libwebp_sys::{VP8StatusCode, WebPBitstreamFeatures, WebPDecodeRGBAInto, WebPGetFeatures};
+use libwebp_sys::{
+    VP8StatusCode, WEBP_CSP_MODE, WebPBitstreamFeatures, WebPDecode, WebPDecoderConfig, WebPGetFeatures,
+    WebPRGBABuffer,
+};
 use tarfeed_jpeg::{Format, Rect, Region};
 
 use super::picture::{front, unreadable};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const RIFF_HEADER: usize = 12;
 
@@ -62,15 +65,20 @@ impl<'a> Webp<'a> {
 
     pub(super) fn decode(self, pixels: &mut Vec<u8>) -> Result<Region> {
         let pixels = front(pixels, self.rect.area() * 4)?;
-        let stride = self.rect.width as i32 * 4;
-        // SAFETY: reads only `data`, and checks the picture against the buffer's length before it writes.
-        let written = unsafe {
-            WebPDecodeRGBAInto(self.data.as_ptr(), self.data.len(), pixels.as_mut_ptr(), pixels.len(), stride)
+        let mut config =
+            WebPDecoderConfig::new().map_err(|()| Error::internal("libwebp is of another version"))?;
+        (config.output.colorspace, config.output.is_external_memory) = (WEBP_CSP_MODE::MODE_RGBA, 1);
+        config.output.u.RGBA = WebPRGBABuffer {
+            rgba: pixels.as_mut_ptr(),
+            stride: self.rect.width as i32 * 4,
+            size: pixels.len(),
         };
-        if written.is_null() {
-            return Err(unreadable("the WebP is damaged"));
+        // SAFETY: reads only `data`, and checks the picture against the buffer's length before it writes.
+        match unsafe { WebPDecode(self.data.as_ptr(), self.data.len(), &mut config) } {
+            VP8StatusCode::VP8_STATUS_OK => Ok(Region { rect: self.rect, format: Format::Rgbx }),
+            VP8StatusCode::VP8_STATUS_OUT_OF_MEMORY => Err(Error::out_of_memory(pixels.len())),
+            _ => Err(unreadable("the WebP is damaged")),
         }
-        Ok(Region { rect: self.rect, format: Format::Rgbx })
     }
 }
 

@@ -11,7 +11,8 @@ use super::spec::{Mode, Viewing};
 use super::tiff_directory::is_tiff;
 use super::{Renderer, tiff_bands};
 use crate::array::{Array, DType};
-use crate::error::Result;
+use crate::error::{Result, decoding};
+use crate::room;
 
 /// A picture file as RGB bytes `[height, width, 3]`, and whether those are other numbers than it stores.
 pub(crate) fn decode_colours(
@@ -37,14 +38,15 @@ pub(crate) fn decode_colours(
 
 /// A picture file's stored values, `[height, width]` or `[height, width, bands]`, in their own type.
 pub(crate) fn decode_stored(data: &[u8], turns_upright: bool) -> Result<Array> {
-    let (array, orientation) = match is_tiff(data).then(|| tiff_bands::read(data)).transpose()?.flatten() {
-        Some(found) => found,
-        None => with_spare(|Renderer { pixels, .. }| {
-            let picture = Picture::new(Input::File(data, None), Values::Stored)?;
-            let orientation = picture.orientation();
-            Ok((picture.bands(&mut pixels.decoder, &mut pixels.decoded)?, orientation))
-        })?,
-    };
+    let (array, orientation) =
+        match is_tiff(data).then(|| decoding(|| tiff_bands::read(data))).transpose()?.flatten() {
+            Some(found) => found,
+            None => with_spare(|Renderer { pixels, .. }| {
+                let picture = Picture::new(Input::File(data, None), Values::Stored)?;
+                let orientation = picture.orientation();
+                Ok((picture.bands(&mut pixels.decoder, &mut pixels.decoded)?, orientation))
+            })?,
+        };
     if !turns_upright || orientation == Orientation::default() {
         return Ok(array);
     }
@@ -57,7 +59,7 @@ pub(crate) fn decode_stored(data: &[u8], turns_upright: bool) -> Result<Array> {
     Array::new(
         array.dtype(),
         shape,
-        places.flat_map(|place| &bytes[place * pixel..][..pixel]).copied().collect(),
+        room::collected(bytes.len(), places.flat_map(|place| &bytes[place * pixel..][..pixel]).copied())?,
     )
 }
 
@@ -67,7 +69,7 @@ fn with_spare<T>(work: impl FnOnce(&mut Renderer) -> Result<T>) -> Result<T> {
         static SPARE: Cell<Option<Renderer>> = const { Cell::new(None) };
     }
     let mut renderer = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
-    let result = work(&mut renderer);
+    let result = decoding(|| work(&mut renderer));
     renderer.trim();
     _ = SPARE.try_with(|spare| spare.set(Some(renderer)));
     result

@@ -48,6 +48,7 @@ impl Scan<'_> {
         let (mut scanner, mut listing) = (Scanner::new(input), Listing::default());
         if let Err(error) = self.list(&mut scanner, &mut listing) {
             damage.give_up(error)?;
+            scanner.members_before_hole().into_iter().for_each(|members| listing.cut_after(members));
             listing.cut.get_or_insert(Cut::InHeader);
         }
         let lacks_end_blocks = listing.cut.is_none() && !scanner.has_ended_well();
@@ -63,7 +64,8 @@ impl Scan<'_> {
                     scanner.pass_data().inspect_err(|_| listing.cut = Some(Cut::InMember(path.clone())))?;
                     listing.add(path, content);
                 }
-                Entry::End => listing.end_archive(),
+                Entry::ZeroBlock => {}
+                Entry::End(zeros) => listing.end_archive(zeros),
             }
             self.report(scanner.offset(), &mut reported)?;
         }

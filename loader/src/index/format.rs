@@ -35,6 +35,8 @@ pub(super) const FIELD_NAMES: Tag = *b"fields\0\0";
 pub(super) const TIMES: Tag = *b"times\0\0\0";
 pub(super) const SPARSE: Tag = *b"sparse\0\0";
 pub(super) const UNPACKED: Tag = *b"unpacked";
+pub(super) const ZEROS: Tag = *b"zeros\0\0\0";
+pub(super) const LINKS: Tag = *b"links\0\0\0";
 pub(super) const SEEK_ENDS: Tag = *b"jpegend\0";
 /// It comes last, and is not loaded with the rest.
 pub(super) const SEEK_POINTS: Tag = *b"jpeg\0\0\0\0";
@@ -140,6 +142,7 @@ impl MemberRecord {
     pub(super) fn extent(&self, is_line: bool) -> Extent {
         Extent {
             is_line,
+            long_name: None,
             offset: self.offset_and_field.get() >> FIELD_BITS,
             size: self.size_and_signature.get() >> SIGNATURE_BITS,
             signature: self.size_and_signature.get() as u32 % (1 << SIGNATURE_BITS),

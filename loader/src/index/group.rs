@@ -1,6 +1,7 @@
 //! Resolves a shard's links, and groups its members into samples.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::tables::Tables;
 use crate::error::{Error, Result, quoted};
@@ -21,6 +22,7 @@ pub(super) struct Listing {
     members: Vec<(Vec<u8>, Content)>,
     /// How many members came before each end of an archive.
     ends: Vec<usize>,
+    zeros: Vec<Range<u64>>,
     pub(super) cut: Option<Cut>,
 }
 
@@ -31,10 +33,18 @@ impl Listing {
         self.members.push((path, content));
     }
 
-    pub(super) fn end_archive(&mut self) {
+    pub(super) fn end_archive(&mut self, zeros: Range<u64>) {
+        self.zeros.push(zeros);
         if self.ends.last() != Some(&self.members.len()) {
             self.ends.push(self.members.len());
         }
+    }
+
+    /// Takes the last of the first `members` to be cut, and forgets those after it.
+    pub(super) fn cut_after(&mut self, members: usize) {
+        self.members.truncate(members);
+        self.ends.retain(|&end| end < members);
+        self.cut = self.members.pop().map(|(path, _)| Cut::InMember(path));
     }
 
     pub(super) fn group(mut self, filter: &Filter, damage: &mut Damage) -> Result<Tables> {
@@ -48,6 +58,7 @@ impl Listing {
             samples.open = HashMap::with_capacity((end - start) / 2);
             for (number, name) in names.iter().enumerate().take(end).skip(start) {
                 let Some((key, field)) = name.as_deref().and_then(names::split) else { continue };
+                samples.tables.has_links |= !matches!(self.members[number].1, Content::File(_));
                 let data = self.destination(number, &mut by_path);
                 let added = data.and_then(|data| samples.add(&self.members[number].0, key, field, data));
                 added.or_else(|error| damage.pass_over(error, "a member"))?;
@@ -58,6 +69,8 @@ impl Listing {
             let cut_name = names.get(self.members.len()).and_then(Option::as_deref);
             samples.drop_unfinished(cut_name.and_then(names::split).map(|(key, _)| key));
         }
+        samples.tables.zeros =
+            Some(self.zeros.iter().flat_map(|run| [run.start.into(), run.end.into()]).collect());
         samples.into_tables(damage)
     }
 

@@ -4,7 +4,8 @@
 //! panics, even if a mapped index is cut short underneath.
 
 mod build;
-mod copied;
+mod cache;
+mod fit;
 mod format;
 mod group;
 mod remote;
@@ -16,19 +17,20 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub(crate) use build::Scan;
+pub use cache::cache_root;
 
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
 pub(crate) use remote::{object_beside, upload_beside};
 use seek::SeekSections;
+pub use store::path_beside;
 pub(crate) use store::{INDEX_SUFFIX, Origin, Store, write_beside};
-pub use store::{cache_root, path_beside};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use crate::error::{Error, Result};
 use crate::io::Storage;
-use crate::tar::{Extent, Sparse};
+use crate::tar::{BLOCK, Extent, LongName, Sparse};
 
 pub(crate) struct Index {
     storage: Storage,
@@ -44,6 +46,11 @@ pub(crate) struct Index {
     times: Range<usize>,
     fields: Vec<Box<str>>,
     seek: Option<SeekSections>,
+    /// The first release's indexes lack this section, and were made without looking for holes.
+    zeros: Option<Range<usize>>,
+    has_links: bool,
+    /// Whether only some headers have shown it to be its shard's, so that each read checks long names too.
+    is_copied: bool,
 }
 
 impl Index {
@@ -78,6 +85,11 @@ impl Index {
             times: contents.section(format::TIMES)?,
             fields: fields.collect::<Option<_>>()?,
             seek: SeekSections::of(&contents),
+            zeros: contents
+                .extent(format::ZEROS)
+                .map_or(Some(None), |_| contents.section(format::ZEROS).map(Some))?,
+            has_links: contents.section(format::LINKS).is_some(),
+            is_copied: false,
             storage,
         };
         Some(index)
@@ -138,9 +150,9 @@ impl Index {
 
     /// A sample's fields, in the order of the shard.
     pub(crate) fn members(&self, sample: usize) -> impl Iterator<Item = (&str, Extent)> + Clone {
-        let all = self.records::<MemberRecord>(&self.members);
-        let own = all.get(self.member_numbers(sample)).unwrap_or_default();
-        own.iter().filter_map(|record| self.field_and_extent(record))
+        let (all, numbers) = (self.records::<MemberRecord>(&self.members), self.member_numbers(sample));
+        let own = all.get(numbers.clone()).unwrap_or_default();
+        numbers.zip(own).filter_map(|(number, record)| self.field_and_extent(number, record))
     }
 
     /// Members are numbered through the whole shard, sample by sample.
@@ -153,11 +165,25 @@ impl Index {
     }
 
     pub(crate) fn member(&self, number: usize) -> Option<(&str, Extent)> {
-        self.field_and_extent(self.records(&self.members).get(number)?)
+        self.field_and_extent(number, self.records(&self.members).get(number)?)
     }
 
-    fn field_and_extent(&self, record: &MemberRecord) -> Option<(&str, Extent)> {
-        Some((self.fields.get(record.field())?, record.extent(self.is_of_lines())))
+    fn field_and_extent(&self, number: usize, record: &MemberRecord) -> Option<(&str, Extent)> {
+        let (field, extent) = (self.fields.get(record.field())?, record.extent(self.is_of_lines()));
+        let long_name = self.is_copied.then(|| self.long_name(number, field, extent)).flatten();
+        Some((field, Extent { long_name, ..extent }))
+    }
+
+    fn long_name(&self, member: usize, field: &str, extent: Extent) -> Option<LongName> {
+        let header = extent.with_header().start;
+        let before =
+            member.checked_sub(1).and_then(|before| self.records::<MemberRecord>(&self.members).get(before));
+        let end_before =
+            before.map_or(0, |record| record.extent(false).with_header().end.next_multiple_of(BLOCK));
+        let key = self.key(self.sample_of(member));
+        // The block before a sparse member's data may be its map, which has no name at all.
+        (LongName::is_needed(key, field) || self.sparse(extent).is_some())
+            .then(|| LongName::new(key, field, header.checked_sub(end_before).unwrap_or(header)))
     }
 
     pub(crate) fn sample_of(&self, member: usize) -> usize {

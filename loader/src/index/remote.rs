@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tarfeed_remote::{Kind, Object};
 
-use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Store, copied, format};
+use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Store, format};
 use crate::error::{Error, Result};
 use crate::shard::Remote;
 
@@ -20,26 +20,35 @@ impl Store {
     ) -> Result<(Index, Origin)> {
         let (stamp, write_beside) = (shard.stamp, write_beside && variant.is_empty());
         let beside = object_beside(&shard.object);
-        let cached = self.cached_path(shard.object.identity().as_bytes(), variant);
-        let from_cache = || self.load(cached.as_ref()?).filter(|index| index.stamp == stamp);
+        let cached = self.cache.path(shard.object.identity().as_bytes(), variant);
+        let read = |range| shard.read(range);
+        let from_cache = || match cached.as_ref().and_then(|path| self.load(path)) {
+            Some(index) if index.is_current(stamp, &read)? => Ok::<_, Error>(Some(index)),
+            _ => Ok(None),
+        };
         if write_beside {
             beside.check_writable().map_err(|error| unwritten(&beside, &error))?;
-        } else if let Some(index) = from_cache() {
+        } else if let Some(index) = from_cache()? {
             return Ok((index, Origin::Cache));
         }
         match variant.is_empty().then(|| fetch(&beside)).transpose()?.flatten() {
-            Some(index) if index.stamp == stamp => return Ok((self.kept_as(cached, index), Origin::Beside)),
-            Some(index)
-                if !write_beside && copied::looks_right(&index, stamp, 1, |range| shard.read(range))? =>
-            {
-                // Not under the shard's name, or a wrong one would outlast its correction.
-                let by_content = self.cached_path(index.storage.bytes(), "");
-                return Ok((self.kept_as(by_content, index), Origin::Beside));
+            Some(index) if index.is_current(stamp, &read)? => {
+                return Ok((self.kept_as(cached, index), Origin::Beside));
             }
             Some(stale) if write_beside => stale.warn_of_replacement(&beside.name()),
-            _ => {}
+            Some(index) => {
+                if let Some(index) = index.into_copied(stamp, 1, &read)? {
+                    // Not under the shard's name, or a wrong one would outlast its correction.
+                    let by_content = self.cache.path(index.storage.bytes(), "");
+                    return Ok((
+                        Index { is_copied: true, ..self.kept_as(by_content, index) },
+                        Origin::Beside,
+                    ));
+                }
+            }
+            None => {}
         }
-        let (index, origin) = match from_cache() {
+        let (index, origin) = match from_cache()? {
             Some(index) => (index, Origin::Cache),
             None => (self.kept_as(cached, Index::of_new(scan()?)?), Origin::Scan),
         };
@@ -56,7 +65,7 @@ impl Store {
     fn kept_as(&self, path: Option<PathBuf>, index: Index) -> Index {
         let Some(path) = path else { return index };
         let same = || self.load(&path).filter(|kept| kept.storage.bytes() == index.storage.bytes());
-        same().or_else(|| self.save_to_cache(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
+        same().or_else(|| self.cache.save(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
     }
 }
 
@@ -64,7 +73,7 @@ pub(crate) fn upload_beside(shard: &Object, index: Vec<u8>) -> Result<()> {
     let beside = object_beside(shard);
     beside.write(index).map_err(|error| unwritten(&beside, &error))?;
     // The cache is asked first, and its copy may lack seek points.
-    _ = Store::default().cached_path(shard.identity().as_bytes(), "").map(std::fs::remove_file);
+    _ = Store::default().cache.path(shard.identity().as_bytes(), "").map(std::fs::remove_file);
     Ok(())
 }
 

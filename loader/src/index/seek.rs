@@ -49,8 +49,14 @@ impl Index {
             });
             own == other
         };
-        let tags =
-            || Some(Contents::read(other.storage.bytes())?.all_but(&[])?.into_iter().map(|(tag, _)| tag));
+        let tags = || {
+            Some(
+                Contents::read(other.storage.bytes())?
+                    .all_but(&[format::ZEROS, format::LINKS])?
+                    .into_iter()
+                    .map(|(tag, _)| tag),
+            )
+        };
         self.seek.is_some() && self.flags == other.flags && tags().is_some_and(|mut tags| tags.all(is_same))
     }
 

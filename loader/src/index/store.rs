@@ -1,10 +1,11 @@
 //! Finds a shard's index beside it or in the user's cache, or makes one.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
 
-use super::{Index, Stamp, copied, format};
+use super::cache::IndexCache;
+use super::{Index, Stamp, format};
 use crate::error::{Error, Result};
 use crate::io::{self, Storage};
 
@@ -20,22 +21,15 @@ pub(crate) enum Origin {
     Scan,
 }
 
-/// tarfeed's part of the user's cache folder.
-pub fn cache_root() -> Option<PathBuf> {
-    let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(configured.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("tarfeed"))
-}
-
 pub(crate) struct Store {
-    cache: Option<PathBuf>,
+    pub(super) cache: IndexCache,
     /// Whether small indexes are mapped too, for a process that has no other use for its mappings.
     pub(crate) maps_all: bool,
-    warned: Once,
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self { cache: cache_root().map(|root| root.join("index")), maps_all: false, warned: Once::new() }
+        Self { cache: IndexCache::new(), maps_all: false }
     }
 }
 
@@ -53,16 +47,15 @@ impl Store {
         let cached = path
             .canonicalize()
             .ok()
-            .and_then(|path| self.cached_path(path.as_os_str().as_encoded_bytes(), variant));
-        let current = |path: &Path| self.load(path).filter(|index| index.stamp == stamp);
-        let read = |range| Ok(io::read_range(file, range).unwrap_or_default());
-        let looks_right =
-            |index: &Index| copied::looks_right(index, stamp, SPOT_CHECKS, read).unwrap_or(false);
+            .and_then(|path| self.cache.path(path.as_os_str().as_encoded_bytes(), variant));
+        let read = |range| io::read_range(file, range).map_err(|error| Error::io("read it", &error));
+        let is_current = |index: &Index| index.is_current(stamp, &read).unwrap_or(false);
+        let current = |path: &Path| self.load(path).filter(is_current);
 
         // Copying changes a shard's times, so an index beside it may also prove itself by content. The
         // cache comes first then, and so does a scan if the aim is to write a good index.
         let (exact, copied) = match variant.is_empty().then(|| self.load(&beside)).flatten() {
-            Some(index) if index.stamp == stamp => (Some(index), None),
+            Some(index) if is_current(&index) => (Some(index), None),
             Some(stale) if write_beside => {
                 stale.warn_of_replacement(&beside);
                 (None, None)
@@ -75,7 +68,9 @@ impl Store {
                     Some((copied, Origin::Beside))
                 }
                 (Some(own), _) => Some((own, Origin::Cache)),
-                (None, copied) => Some((copied.filter(looks_right)?, Origin::Beside)),
+                (None, copied) => {
+                    Some((copied?.into_copied(stamp, SPOT_CHECKS, &read).ok()??, Origin::Beside))
+                }
             }
         });
         let (index, origin) = match found {
@@ -83,49 +78,38 @@ impl Store {
             None => (Index::of_new(scan()?)?, Origin::Scan),
         };
 
+        // The scan may have proved the index beside the shard, whose seek points are then used from the first run on.
+        let proven = || self.load(&beside).filter(|beside| beside.adds_seek_points_to(&index));
+        let proven = (origin == Origin::Scan && variant.is_empty() && !write_beside).then(proven).flatten();
+
         let bytes = index.storage.bytes();
         let saved = match origin {
             Origin::Cache | Origin::Scan if write_beside => {
                 self::write_beside(path, bytes)?;
                 Some(beside)
             }
-            Origin::Scan => cached.filter(|cached| self.save_to_cache(cached, bytes)),
+            Origin::Scan => cached.filter(|cached| self.cache.save(cached, bytes)),
             _ => None,
         };
         // Mapped, the index is shared by the ranks of a machine and can be paged out.
-        Ok((saved.and_then(|saved| current(&saved)).unwrap_or(index), origin))
+        Ok((proven.or_else(|| current(&saved?)).unwrap_or(index), origin))
     }
 
     /// An index that a crash has damaged fails its checksums.
     pub(super) fn load(&self, path: &Path) -> Option<Index> {
-        let (file, size) = io::open_regular(path).map(|(file, metadata)| (file, metadata.len())).ok()?;
+        let (file, metadata) = io::open_regular(path).ok()?;
+        let size = metadata.len();
+        self.cache.note_use(path, &file, metadata.modified().ok()?);
         let head = io::read_range(&file, 0..size.min(format::HEAD_BYTES)).ok()?;
         Index::new(Storage::read(&file, size.min(format::loaded_len(&head)), self.maps_all).ok()?)
     }
-
-    pub(super) fn cached_path(&self, shard: &[u8], variant: &str) -> Option<PathBuf> {
-        let hash = xxhash_rust::xxh3::xxh3_128(&[shard, variant.as_bytes()].concat());
-        Some(self.cache.as_ref()?.join(format!("{hash:032x}{INDEX_SUFFIX}")))
-    }
-
-    pub(super) fn save_to_cache(&self, path: &Path, bytes: &[u8]) -> bool {
-        let folder = path.parent().unwrap_or(path);
-        let saved = std::fs::create_dir_all(folder).and_then(|()| io::replace(path, bytes));
-        if let Err(error) = &saved {
-            self.warned.call_once(|| {
-                tracing::warn!(
-                    "cannot keep indexes in {folder:?}: {error}; shards will be scanned at every start \
-                     until XDG_CACHE_HOME names a writable folder, or `tarfeed index` is run on them"
-                );
-            });
-        }
-        saved.is_ok()
-    }
 }
 
+/// The index lists the shard's keys, so nobody may read it who may not read the shard.
 pub(crate) fn write_beside(shard: &Path, index: &[u8]) -> Result<()> {
     let beside = path_beside(shard);
-    io::replace(&beside, index).map_err(|error| Error::io(&format!("write {beside:?}"), &error))
+    (shard.metadata().and_then(|metadata| io::replace(&beside, index, metadata.mode() & 0o666 | 0o600)))
+        .map_err(|error| Error::io(&format!("write {beside:?}"), &error))
 }
 
 /// Where `tarfeed index` puts the index of a local shard.

@@ -17,6 +17,9 @@ pub(super) struct Tables {
     field_names: String,
     sparse: Vec<U64>,
     times: Vec<I64>,
+    /// Where each run of zeros that ends an archive starts and ends. Lines have no such list.
+    pub(super) zeros: Option<Vec<U64>>,
+    pub(super) has_links: bool,
 }
 
 impl Tables {
@@ -63,6 +66,8 @@ impl Tables {
             (format::FIELD_NAMES, self.field_names.as_bytes()),
             (format::TIMES, times.as_bytes()),
         ];
+        sections.extend(self.zeros.as_ref().map(|zeros| (format::ZEROS, zeros.as_bytes())));
+        sections.extend(self.has_links.then_some((format::LINKS, &[][..])));
         if !self.sparse.is_empty() {
             flags |= format::HAS_SPARSE;
             sections.push((format::SPARSE, self.sparse.as_bytes()));

@@ -8,6 +8,8 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use tarfeed_remote::PerProcess;
+
 /// Opens without waiting, which a named pipe would do for ever, and refuses all but regular files.
 pub(crate) fn open_regular(path: &Path) -> io::Result<(File, std::fs::Metadata)> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
@@ -21,11 +23,11 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<(File, std::fs::Metadata)>
     Ok((file, metadata))
 }
 
-/// Nobody sees half of it. It is not synced to disk, so a crash may damage it.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Writes a file with `mode`, less the umask. Nobody sees half of it, but a crash may damage it, as it is not synced.
+pub(crate) fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let mut file = tempfile::Builder::new()
         .prefix(".tfi-")
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(Permissions::from_mode(mode))
         .tempfile_in(path.parent().unwrap_or(path))?;
     file.write_all(bytes)?;
     file.persist(path)?;
@@ -92,16 +94,22 @@ pub(super) fn file_budget() -> usize {
 type Kept = Option<(usize, Arc<File>)>;
 
 /// Each shard has one place in a fixed table. Nobody waits for a place that is in use, so a thread
-/// that is stuck, or that a fork left behind, holds up no other.
-pub(crate) struct OpenFiles(Box<[Mutex<Kept>]>);
+/// that is stuck holds up no other.
+///
+/// A fork copies the descriptors and the memory at different moments, so in a child the parent's entries may
+/// name other files. The child therefore has a table of its own, and neither reads nor closes those.
+pub(crate) struct OpenFiles {
+    capacity: usize,
+    places: PerProcess<Box<[Mutex<Kept>]>>,
+}
 
 impl OpenFiles {
     pub(crate) fn new(shards: usize) -> Self {
-        Self((0..file_budget().min(shards.max(1))).map(|_| Mutex::new(None)).collect())
+        Self { capacity: file_budget().min(shards.max(1)), places: PerProcess::new() }
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.0.len()
+        self.capacity
     }
 
     pub(crate) fn get<E>(
@@ -109,7 +117,8 @@ impl OpenFiles {
         shard: usize,
         open: impl FnOnce() -> Result<File, E>,
     ) -> Result<Arc<File>, E> {
-        let place = &self.0[shard % self.0.len()];
+        let places = self.places.get(|| (0..self.capacity).map(|_| Mutex::new(None)).collect());
+        let place = &places[shard % self.capacity];
         if let Ok(Some((kept, file))) = place.try_lock().as_deref()
             && *kept == shard
         {

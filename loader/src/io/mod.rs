@@ -2,7 +2,9 @@
 
 mod files;
 mod growing;
+mod lock;
 mod mapping;
+pub(crate) mod private;
 mod ring;
 mod sigbus;
 
@@ -12,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use files::{OpenFiles, free_space, open_regular, read_range, replace, will_need};
 pub(crate) use growing::{read_at_most, read_line};
+pub(crate) use lock::{Lock, Sharing};
 pub(crate) use mapping::Mapping;
 pub(crate) use ring::{Request, Ring};
 pub(crate) use sigbus::arm as arm_sigbus_guard;

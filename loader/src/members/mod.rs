@@ -68,7 +68,7 @@ pub(crate) fn repeated(key: &[u8], path: &[u8]) -> Error {
 
 pub(crate) fn warn_of_missing_end(shard: &Path, samples: u64) {
     tracing::warn!(
-        "shard {shard:?} has no end-of-archive blocks, or ends in over 1 MiB of zeros, so it may have been cut \
-         short; check that it should have {samples} samples"
+        "shard {shard:?} has no end-of-archive blocks, so it may have been cut short; \
+         check that it should have {samples} samples"
     );
 }

@@ -48,7 +48,7 @@ impl BufferPool for HostPool {
         Ok(Box::new(Large {
             map: Some(map),
             spares: Arc::downgrade(&self.spares),
-            generation: crate::threads::generation(),
+            generation: tarfeed_remote::fork_generation(),
         }))
     }
 }
@@ -98,7 +98,7 @@ impl Buffer for Large {
 impl Drop for Large {
     fn drop(&mut self) {
         if let (Some(map), Some(spares)) = (self.map.take(), self.spares.upgrade())
-            && self.generation == crate::threads::generation()
+            && self.generation == tarfeed_remote::fork_generation()
         {
             _ = spares.push(map);
         }

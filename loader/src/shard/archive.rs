@@ -12,7 +12,7 @@ use super::{Advance, Shard, Site, changed, unreadable};
 use crate::error::{Error, Result};
 use crate::index::Stamp;
 use crate::io::{self, OpenFiles};
-use crate::tar::{BLOCK, Extent};
+use crate::tar::Extent;
 
 /// An opened shard of a [`Catalog`](super::Catalog). Its members are numbered from zero, sample by sample.
 pub struct Archive {
@@ -146,7 +146,7 @@ impl Archive {
             None if part.start == 0 => {
                 let bytes = read(header..stored.end)?;
                 let is_right = extent.has_header(&bytes);
-                (bytes, BLOCK as usize, is_right)
+                (bytes, (extent.offset - header) as usize, is_right)
             }
             None => (read(stored)?, 0, extent.has_header(&read(header..extent.offset)?)),
         };

@@ -2,11 +2,11 @@
 //!
 //! Invariant: the copies in the folder, finished or not, never add up to more than the limit, and an
 //! unpacked one has its final name only when it is whole. All locks are `flock`s, which end with their holders.
+//! Users who share a folder cannot read each other's files, so each has names, locks and a limit of their own.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::ops::RangeInclusive;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::io::Sharing::{self, Exclusive, Shared};
+use crate::io::{Lock, private};
 
 const WHOLE: &str = "unpacked";
 const PARTIAL: &str = "unpacking";
@@ -48,7 +50,7 @@ impl Cache {
     /// The default limit is half of the space that the folder could have.
     pub(crate) fn new(folder: &Path, limit: Option<u64>) -> Result<Self> {
         let make = || {
-            fs::create_dir_all(folder)?;
+            private::create_folder(folder)?;
             let mut cache = Self {
                 folder: std::path::absolute(folder)?,
                 limit: 0,
@@ -65,7 +67,11 @@ impl Cache {
     }
 
     fn path(&self, name: u128, suffix: &str) -> PathBuf {
-        self.folder.join(format!("{name:032x}.{suffix}"))
+        self.folder.join(format!("{:032x}.{suffix}", name ^ u128::from(private::user_id())))
+    }
+
+    fn lock(&self, name: &str, sharing: Sharing, advance: Advance) -> io::Result<Lock> {
+        wait_for_lock(&self.folder.join(format!("{name}-{}", private::user_id())), sharing, advance)
     }
 
     pub(crate) fn existing(&self, name: u128) -> Option<File> {
@@ -84,8 +90,8 @@ impl Cache {
         if len >= self.smallest_refused.load(Relaxed) {
             return Ok(None);
         }
-        fs::create_dir_all(&self.folder)?;
-        let room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        private::create_folder(&self.folder)?;
+        let room = self.lock(ROOM_LOCK, Exclusive, advance)?;
         if !is_there() {
             let others = match self.others_if_roomy(&room, 0, len) {
                 None => self.make_room(0, len..=len + self.slack(), |copy| copy.used < self.made)?,
@@ -96,7 +102,7 @@ impl Cache {
                 return Ok(None);
             };
             record_total(&room, others + len)?;
-            File::create(&path)?.set_len(len)?;
+            private::file().truncate(true).open(&path)?.set_len(len)?;
             open_copy(&path);
         }
         Ok(Some(path))
@@ -111,13 +117,13 @@ impl Cache {
     ) -> Result<File> {
         let [whole, partial] = [WHOLE, PARTIAL].map(|suffix| self.path(name, suffix));
         let make = || {
-            for turn in [libc::LOCK_SH, libc::LOCK_EX] {
+            for turn in [Shared, Exclusive] {
                 if let Some(file) = open_copy(&whole) {
                     return Ok(file);
                 }
-                fs::create_dir_all(&self.folder)?;
-                let _turn = Lock::wait(&self.folder.join(TURN_LOCK), turn, advance)?;
-                let own = Lock::wait(&partial, libc::LOCK_EX, advance)?;
+                private::create_folder(&self.folder)?;
+                let _turn = self.lock(TURN_LOCK, turn, advance)?;
+                let own = wait_for_lock(&partial, Exclusive, advance)?;
                 let filled = match open_copy(&whole) {
                     Some(file) => Ok(Some(file)),
                     None => {
@@ -160,14 +166,14 @@ impl Cache {
         file.set_len(written)?;
         // Or a crash could leave a copy of the right size with zeros in it.
         file.sync_data()?;
-        let _room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        let _room = self.lock(ROOM_LOCK, Exclusive, advance)?;
         fs::rename(partial, whole)?;
         File::open(whole).map(Some)
     }
 
     /// Grows `file` from `len` to `needed` bytes or more.
     fn reserve(&self, file: &File, len: u64, needed: u64, advance: Advance) -> io::Result<Option<u64>> {
-        let room = Lock::wait(&self.folder.join(ROOM_LOCK), libc::LOCK_EX, advance)?;
+        let room = self.lock(ROOM_LOCK, Exclusive, advance)?;
         let others = match self.others_if_roomy(&room, len, needed) {
             None => self.make_room(len, needed..=needed, |_| true)?,
             known => known,
@@ -237,6 +243,9 @@ impl Cache {
                 && u128::from_str_radix(hash, 16).is_ok()
                 && [WHOLE, PARTIAL, FETCHED].contains(&suffix);
             let metadata = is_ours.then(|| entry.metadata())?.ok()?;
+            // Some mounts show every file as another user's.
+            (metadata.uid() == private::user_id() || File::open(entry.path()).is_ok()).then_some(())?;
+            private::restrict(&entry.path(), &metadata);
             Some(Copy { used: metadata.modified().ok()?, size: metadata.len(), path: entry.path() })
         };
         fs::read_dir(&self.folder)?.filter_map(|entry| entry.map(ours).transpose()).collect()
@@ -252,8 +261,8 @@ fn open_copy(path: &Path) -> Option<File> {
 }
 
 fn remove_if_abandoned(path: &Path) -> bool {
-    let lock = File::options().write(true).open(path).and_then(|file| Lock::attempt(file, libc::LOCK_EX));
-    lock.ok().flatten().is_some_and(|lock| lock.is_at(path) && fs::remove_file(path).is_ok())
+    let lock = Lock::attempt(path, File::options().write(true), Exclusive);
+    lock.ok().flatten().is_some_and(|_held| fs::remove_file(path).is_ok())
 }
 
 fn unusable(folder: &Path, error: &io::Error) -> Error {
@@ -264,42 +273,13 @@ fn unusable(folder: &Path, error: &io::Error) -> Error {
     })
 }
 
-struct Lock(File);
-
-impl Lock {
-    fn attempt(file: File, kind: i32) -> io::Result<Option<Self>> {
-        // SAFETY: takes no pointers.
-        match unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) } {
-            0 => Ok(Some(Self(file))),
-            _ => match io::Error::last_os_error() {
-                error if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-                error => Err(error),
-            },
+/// Polls, so that the wait can be stopped.
+fn wait_for_lock(path: &Path, sharing: Sharing, advance: Advance) -> io::Result<Lock> {
+    loop {
+        if let Some(lock) = Lock::attempt(path, &private::file(), sharing)? {
+            return Ok(lock);
         }
-    }
-
-    /// Polls, so that the wait can be stopped.
-    fn wait(path: &Path, kind: i32, advance: Advance) -> io::Result<Self> {
-        loop {
-            let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-            // The last holder may have renamed or deleted the file.
-            if let Some(lock) = Self::attempt(file, kind)?.filter(|lock| lock.is_at(path)) {
-                return Ok(lock);
-            }
-            advance(0).map_err(io::Error::other)?;
-            std::thread::sleep(LOCK_POLL);
-        }
-    }
-
-    fn is_at(&self, path: &Path) -> bool {
-        matches!((self.0.metadata(), path.metadata()), (Ok(held), Ok(named)) if held.ino() == named.ino())
-    }
-}
-
-impl Drop for Lock {
-    /// Closing the file is not enough if the process has forked meanwhile.
-    fn drop(&mut self) {
-        // SAFETY: takes no pointers.
-        unsafe { libc::flock(self.0.as_raw_fd(), libc::LOCK_UN) };
+        advance(0).map_err(io::Error::other)?;
+        std::thread::sleep(LOCK_POLL);
     }
 }

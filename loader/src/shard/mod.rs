@@ -85,6 +85,12 @@ impl Shard {
         self.index.is_of_lines()
     }
 
+    /// Whether it stops between two members, and so may have been cut there.
+    #[doc(hidden)]
+    pub fn lacks_end_blocks(&self) -> bool {
+        self.index.lacks_end_blocks()
+    }
+
     /// What [`OpenOptions::skip_damage`](crate::OpenOptions::skip_damage) passed over, up to 10,000 faults.
     #[doc(hidden)]
     pub fn faults(&self) -> &[Error] {

@@ -9,9 +9,12 @@ const MAX_BYTES: usize = 512 << 20;
 const MAX_DEPTH: usize = 32;
 
 pub(crate) fn expand(pattern: &str) -> Result<Vec<String>> {
-    let fail = |cause: &str, remedy| {
-        Error::usage(format!("{} {cause}", quoted(redacted(pattern).as_bytes())), remedy)
-    };
+    expand_as(pattern, || quoted(redacted(pattern).as_bytes()))
+}
+
+/// `name` gives what an error calls the pattern.
+pub(super) fn expand_as(pattern: &str, name: impl Fn() -> String) -> Result<Vec<String>> {
+    let fail = |cause: &str, remedy| Error::usage(format!("{} {cause}", name()), remedy);
     expand_within(pattern, MAX_DEPTH).map_err(|fault| match fault {
         Fault::Unbalanced => fail("has unbalanced braces", "close each one, or put a backslash before it"),
         Fault::TooMany => fail("expands to too many names (the limit is 2 million)", "check its ranges"),

@@ -1,6 +1,6 @@
 //! The shards behind a glob or a folder, on a disk or in a bucket.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
@@ -15,12 +15,18 @@ use crate::lines;
 use crate::members::names;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// Follows the name of a set's first shard, in that of the file which says that its writer has not finished.
+pub(crate) const UNFINISHED_SUFFIX: &str = ".unfinished";
+/// What downloaders add to a file's name, for its unfinished bytes or for their notes on it.
+const DOWNLOAD_SUFFIXES: [&str; 4] = [".aria2", ".crdownload", ".part", ".partial"];
 
 pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
     let pattern = path.to_string_lossy();
     if !pattern.contains(WILDCARDS) || path.exists() {
         return file_or_folder(path.into());
     }
+    let beside_matches = glob::glob(&format!("{pattern}.*")).into_iter().flatten().flatten();
+    beside_matches.filter(|file| is_matched_shard(file, path)).try_for_each(|file| check_finished(&file))?;
     // `**/*` matches a folder and then its files.
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     for file in glob::glob(&pattern).map_err(|error| names::invalid_glob(&pattern, &error))? {
@@ -28,12 +34,13 @@ pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
         if !is_matched_shard(&file, path) {
             continue;
         }
+        check_finished(&file)?;
         // `**` also matches the folders on the way to the shards.
         let is_on_the_way = pattern.contains("**") && file.is_dir();
-        let shards = if is_on_the_way { shards_among(entries(&file)?) } else { file_or_folder(file)? };
+        let shards = if is_on_the_way { shards_among(entries(&file)?)? } else { file_or_folder(file)? };
         found.extend(shards.into_iter().filter(|file| seen.insert(file.clone())));
     }
-    if found.is_empty() { Err(unmatched(path)) } else { Ok(found) }
+    if found.is_empty() { Err(unmatched(path)) } else { check_no_copies(&found).map(|()| found) }
 }
 
 fn file_or_folder(path: PathBuf) -> Result<Vec<PathBuf>> {
@@ -59,8 +66,14 @@ pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Locati
             Pattern::new(path).map_err(|error| names::invalid_glob(&name.to_string_lossy(), &error))?;
         let by_part = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         let mut found = list(&path[..at], path[at..].contains('/') || path.contains("**"))?;
-        found.retain(|file| pattern.matches_path_with(file, by_part) && is_matched_shard(file, &name));
+        found.retain(|file| is_matched_shard(file, &name));
+        let matches = |file: &Path| pattern.matches_path_with(file, by_part);
+        for file in found.iter().filter(|file| matches(file) || matches(&file.with_extension(""))) {
+            check_finished(file)?;
+        }
+        found.retain(|file| matches(file));
         found.sort();
+        check_no_copies(&found)?;
         if found.is_empty() {
             return Err(unmatched(&name));
         }
@@ -77,17 +90,57 @@ pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Locati
     Ok(found.iter().map(|path| Location::Remote(object.with_path(&path.to_string_lossy()))).collect())
 }
 
-fn shards_among(mut found: Vec<PathBuf>) -> Vec<PathBuf> {
+fn shards_among(mut found: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     found.retain(|file| !file.file_name().is_some_and(is_hidden));
+    found.iter().try_for_each(|file| check_finished(file))?;
     // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
     let has_tars = found.iter().any(|file| is_named_tar(file));
     found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
     found.sort();
-    found
+    check_no_copies(&found).map(|()| found)
+}
+
+/// Refuses a listing in which this file shows that shards are still to come.
+fn check_finished(file: &Path) -> Result<()> {
+    let (cause, remedy) = if has_suffix(file, UNFINISHED_SUFFIX) {
+        (
+            "their writer is still at work, or was stopped",
+            "wait for it, or write them again with overwrite; to use the shards that are there, delete that file",
+        )
+    } else if DOWNLOAD_SUFFIXES.iter().any(|suffix| has_suffix(file, suffix))
+        && is_named_shard(&file.with_extension(""))
+    {
+        ("a download is unfinished", "finish it, or delete that file if it is left over")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::Io, format!("the shards are incomplete, as {file:?} shows: {cause}"), remedy))
+}
+
+/// Refuses a shard beside its compressed copy, since each sample would come twice.
+fn check_no_copies(shards: &[PathBuf]) -> Result<()> {
+    let mut by_content = HashMap::new();
+    for shard in shards.iter().filter(|shard| is_named_shard(shard)) {
+        let name = shard.as_os_str().as_encoded_bytes();
+        // The content's name is in lower case, and has the extension in full.
+        let content = Compression::of_name(name).1;
+        let stem = &name[..content.iter().rposition(|&byte| byte == b'.').unwrap_or(0)];
+        if let Some(other) = by_content.insert((stem, content), shard) {
+            let cause = format!(
+                "{other:?} and {shard:?} look like copies of one shard, whose samples would come twice"
+            );
+            return Err(Error::new(
+                ErrorKind::Io,
+                cause,
+                "remove one, or name the shards with a glob that matches only one kind",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn shards_of_folder(folder: &Path, entries: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let found = shards_among(entries);
+    let found = shards_among(entries)?;
     if found.is_empty() {
         let remedy = format!("to look in its subfolders, use {:?}", folder.join("**/*.tar"));
         let cause = format!("the folder {folder:?} holds no .tar files and no .jsonl files");

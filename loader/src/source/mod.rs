@@ -1,18 +1,24 @@
 //! Turns what a user writes (paths, URLs, braces, globs, folders, manifests) into a list of shards.
 
 pub(crate) mod braces;
+mod command;
 mod listing;
 mod location;
 mod manifest;
 mod own_manifest;
+mod stored;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+pub(crate) use command::Command;
+pub(crate) use listing::UNFINISHED_SUFFIX;
 pub use listing::is_named_shard;
 pub(crate) use location::{Download, Location, storage};
 pub use own_manifest::{Counted, write_manifest};
+pub(crate) use own_manifest::{Describing, manifests_describing};
+pub(crate) use stored::in_new_folder;
 use tarfeed_remote::{Storage, is_url, redacted};
 
 use crate::error::{Error, Result};
@@ -26,7 +32,7 @@ const MOST_FOLDERS: usize = 16;
 pub(crate) enum Named {
     Stored(Listed),
     Stdin,
-    Command(String),
+    Command(Command),
 }
 
 pub(crate) struct Listed {
@@ -41,7 +47,7 @@ impl Named {
         match self {
             Self::Stored(listed) => listed.location.name(),
             Self::Stdin => STDIN.into(),
-            Self::Command(command) => format!("{PIPE}{}", redacted(command)).into(),
+            Self::Command(command) => command.name(),
         }
     }
 
@@ -77,7 +83,7 @@ impl Resolver {
             let source = source.as_ref();
             match (&self.counts, source.to_str()) {
                 (Some(counts), _) => {
-                    shards.push(self.literal(source, counts.get(number).copied().flatten())?)
+                    shards.push(self.literal(source, number, counts.get(number).copied().flatten())?)
                 }
                 // A name that exists is taken as it is, whatever characters it holds.
                 (None, Some(text)) if text == STDIN || is_url(text) || !source.exists() => {
@@ -92,17 +98,20 @@ impl Resolver {
         Ok(shards)
     }
 
-    fn literal(&self, name: &Path, samples: Option<u64>) -> Result<Named> {
+    fn literal(&self, name: &Path, number: usize, samples: Option<u64>) -> Result<Named> {
         Ok(match name.to_str() {
             Some(STDIN) => Named::Stdin,
-            Some(text) if text.starts_with(PIPE) => Named::Command(text[PIPE.len()..].into()),
+            Some(text) if text.starts_with(PIPE) => {
+                Named::Command(Command { text: text[PIPE.len()..].into(), number })
+            }
             _ => Named::Stored(Listed { location: Location::of(name, &self.storage)?, samples }),
         })
     }
 
     fn add_part(&self, part: &str, shards: &mut Vec<Named>) -> Result<()> {
         if let Some(command) = part.strip_prefix(PIPE) {
-            shards.extend(braces::expand(command)?.into_iter().map(Named::Command));
+            let numbered = command::expand(command)?.into_iter().zip(shards.len()..);
+            shards.extend(numbered.map(|(text, number)| Named::Command(Command { text, number })));
         } else if part == STDIN {
             shards.push(Named::Stdin);
         } else if part.is_empty() || part == "file://" {
@@ -142,14 +151,36 @@ impl Resolver {
     }
 }
 
-/// Splits at each `::` that is not in an IPv6 address.
+/// A source as the user wrote it, but without credentials, and with each command as its program alone.
+pub fn shown(source: &str) -> String {
+    let part =
+        |part: &str| part.strip_prefix(PIPE).map_or_else(|| redacted(part).into_owned(), command::shown);
+    let mut shown: Vec<String> = Vec::new();
+    for text in parts(source) {
+        // Anything else that follows a `::` may be the rest of a password.
+        let is_safe =
+            text.starts_with(PIPE) || is_url(text) || !source.contains("://") && !source.contains(PIPE);
+        shown.push(if is_safe || shown.is_empty() { part(text) } else { "...".into() });
+    }
+    shown.join("::")
+}
+
+/// Splits at each `::` that is not in an IPv6 address, or in a command's quotes.
 fn parts(source: &str) -> impl Iterator<Item = &str> {
-    let is_in_address = |at: usize| {
-        let before = source[..at].trim_end_matches(|c: char| c.is_ascii_hexdigit() || c == ':');
-        before.ends_with("://[") || before.ends_with("@[")
-    };
-    let ends = source.match_indices("::").map(|(at, _)| at).filter(move |&at| !is_in_address(at));
-    ends.chain([source.len()]).scan(0, |start, end| Some(&source[std::mem::replace(start, end + 2)..end]))
+    let mut rest = Some(source);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let separates = |at: usize| {
+            let before = text[..at].trim_end_matches(|c: char| c.is_ascii_hexdigit() || c == ':');
+            !(before.ends_with("://[") || before.ends_with("@["))
+        };
+        let end = match text.starts_with(PIPE) {
+            true => command::end(text, separates),
+            false => text.match_indices("::").map(|(at, _)| at).find(|&at| separates(at)),
+        };
+        rest = end.map(|end| &text[end + 2..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
 }
 
 /// Expands a leading `~`, as a shell does outside quotes.

@@ -11,6 +11,10 @@ use crate::OpenOptions;
 use crate::error::{Error, ErrorKind, Result};
 
 const DEFAULT_NAME: &str = "manifest.json";
+const HEAD: &str = r#"{"__kind__": "wids-shard-index-v1", "wids_version": 1, "tarfeed_version":"#;
+const OTHER_NAMES: [&str; 2] = ["sizes.json", "_info.json"];
+/// Among more JSON files than this, as when each shard has one, only those with the usual names are looked at.
+const MOST_LOOKED_AT: usize = 64;
 
 /// A shard that has been indexed.
 pub struct Counted {
@@ -52,21 +56,49 @@ pub fn write_manifest(
             Ok(format!(r#"  {{"url": {url}, "nsamples": {samples}, "filesize": {bytes}}}"#))
         };
         let lines = shards.iter().zip(&locations).map(line).collect::<Result<Vec<_>>>()?.join(",\n");
-        let head = format!(
-            r#""__kind__": "wids-shard-index-v1", "wids_version": 1, "tarfeed_version": {}"#,
-            manifest::VERSION
-        );
-        let text = format!("{{{head}, \"shardlist\": [\n{lines}\n]}}\n");
+        let text = format!("{HEAD} {}, \"shardlist\": [\n{lines}\n]}}\n", manifest::VERSION);
         match &target {
-            Location::File(path) => {
-                crate::io::replace(path, text.as_bytes()).map_err(|error| Error::io("write it", &error))
-            }
+            Location::File(path) => crate::io::replace(path, text.as_bytes(), 0o666)
+                .map_err(|error| Error::io("write it", &error)),
             Location::Remote(object) => {
                 object.write(text.into()).map_err(|error| Error::remote("write it", &error))
             }
         }
     };
     write().map(|()| Some(target.name())).map_err(|error| error.in_manifest(&target.name()))
+}
+
+/// A manifest that lists shards which are about to be written.
+pub(crate) struct Describing {
+    pub(crate) manifest: Location,
+    /// Whether tarfeed wrote it, and so can write it again.
+    pub(crate) is_own: bool,
+}
+
+/// The manifests in the folder of `first` that list a shard for which `is_wanted` holds.
+pub(crate) fn manifests_describing(
+    first: &Location,
+    storage: &Storage,
+    is_wanted: impl Fn(&Location) -> bool,
+) -> Result<Vec<Describing>> {
+    let is_named = |file: &Location, names: &[&str]| names.iter().any(|name| file.name().ends_with(name));
+    let mut files = first.neighbours()?;
+    files.retain(manifest::is_named_so);
+    if files.len() > MOST_LOOKED_AT {
+        files.retain(|file| is_named(file, &[DEFAULT_NAME]) || is_named(file, &OTHER_NAMES));
+    }
+    let describing = |file: Location| {
+        let head = file.start(HEAD.len() as u64).ok()?;
+        let is_manifest = is_named(&file, &OTHER_NAMES) || String::from_utf8_lossy(&head).contains("wids");
+        let lists_them = is_manifest
+            && match manifest::read(&file, None, storage) {
+                Ok(shards) => shards.iter().any(|listed| is_wanted(&listed.location)),
+                // It has several splits.
+                Err(error) => error.kind() == ErrorKind::Usage,
+            };
+        lists_them.then(|| Describing { is_own: head == HEAD.as_bytes(), manifest: file })
+    };
+    Ok(files.into_iter().filter_map(describing).collect())
 }
 
 /// A manifest holds no query, since that may be a secret.

@@ -39,9 +39,13 @@ impl Bytes {
 
     /// The command gets a process group of its own, so that all of a pipeline can be ended.
     pub(super) fn of_command(command: &str, stop: Stop) -> io::Result<Self> {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
-        let mut running = Running(shell.spawn()?);
+        // Any program that fails is to fail the command, which an old dash cannot do. Braces have been expanded.
+        let start = |shell: &str, options: &[&str]| {
+            let mut shell = Command::new(shell);
+            shell.args(options).args(["-e", "-o", "pipefail", "-c", command]);
+            shell.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0).spawn()
+        };
+        let mut running = Running(start("/bin/bash", &["--norc", "+B"]).or_else(|_| start("/bin/sh", &[]))?);
         let output = running.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let file = File::from(OwnedFd::from(output));
         // A larger pipe wakes the command less often. Failing to get one does no harm.
@@ -90,6 +94,15 @@ impl Bytes {
         };
         let cause = match status.code() {
             Some(0) => return Ok(()),
+            Some(code) if code == 128 + libc::SIGPIPE => {
+                let cause =
+                    "its command failed, since one of its programs stopped reading from the one before";
+                return Err(Error::new(
+                    ErrorKind::Io,
+                    cause,
+                    "use `slice` in place of `head`, or write `(PROGRAM || true) | head`",
+                ));
+            }
             Some(code) => format!("its command failed with exit code {code}"),
             None => format!("its command was killed by signal {}", status.signal().unwrap_or(0)),
         };

@@ -18,7 +18,7 @@ use crate::compression::{Compression, Decompressor, SNIFFED_BYTES};
 use crate::error::{Error, Result};
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter, warn_of_missing_end};
-use crate::source::{Download, Listed, Location, Named, PIPE};
+use crate::source::{Command, Download, Listed, Location, Named, PIPE};
 use crate::stop::Stop;
 use crate::value::Sample;
 
@@ -32,7 +32,7 @@ enum Origin {
     Remote(Object),
     /// With whether it has been read.
     Stdin(AtomicBool),
-    Command(String),
+    Command(Command),
 }
 
 /// The shards of one `stream`, and how to read them.
@@ -64,11 +64,19 @@ impl Streams {
         self.shards.iter().map(|(name, _)| &**name)
     }
 
+    /// What stands for each shard in a loader's state.
+    pub(crate) fn identities(&self) -> impl Iterator<Item = PathBuf> {
+        self.shards.iter().map(|(name, origin)| match origin {
+            Origin::Command(command) => command.identity(),
+            _ => name.to_path_buf(),
+        })
+    }
+
     /// With the credentials that they were given with.
     pub(crate) fn secret_names(&self) -> impl Iterator<Item = PathBuf> {
         self.shards.iter().map(|(name, origin)| match origin {
             Origin::Remote(object) => object.secret_url().into(),
-            Origin::Command(command) => format!("{PIPE}{command}").into(),
+            Origin::Command(command) => format!("{PIPE}{}", command.text).into(),
             Origin::File(_) | Origin::Stdin(_) => name.to_path_buf(),
         })
     }
@@ -124,7 +132,7 @@ impl Streams {
                 ));
             }
             Origin::Stdin(_) => Bytes::of_stdin(stop.clone()),
-            Origin::Command(command) => Bytes::of_command(command, stop.clone()),
+            Origin::Command(command) => Bytes::of_command(&command.text, stop.clone()),
         };
         Ok(Box::new(local.insert(opened.map_err(|error| Error::io("open it", &error))?).clone()))
     }
@@ -140,7 +148,7 @@ impl Streams {
                 !start.contains(&0) && without_bom(&start).trim_ascii().starts_with(b"{")
             }
             (_, Origin::Command(command)) => {
-                !start.contains(&0) && lines::SUFFIXES.iter().any(|suffix| command.contains(suffix))
+                !start.contains(&0) && lines::SUFFIXES.iter().any(|suffix| command.text.contains(suffix))
             }
         };
         Ok(if is_lines {

@@ -3,50 +3,33 @@
 //! Invariant: memory is bounded whatever the input, and a member's data is passed over or read only if
 //! it lies wholly within the archive. The `tar` crate gives neither, which is why this exists.
 
+mod extent;
 mod header;
 mod input;
+mod padding;
 mod sniff;
 mod sparse;
 #[cfg(test)]
 mod tests;
 
 use std::io::Read;
+use std::ops::Range;
 
+pub(crate) use extent::{Extent, LongName};
 pub(crate) use header::{BLOCK, Block, SIGNATURE_BITS, begins_with_header, signature, signature_of_line};
 use header::{Header, Overrides, until_nul};
 pub(crate) use input::{InOrder, Input, Window};
+pub(crate) use padding::MOST_USUAL_ZEROS;
+use padding::{MOST_ZEROS, Padding, Zeros};
 pub(crate) use sparse::Sparse;
 
 use crate::error::{Error, Result, quoted};
 
 pub(crate) const MAX_NAME: usize = 64 << 10;
+const ZERO_BLOCK: Block = [0; BLOCK as usize];
 const MAX_EXTENSION_HEADER: u64 = 16 << 20;
-/// Tar programs pad an archive to a whole record, usually of 10 KiB.
-const MOST_PADDING: u64 = 1 << 20;
 /// For a member of a stream, and for a sparse one, whose sizes no file vouches for.
 const MAX_UNVOUCHED_SIZE: u64 = 4 << 30;
-
-/// Where a member's bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Extent {
-    pub(crate) offset: u64,
-    pub(crate) size: u64,
-    /// Of the block before the bytes, which is their header; or, for a line, of the bytes themselves.
-    pub(crate) signature: u32,
-    pub(crate) is_line: bool,
-}
-
-impl Extent {
-    /// The header, if there is one, and the data.
-    pub(crate) fn with_header(self) -> std::ops::Range<u64> {
-        self.offset.saturating_sub(if self.is_line { 0 } else { BLOCK })..self.offset + self.size
-    }
-
-    /// Whether `bytes` start with the header that this member was indexed with.
-    pub(crate) fn has_header(self, bytes: &[u8]) -> bool {
-        bytes.first_chunk().map(signature) == Some(self.signature)
-    }
-}
 
 /// A member that has bytes of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,16 +53,24 @@ pub(crate) enum Entry {
         path: Vec<u8>,
         content: Content,
     },
-    /// An end-of-archive block. More may follow, since archives can be joined with `cat`.
-    End,
+    /// A zero block, which the next entry shows to be an end or a hole. A stream need not wait for that.
+    ZeroBlock,
+    /// The zeros that end an archive. More may follow, since archives can be joined with `cat`.
+    End(Range<u64>),
 }
 
 pub(crate) struct Scanner<I> {
     input: I,
     offset: u64,
     at_end_block: bool,
-    /// Where the latest end blocks begin.
-    content_end: u64,
+    /// The block that ended a run of zeros.
+    ahead: Option<Block>,
+    /// Where the run of zeros begins that has yet to be read through.
+    zeros_start: Option<u64>,
+    padding: Padding,
+    members: usize,
+    /// The zeros that the scan failed at.
+    hole: Option<Zeros>,
     /// The size of the last member's data, until that has been passed over or read.
     unread: u64,
     /// That member's path.
@@ -88,7 +79,18 @@ pub(crate) struct Scanner<I> {
 
 impl<I: Input> Scanner<I> {
     pub(crate) fn new(input: I) -> Self {
-        Self { input, offset: 0, at_end_block: false, content_end: 0, unread: 0, path: Vec::new() }
+        Self {
+            input,
+            offset: 0,
+            at_end_block: false,
+            ahead: None,
+            zeros_start: None,
+            padding: Padding::default(),
+            members: 0,
+            hole: None,
+            unread: 0,
+            path: Vec::new(),
+        }
     }
 
     /// How much has been scanned.
@@ -96,27 +98,40 @@ impl<I: Input> Scanner<I> {
         self.offset
     }
 
-    /// Whether the last blocks were end-of-archive blocks, and not the zeros of an unfinished download.
+    /// Whether the last blocks were end-of-archive blocks.
     pub(crate) fn has_ended_well(&self) -> bool {
-        self.at_end_block && self.offset - self.content_end <= MOST_PADDING
+        self.at_end_block
+    }
+
+    /// How many members came before the hole that the scan failed at. It may have begun in the last one's data.
+    pub(crate) fn members_before_hole(&self) -> Option<usize> {
+        self.hole.as_ref().map(|hole| hole.members)
     }
 
     /// The next file, link or end block. Folders, devices and the like are passed over. A file's data
     /// is not known to be there until [`Scanner::pass_data`].
     pub(crate) fn next(&mut self) -> Result<Option<Entry>> {
+        if let Some(start) = self.zeros_start.take() {
+            return self.end_of_archive(start).map(Some);
+        }
         let mut extended: Option<Overrides> = None;
         loop {
             self.pass_data()?;
-            let start = self.offset;
-            let block = self.next_block()?;
-            let Some(block) = block.filter(|block| *block != [0; BLOCK as usize]) else {
-                if extended.is_some() {
-                    return Err(truncated(start, "between a member's headers"));
+            let start = self.offset - self.ahead.map_or(0, |_| BLOCK);
+            let block = match self.ahead.take().map_or_else(|| self.next_block(), |block| Ok(Some(block)))? {
+                None if extended.is_some() => return Err(truncated(start, "between a member's headers")),
+                None if self.at_end_block => return Ok(None),
+                None => {
+                    return self.padding.end_abruptly().map(|()| None).map_err(|zeros| self.fail_at(zeros));
                 }
-                if !self.at_end_block {
-                    (self.at_end_block, self.content_end) = (block.is_some(), start);
+                Some(ZERO_BLOCK) if extended.is_some() => {
+                    return Err(damaged(start, "there are zeros between a member's headers"));
                 }
-                return Ok(block.map(|_| Entry::End));
+                Some(ZERO_BLOCK) => {
+                    self.zeros_start = Some(start);
+                    return Ok(Some(Entry::ZeroBlock));
+                }
+                Some(block) => block,
             };
             let header = Header::new(&block).ok_or_else(|| self.not_a_header(start, &block))?;
             let stated_size =
@@ -127,6 +142,9 @@ impl<I: Input> Scanner<I> {
                 flag @ (b'x' | b'X' | b'L' | b'K') => {
                     let overrides = extended.get_or_insert_default();
                     let data = self.read_extension(stated_size)?;
+                    if has_hole(data) {
+                        return Err(damaged(start, "a long name or PAX header is overwritten with zeros"));
+                    }
                     match flag {
                         b'L' => overrides.path = Some(until_nul(data).to_vec()),
                         b'K' => overrides.link_target = Some(until_nul(data).to_vec()),
@@ -140,11 +158,40 @@ impl<I: Input> Scanner<I> {
                     if let Some(entry) =
                         self.member(&header, stated_size, extended.take().unwrap_or_default())?
                     {
+                        self.members += 1;
                         return Ok(Some(entry));
                     }
                 }
             }
         }
+    }
+
+    /// Reads on through the zeros that begin at `start`, which must be an archive's end.
+    fn end_of_archive(&mut self, start: u64) -> Result<Entry> {
+        self.at_end_block = true;
+        let mut next = Some(ZERO_BLOCK);
+        while next == Some(ZERO_BLOCK) && self.offset - start <= MOST_ZEROS {
+            next = self.next_block()?;
+        }
+        self.ahead = next.filter(|block| *block != ZERO_BLOCK);
+        let range = start..self.offset - self.ahead.map_or(0, |_| BLOCK);
+        let ended =
+            self.padding.end_archive(Zeros { range: range.clone(), members: self.members }, next.is_none());
+        // Zeros that take an unusual record to explain were a hole after all, if no archive follows them.
+        let is_abrupt = self.ahead.is_some_and(|block| !begins_with_header(&block));
+        let ended = ended.and_then(|()| if is_abrupt { self.padding.end_abruptly() } else { Ok(()) });
+        ended.map(|()| Entry::End(range)).map_err(|zeros| self.fail_at(zeros))
+    }
+
+    fn fail_at(&mut self, zeros: Zeros) -> Error {
+        let amount =
+            if zeros.len() > MOST_ZEROS { "over 1 MiB".into() } else { format!("{} bytes", zeros.len()) };
+        let cause = format!(
+            "it has {amount} of zeros at byte {}, which are not tar's padding, as when a download is unfinished",
+            zeros.range.start
+        );
+        self.hole = Some(zeros);
+        Error::damaged(cause)
     }
 
     fn member(&mut self, header: &Header, size: u64, mut overrides: Overrides) -> Result<Option<Entry>> {
@@ -179,7 +226,7 @@ impl<I: Input> Scanner<I> {
                 let mut before_data = *header.block();
                 let sparse = self.sparse_map(header, overrides, &mut before_data)?;
                 let (offset, size, signature) = (self.offset, self.unread, signature(&before_data));
-                let extent = Extent { offset, size, signature, is_line: false };
+                let extent = Extent { offset, size, signature, is_line: false, long_name: None };
                 Content::File(Stored { extent, sparse: sparse.map(Box::new), modified })
             }
         };
@@ -269,6 +316,11 @@ impl<R: Read> Scanner<InOrder<R>> {
         let data = self.input.read_owned(self.unread).map_err(unreadable)?;
         self.pass_rest(data.len() as u64).map(|()| data)
     }
+}
+
+/// Whether a block of an extension header's text begins with a zero, other than the one that may end it.
+fn has_hole(text: &[u8]) -> bool {
+    text.split_last().is_some_and(|(_, text)| text.iter().step_by(BLOCK as usize).any(|&byte| byte == 0))
 }
 
 fn unreadable(error: std::io::Error) -> Error {

@@ -69,7 +69,7 @@ impl Blob {
 
     /// A copy of the bytes.
     pub fn to_vec(&self) -> Result<Vec<u8>> {
-        self.read(<[u8]>::to_vec)
+        self.read(crate::room::copy_of)?
     }
 
     pub(super) fn owned(&self) -> Result<Self> {

@@ -49,10 +49,7 @@ impl ShardFile {
                 let (file, temporary) = builder.tempfile_in(folder)?.into_parts();
                 (file, Target::File { temporary, path })
             }
-            Location::Remote(object) => {
-                object.check_writable().map_err(|error| unsent(&error))?;
-                (tempfile::tempfile()?, Target::Remote(object))
-            }
+            Location::Remote(object) => (tempfile::tempfile()?, Target::Remote(object)),
         };
         let output = Compressor::new(compression, BufWriter::with_capacity(256 << 10, file))?;
         Ok(Self { archive: tar::Builder::new(output), target })
@@ -68,7 +65,8 @@ impl ShardFile {
         self.archive.append_data(&mut header, name, data)
     }
 
-    pub(super) fn finish(self) -> io::Result<()> {
+    /// A draft is to be copied to its name, which a bucket does only up to some size.
+    pub(super) fn finish(self, is_draft: bool) -> io::Result<()> {
         let mut output = self.archive.into_inner()?.finish()?;
         output.flush()?;
         // Shards of equal size and names have equal headers, so the old one's index could pass for right.
@@ -78,12 +76,13 @@ impl ShardFile {
                 _ = fs::remove_file(crate::index::path_beside(&path));
                 Ok(temporary.persist(&path)?)
             }
-            Target::Remote(object) => match crate::index::object_beside(&object).delete() {
-                // One may be allowed to write and not to delete.
-                Err(error) if error.kind != tarfeed_remote::Kind::Refused => Err(error),
-                _ => object.upload(output.get_ref()),
+            Target::Remote(_) if is_draft && output.get_ref().metadata()?.len() > Object::LARGEST_COPY => {
+                let cause = "it is over 5 GiB, and so cannot be renamed in a bucket to replace an old shard";
+                Err(io::Error::other(Error::usage(cause, "lower max_bytes, or delete the old shards first")))
             }
-            .map_err(|error| unsent(&error)),
+            Target::Remote(object) => (crate::index::object_beside(&object).delete())
+                .and_then(|()| object.upload(output.get_ref()))
+                .map_err(|error| unsent(&error)),
         }
     }
 }

@@ -1,39 +1,40 @@
 //! Writes samples to shards that read back as the same samples.
 
+mod claim;
 mod file;
 mod pattern;
+mod set;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub use claim::Claim;
 use file::ShardFile;
 pub use file::{END_BYTES, archive_bytes};
-use pattern::Pattern;
-use tarfeed_remote::Storage;
+pub use set::ShardSet;
 
 use crate::codec;
 use crate::error::{Error, Result};
 use crate::members::names;
-use crate::source::{self, Location};
 use crate::tar::MAX_NAME;
 use crate::value::{Blob, Sample};
 
 /// Writes samples to numbered tar shards, encoding each field by its extension.
 ///
-/// A shard appears whole or not at all. If the writer is dropped before [`finish`](Self::finish), the one
-/// that is under way does not.
+/// A shard appears whole or not at all. Until [`finish`](Self::finish), a folder or a glob with the new shards
+/// is refused, or gives the old ones that they are to replace.
 #[must_use]
 pub struct ShardWriter {
-    pattern: Pattern,
-    /// That relative names are in.
-    folder: PathBuf,
-    storage: Storage,
+    set: ShardSet,
+    overwrites: bool,
     max_samples: u64,
     max_bytes: u64,
     current: Option<Current>,
+    claim: Option<Claim>,
     written: Vec<PathBuf>,
+    samples: u64,
     /// After a failure to write, samples have been lost, and nothing more is accepted.
     failure: Option<Error>,
 }
@@ -53,18 +54,17 @@ type Member = (Vec<u8>, Blob);
 
 impl ShardWriter {
     /// `pattern` is a path or a bucket's URL such as `train-%06d.tar`, or one with no number for a single shard.
-    /// An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made, and existing shards replaced.
+    /// An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made.
     pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
-        let (pattern, folder) =
-            (Pattern::new(pattern.as_ref())?, std::env::current_dir().unwrap_or_default());
         Ok(Self {
-            pattern,
-            folder,
-            storage: Storage::default(),
+            set: ShardSet::new(pattern.as_ref())?,
+            overwrites: false,
             max_samples: u64::MAX,
             max_bytes: 1_000_000_000,
             current: None,
+            claim: None,
             written: Vec::new(),
+            samples: 0,
             failure: None,
         })
     }
@@ -74,11 +74,12 @@ impl ShardWriter {
         self,
         options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Self> {
-        let writer = Self { storage: source::storage(options)?, ..self };
-        if let Location::Remote(first) = writer.locate(&writer.path_of(0).unwrap_or_default())? {
-            first.check_writable().map_err(|error| Error::remote("write shards", &error))?;
-        }
-        Ok(writer)
+        Ok(Self { set: self.set.storage_options(options)?, ..self })
+    }
+
+    /// Whether to replace all shards of the pattern that exist, in [`finish`](Self::finish). Otherwise they are an error.
+    pub fn overwrite(self, overwrites: bool) -> Self {
+        Self { overwrites, ..self }
     }
 
     /// The most samples in a shard.
@@ -91,10 +92,11 @@ impl ShardWriter {
         Self { max_bytes, ..self }
     }
 
-    /// The path that the shard of this number has, unless the pattern names only one.
+    /// Claims the pattern now, which the first sample would otherwise do.
     #[doc(hidden)]
-    pub fn path_of(&self, shard: usize) -> Option<PathBuf> {
-        self.pattern.path(shard)
+    pub fn claim(&mut self) -> Result<&mut Claim> {
+        let claim = self.claim.take().map_or_else(|| Claim::new(self.set.clone(), self.overwrites), Ok)?;
+        Ok(self.claim.insert(claim))
     }
 
     /// Adds a sample. One that is refused writes nothing.
@@ -109,7 +111,7 @@ impl ShardWriter {
         };
         match self.current.as_ref().filter(has_room) {
             Some(current) => current.check_key(&sample.key, fields)?,
-            None if self.path_of(self.written.len() + usize::from(self.current.is_some())).is_none() => {
+            None if self.set.path_of(self.written.len() + usize::from(self.current.is_some())).is_none() => {
                 let cause = "the shard is full, and its name has no number for the next";
                 return Err(Error::usage(
                     cause,
@@ -118,6 +120,7 @@ impl ShardWriter {
             }
             None => self.or_fail(Self::begin_shard)?,
         }
+        self.samples += 1;
         self.or_fail(|writer| {
             writer
                 .current
@@ -130,38 +133,18 @@ impl ShardWriter {
     pub fn finish(mut self) -> Result<Vec<PathBuf>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.end_shard()?;
-        self.warn_if_left(self.written.len());
+        self.claim()?;
+        self.claim.into_iter().try_for_each(|claim| claim.publish(&Vec::from_iter(0..self.written.len())))?;
         Ok(self.written)
-    }
-
-    /// For a shard's number that was not written.
-    #[doc(hidden)]
-    pub fn warn_if_left(&self, number: usize) {
-        if let Some(stale) = self.path_of(number).filter(|name| self.exists(name)) {
-            tracing::warn!(
-                "{stale:?} is left from before, and would be read with the new shards; delete it and any others like it"
-            );
-        }
     }
 
     /// The samples that would be lost if the writer were dropped now.
     #[doc(hidden)]
     pub fn unfinished_samples(&self) -> u64 {
-        self.current.as_ref().map_or(0, |current| current.samples)
-    }
-
-    fn locate(&self, name: &Path) -> Result<Location> {
-        Ok(match Location::of(name, &self.storage)? {
-            Location::File(path) => Location::File(self.folder.join(source::in_home(path))),
-            remote => remote,
-        })
-    }
-
-    fn exists(&self, name: &Path) -> bool {
-        self.locate(name).is_ok_and(|location| match location {
-            Location::File(path) => path.exists(),
-            Location::Remote(object) => object.start(1).is_ok(),
-        })
+        match &self.claim {
+            Some(claim) if claim.has_drafts() => self.samples,
+            _ => self.current.as_ref().map_or(0, |current| current.samples),
+        }
     }
 
     fn or_fail(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -170,8 +153,10 @@ impl ShardWriter {
 
     fn begin_shard(&mut self) -> Result<()> {
         self.end_shard()?;
-        let name = self.path_of(self.written.len()).unwrap_or_default();
-        let file = ShardFile::create(self.locate(&name)?).map_err(|error| unwritten(&name, &error))?;
+        let number = self.written.len();
+        let name = self.set.path_of(number).unwrap_or_default();
+        let file = ShardFile::create(self.claim()?.target().locate(number)?)
+            .map_err(|error| unwritten(&name, &error))?;
         let (last_key, fields) = Default::default();
         self.current = Some(Current { file, name, samples: 0, bytes: END_BYTES, last_key, fields });
         Ok(())
@@ -179,7 +164,9 @@ impl ShardWriter {
 
     fn end_shard(&mut self) -> Result<()> {
         let Some(Current { file, name, .. }) = self.current.take() else { return Ok(()) };
-        file.finish().map_err(|error| unwritten(&name, &error))?;
+        let claim = self.claim()?;
+        claim.prepare_for_shard()?;
+        file.finish(claim.has_drafts()).map_err(|error| unwritten(&name, &error))?;
         self.written.push(name);
         Ok(())
     }
@@ -211,9 +198,8 @@ impl Current {
 }
 
 fn unwritten(shard: &Path, error: &std::io::Error) -> Error {
-    let shown =
-        Location::of(shard, &Storage::default()).map_or_else(|_| shard.into(), |location| location.name());
-    Error::io("write it", error).in_shard(&shown)
+    // A bucket's URL holds no credentials, or it would have been refused.
+    Error::io("write it", error).in_shard(shard)
 }
 
 /// In the order of their names, so that the order of the fields does not change the bytes.

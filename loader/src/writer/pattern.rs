@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 const WIDEST: usize = 32;
 
 /// A path with at most one `%d` or `%06d` in it.
+#[derive(Clone)]
 pub(super) struct Pattern {
     before: Vec<u8>,
     /// The number's width, and what follows it.
@@ -18,7 +19,7 @@ pub(super) struct Pattern {
 impl Pattern {
     pub(super) fn new(pattern: &Path) -> Result<Self> {
         let refusal = |fault| {
-            let shown = tarfeed_remote::redacted(&pattern.to_string_lossy()).into_owned();
+            let shown = crate::source::shown(&pattern.to_string_lossy());
             Error::usage(format!("the pattern {shown:?} {fault}"), "give one such as \"train-%06d.tar\"")
         };
         let mut parsed = Self { before: Vec::new(), number: None };
@@ -55,6 +56,42 @@ impl Pattern {
             }
             _ => Ok(parsed),
         }
+    }
+
+    pub(super) fn has_number(&self) -> bool {
+        self.number.is_some()
+    }
+
+    /// How many bytes of shard 0's name are its number and what follows that.
+    pub(super) fn tail_len(&self) -> usize {
+        self.number.as_ref().map_or(0, |(width, after)| width.max(&1) + after.len())
+    }
+
+    /// The number at the start of `tail`, if the rest of its part of the path is as in the pattern.
+    pub(super) fn number_in(&self, tail: &[u8]) -> Option<usize> {
+        let first_part = |text: &[u8]| text.split(|&byte| byte == b'/').next().unwrap_or_default().to_vec();
+        let (part, after) = (first_part(tail), first_part(&self.number.as_ref()?.1));
+        std::str::from_utf8(part.strip_suffix(&after[..])?).ok()?.parse().ok()
+    }
+
+    /// The same names with `prefix` before their last part.
+    pub(super) fn prefixed(&self, prefix: &str) -> Self {
+        let mut pattern = self.clone();
+        let after = pattern.number.as_mut().map(|(_, after)| after).filter(|after| after.contains(&b'/'));
+        let text = after.unwrap_or(&mut pattern.before);
+        let at = text.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+        text.splice(at..at, prefix.bytes());
+        pattern
+    }
+
+    /// As [`Pattern::new`] takes it.
+    pub(super) fn text(&self) -> PathBuf {
+        let escaped = |text: &[u8]| text.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
+        let mut text = escaped(&self.before);
+        if let Some((width, after)) = &self.number {
+            text.extend(format!("%0{width}d").bytes().chain(escaped(after)));
+        }
+        OsString::from_vec(text).into()
     }
 
     /// `None` if the pattern has no number, and so names only shard 0.
