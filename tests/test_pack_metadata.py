@@ -50,6 +50,7 @@ TABLES = {
     "spaces and empty columns": CLEAN.replace("score,", " score ,")
     .replace("good", "good,,")
     .replace("true", "true,,"),
+    "words and blanks": CLEAN.replace("file_name", "File Name").replace("2.0,,", "2.0,#N/A,"),
     "joined": CLEAN + CLEAN,
     "row numbers": f",{HEADER}\n0,{BODY}".replace("\nsub", "\n1,sub"),
 }
@@ -101,7 +102,10 @@ def test_rows_join_classes_companions_and_their_own_folders(tmp_path):
         ("metadata.csv", "file_name,t\na.jpg,x\na.jpg,y", 'line 3 describes "a.jpg", and so does line 2'),
         ("metadata.csv", "file_name,t\na.jpg,one, two", 'line 2 has "two" in a column with no name'),
         ("metadata.csv", "file_name,t,T\na.jpg,x,y", 'two columns named "t"'),
-        ("metadata.csv", "file_name;n\na.jpg;1,250\nb.jpg;7", "may mark decimals or thousands"),
+        ("metadata.csv", "file_name;n\na.jpg;1,250\nb.jpg;7", "not clear which number"),
+        ("metadata.csv", "file_name;n\na.jpg;7\nb.jpg;1.250", 'line 3 has "1.250" in column "n"'),
+        ("metadata.csv", 'file_name,n\na.jpg,"1,250.5"\nb.jpg,7', "not clear which number"),
+        ("metadata.csv", "file_name,n\na.jpg,(1.5)\nb.jpg,7", "not clear which number"),
         ("metadata.csv", "file_name,t\na.jpg,café".encode("cp1252"), "line 2 is not UTF-8"),
         ("metadata.csv", "a.jpg,x\nb.jpg,y", "call that one file_name"),
         ("metadata.csv", "file_name,t\n", "no rows"),

@@ -1,5 +1,6 @@
 //! `pack`: turns loose files, JSON Lines or other shards into even shards with their indexes.
 
+mod cells;
 mod drafts;
 mod folder;
 mod keys;

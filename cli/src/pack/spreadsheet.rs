@@ -1,11 +1,11 @@
-//! Reads a CSV file as spreadsheets save it, and gives each column the type that all its cells have.
+//! Reads a CSV file as spreadsheets save it.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use csv::{ReaderBuilder, StringRecord, Trim};
-use tarfeed::Value;
 
+use super::cells::Kind;
 use super::metadata::{Row, name_column};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -33,8 +33,16 @@ pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
         })
         .collect();
     for (column, name) in header.names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+        let cells: Vec<_> =
+            records.iter().map(|(line, cells)| (*line, cells.get(column).unwrap_or_default())).collect();
         let kind =
-            if column == header.file_column { Kind::Text } else { Kind::of(&records, column, &header)? };
+            if column == header.file_column { Ok(Kind::Text) } else { Kind::of(&cells, header.delimiter) };
+        let kind = kind.map_err(|(line, cell)| {
+            anyhow!(
+                "line {line} has {cell:?} in column {name:?}, and it is not clear which number that is; \
+                 write numbers like -1234.5, or use JSON Lines if it is text"
+            )
+        })?;
         for (row, (_, cells)) in rows.iter_mut().zip(&records) {
             row.fields.push((name.as_str().into(), kind.value(cells.get(column).unwrap_or_default())));
         }
@@ -46,7 +54,6 @@ struct Header {
     /// Its offset in the text.
     start: usize,
     delimiter: u8,
-    /// In lower case, so that another letter case gives the same samples.
     names: Vec<String>,
     file_column: usize,
 }
@@ -57,7 +64,7 @@ impl Header {
         let starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1));
         let candidate = |(start, delimiter): (usize, u8)| {
             let cells = reader(text[start..].lines().next()?, delimiter).into_records().next()?.ok()?;
-            let names: Vec<_> = cells.iter().map(str::to_lowercase).collect();
+            let names: Vec<_> = cells.iter().map(column_name).collect();
             let (rank, file_column) = name_column(names.iter().map(String::as_str))?;
             let is_alone = names.iter().filter(|name| !name.is_empty()).count() == 1;
             Some(((is_alone, rank), Self { start, delimiter, names, file_column }))
@@ -85,7 +92,7 @@ impl Header {
             let start = self.start + cells.position().map_or(0, |position| position.byte() as usize);
             let start = text.len() - text[start..].trim_start_matches('\n').len();
             line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count() as u64;
-            let is_header = cells.iter().map(str::to_lowercase).eq(self.names.iter().map(String::as_str));
+            let is_header = cells.iter().map(column_name).eq(self.names.iter().map(String::as_str));
             if is_header || cells.iter().all(str::is_empty) {
                 continue;
             }
@@ -106,6 +113,11 @@ impl Header {
     }
 }
 
+/// "File Name" and `file_name` give the same samples.
+fn column_name(cell: &str) -> String {
+    cell.to_lowercase().replace(' ', "_")
+}
+
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder
@@ -114,67 +126,4 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
         .flexible(true)
         .trim(Trim::All)
         .from_reader(text.as_bytes())
-}
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Text,
-    Flag,
-    Whole,
-    /// With its decimal mark.
-    Decimal(char),
-}
-
-impl Kind {
-    fn of(records: &Records, column: usize, header: &Header) -> Result<Self> {
-        let filled = || {
-            let cells = records.iter().filter_map(|(line, cells)| Some((line, cells.get(column)?)));
-            cells.filter(|(_, cell)| !cell.is_empty())
-        };
-        // Where a comma is the decimal mark, spreadsheets part cells by something else.
-        let with_comma = (header.delimiter != b',').then_some(Self::Decimal(','));
-        let mut kinds = [Self::Flag, Self::Whole, Self::Decimal('.')].into_iter().chain(with_comma);
-        let kind = kinds
-            .find(|kind| filled().next().is_some() && filled().all(|(_, cell)| kind.parse(cell).is_some()));
-        let may_be_thousands = |cell: &str| {
-            cell.split_once(',').is_none_or(|(whole, rest)| {
-                rest.len() == 3 && matches!(whole.trim_start_matches('-').as_bytes(), [b'1'..=b'9', rest @ ..] if rest.len() < 3)
-            })
-        };
-        if let (Some(Self::Decimal(',')), Some((line, cell))) =
-            (kind, filled().find(|(_, cell)| cell.contains(',')))
-            && filled().all(|(_, cell)| may_be_thousands(cell))
-        {
-            bail!(
-                "line {line} has {cell:?} in column {:?}, where the comma may mark decimals or thousands; \
-                 write decimals with a point, and thousands with nothing",
-                header.names[column]
-            );
-        }
-        Ok(kind.unwrap_or(Self::Text))
-    }
-
-    fn parse(self, cell: &str) -> Option<Value> {
-        // Codes such as 007 and +44, and numbers too long for their type, would not read back.
-        let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
-        let is_number =
-            !matches!(digits, [b'0', b'0'..=b'9', ..]) && digits.first().is_some_and(u8::is_ascii_digit);
-        match self {
-            Self::Text => Some(cell.into()),
-            Self::Flag => cell.to_ascii_lowercase().parse::<bool>().ok().map(Value::from),
-            Self::Whole => cell.parse().ok().filter(|_| is_number).map(Value::Int),
-            Self::Decimal(_) if digits.len() > 15 && digits.iter().all(u8::is_ascii_digit) => None,
-            Self::Decimal(mark) => {
-                let number = cell.replace(mark, ".").parse::<f64>().ok();
-                number
-                    .filter(|number| is_number && number.is_finite() && (mark == '.' || !cell.contains('.')))
-                    .map(Value::Float)
-            }
-        }
-    }
-
-    /// An empty cell among numbers or flags is null.
-    fn value(self, cell: &str) -> Value {
-        self.parse(cell).unwrap_or(Value::Null)
-    }
 }
