@@ -5,9 +5,8 @@ use std::sync::Arc;
 use crate::bad_samples::OnError;
 use crate::course::{Course, Indexed, Position, Streamed};
 use crate::dataset::Dataset;
-use crate::engine::Recipe;
 use crate::error::{Error, ErrorKind, Result, check_range};
-use crate::fields::Field;
+use crate::fields::{BatchForm, Field, Recipe};
 use crate::loader::{Loader, Settings};
 use crate::memory::{BatchMemory, HostMemory};
 use crate::order::{Cursor, Schedule, Shuffle, Tail};
@@ -170,22 +169,26 @@ impl LoaderBuilder {
             ));
         }
         if self.data.is_empty() {
-            let (cause, remedy) = match self.data.graph().name {
-                "open" => (
+            let (cause, remedy) = match self.data.is_just_shards() {
+                true => (
                     "the shards hold no samples",
                     "name members like 0001.jpg and 0001.cls; `tar -tf` lists what a shard holds",
                 ),
-                _ => ("the dataset has no samples", "check its sources, and what its stages keep of them"),
+                false => {
+                    ("the dataset has no samples", "check its sources, and what its stages keep of them")
+                }
             };
             return Err(Error::new(ErrorKind::Shard, cause, remedy));
         }
-        let recipe =
-            Recipe::new(&self.fields, self.whole_samples, self.tail == Tail::Pad, self.memory.converts())?;
-        for (name, field) in &self.fields {
-            if let Field::Image(image) = field {
-                self.data.check_decoding(name, image, self.whole_samples)?;
-            }
-        }
+        let recipe = Recipe::new(
+            &self.fields,
+            BatchForm {
+                keeps_samples: self.whole_samples,
+                is_padded: self.tail == Tail::Pad,
+                memory_converts: self.memory.converts(),
+            },
+        )?;
+        recipe.picture_uses().try_for_each(|image| self.data.check_decoding(&image, self.whole_samples))?;
         let by_memory = (PREFETCH_BYTES / (recipe.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
         let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
         let prefetch =

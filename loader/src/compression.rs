@@ -4,8 +4,6 @@ use std::io::{self, BufRead, Read, Write};
 
 use crate::error::{Error, Result};
 
-/// Enough of a file's start to tell its compression from a tar header, whose name may begin with anything.
-pub(crate) const SNIFFED_BYTES: usize = crate::tar::BLOCK as usize;
 /// `zstd --long=31`, the most that the format's own tool makes.
 const LARGEST_ZSTD_WINDOW_LOG: u32 = 31;
 const LARGEST_XZ_MEMORY: u64 = 2 << 30;
@@ -33,9 +31,9 @@ const SUFFIXES: [(&str, Compression); 10] = [
 ];
 
 impl Compression {
-    pub(crate) fn of_content(start: &[u8]) -> Option<Self> {
+    /// Tells the kind from the first bytes, which a tar header may also begin with.
+    pub(crate) fn of_magic(start: &[u8]) -> Option<Self> {
         match start {
-            _ if crate::tar::begins_with_header(start) => None,
             [0x1F, 0x8B, ..] => Some(Self::Gzip),
             [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
             [0xFD, b'7', b'z', b'X', b'Z', ..] => Some(Self::Xz),

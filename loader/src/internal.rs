@@ -3,25 +3,27 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use tarfeed_jpeg::Decoder;
 pub use tarfeed_remote::{check_stop, fork_generation, is_url, stop_when};
 
 pub use crate::call_lock::{CallLock, CallLocks};
-use crate::codec::{self, Format};
+use crate::codec::{self, DecodeField, Format};
 use crate::error::Result;
 pub use crate::escape::{drives_terminal, escaped};
-pub use crate::image::PICTURE_FIELDS;
+pub use crate::fields::PICTURE_FIELDS;
 pub use crate::index::{cache_root, path_beside as index_beside};
 pub use crate::io::private::create_folder as create_private_folder;
 pub use crate::launcher::ranks as launcher_ranks;
 use crate::members::names;
 use crate::order::{Permutation, Purpose, Random};
 pub use crate::room::{Room, copy_of};
-pub use crate::shard::{Archive, Catalog, Member, SeekPoints, add_seek_points};
-pub use crate::source::{Counted, in_home, is_named_shard, shown as shown_source, write_manifest};
+use crate::shard::SeekPointFinder;
+pub use crate::shard::{Archive, Catalog, Member, SeekPoints};
+pub use crate::source::{Counted, in_home, is_named_shard, shown as shown_source};
 pub use crate::threads::for_disk as threads_for_disk;
 use crate::value::{Blob, Entry, Value};
 pub use crate::writer::{Claim, END_BYTES, ShardSet, archive_bytes};
-use crate::{Dataset, OpenOptions};
+use crate::{Dataset, OpenOptions, Shard};
 
 /// The shards of what `open` or `stream` returned: names with their credentials, and counts that may be relied on.
 pub fn listing(data: &Dataset) -> Vec<(PathBuf, Option<u64>)> {
@@ -55,6 +57,41 @@ pub fn eagerly(mut options: OpenOptions) -> OpenOptions {
 pub fn recounting(mut options: OpenOptions) -> OpenOptions {
     options.recounts = true;
     options
+}
+
+/// Lists the shards of some sources for a mount, and opens none.
+pub fn catalog(options: OpenOptions, sources: &[PathBuf]) -> Result<Catalog> {
+    Catalog::new(options.opener, &options.resolver, sources)
+}
+
+/// Writes a manifest at `path`, or else beside the first shard, and returns its name if it did.
+pub fn write_manifest(
+    options: &OpenOptions,
+    shards: &[Counted],
+    path: Option<&Path>,
+) -> Result<Option<PathBuf>> {
+    crate::source::write_manifest(&options.resolver.storage, shards, path)
+}
+
+/// Stores the seek points of a shard's JPEGs in the index beside it. `advance` is told of each member's bytes, on any thread.
+pub fn add_seek_points(shard: &Shard, advance: &(dyn Fn(u64) + Sync)) -> Result<SeekPoints> {
+    crate::shard::add_seek_points::<JpegSeekPoints>(shard, advance)
+}
+
+#[derive(Default)]
+struct JpegSeekPoints(Decoder);
+
+impl SeekPointFinder for JpegSeekPoints {
+    const MAGIC: &[u8] = b"\xFF\xD8";
+
+    fn may_apply(field: &str, size: u64) -> Option<bool> {
+        let is_picture = Format::of(field).map(|format| matches!(format, Format::Picture(_)));
+        if Decoder::SEEKABLE_SIZES.contains(&size) { is_picture } else { Some(false) }
+    }
+
+    fn find(&mut self, file: &[u8]) -> Option<Vec<u8>> {
+        self.0.seek_points(file)
+    }
 }
 
 /// What [`write_manifest`] takes.

@@ -3,11 +3,11 @@
 use std::io::BufRead;
 use std::path::Path;
 
-use crate::codec::{json, text};
 use crate::compression::Compression;
 use crate::error::{Error, Result};
 use crate::members::Damage;
 use crate::tar::{self, Extent, Stored};
+use crate::text;
 
 pub(crate) const FIELD: &str = "json";
 pub(crate) const SUFFIXES: [&str; 2] = [".jsonl", ".ndjson"];
@@ -85,7 +85,7 @@ impl<R: BufRead> Lines<R> {
                 continue;
             }
             self.records += 1;
-            if let Err(fault) = json::check_line(content.trim_ascii_end()) {
+            if let Err(fault) = check_syntax(content.trim_ascii_end()) {
                 let cause = format!("line {} is not valid JSON ({fault})", self.lines);
                 damage.pass_over(
                     Error::bad_shard(cause, "correct it, so that each line is one whole value"),
@@ -97,4 +97,18 @@ impl<R: BufRead> Lines<R> {
             return Ok(Some(Line { key, bytes: &self.line[range], offset }));
         }
     }
+}
+
+/// Checks one line without building its value, and says what is wrong at which column.
+fn check_syntax(line: &[u8]) -> std::result::Result<(), String> {
+    let column = |index: usize| String::from_utf8_lossy(&line[..index.min(line.len())]).chars().count() + 1;
+    std::str::from_utf8(line)
+        .map_err(|error| format!("not UTF-8 at column {}", column(error.valid_up_to())))?;
+    let skim = |line: &[u8]| {
+        let mut parser = jiter::Jiter::new(line).with_allow_inf_nan();
+        parser.next_skip().and_then(|()| parser.finish())
+    };
+    skim(line)
+        .or_else(|error| text::without_lone_surrogates(line).map_or(Err(error), |mended| skim(&mended)))
+        .map_err(|error| format!("{} at column {}", error.error_type, column(error.index)))
 }

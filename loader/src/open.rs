@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::members::Selector;
-use crate::shard::{self, Opener, Shards, Slot};
+use crate::shard::{self, OpenProgress, Opener, Shards, Slot};
 use crate::source::{self, Listed, Resolver};
 use crate::stream::Streams;
 
@@ -27,18 +27,6 @@ pub fn open(source: impl AsRef<Path>) -> Result<Dataset> {
 /// input, and `pipe:COMMAND` for a shell command's output.
 pub fn stream(source: impl AsRef<Path>) -> Result<Dataset> {
     OpenOptions::new().stream([source])
-}
-
-/// How far opening has come.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct OpenProgress {
-    /// Shards that are ready.
-    pub shards_done: usize,
-    /// Shards in all.
-    pub shards: usize,
-    /// Bytes of the shards that had to be scanned, so far.
-    pub bytes_scanned: u64,
 }
 
 type Reporter<'a> = Box<dyn FnMut(OpenProgress) -> ControlFlow<()> + 'a>;

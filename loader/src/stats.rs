@@ -1,5 +1,6 @@
 //! Where a loader's time goes.
 
+use crate::fields::Usage;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
@@ -140,22 +141,6 @@ pub(crate) struct Clocks {
     pub(crate) starved: AtomicU64,
     /// Workers waiting for their turn at one of the user's functions.
     pub(crate) awaiting_function: AtomicU64,
-}
-
-/// What went into a sample, or into many.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Usage {
-    pub(crate) bytes: u64,
-    pub(crate) images: u64,
-    pub(crate) from_seek_points: u64,
-}
-
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.images += other.images;
-        self.from_seek_points += other.from_seek_points;
-    }
 }
 
 /// What the caller counts, and where the clocks stood when it began to.

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use tarfeed::internal::Catalog;
 
 use super::Arguments;
 use crate::source::Storage;
@@ -24,8 +23,10 @@ pub(super) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let (parent, sources) = (parent_id(), read_list()?);
     let settings = read_list()?.iter().map(|setting| setting.to_string_lossy().into_owned()).collect();
     let options = Storage { settings, ..arguments.storage.clone() }.options();
-    let served =
-        options.and_then(|options| Catalog::new(options, &sources)).map_err(Into::into).and_then(|catalog| {
+    let served = options
+        .and_then(|options| tarfeed::internal::catalog(options, &sources))
+        .map_err(Into::into)
+        .and_then(|catalog| {
             arguments.serve(catalog, |mount| {
                 let unmounter = mount.unmounter();
                 std::thread::Builder::new().spawn(move || {

@@ -47,7 +47,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     }
     // Listing a bucket starts threads, so the fork comes first.
     let background = arguments.background.then(Background::fork).transpose()?;
-    let catalog = Catalog::new(arguments.storage.options()?, &arguments.sources)?;
+    let catalog = tarfeed::internal::catalog(arguments.storage.options()?, &arguments.sources)?;
     arguments.serve(catalog, |mount| {
         let log = background.as_ref().and_then(Background::log);
         if json {

@@ -58,8 +58,6 @@ impl Decoder {
     /// The sizes of files that can have seek points. Smaller ones cannot afford them, and larger ones have more
     /// bits than a point can number.
     pub const SEEKABLE_SIZES: std::ops::Range<u64> = 1 << 10..32 << 20;
-    /// The most that one file's seek points take.
-    pub const MOST_SEEK_BYTES: u64 = Self::SEEKABLE_SIZES.end / points::SIZE_DIVISOR as u64;
 
     /// A decoder that runs these kernels.
     pub fn new(kernels: Kernels) -> Self {

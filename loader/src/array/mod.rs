@@ -2,12 +2,12 @@
 
 mod dtype;
 
+use std::any::Any;
 use std::sync::Arc;
 
 pub use dtype::DType;
 
 use crate::error::{Error, Result};
-use crate::memory::Buffer;
 use crate::value::Value;
 
 /// NumPy's own limit, before version 2.
@@ -120,11 +120,23 @@ impl Array {
         })
     }
 
-    /// The memory behind it, for the [`BatchMemory`](crate::memory::BatchMemory) that made it.
+    /// The memory behind it, for the `BatchMemory` that made it.
     #[doc(hidden)]
     pub fn into_buffer(self) -> Box<dyn Buffer> {
         self.buffer
     }
+}
+
+/// The memory of one array of one batch.
+pub trait Buffer: Any + Send + Sync {
+    /// Where workers write. A pool aligns it to 64 bytes.
+    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// Called once, on a worker, when the first `rows` samples have been written.
+    fn filled(&mut self, rows: usize) -> Result<()>;
+
+    /// The finished array, if it stays in host memory.
+    fn on_host(&self) -> Option<&[u8]>;
 }
 
 impl Buffer for Vec<u8> {

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::error::{Error, Result};
 use crate::room::{self, Room};
+use crate::text::{is_utf16, without_bom, without_lone_surrogates};
 use crate::value::Value;
 
 /// Room for this many items saves growing most lists and dicts.
@@ -28,23 +29,12 @@ impl From<JiterError> for Fault {
 pub(crate) fn decode(data: &[u8]) -> Result<Value> {
     let parsed = parse(data, |parser, peek| read(parser, peek, 0, &mut 0));
     parsed.map_err(|fault| match fault {
-        _ if text::is_utf16(data) => invalid("JSON", "it is UTF-16, not UTF-8"),
+        _ if is_utf16(data) => invalid("JSON", "it is UTF-16, not UTF-8"),
         Fault::Syntax(error) => {
-            let place = Jiter::new(text::without_bom(data)).error_position(error.index);
+            let place = Jiter::new(without_bom(data)).error_position(error.index);
             invalid("JSON", format!("{} at {place}", error.error_type))
         }
         Fault::Limit(error) => error,
-    })
-}
-
-/// Checks one line's syntax without building its value, and says what is wrong at which column.
-pub(crate) fn check_line(line: &[u8]) -> std::result::Result<(), String> {
-    let column = |index: usize| String::from_utf8_lossy(&line[..index.min(line.len())]).chars().count() + 1;
-    std::str::from_utf8(line)
-        .map_err(|error| format!("not UTF-8 at column {}", column(error.valid_up_to())))?;
-    parse(line, |parser, peek| Ok(parser.known_skip(peek)?)).map_err(|fault| match fault {
-        Fault::Syntax(error) => format!("{} at column {}", error.error_type, column(error.index)),
-        Fault::Limit(error) => error.cause().into(),
     })
 }
 
@@ -59,29 +49,8 @@ fn parse<T>(
         parser.finish()?;
         Ok(value)
     };
-    let data = text::without_bom(data);
+    let data = without_bom(data);
     whole(data).or_else(|fault| without_lone_surrogates(data).map_or(Err(fault), |mended| whole(&mended)))
-}
-
-/// Scraped text that was cut inside an emoji has half a surrogate pair, which no UTF-8 string can hold.
-/// Each becomes U+FFFD. `None` if there are none.
-fn without_lone_surrogates(data: &[u8]) -> Option<Vec<u8>> {
-    let unit = |at: usize| {
-        let digits = data.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
-    };
-    let (mut mended, mut at) = (None, 0);
-    while at < data.len() {
-        at += match unit(at) {
-            Some(0xD800..0xDC00) if matches!(unit(at + 6), Some(0xDC00..0xE000)) => 12,
-            Some(0xD800..0xE000) => {
-                mended.get_or_insert_with(|| data.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
-                6
-            }
-            _ => 1 + usize::from(data[at] == b'\\'),
-        };
-    }
-    mended
 }
 
 fn read(

@@ -1,6 +1,7 @@
 //! A field's bytes to a value and back, by the last extension of its name.
 
 mod cbor;
+mod field;
 pub(crate) mod json;
 mod msgpack;
 mod npy;
@@ -12,7 +13,10 @@ pub(crate) mod text;
 use std::borrow::Cow;
 use std::io::{Read, Write};
 
-use crate::compression::{Compression, Compressor, Decompressor};
+pub(crate) use field::{DecodeField, with_picture};
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+
 use crate::error::{Error, Result, decoding};
 use crate::image::{self, PictureType};
 use crate::room::Room;
@@ -141,19 +145,37 @@ pub(crate) fn encode(name: &str, value: &Value) -> Result<Blob> {
         return Err(inflates_too_far());
     }
     let gzip = |bytes: &[u8]| {
-        let mut compressor = Compressor::new(Some(Compression::Gzip), Vec::new())?;
-        compressor.write_all(bytes).and_then(|()| compressor.finish())
+        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+        encoder.write_all(bytes).and_then(|()| encoder.finish())
     };
     encoded.read(gzip)?.map(Blob::from).map_err(|error| Error::io("compress it", &error))
 }
 
 fn is_gzipped(data: &[u8]) -> bool {
-    Compression::of_content(data) == Some(Compression::Gzip)
+    data.starts_with(b"\x1F\x8B")
 }
 
 /// The content of a field that is named `.gz`, or `None` if it is not compressed after all.
 pub(crate) fn gunzip(data: &[u8]) -> Result<Option<Vec<u8>>> {
-    is_gzipped(data).then(|| inflate(Decompressor::new(Compression::Gzip, data)?, MAX_INFLATED)).transpose()
+    is_gzipped(data).then(|| inflate(GzipParts(GzDecoder::new(data)), MAX_INFLATED)).transpose()
+}
+
+/// A reader of all parts of a gzip file. Unlike `flate2`'s own, it passes over zeros after a part, as Python's does.
+struct GzipParts<'a>(GzDecoder<&'a [u8]>);
+
+impl Read for GzipParts<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        loop {
+            let (count, rest) = (self.0.read(buffer)?, *self.0.get_ref());
+            match (count == 0 && !buffer.is_empty())
+                .then(|| rest.iter().position(|&byte| byte != 0))
+                .flatten()
+            {
+                Some(next) => self.0 = GzDecoder::new(&rest[next..]),
+                None => return Ok(count),
+            }
+        }
+    }
 }
 
 fn inflate(decoder: impl Read, room: u64) -> Result<Vec<u8>> {
@@ -162,10 +184,10 @@ fn inflate(decoder: impl Read, room: u64) -> Result<Vec<u8>> {
         Ok(()) if bytes.len() as u64 <= room => Ok(bytes),
         Ok(()) => Err(inflates_too_far()),
         Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Error::io("inflate it", &error)),
-        Err(error) => Err(match Error::inside(&error) {
-            Some(error) => Error::bad_sample(error.cause(), CORRECT_IT),
-            None => Error::bad_sample(format!("its compressed data is damaged ({error})"), CORRECT_IT),
-        }),
+        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            Err(Error::bad_sample("its compressed data is truncated", CORRECT_IT))
+        }
+        Err(error) => Err(Error::bad_sample(format!("its compressed data is damaged ({error})"), CORRECT_IT)),
     }
 }
 

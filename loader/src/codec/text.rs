@@ -2,20 +2,11 @@
 
 use super::{CORRECT_IT, cannot_store};
 use crate::error::{Error, Result, quoted};
+use crate::text::{BYTE_ORDER_MARK, is_utf16, without_bom};
 use crate::value::Value;
 
-const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// Python converts no longer number.
 const MAX_DIGITS: usize = 4300;
-
-pub(crate) fn without_bom(data: &[u8]) -> &[u8] {
-    data.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(data)
-}
-
-/// Whether it begins with UTF-16's byte-order mark, as files from Windows PowerShell do.
-pub(crate) fn is_utf16(data: &[u8]) -> bool {
-    matches!(data, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
-}
 
 /// A byte-order mark is dropped, and all else is kept as it was written.
 pub(crate) fn decode(data: &[u8]) -> Result<&str> {

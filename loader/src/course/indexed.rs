@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Course;
 use super::state::{Fingerprint, Saved};
+use super::{Dealer, Hand, Row};
 use crate::dataset::{Dataset, MixOrder, Pick};
-use crate::engine::{Dealer, Hand, Row};
 use crate::error::Result;
 use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
 use crate::stages::{Item, Pipeline, ReadAhead};

@@ -1,18 +1,19 @@
 //! What a run's steps are, for an indexed dataset and for a stream.
 
+mod dealer;
 mod indexed;
 mod position;
 mod state;
 mod stream_dealer;
 mod streamed;
 
+pub(crate) use dealer::{Dealer, Hand, Row};
 pub(crate) use indexed::Indexed;
 pub(crate) use position::Position;
 pub(crate) use streamed::Streamed;
 
 use std::sync::Arc;
 
-use crate::engine::Dealer;
 use crate::error::Result;
 use crate::order::{Cursor, Schedule, Step};
 use crate::stages::Pipeline;

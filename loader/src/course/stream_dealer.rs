@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::{Course, Streamed};
+use super::{Dealer, Hand, Row};
 use crate::dataset::{Flow, Pass};
-use crate::engine::{Dealer, Hand, Row};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::{Cursor, Luck, Purpose, Step, Tail};
 use crate::stages::{Item, Pipeline, ReadAhead};

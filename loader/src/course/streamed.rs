@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Course;
+use super::Dealer;
 use super::state::{Fingerprint, Saved, StreamLayout};
 use super::stream_dealer::{SUBSTITUTE_REACH, StreamDealer};
 use crate::dataset::{Dataset, Pass, Share};
-use crate::engine::Dealer;
 use crate::error::{Error, Result};
 use crate::order::{Cursor, ENDLESS, Schedule, Shuffle, Step};
 use crate::stages::Pipeline;

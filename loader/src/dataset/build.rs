@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
+use super::bit_set::BitSet;
 use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride};
 use crate::call_lock::{CallLocks, Function};
 use crate::error::{Error, Result};
@@ -55,7 +56,13 @@ impl Dataset {
         let keeps_one_epoch = matches!(shape, Shape::Picked(..) | Shape::Slice(..) | Shape::Cache(..));
         let leaves_samples_out =
             mix.is_some_and(Mix::leaves_samples_out) || any_input(|it| it.leaves_samples_out);
+        let most =
+            |count: fn(&Inner) -> u64| shape.inputs().iter().map(|input| count(&input.0)).max().unwrap_or(0);
+        let is_map = matches!((&shape, routes[0].stages.last()), (Shape::Staged(_), Some(Stage::Map(..))));
+        let is_subsample = matches!(shape, Shape::Subsample(..) | Shape::Picked(_, Picked::Subsample(_)));
         Self(Arc::new(Inner {
+            maps: most(|it| it.maps) + u64::from(is_map),
+            subsamples: most(|it| it.subsamples) + u64::from(is_subsample),
             holds_mix: len.is_some() && !keeps_one_epoch && (mix.is_some() || any_input(|it| it.holds_mix)),
             leaves_samples_out,
             freezes_mix: keeps_one_epoch && leaves_samples_out || any_input(|it| it.freezes_mix),
@@ -176,7 +183,7 @@ impl Dataset {
     ) -> Self {
         let (settings, map) =
             ([("fn", type_name_of_val(&map).into())], Arc::new(Function { locks, call: map }));
-        let maps_before = depth_of("map", self.graph());
+        let maps_before = self.0.maps;
         self.staged("map", settings, |_| Stage::Map(map.clone(), maps_before))
     }
 
@@ -276,11 +283,11 @@ impl Dataset {
         if !(0.0..=1.0).contains(&share) {
             return Err(Error::usage(format!("a subsample's share is {share}"), "give a number from 0 to 1"));
         }
-        let coin = Coin { share, seed, depth: depth_of("subsample", self.graph()) };
+        let coin = Coin { share, seed, depth: self.0.subsamples };
         let shape = match self.len() {
             Some(len) => {
-                let kept = (0..len).filter(|&number| coin.keeps(&self.identified(self.item(number, 0))));
-                Shape::Picked(self.clone(), Picked::List(kept.collect()))
+                let kept = BitSet::new(len, |number| coin.keeps(&self.identified(self.item(number, 0))))?;
+                Shape::Picked(self.clone(), Picked::Subsample(kept))
             }
             None => Shape::Subsample(self.clone(), coin),
         };
@@ -339,9 +346,4 @@ impl Dataset {
 
 fn held(stage: Option<Stage>) -> Route {
     Route { origin: Origin::Stream, stages: stage.into_iter().collect() }
-}
-
-/// The most stages of this name that a sample passes.
-fn depth_of(name: &str, graph: &Graph) -> u64 {
-    u64::from(graph.name == name) + graph.inputs.iter().map(|input| depth_of(name, input)).max().unwrap_or(0)
 }

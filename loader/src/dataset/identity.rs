@@ -37,11 +37,15 @@ impl Hashes {
 
     /// `first_source` ties the stage to the sources that it applies to.
     fn add_stage(&mut self, kind: u8, first_source: u64, numbers: &[u64]) {
+        self.add_long_stage(kind, first_source, numbers.len() as u64, numbers.iter().copied());
+    }
+
+    fn add_long_stage(&mut self, kind: u8, first_source: u64, len: u64, numbers: impl Iterator<Item = u64>) {
         let stages = self.stages.get_or_insert_default();
-        let head = [kind.into(), first_source, self.sources, numbers.len() as u64];
-        head.iter()
+        let head = [kind.into(), first_source, self.sources, len];
+        head.into_iter()
             .chain(numbers)
-            .for_each(|&number| stages.update(zerocopy::little_endian::U64::new(number).as_bytes()));
+            .for_each(|number| stages.update(zerocopy::little_endian::U64::new(number).as_bytes()));
     }
 
     fn add(&mut self, data: &Dataset) {
@@ -68,6 +72,9 @@ impl Hashes {
                 self.add_stage(b'm', first, &shares.chain([mix.seed]).chain(part_ends).collect::<Vec<_>>());
             }
             (Shape::Picked(_, Picked::List(numbers)), _) => self.add_stage(b'l', first, numbers),
+            (Shape::Picked(_, Picked::Subsample(numbers)), _) => {
+                self.add_long_stage(b'l', first, numbers.count_below(u64::MAX), numbers.iter());
+            }
             (Shape::Picked(_, Picked::Stride(stride)) | Shape::Slice(_, stride), _) => {
                 self.add_stage(b's', first, &[stride.start, stride.stop, stride.step]);
             }

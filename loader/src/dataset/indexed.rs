@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::bit_set::BitSet;
 use super::{Coin, Dataset, Shape, Stride};
 use crate::order::{Purpose, Random, hash};
 use crate::stages::{Body, Item, Origin};
@@ -11,6 +12,7 @@ use crate::stages::{Body, Item, Origin};
 pub(super) enum Picked {
     Stride(Stride),
     List(Arc<[u64]>),
+    Subsample(BitSet),
 }
 
 impl Picked {
@@ -24,6 +26,7 @@ impl Picked {
                 bound.min(*stop).saturating_sub(*start).div_ceil(*step)
             }
             Self::List(numbers) => numbers.partition_point(|&number| number < bound) as u64,
+            Self::Subsample(numbers) => numbers.count_below(bound),
         }
     }
 
@@ -31,6 +34,7 @@ impl Picked {
         match self {
             Self::Stride(stride) => stride.start + number * stride.step,
             Self::List(numbers) => numbers[number as usize],
+            Self::Subsample(numbers) => numbers.get(number),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A dataset only says where each sample is and what is to be done to it. Slicing, mixing and shuffling
 //! move those [`Item`]s about; nothing is read or decoded until a consumer wants a sample.
 
+mod bit_set;
 mod build;
 mod evaluate;
 mod flow;
@@ -31,10 +32,9 @@ pub use samples::{Reading, Samples};
 
 use crate::call_lock::CallLock;
 use crate::error::{Error, Result};
-use crate::image::Image;
 use crate::order::Luck;
 use crate::shard::{Shard, Shards, Slot};
-use crate::stages::{Item, Needs, Origin, Pipeline, Predicate, Route, Stage};
+use crate::stages::{Item, Needs, Origin, PictureUse, Pipeline, Predicate, Route, Stage};
 use crate::stream::Streams;
 use crate::value::Sample;
 
@@ -52,6 +52,10 @@ struct Inner {
     graph: Graph,
     /// The height of its tree.
     levels: usize,
+    /// The most `map`s that a sample passes, which keeps the seeds of the next apart from theirs.
+    maps: u64,
+    /// The most `subsample`s that a sample passes, for the same reason.
+    subsamples: u64,
     /// Whether it is an indexed mix, or is made of one by stages and `concat`.
     holds_mix: bool,
     /// Whether one epoch holds only some of the samples of a mix in it.
@@ -207,6 +211,11 @@ impl Dataset {
         self.shard_lists().flat_map(|shards| &shards.list)
     }
 
+    /// Whether it is what `open` returned, with no stage after that.
+    pub(crate) fn is_just_shards(&self) -> bool {
+        matches!((&self.0.shape, &self.0.routes[0].origin), (Shape::Source, Origin::Shards(_)))
+    }
+
     /// Whether any sample can be had as cheaply as the next.
     pub(crate) fn is_plain(&self) -> bool {
         self.shard_lists().all(|shards| shards.are_plain)
@@ -226,16 +235,16 @@ impl Dataset {
         self.shard_lists().any(|shards| shards.are_remote)
     }
 
-    /// Refuses an image output that a `decode` contradicts. `is_seen` says that whole samples are wanted.
-    pub(crate) fn check_decoding(&self, name: &str, image: &Image, is_seen: bool) -> Result<()> {
+    /// Refuses an output of pictures that a `decode` contradicts. `is_seen` says that whole samples are wanted.
+    pub(crate) fn check_decoding(&self, image: &PictureUse, is_seen: bool) -> Result<()> {
         let is_seen = match (&self.0.shape, self.0.routes[0].stages.last()) {
             (Shape::Staged(_), Some(Stage::Decode(decode))) => {
-                decode.check_agrees(name, image, is_seen).map(|()| is_seen)?
+                decode.check_agrees(image, is_seen).map(|()| is_seen)?
             }
             (Shape::Staged(_), Some(stage)) => is_seen || stage.sees_all(),
             (shape, _) => is_seen || matches!(shape, Shape::Select(..) | Shape::Cache(..)),
         };
-        self.0.shape.inputs().iter().try_for_each(|input| input.check_decoding(name, image, is_seen))
+        self.0.shape.inputs().iter().try_for_each(|input| input.check_decoding(image, is_seen))
     }
 
     pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool, turn: Arc<CallLock>) -> Arc<Pipeline> {

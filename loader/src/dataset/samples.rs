@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::evaluate::Evaluation;
 use super::{Dataset, Pass, Share};
 use crate::error::{Error, Result};
-use crate::fields::Source;
 use crate::stages::Needs;
 use crate::threads;
+use crate::value::FieldSelector;
 use crate::value::Sample;
 
 /// The settings of [`Dataset::read`].
@@ -19,7 +19,7 @@ pub struct Reading {
     epoch: u64,
     stretch: Range<u64>,
     threads: Option<usize>,
-    fields: Option<Vec<Source>>,
+    fields: Option<Vec<FieldSelector>>,
 }
 
 impl Default for Reading {
@@ -59,7 +59,7 @@ impl Reading {
     pub fn fields(self, fields: Option<&[&str]>) -> Self {
         Self {
             fields: fields
-                .map(|names| names.iter().flat_map(|name| Source::new(name).one_by_one()).collect()),
+                .map(|names| names.iter().flat_map(|name| FieldSelector::new(name).one_by_one()).collect()),
             ..self
         }
     }
@@ -69,7 +69,7 @@ impl Reading {
 pub struct Samples {
     /// `None` once a fork has been noticed.
     evaluation: Option<Evaluation>,
-    fields: Option<Vec<Source>>,
+    fields: Option<Vec<FieldSelector>>,
     generation: u32,
 }
 

@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use shuttle::thread;
 
-use super::job::{Hand, Job, Made, Outcome, Row, Task};
+use super::job::{Job, Made, Outcome, Task};
 use super::promise::Pending;
-use super::recipe::{Pools, Recipe};
 use super::slot::Claim;
+use crate::course::{Hand, Row};
+use crate::error::{ErrorKind, Result};
+use crate::fields::{BatchForm, Int, Pools, Recipe};
 use crate::memory::Buffer;
 use crate::order::{Cursor, Schedule, Tail};
 use crate::stages::{Body, Item};
-use crate::{ErrorKind, Int, Result};
 
 const ROWS: usize = 3;
 
@@ -64,7 +65,7 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
     let scenario = move || {
         counter.fetch_add(1, SeqCst);
         let recipe =
-            Arc::new(Recipe::new(&[("n".into(), Int::new("cls").into())], false, false, false).unwrap());
+            Arc::new(Recipe::new(&[("n".into(), Int::new("cls").into())], BatchForm::default()).unwrap());
         let schedule = Schedule {
             samples: 3,
             epochs: None,
@@ -96,7 +97,7 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
                 switch();
                 Task { claim, spans: Vec::new() }.finish(
                     &recipe,
-                    &Pools { fixed: Vec::new(), converted: vec![None], stacked: Vec::new() },
+                    &Pools { fixed: Vec::new(), converted: vec![None], ragged: Vec::new() },
                     |_| {},
                 );
             })

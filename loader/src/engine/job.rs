@@ -5,50 +5,23 @@ use std::ffi::OsString;
 use std::sync::OnceLock;
 
 use super::promise::{Finished, Promise, abandoned};
-use super::recipe::{Loose, Pools, Recipe};
 use super::slot::Claim;
 use crate::array::Array;
-use crate::batch::{Batch, Column};
+use crate::batch::Batch;
+use crate::course::Hand;
 use crate::error::{Error, Result};
-use crate::fields::Field;
+use crate::fields::{ArrayLayout, Pools, Ragged, Recipe, Usage};
 use crate::memory::{Buffer, BufferPool, Conversion};
 use crate::order::Step;
 use crate::shard::Span;
-use crate::stages::Item;
-use crate::stats::Usage;
 use crate::value::Sample;
-
-/// Says which samples make a step. It runs on the prefetcher's thread.
-pub(crate) trait Dealer: Send {
-    /// `None` if the pass turns out to have ended before the step.
-    fn deal(&mut self, step: Step) -> Result<Option<Hand>>;
-}
-
-/// Another item to try for a row that is bad, given the row's number, the row, and the number of the attempt.
-type Substitute = dyn Fn(usize, &Row, u64) -> Item + Send + Sync;
-
-/// This rank's part of a step.
-pub(crate) struct Hand {
-    /// As it turned out to be.
-    pub(crate) step: Step,
-    pub(crate) rows: Vec<Row>,
-    pub(crate) substitute: Box<Substitute>,
-}
-
-/// One sample to be made.
-#[derive(Clone)]
-pub(crate) struct Row {
-    pub(crate) item: Item,
-    pub(crate) position: u64,
-    pub(crate) is_valid: bool,
-}
 
 /// What a sample gives besides its rows of the arrays.
 #[derive(Default)]
 pub(super) struct Made {
     pub(super) key: OsString,
     /// One for each output that has no array of a fixed shape.
-    pub(super) loose: Vec<Loose>,
+    pub(super) loose: Vec<Ragged>,
     /// The finished rows of 16-bit pictures, by the number of their array, where that only holds bytes.
     pub(super) deep_rows: Vec<(usize, Vec<u8>)>,
     /// If the recipe keeps whole samples.
@@ -120,53 +93,24 @@ fn assemble(
         }
         deep_rows.extend(made.deep_rows.into_iter().map(|(array, floats)| ((array, keys.len()), floats)));
         keys.push(made.key);
-        loose.push(made.loose.into_iter());
+        loose.push(made.loose);
         samples.extend(made.sample);
         usage += made.usage;
     }
 
-    let mut arrays =
-        buffers.into_iter().zip(&recipe.arrays).enumerate().map(|(number, (mut buffer, spec))| {
-            if let (Some(conversion), Some(pool)) = (&spec.deferred, &pools.converted[number])
-                && deep_rows.keys().any(|&(array, _)| array == number)
-            {
-                let deep = (0..keys.len()).map(|row| deep_rows.get(&(number, row)));
-                buffer = converted(buffer, conversion, deep, &**pool)?;
-            }
-            buffer.filled(keys.len())?;
-            let array = Array { dtype: spec.dtype, shape: [&[keys.len()], &spec.shape[..]].concat(), buffer };
-            Ok((spec.name.clone(), Column::Array(array)))
-        });
-    let (mut columns, mut stacking_pools) = (Vec::new(), pools.stacked.iter());
-    for output in &recipe.outputs {
-        columns.extend(arrays.by_ref().take(output.arrays.len()));
-        if !output.arrays.is_empty() {
-            continue;
+    let finish = |(number, (mut buffer, layout)): (usize, (Box<dyn Buffer>, &ArrayLayout))| {
+        let &ArrayLayout { ref deferred, dtype, ref shape, .. } = layout;
+        if let (Some(conversion), Some(pool)) = (deferred, &pools.converted[number])
+            && deep_rows.keys().any(|&(array, _)| array == number)
+        {
+            let deep = (0..keys.len()).map(|row| deep_rows.get(&(number, row)));
+            buffer = converted(buffer, conversion, deep, &**pool)?;
         }
-        let (mut blobs, mut values, mut pieces) = (Vec::new(), Vec::new(), Vec::new());
-        loose.iter_mut().filter_map(Iterator::next).for_each(|own| match own {
-            Loose::Bytes(blob) => blobs.push(blob),
-            Loose::Value(value) => values.push(value),
-            Loose::Piece(piece) => pieces.push(piece),
-        });
-        let column = match &output.field {
-            Field::Bytes(_) => Ok(Column::Bytes(blobs)),
-            Field::Array(spec) => {
-                let (pool, blank) = (stacking_pools.next().ok_or_else(abandoned)?, spec.blank_pattern());
-                // A batch without samples settles nothing.
-                let first = match keys.is_empty() {
-                    true => output.pattern.get().unwrap_or(&blank),
-                    false => output.pattern.get_or_init(|| Box::new(blank)),
-                };
-                spec.stack(&pieces, &keys, first, &**pool).map(Column::Array)
-            }
-            _ => Ok(Column::Values(values)),
-        };
-        columns.push(
-            column.map(|column| (output.name.clone(), column)).map_err(|error| error.in_field(&output.name)),
-        );
-    }
-    let columns = columns.into_iter().chain(arrays).collect::<Result<_>>()?;
+        buffer.filled(keys.len())?;
+        Ok(Array { dtype, shape: [&[keys.len()], &shape[..]].concat(), buffer })
+    };
+    let arrays = buffers.into_iter().zip(&recipe.arrays).enumerate().map(finish).collect::<Result<_>>()?;
+    let columns = recipe.columns(arrays, loose, &keys, pools)?;
     Ok(Finished { batch: Batch { keys, columns, samples }, step, usage, bad })
 }
 

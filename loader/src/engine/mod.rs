@@ -9,7 +9,6 @@ mod job;
 mod planner;
 mod prefetch;
 mod promise;
-mod recipe;
 mod slot;
 mod worker;
 
@@ -18,16 +17,15 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
-pub(crate) use job::{Dealer, Hand, Row};
 use prefetch::Prefetcher;
 use promise::Promise;
 pub use promise::Ready;
 pub(crate) use promise::{Finished, Pending};
-use recipe::Pools;
-pub(crate) use recipe::Recipe;
 
 use crate::bad_samples::OnError;
+use crate::course::Dealer;
 use crate::error::{Error, Result};
+use crate::fields::{Pools, Recipe};
 use crate::io::Ring;
 use crate::order::Step;
 use crate::stages::Pipeline;

@@ -1,9 +1,10 @@
 //! Cuts a step into tasks, each with the byte ranges that it needs.
 
 use super::Plan;
-use super::job::{Dealer, Job, Task};
+use super::job::{Job, Task};
 use super::promise::Promise;
 use super::slot::Claim;
+use crate::course::{Dealer, Hand};
 use crate::error::{Result, guarded};
 use crate::memory::Buffer;
 use crate::order::Step;
@@ -14,7 +15,7 @@ const MOST_TASK_ROWS: usize = 64;
 
 /// If the step has no rows or no memory, the promise is told so and there are no tasks.
 pub(super) fn plan_tasks(plan: &Plan, dealer: &mut dyn Dealer, step: Step, promise: Promise) -> Vec<Task> {
-    let with_buffers = |hand: super::Hand| take_buffers(plan, hand.rows.len()).map(|buffers| (buffers, hand));
+    let with_buffers = |hand: Hand| take_buffers(plan, hand.rows.len()).map(|buffers| (buffers, hand));
     let (buffers, hand) =
         match guarded(|| dealer.deal(step)).and_then(|hand| hand.map(with_buffers).transpose()) {
             Ok(Some(dealt)) => dealt,

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use super::Plan;
-use super::job::{Dealer, Task};
+use super::job::Task;
 use super::planner::plan_tasks;
 use super::promise::Promise;
+use crate::course::Dealer;
 use crate::io::{self, Mapping, Request, Ring};
 use crate::order::Step;
 use crate::shard::{Excerpt, Span};

@@ -7,8 +7,8 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::batch::Batch;
 use crate::error::{Error, Result};
+use crate::fields::Usage;
 use crate::order::Step;
-use crate::stats::Usage;
 
 /// A batch, and what the statistics and warnings need to know of it.
 pub(crate) struct Finished {

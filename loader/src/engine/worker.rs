@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::Plan;
-use super::job::{Job, Made, Outcome, Row, Task};
-use super::recipe::{Rows, Scratch};
+use super::job::{Job, Made, Outcome, Task};
 use super::slot::Claim;
 use crate::bad_samples::OnError;
 use crate::call_lock;
+use crate::course::Row;
 use crate::error::{Error, ErrorKind, Result, guarded};
+use crate::fields::{Rows, Scratch, Usage};
 use crate::order::Luck;
 use crate::shard::Span;
 use crate::stages::Item;
-use crate::stats::Usage;
 use crate::value::Sample;
 
 const MOST_FAILURES_RUNNING: u64 = 100;

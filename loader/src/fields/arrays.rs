@@ -3,12 +3,17 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use super::Source;
+use once_cell::race::OnceBox;
+
+use super::spec::SampleArray;
+use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::array::{Array, DType, byte_len};
-use crate::codec::Format;
+use crate::batch::Column;
+use crate::codec::{DecodeField, Format};
 use crate::error::{Error, ErrorKind, Result, check_range};
 use crate::image::PictureType;
 use crate::memory::BufferPool;
+use crate::value::FieldSelector;
 use crate::value::{Entry, Value};
 
 const MAX_LENGTH: usize = 1 << 32;
@@ -22,23 +27,16 @@ const LONGEST_BOX: usize = 8;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ArrayField {
-    pub(super) source: Source,
+    source: FieldSelector,
     pad: Option<Value>,
     length: Option<usize>,
     axis: Option<isize>,
     dtype: Option<DType>,
 }
 
-/// One sample's array.
-pub(crate) struct Piece {
-    array: Arc<Array>,
-    /// It was a list, whose type was a guess that other samples may overrule.
-    is_guessed: bool,
-}
-
 /// What a loader's first batch shows of an output. Lists in all later batches are held to it.
 #[derive(Clone)]
-pub(crate) struct Pattern {
+struct Pattern {
     dtype: DType,
     shape: Vec<usize>,
     /// Whether every array looks like `[1, T]`, in which the first side is not the one to pad.
@@ -48,7 +46,7 @@ pub(crate) struct Pattern {
 impl ArrayField {
     /// `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
-        Self { source: Source::new(source), pad: None, length: None, axis: None, dtype: None }
+        Self { source: FieldSelector::new(source), pad: None, length: None, axis: None, dtype: None }
     }
 
     /// Fills the axis with this number, up to the length or else the batch's longest.
@@ -71,22 +69,6 @@ impl ArrayField {
         Self { dtype: Some(dtype), ..self }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
-        if let Some(pad) =
-            self.pad.as_ref().filter(|pad| self.dtype.unwrap_or(DType::F64).element(pad).is_none())
-        {
-            let size = self.dtype.map_or("64 bits", DType::name);
-            return Err(Error::usage(format!("pad is {pad:?}"), format!("give a number of {size}")));
-        }
-        if self.axis.is_some() && !self.has_axis() {
-            return Err(Error::usage(
-                "axis applies only to pad and length",
-                "give one of those, or leave it out",
-            ));
-        }
-        self.length.map_or(Ok(()), |length| check_range("length", length, MAX_LENGTH).map(drop))
-    }
-
     fn has_axis(&self) -> bool {
         self.pad.is_some() || self.length.is_some()
     }
@@ -99,11 +81,11 @@ impl ArrayField {
     }
 
     /// Whether it is an empty list, which says nothing of its type and shape, and is all padding.
-    fn is_blank(&self, piece: &Piece) -> bool {
+    fn is_blank(&self, piece: &SampleArray) -> bool {
         self.pad.is_some() && piece.is_guessed && piece.array.shape() == [0]
     }
 
-    pub(crate) fn take(&self, entry: &Entry) -> Result<Piece> {
+    fn take(&self, entry: &Entry) -> Result<SampleArray> {
         // Pillow images that have a palette or an orientation arrive as PNG files, under any name.
         let is_png =
             matches!(&entry.value, Value::Bytes(bytes) if bytes.read(|it| it.starts_with(b"\x89PNG"))?);
@@ -119,7 +101,7 @@ impl ArrayField {
             Some(dtype) => Arc::new(array.converted(dtype)?),
             None => array,
         };
-        let piece = Piece { array, is_guessed: !matches!(value, Value::Array(_)) };
+        let piece = SampleArray { array, is_guessed: !matches!(value, Value::Array(_)) };
         if self.has_axis() && !self.is_blank(&piece) {
             self.check_length(piece.array.shape())?;
         }
@@ -147,16 +129,16 @@ impl ArrayField {
     /// The one whose type and shape the others must take: an array before a list, and of lists the widest type.
     fn model<'a>(
         &self,
-        pieces: impl DoubleEndedIterator<Item = (usize, &'a Piece)>,
-    ) -> Option<(usize, &'a Piece)> {
-        let claim = |(_, piece): &(usize, &Piece)| {
+        pieces: impl DoubleEndedIterator<Item = (usize, &'a SampleArray)>,
+    ) -> Option<(usize, &'a SampleArray)> {
+        let claim = |(_, piece): &(usize, &SampleArray)| {
             (!piece.is_guessed, piece.is_guessed.then(|| piece.array.dtype() as u8))
         };
         pieces.filter(|(_, piece)| !self.is_blank(piece)).rev().max_by_key(claim)
     }
 
     /// `None` if there are only empty lists.
-    pub(crate) fn pattern(&self, pieces: &[&Piece]) -> Option<Pattern> {
+    fn pattern(&self, pieces: &[&SampleArray]) -> Option<Pattern> {
         let (_, model) = self.model(pieces.iter().copied().enumerate())?;
         let shape = model.array.shape().to_vec();
         let has_channels_first = matches!(shape[..], [..=MOST_CHANNELS, .., last] if last > LONGEST_BOX)
@@ -169,7 +151,7 @@ impl ArrayField {
     }
 
     /// The pattern to go by when nothing but empty lists has been found.
-    pub(crate) fn blank_pattern(&self) -> Pattern {
+    fn blank_pattern(&self) -> Pattern {
         let dtype = self.holding_pad(self.dtype.unwrap_or(DType::I64), true);
         Pattern { dtype, shape: Vec::from_iter(self.has_axis().then_some(0)), has_channels_first: false }
     }
@@ -186,16 +168,23 @@ impl ArrayField {
     /// The type and the shape of each row of a batch.
     ///
     /// Which of two unlike arrays is the bad one depends on the batch, so that fails the step.
-    fn layout(&self, pieces: &[Piece], keys: &[OsString], first: &Pattern) -> Result<(DType, Vec<usize>)> {
+    fn layout(
+        &self,
+        pieces: &[SampleArray],
+        keys: &[OsString],
+        first: &Pattern,
+    ) -> Result<(DType, Vec<usize>)> {
         let (model, mut dtype, mut shape) = match self.model(pieces.iter().enumerate()) {
-            Some((row, Piece { array, is_guessed: false })) => (row, array.dtype(), array.shape().to_vec()),
-            Some((row, Piece { array, .. })) => (row, first.dtype, array.shape().to_vec()),
+            Some((row, SampleArray { array, is_guessed: false })) => {
+                (row, array.dtype(), array.shape().to_vec())
+            }
+            Some((row, SampleArray { array, .. })) => (row, first.dtype, array.shape().to_vec()),
             None => (0, first.dtype, first.shape.clone()),
         };
         dtype = self.dtype.unwrap_or(dtype);
         let axis = self.axis_of(&shape).filter(|_| self.has_axis());
         let mut longest = 0;
-        for (row, Piece { array, is_guessed }) in
+        for (row, SampleArray { array, is_guessed }) in
             pieces.iter().enumerate().filter(|(_, it)| !self.is_blank(it))
         {
             let is_alike = |at: usize| array.shape()[at] == shape[at] || Some(at) == axis;
@@ -233,9 +222,9 @@ impl ArrayField {
         Ok((dtype, shape))
     }
 
-    pub(crate) fn stack(
+    fn stack(
         &self,
-        pieces: &[Piece],
+        pieces: &[SampleArray],
         keys: &[OsString],
         first: &Pattern,
         pool: &dyn BufferPool,
@@ -256,7 +245,7 @@ impl ArrayField {
         let len = byte_len(dtype, &shape).ok_or_else(|| Error::out_of_memory(usize::MAX))?;
         let mut buffer = pool.take(len.max(SMALLEST_BUFFER).next_power_of_two())?;
         let rows = buffer.bytes_mut()[..len].chunks_exact_mut((len / pieces.len().max(1)).max(1));
-        for ((row, Piece { array, .. }), key) in rows.zip(pieces).zip(keys) {
+        for ((row, SampleArray { array, .. }), key) in rows.zip(pieces).zip(keys) {
             let misfit = |error: Error| {
                 let cause =
                     format!("{}, which is the type that other samples have given this output", error.cause());
@@ -278,11 +267,68 @@ impl ArrayField {
     }
 }
 
+impl Spec for ArrayField {
+    fn selector(&self) -> &FieldSelector {
+        &self.source
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some(pad) =
+            self.pad.as_ref().filter(|pad| self.dtype.unwrap_or(DType::F64).element(pad).is_none())
+        {
+            let size = self.dtype.map_or("64 bits", DType::name);
+            return Err(Error::usage(format!("pad is {pad:?}"), format!("give a number of {size}")));
+        }
+        if self.axis.is_some() && !self.has_axis() {
+            return Err(Error::usage(
+                "axis applies only to pad and length",
+                "give one of those, or leave it out",
+            ));
+        }
+        self.length.map_or(Ok(()), |length| check_range("length", length, MAX_LENGTH).map(drop))
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(ArrayOutput { spec: self.clone(), first: OnceBox::new() }), Vec::new())
+    }
+}
+
+struct ArrayOutput {
+    spec: ArrayField,
+    first: OnceBox<Pattern>,
+}
+
+impl Output for ArrayOutput {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        self.spec.take(field).map(|array| Some(Ragged::Array(array)))
+    }
+
+    fn learn(&self, parts: &mut dyn Iterator<Item = &Ragged>) -> bool {
+        self.first.get().is_some() || {
+            let arrays: Vec<_> =
+                parts.filter_map(|part| if let Ragged::Array(it) = part { Some(it) } else { None }).collect();
+            self.spec.pattern(&arrays).map(|pattern| self.first.set(Box::new(pattern))).is_some()
+        }
+    }
+
+    fn collate(&self, parts: Vec<Ragged>, keys: &[OsString], memory: &dyn BufferPool) -> Result<Column> {
+        let array = |part| if let Ragged::Array(array) = part { Some(array) } else { None };
+        let (arrays, blank) =
+            (Vec::from_iter(parts.into_iter().filter_map(array)), self.spec.blank_pattern());
+        // A batch without samples settles nothing.
+        let first = match keys.is_empty() {
+            true => self.first.get().unwrap_or(&blank),
+            false => self.first.get_or_init(|| Box::new(blank)),
+        };
+        self.spec.stack(&arrays, keys, first, memory).map(Column::Array)
+    }
+}
+
 fn in_batch(cause: String, remedy: &str, key: &OsString) -> Error {
     Error::new(ErrorKind::Batch, cause, remedy).in_sample(key.as_encoded_bytes())
 }
 
-fn unlike(pieces: &[Piece], keys: &[OsString], [row, model]: [usize; 2], remedy: &str) -> Error {
+fn unlike(pieces: &[SampleArray], keys: &[OsString], [row, model]: [usize; 2], remedy: &str) -> Error {
     let (own, other) = (&pieces[row].array, &pieces[model].array);
     in_batch(
         format!("its {own:?} cannot be stacked with the {other:?} of {:?}", keys[model]),

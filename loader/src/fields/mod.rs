@@ -1,61 +1,54 @@
-//! What a batch holds: the specs that turn a sample's fields into outputs.
+//! What a batch holds: the specs, each of which turns one field of every sample into an output.
+//!
+//! A new spec is a file here that implements [`Spec`] and [`Output`], and a line in the list below.
 
 mod arrays;
+mod image;
+mod recipe;
 mod scalars;
-mod source;
+mod spec;
 
 pub use arrays::ArrayField;
-pub(crate) use arrays::{Pattern, Piece};
+pub use image::{Image, PICTURE_FIELDS};
+pub(crate) use recipe::{BatchForm, Pools, Recipe};
 pub use scalars::{Bytes, Float, Int, Json, Text};
-pub(crate) use source::{Source, with_picture};
+pub(crate) use spec::{ArrayLayout, Ragged, Rows, Scratch, Usage};
+use spec::{Binding, Output, RowWriter, Spec};
 
 use crate::error::Result;
-use crate::image::Image;
 
-/// How one output of a batch is made. Each kind takes stored bytes or a decoded value.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Field {
-    Image(Image),
-    Int(Int),
-    Float(Float),
-    Text(Text),
-    Bytes(Bytes),
-    Json(Json),
-    Array(ArrayField),
+macro_rules! specs {
+    ($($variant:ident($spec:ty)),*) => {
+        /// How one output of a batch is made. Each kind takes stored bytes or a decoded value.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        #[allow(missing_docs)]
+        pub enum Field {
+            $($variant($spec)),*
+        }
+
+        impl Field {
+            fn spec(&self) -> &dyn Spec {
+                match self {
+                    $(Self::$variant(spec) => spec),*
+                }
+            }
+        }
+
+        $(impl From<$spec> for Field {
+            fn from(spec: $spec) -> Self {
+                Self::$variant(spec)
+            }
+        })*
+    };
 }
+
+specs!(Image(Image), Int(Int), Float(Float), Text(Text), Bytes(Bytes), Json(Json), Array(ArrayField));
 
 impl Field {
     /// Refuses settings that make no sense. Building a loader does this too.
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
-        self.source().check()?;
-        match self {
-            Self::Image(image) => image.check(),
-            Self::Array(array) => array.check(),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn source(&self) -> &Source {
-        match self {
-            Self::Image(image) => &image.source,
-            Self::Int(Int(inside)) | Self::Float(Float(inside)) | Self::Text(Text(inside)) => &inside.source,
-            Self::Bytes(Bytes(source)) | Self::Json(Json(source)) => source,
-            Self::Array(array) => &array.source,
-        }
+        self.spec().selector().check().and_then(|()| self.spec().check())
     }
 }
-
-macro_rules! fields_from {
-    ($($spec:ty => $variant:ident),*) => {$(
-        impl From<$spec> for Field {
-            fn from(spec: $spec) -> Self {
-                Self::$variant(spec)
-            }
-        }
-    )*};
-}
-
-fields_from!(Image => Image, Int => Int, Float => Float, Text => Text, Bytes => Bytes, Json => Json, ArrayField => Array);

@@ -1,16 +1,23 @@
 //! The specs that give one value for each sample.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 
-use super::Source;
-use crate::codec::{Format, json, text};
+use zerocopy::IntoBytes;
+
+use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
+use crate::array::DType;
+use crate::batch::Column;
+use crate::codec::{DecodeField, Format, json, text};
 use crate::error::{Error, Result};
+use crate::memory::BufferPool;
+use crate::value::FieldSelector;
 use crate::value::{Blob, Entry, Progress, Value};
 
 /// A field, and a place inside it.
 #[derive(Clone, Debug)]
-pub(super) struct Inside {
-    pub(super) source: Source,
+struct Inside {
+    source: FieldSelector,
     path: Vec<String>,
 }
 
@@ -48,12 +55,12 @@ macro_rules! specs_with_paths {
         $(#[$doc])*
         #[derive(Clone, Debug)]
         #[must_use]
-        pub struct $name(pub(super) Inside);
+        pub struct $name(Inside);
 
         impl $name {
             /// `source` names a field, or alternatives split by `;`.
             pub fn new(source: &str) -> Self {
-                Self(Inside { source: Source::new(source), path: Vec::new() })
+                Self(Inside { source: FieldSelector::new(source), path: Vec::new() })
             }
 
             /// Looks inside JSON, MessagePack or CBOR, by keys and list positions joined with dots.
@@ -85,7 +92,7 @@ fn unboxed(value: &Value) -> Cow<'_, Value> {
 }
 
 impl Int {
-    pub(crate) fn take(&self, entry: &Entry) -> Result<i64> {
+    fn take(&self, entry: &Entry) -> Result<i64> {
         self.0.take(entry, "a whole number of 64 bits", |value| match *unboxed(value) {
             Value::Bool(flag) => Some(flag.into()),
             Value::Int(number) => Some(number),
@@ -99,8 +106,25 @@ impl Int {
     }
 }
 
+impl Spec for Int {
+    fn selector(&self) -> &FieldSelector {
+        &self.0.source
+    }
+
+    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, DType::I64, Vec::new())])
+    }
+}
+
+impl Output for Int {
+    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+        row.array(0).copy_from_slice(self.take(field)?.as_bytes());
+        Ok(None)
+    }
+}
+
 impl Float {
-    pub(crate) fn take(&self, entry: &Entry) -> Result<f32> {
+    fn take(&self, entry: &Entry) -> Result<f32> {
         self.0.take(entry, "a number that fits float32", |value| {
             let wide: f64 = match *unboxed(value) {
                 Value::Bool(flag) => flag.into(),
@@ -115,9 +139,26 @@ impl Float {
     }
 }
 
+impl Spec for Float {
+    fn selector(&self) -> &FieldSelector {
+        &self.0.source
+    }
+
+    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, DType::F32, Vec::new())])
+    }
+}
+
+impl Output for Float {
+    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+        row.array(0).copy_from_slice(self.take(field)?.as_bytes());
+        Ok(None)
+    }
+}
+
 impl Text {
-    pub(crate) fn take(&self, entry: &Entry) -> Result<Value> {
-        let stored = entry.stored_bytes().filter(|_| self.0.path.is_empty());
+    fn take(&self, entry: &Entry) -> Result<Value> {
+        let stored = stored_bytes(entry).filter(|_| self.0.path.is_empty());
         if let (Some(bytes), format @ (None | Some(Format::Json))) = (stored, structured(entry.format())) {
             return match &entry.value {
                 // JSON that is one string keeps its quotes, as it does without `decode`.
@@ -135,18 +176,34 @@ impl Text {
     }
 }
 
+impl Spec for Text {
+    fn selector(&self) -> &FieldSelector {
+        &self.0.source
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), Vec::new())
+    }
+}
+
+impl Output for Text {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        self.take(field).map(|text| Some(Ragged::Value(text)))
+    }
+}
+
 /// A field as it is stored.
 #[derive(Clone, Debug)]
-pub struct Bytes(pub(super) Source);
+pub struct Bytes(FieldSelector);
 
 impl Bytes {
     /// `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
-        Self(Source::new(source))
+        Self(FieldSelector::new(source))
     }
 
-    pub(crate) fn take(entry: &Entry) -> Result<Blob> {
-        match (entry.stored_bytes(), &entry.value) {
+    fn take(entry: &Entry) -> Result<Blob> {
+        match (stored_bytes(entry), &entry.value) {
             // Reading checks that the shard still holds it, while the error can be the step's.
             (Some(bytes), _) => bytes.read(|_| bytes.clone()),
             (None, Value::Text(text)) => Ok(text.as_bytes().to_vec().into()),
@@ -158,23 +215,63 @@ impl Bytes {
     }
 }
 
+impl Spec for Bytes {
+    fn selector(&self) -> &FieldSelector {
+        &self.0
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), Vec::new())
+    }
+}
+
+impl Output for Bytes {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        Self::take(field).map(|bytes| Some(Ragged::Bytes(bytes)))
+    }
+
+    fn collate(&self, parts: Vec<Ragged>, _: &[OsString], _: &dyn BufferPool) -> Result<Column> {
+        let bytes = |part| if let Ragged::Bytes(bytes) = part { Some(bytes) } else { None };
+        Ok(Column::Bytes(parts.into_iter().filter_map(bytes).collect()))
+    }
+}
+
 /// Parsed JSON, or MessagePack or CBOR if the field is named so. Its output is a list of [`Value`].
 #[derive(Clone, Debug)]
-pub struct Json(pub(super) Source);
+pub struct Json(FieldSelector);
 
 impl Json {
     /// `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
-        Self(Source::new(source))
+        Self(FieldSelector::new(source))
     }
 
-    pub(crate) fn take(entry: &Entry) -> Result<Value> {
+    fn take(entry: &Entry) -> Result<Value> {
         entry.decoded(|format| structured(format).unwrap_or(Format::Json)).map(Cow::into_owned)
     }
 }
 
-impl Entry {
-    fn stored_bytes(&self) -> Option<&Blob> {
-        self.stored.as_ref().or(if let Value::Bytes(bytes) = &self.value { Some(bytes) } else { None })
+impl Spec for Json {
+    fn selector(&self) -> &FieldSelector {
+        &self.0
     }
+
+    fn takes_foreign(&self) -> bool {
+        true
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), Vec::new())
+    }
+}
+
+impl Output for Json {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        Self::take(field).map(|value| Some(Ragged::Value(value)))
+    }
+}
+
+/// Returns a field's bytes, also if `decode` has decoded them since.
+fn stored_bytes(entry: &Entry) -> Option<&Blob> {
+    entry.stored.as_ref().or(if let Value::Bytes(bytes) = &entry.value { Some(bytes) } else { None })
 }

@@ -7,7 +7,7 @@ use super::geometry::Geometry;
 use super::picture::brightness;
 use super::raster::Raster;
 use super::resize::{self, Resizer};
-use super::spec::{Image, Mode};
+use super::transform::{Mode, Transform};
 use crate::error::Result;
 use crate::room;
 
@@ -18,7 +18,7 @@ pub(super) fn render(
     raster: Raster,
     orientation: Orientation,
     geometry: Geometry,
-    spec: &Image,
+    spec: &Transform,
     resizer: &mut Resizer,
 ) -> Result<Vec<u8>> {
     let (stored, needed) =

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::exif::Orientation;
-use super::spec::{Crop, Image, Size};
+use super::transform::{Crop, Size, Transform};
 use crate::order::Random;
 
 const CROP_ATTEMPTS: usize = 10;
@@ -94,7 +94,7 @@ pub(crate) struct Geometry {
 
 /// What an output shows of its picture, for those that follow it.
 #[derive(Clone, Copy)]
-pub(crate) struct View {
+pub(crate) struct PicturePlan {
     pub(crate) geometry: Geometry,
     /// How the picture was turned first. `None` if orientations are ignored.
     pub(super) orientation: Option<Orientation>,
@@ -103,15 +103,15 @@ pub(crate) struct View {
 /// Where an output's geometry comes from.
 pub(crate) enum Choice {
     Draw(Random),
-    Follow(View),
+    Follow(PicturePlan),
 }
 
 impl Geometry {
-    pub(super) fn new(spec: &Image, choice: Choice, width: u32, height: u32) -> Self {
+    pub(super) fn new(spec: &Transform, choice: Choice, width: u32, height: u32) -> Self {
         let (out_height, out_width) = spec.size.height_and_width();
         let mut random = match choice {
             Choice::Draw(random) => random,
-            Choice::Follow(View { geometry: Self { x, y, flipped }, .. }) => {
+            Choice::Follow(PicturePlan { geometry: Self { x, y, flipped }, .. }) => {
                 return Self { x: x.rescaled(width, out_width), y: y.rescaled(height, out_height), flipped };
             }
         };
@@ -145,7 +145,7 @@ impl Geometry {
 }
 
 /// The width and height that a picture is scaled to before a centre crop.
-fn resized(spec: &Image, width: u64, height: u64) -> (u64, u64) {
+fn resized(spec: &Transform, width: u64, height: u64) -> (u64, u64) {
     let covering = |size: Size| {
         let (least_height, least_width) = size.height_and_width();
         let (least_width, least_height) = (u64::from(least_width), u64::from(least_height));
@@ -163,7 +163,7 @@ fn resized(spec: &Image, width: u64, height: u64) -> (u64, u64) {
 }
 
 /// `libm` gives the same bits on every machine, which the system's `exp` and `log` need not.
-fn random_crop(spec: &Image, random: &mut Random, width: u32, height: u32) -> [u32; 4] {
+fn random_crop(spec: &Transform, random: &mut Random, width: u32, height: u32) -> [u32; 4] {
     let round = |value: f64| value.round_ties_even() as u32;
     let (narrowest, widest) = spec.ratio;
     for _ in 0..CROP_ATTEMPTS {

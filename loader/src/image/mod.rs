@@ -10,31 +10,30 @@ mod picture;
 mod png;
 mod raster;
 mod resize;
-mod spec;
 mod tiff_bands;
 mod tiff_directory;
 mod tiff_palette;
+mod transform;
 mod webp;
 mod whole;
 
 pub(crate) use encode::{PictureType, encode};
 use exif::Orientation;
-pub(crate) use geometry::{Choice, Geometry, View};
+pub(crate) use geometry::{Choice, Geometry, PicturePlan};
+pub use pack::Conversion;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use pack::Formula;
+use pack::Formula;
 use pack::Packer;
 pub(crate) use picture::Input;
 use picture::{Picture, Values};
 use raster::Raster;
 use resize::Resizer;
-pub(crate) use spec::Viewing;
-pub use spec::{Crop, Image, Interpolation, Layout, Mode, PICTURE_FIELDS, Size};
 use tarfeed_jpeg::{Decoder, Rect, Region};
+pub use transform::{Crop, Interpolation, Layout, Mode, Size};
+pub(crate) use transform::{Transform, Viewing};
 pub(crate) use whole::{decode_colours, decode_stored};
 
-use crate::array::DType;
 use crate::error::{Result, decoding};
-use crate::memory::Conversion;
 
 /// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
 const LARGEST_KEPT: usize = 64 << 20;
@@ -48,7 +47,7 @@ pub(crate) struct Renderer {
 
 /// What became of a picture.
 pub(crate) struct Rendered {
-    pub(crate) view: View,
+    pub(crate) plan: PicturePlan,
     pub(crate) used_seek_points: bool,
     /// The finished floats of a picture of 16 bits. The row has then been left alone, since it may only hold bytes.
     pub(crate) deep_row: Option<Vec<u8>>,
@@ -59,37 +58,33 @@ impl Renderer {
     pub(crate) fn render(
         &mut self,
         input: Input,
-        spec: &Image,
+        spec: &Transform,
         choice: Choice,
         conversion: Option<&Conversion>,
         row: &mut [u8],
     ) -> Result<Rendered> {
-        decoding(|| self.render_unguarded(input, spec, choice, conversion, row))
+        decoding(|| {
+            let picture = Picture::new(input, Values::wanted_by(spec))?;
+            let (plan, _permit) = (PicturePlan::new(&picture, spec, choice)?, picture.wait_for_memory()?);
+            let rendered = decoding(|| self.execute(picture, plan, spec, (conversion, row)));
+            self.trim();
+            rendered
+        })
     }
 
-    fn render_unguarded(
+    /// Does on the CPU what a plan says. Nothing is drawn or decided from here on.
+    fn execute(
         &mut self,
-        input: Input,
-        spec: &Image,
-        choice: Choice,
-        conversion: Option<&Conversion>,
-        row: &mut [u8],
+        picture: Picture,
+        plan: PicturePlan,
+        spec: &Transform,
+        (conversion, row): (Option<&Conversion>, &mut [u8]),
     ) -> Result<Rendered> {
-        let values = match spec.dtype {
-            _ if spec.is_mask() => Values::Mask,
-            DType::U8 => Values::Colours,
-            _ => Values::DeepColours,
-        };
-        let picture = Picture::new(input, values)?;
-        let turn = orientation(&picture, spec, &choice)?;
-        let orientation = turn.unwrap_or_default();
-        let size = orientation.upright_size(picture.size());
-        let geometry = Geometry::new(spec, choice, size.0, size.1);
-        let view = View { geometry, orientation: turn };
-        if values == Values::DeepColours && picture.is_deep() {
+        let (geometry, orientation) = (plan.geometry, plan.orientation.unwrap_or_default());
+        if Values::wanted_by(spec) == Values::DeepColours && picture.is_deep() {
             let bands = picture.bands(&mut self.pixels.decoder, &mut self.pixels.decoded)?;
             let row = deep::render(Raster::of(&bands)?, orientation, geometry, spec, &mut self.resizer)?;
-            return Ok(Rendered { view, used_seek_points: false, deep_row: Some(row) });
+            return Ok(Rendered { plan, used_seek_points: false, deep_row: Some(row) });
         }
 
         let interpolation = if spec.is_mask() { Interpolation::Nearest } else { spec.interpolation };
@@ -99,21 +94,32 @@ impl Renderer {
         self.resizer.resize(geometry, interpolation, (region, pixels), &mut |first, pixels| {
             packer.write(first, pixels)
         })?;
-        Ok(Rendered { view, used_seek_points, deep_row: None })
+        Ok(Rendered { plan, used_seek_points, deep_row: None })
     }
 
-    /// Call after each picture, good or bad.
-    pub(crate) fn trim(&mut self) {
+    /// Frees the buffers if a huge picture has swollen them.
+    fn trim(&mut self) {
         if self.pixels.decoded.len().max(self.pixels.decoder.scratch_bytes()) > LARGEST_KEPT {
             *self = Self::default();
         }
     }
 }
 
+impl PicturePlan {
+    /// Decides what becomes of a picture, from its header and the random draws alone.
+    fn new(picture: &Picture, spec: &Transform, choice: Choice) -> Result<Self> {
+        let orientation = orientation(picture, spec, &choice)?;
+        let (width, height) = orientation.unwrap_or_default().upright_size(picture.size());
+        Ok(Self { geometry: Geometry::new(spec, choice, width, height), orientation })
+    }
+}
+
 /// How a picture is to be turned, or `None` if orientations are ignored. One that follows another stays aligned with it.
-fn orientation(picture: &Picture, spec: &Image, choice: &Choice) -> Result<Option<Orientation>> {
+fn orientation(picture: &Picture, spec: &Transform, choice: &Choice) -> Result<Option<Orientation>> {
     let own = spec.viewing.exif.then(|| picture.orientation());
-    let (Some(own), Choice::Follow(View { geometry, orientation })) = (own, choice) else { return Ok(own) };
+    let (Some(own), Choice::Follow(PicturePlan { geometry, orientation })) = (own, choice) else {
+        return Ok(own);
+    };
     let follow = |leader: Orientation| match own == Orientation::default() {
         true => leader.of_follower(geometry.picture_size(), picture.size()),
         false => Ok(own),

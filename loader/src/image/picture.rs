@@ -6,9 +6,10 @@ use super::exif::Orientation;
 use super::other::{self, Other};
 use super::png::Png;
 use super::raster::{Raster, to_array};
-use super::spec::Mode;
+use super::transform::{Mode, Transform};
 use super::webp::Webp;
 use crate::array::{Array, DType};
+use crate::budget::{self, Permit};
 use crate::error::{Error, Result, quoted};
 use crate::room;
 
@@ -37,6 +38,14 @@ pub(super) enum Values {
 }
 
 impl Values {
+    pub(super) fn wanted_by(spec: &Transform) -> Self {
+        match spec.dtype {
+            _ if spec.is_mask() => Self::Mask,
+            DType::U8 => Self::Colours,
+            _ => Self::DeepColours,
+        }
+    }
+
     pub(super) fn are_stored(self) -> bool {
         matches!(self, Self::Mask | Self::Stored)
     }
@@ -85,6 +94,12 @@ impl<'a> Picture<'a> {
             Self::Other(other) => other.size(),
             Self::Raster(raster) => (raster.width, raster.height),
         }
+    }
+
+    /// Waits until the process can afford its pixels, so that huge pictures take turns.
+    pub(super) fn wait_for_memory(&self) -> Result<Permit> {
+        let (width, height) = self.size();
+        budget::wait_for_bytes(u64::from(width) * u64::from(height) * if self.is_deep() { 8 } else { 4 })
     }
 
     pub(super) fn orientation(&self) -> Orientation {

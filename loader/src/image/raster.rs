@@ -3,7 +3,7 @@
 use tarfeed_jpeg::{Format, Rect, Region};
 
 use super::picture::{front, mask_value};
-use super::spec::Mode;
+use super::transform::Mode;
 use crate::array::{Array, DType};
 use crate::error::{Error, Result};
 

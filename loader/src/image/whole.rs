@@ -7,8 +7,8 @@ use tarfeed_jpeg::{Rect, Region};
 use super::exif::Orientation;
 use super::pack::Packer;
 use super::picture::{Input, Picture, Values, front};
-use super::spec::{Mode, Viewing};
 use super::tiff_directory::is_tiff;
+use super::transform::{Mode, Viewing};
 use super::{Renderer, tiff_bands};
 use crate::array::{Array, DType};
 use crate::error::{Result, decoding};
@@ -22,6 +22,7 @@ pub(crate) fn decode_colours(
 ) -> Result<(Array, bool)> {
     with_spare(|renderer| {
         let picture = Picture::new(Input::File(data, seek_points), Values::Colours)?;
+        let _permit = picture.wait_for_memory()?;
         let orientation = if viewing.exif { picture.orientation() } else { Orientation::default() };
         let ((width, height), maps_values) =
             (orientation.upright_size(picture.size()), picture.maps_values());

@@ -7,9 +7,9 @@ use super::format::{self, MAX_SHARD_SIZE, Stamp};
 use super::group::{Cut, Listing, SMALLER_SHARDS};
 use super::tables::Tables;
 use crate::error::{Error, Result};
+use crate::io::Advance;
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter};
-use crate::shard::Advance;
 use crate::tar::{Entry, InOrder, Input, Scanner, Window};
 
 const REPORT_BYTES: u64 = 1 << 20;

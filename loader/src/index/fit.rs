@@ -20,12 +20,12 @@ const LONGEST_GAP_READ: u64 = 64 << 10;
 const MOST_ENDS_READ: usize = 64;
 const MOST_SPARSE_READ: usize = 64;
 
-/// Reads a range of the shard.
-pub(super) type Read<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
+/// A function that reads a range of the shard.
+pub(crate) type ReadRange<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
 
 impl Index {
     /// Whether it was made from this very version of the shard, and passed over no hole.
-    pub(super) fn is_current(&self, stamp: Stamp, read: Read) -> Result<bool> {
+    pub(super) fn is_current(&self, stamp: Stamp, read: ReadRange) -> Result<bool> {
         Ok(self.stamp == stamp && (self.zeros.is_some() || self.is_of_lines() || self.hides_no_hole(read)?))
     }
 
@@ -33,7 +33,12 @@ impl Index {
     ///
     /// This compares the archives' ends and the headers of `checks` samples, from the last one back. What it
     /// misses is caught when the member is read, since every read compares the headers too.
-    pub(super) fn into_copied(mut self, stamp: Stamp, checks: usize, read: Read) -> Result<Option<Self>> {
+    pub(super) fn into_copied(
+        mut self,
+        stamp: Stamp,
+        checks: usize,
+        read: ReadRange,
+    ) -> Result<Option<Self>> {
         // Only a plain tar has headers to compare, and a read does not see those of a link.
         let is_comparable = !(self.is_of_lines() || self.is_of_unpacked() || self.has_links)
             && self.sparse.len() <= MOST_SPARSE_READ
@@ -55,7 +60,7 @@ impl Index {
     }
 
     /// Members may have come where there were zeros: by a download, or by adding a few within the padding.
-    fn has_same_ends(&self, read: Read) -> Result<bool> {
+    fn has_same_ends(&self, read: ReadRange) -> Result<bool> {
         let runs: Vec<Range<u64>> = match &self.zeros {
             Some(zeros) => {
                 self.records::<[U64; 2]>(zeros).iter().map(|[start, end]| start.get()..end.get()).collect()
@@ -77,7 +82,7 @@ impl Index {
     }
 
     /// For an index that does not list the zeros. Most leave no room for a hole, and then nothing is read.
-    fn hides_no_hole(&self, read: Read) -> Result<bool> {
+    fn hides_no_hole(&self, read: ReadRange) -> Result<bool> {
         // With links, a current index has no gaps to tell by, and a scan decides.
         let Some(mut gaps) = self.gaps() else { return Ok(false) };
         let len = |gap: &Range<u64>| gap.end - gap.start;

@@ -19,8 +19,9 @@ use std::ops::Range;
 pub(crate) use build::Scan;
 pub use cache::cache_root;
 
+use format::MAGIC as INDEX_MAGIC;
+pub(crate) use format::Stamp;
 use format::{Contents, MemberRecord, SampleRecord};
-pub(crate) use format::{MAGIC as INDEX_MAGIC, Stamp};
 pub(crate) use remote::{object_beside, upload_beside};
 use seek::SeekSections;
 pub use store::path_beside;

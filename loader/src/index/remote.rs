@@ -5,25 +5,24 @@ use std::path::PathBuf;
 
 use tarfeed_remote::{Kind, Object};
 
-use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Store, format};
+use super::fit::ReadRange;
+use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Stamp, Store, format};
 use crate::error::{Error, Result};
-use crate::shard::Remote;
 
 impl Store {
     /// As [`Store::index`].
     pub(crate) fn remote_index(
         &self,
-        shard: &Remote,
+        (shard, stamp, read): (&Object, Stamp, ReadRange),
         variant: &str,
         write_beside: bool,
         scan: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<(Index, Origin)> {
-        let (stamp, write_beside) = (shard.stamp, write_beside && variant.is_empty());
-        let beside = object_beside(&shard.object);
-        let cached = self.cache.path(shard.object.identity().as_bytes(), variant);
-        let read = |range| shard.read(range);
+        let write_beside = write_beside && variant.is_empty();
+        let beside = object_beside(shard);
+        let cached = self.cache.path(shard.identity().as_bytes(), variant);
         let from_cache = || match cached.as_ref().and_then(|path| self.load(path)) {
-            Some(index) if index.is_current(stamp, &read)? => Ok::<_, Error>(Some(index)),
+            Some(index) if index.is_current(stamp, read)? => Ok::<_, Error>(Some(index)),
             _ => Ok(None),
         };
         if write_beside {
@@ -32,12 +31,12 @@ impl Store {
             return Ok((index, Origin::Cache));
         }
         match variant.is_empty().then(|| fetch(&beside)).transpose()?.flatten() {
-            Some(index) if index.is_current(stamp, &read)? => {
+            Some(index) if index.is_current(stamp, read)? => {
                 return Ok((self.kept_as(cached, index), Origin::Beside));
             }
             Some(stale) if write_beside => stale.warn_of_replacement(&beside.name()),
             Some(index) => {
-                if let Some(index) = index.into_copied(stamp, 1, &read)? {
+                if let Some(index) = index.into_copied(stamp, 1, read)? {
                     // Not under the shard's name, or a wrong one would outlast its correction.
                     let by_content = self.cache.path(index.storage.bytes(), "");
                     return Ok((
@@ -56,7 +55,7 @@ impl Store {
             // A cached index may list seek points, and does not hold them.
             let plain =
                 index.with_seek_points(&[]).ok_or_else(|| Error::internal("a new index is unreadable"))?;
-            upload_beside(&shard.object, plain)?;
+            upload_beside(shard, plain)?;
         }
         Ok((index, origin))
     }

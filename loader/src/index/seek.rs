@@ -8,6 +8,9 @@ use zerocopy::little_endian::U64;
 use super::Index;
 use super::format::{self, Contents};
 
+/// The most that a damaged index can make a reader fetch for one picture. No picture has more.
+const MAX_SEEK_BYTES: u64 = 1 << 20;
+
 /// Where in an index its seek points are.
 pub(super) struct SeekSections {
     ends: Range<usize>,
@@ -35,7 +38,7 @@ impl Index {
         let ends = self.records::<U64>(ends);
         let end = |member: usize| points.start.checked_add(ends.get(member)?.get());
         let range = member.checked_sub(1).map_or(Some(points.start), end)?..end(member)?;
-        let sizes = 1..=tarfeed_jpeg::Decoder::MOST_SEEK_BYTES;
+        let sizes = 1..=MAX_SEEK_BYTES;
         Some(range)
             .filter(|range| sizes.contains(&range.end.wrapping_sub(range.start)) && range.end <= points.end)
     }

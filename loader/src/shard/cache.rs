@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Sharing::{self, Exclusive, Shared};
-use crate::io::{Lock, private};
+use crate::io::{Advance, Lock, private};
 
 const WHOLE: &str = "unpacked";
 const PARTIAL: &str = "unpacking";
@@ -27,9 +27,6 @@ const TURN_LOCK: &str = ".tarfeed-turn";
 const PIECE: usize = 1 << 20;
 const LARGEST_RESERVE: u64 = 64 << 20;
 const LOCK_POLL: Duration = Duration::from_millis(5);
-
-/// Is told how many more bytes have been worked through, and may stop the work by failing.
-pub(crate) type Advance<'a> = &'a dyn Fn(u64) -> Result<()>;
 
 pub(crate) struct Cache {
     folder: PathBuf,

@@ -10,12 +10,11 @@ use super::list::OPEN_WHEN_OVERFLOWING;
 use super::opener::probe;
 use super::recent::Recent;
 use super::{Archive, Opener, Site, open_file};
-use crate::OpenOptions;
 use crate::compression::Compression;
 use crate::error::{Error, Result, guarded};
 use crate::index::{self, Stamp};
 use crate::io::OpenFiles;
-use crate::source::{Listed, Location};
+use crate::source::{Listed, Location, Resolver};
 
 /// The shards of a source, none of which has been read.
 pub struct Catalog {
@@ -50,18 +49,20 @@ impl Entry {
 
 impl Catalog {
     /// Fails if a local shard, or the first remote one, is missing or is no file.
-    pub fn new(options: OpenOptions, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+    pub(crate) fn new(
+        mut opener: Opener,
+        resolver: &Resolver,
+        sources: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Self> {
         let find = |Listed { location, .. }| {
             Entry::find(&location).map_err(|error| error.in_shard(&location.name()))
         };
-        let shards: Vec<_> =
-            options.resolver.stored(sources)?.into_iter().map(find).collect::<Result<_>>()?;
+        let shards: Vec<_> = resolver.stored(sources)?.into_iter().map(find).collect::<Result<_>>()?;
         if let Some(Entry { name, location: Location::Remote(object), .. }) =
             shards.iter().find(|it| it.location.is_remote())
         {
             probe(object).map_err(|error| error.in_shard(name))?;
         }
-        let mut opener = options.opener;
         opener.store.maps_all = true;
         opener.cache_dir = opener.cache_dir.map(|folder| lasting(&folder).unwrap_or(folder));
         let [plain, unpacked] = [shards.len(), OPEN_WHEN_OVERFLOWING].map(OpenFiles::new).map(Arc::new);

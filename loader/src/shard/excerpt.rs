@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{changed, truncated, unreadable};
+use super::{Shard, changed, truncated, unreadable};
 use crate::error::Result;
 use crate::io::{self, Storage};
 use crate::tar::{self, Extent};
+use crate::value::ByteOwner;
 
 /// Some of a shard's bytes, in memory.
 #[derive(Clone)]
@@ -56,5 +58,31 @@ impl Excerpt {
             matches().then(|| read(data)).filter(|_| matches())
         });
         if self.storage.is_intact() { result.ok_or_else(changed) } else { Err(truncated()) }
+    }
+}
+
+/// A member whose bytes have been fetched, as a sample's field holds it.
+pub(super) struct FetchedMember {
+    pub(super) shard: Arc<Shard>,
+    pub(super) sample: usize,
+    pub(super) extent: Extent,
+    pub(super) excerpt: Excerpt,
+    pub(super) seek_points: Option<Vec<u8>>,
+}
+
+impl ByteOwner for FetchedMember {
+    fn size(&self) -> usize {
+        self.extent.size as usize
+    }
+
+    fn lend(&self, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        self.excerpt.with(self.extent, read).map_err(|error| {
+            let field = self.shard.index.members(self.sample).find(|(_, other)| *other == self.extent);
+            self.shard.locate(error, self.sample, field.map(|(name, _)| name))
+        })
+    }
+
+    fn seek_points(&self) -> Option<&[u8]> {
+        self.seek_points.as_deref()
     }
 }

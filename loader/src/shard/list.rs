@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::excerpt::FetchedMember;
 use super::remote::SampleReader;
-use super::{Opener, Piece, Shard, Slot, Span, open_all, unless_stopped};
+use super::{MemberSelection, Opener, Piece, Shard, Slot, Span, open_all, unless_stopped};
 use crate::error::Result;
 use crate::io::OpenFiles;
-use crate::stages::Needs;
 use crate::value::{Blob, Entry, Progress, Sample, Value};
 
 /// Stands in for the size of a sample whose shard is not open yet.
@@ -111,7 +111,12 @@ impl Shards {
     }
 
     /// Adds the ranges of the members that are needed from a file, and returns their size.
-    pub(crate) fn add_spans(self: &Arc<Self>, number: u64, needs: &Needs, spans: &mut Vec<Span>) -> u64 {
+    pub(crate) fn add_spans(
+        self: &Arc<Self>,
+        number: u64,
+        needs: &impl MemberSelection,
+        spans: &mut Vec<Span>,
+    ) -> u64 {
         let place = self.place(number);
         let Some(shard) = self.list[place.shard].get() else { return UNKNOWN_BYTES };
         let mut bytes = 0;
@@ -132,7 +137,7 @@ impl Shards {
     pub(crate) fn sample(
         self: &Arc<Self>,
         number: u64,
-        (needs, pieces): (&Needs, &[Arc<Piece>]),
+        (needs, pieces): (&impl MemberSelection, &[Arc<Piece>]),
         (spans, reading): (&mut [Span], &mut Duration),
     ) -> Result<Sample> {
         let place = self.place(number);
@@ -170,7 +175,13 @@ impl Shards {
                 });
                 let blob = excerpt.and_then(|excerpt| match shard.index.sparse(extent) {
                     Some(sparse) => excerpt.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
-                    None => Ok(Blob::member(shard, place.sample, (extent, excerpt), seek_points)),
+                    None => Ok(Blob::lent_by(FetchedMember {
+                        shard: shard.clone(),
+                        sample: place.sample,
+                        extent,
+                        excerpt,
+                        seek_points,
+                    })),
                 });
                 Entry::new(
                     name,

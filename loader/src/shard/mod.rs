@@ -25,7 +25,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use archive::{Archive, Member};
-pub(crate) use cache::Advance;
 pub use catalog::Catalog;
 pub(crate) use excerpt::Excerpt;
 pub(crate) use list::{Place, Shards};
@@ -33,18 +32,28 @@ pub(crate) use opener::Opener;
 use original::Original;
 use packed::Packed;
 pub(crate) use remote::{Piece, Remote};
-pub use seek_points::{SeekPoints, add_seek_points};
+pub use seek_points::SeekPoints;
+pub(crate) use seek_points::{SeekPointFinder, add_seek_points};
 pub(crate) use slot::Slot;
 pub(crate) use span::Span;
+pub use together::OpenProgress;
 pub(crate) use together::open_all;
 
 use crate::error::{Error, Result};
 use crate::index::{self, Index};
-use crate::io;
-use crate::stages::Needs;
+use crate::io::{self, Advance};
 use crate::tar::Extent;
 
-/// One tar or JSON Lines file of a [`Dataset`](crate::Dataset).
+/// Says which members a reader needs, so that no others are fetched.
+pub(crate) trait MemberSelection {
+    /// Returns whether the field `name` is needed of a sample that has the fields `names`.
+    fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool;
+
+    /// Returns whether pictures will be decoded, so that their seek points are of use.
+    fn decodes_pictures(&self) -> bool;
+}
+
+/// One tar or JSON Lines file of a dataset.
 pub struct Shard {
     name: Arc<Path>,
     site: Site,
@@ -91,7 +100,7 @@ impl Shard {
         self.index.lacks_end_blocks()
     }
 
-    /// What [`OpenOptions::skip_damage`](crate::OpenOptions::skip_damage) passed over, up to 10,000 faults.
+    /// What `OpenOptions::skip_damage` passed over, up to 10,000 faults.
     #[doc(hidden)]
     pub fn faults(&self) -> &[Error] {
         &self.faults
@@ -115,7 +124,11 @@ impl Shard {
     }
 
     /// A sample's members that have to be read, each with its number in the shard.
-    pub(crate) fn needed(&self, sample: usize, needs: &Needs) -> impl Iterator<Item = (usize, Extent)> {
+    pub(crate) fn needed(
+        &self,
+        sample: usize,
+        needs: &impl MemberSelection,
+    ) -> impl Iterator<Item = (usize, Extent)> {
         let members = self.index.members(sample);
         let names = members.clone().map(|(name, _)| name);
         (self.index.member_numbers(sample).zip(members))
@@ -124,7 +137,7 @@ impl Shard {
     }
 
     /// Where in the index beside it a member's seek points are, if they are to be read.
-    pub(crate) fn seek_points(&self, member: usize, needs: &Needs) -> Option<Range<u64>> {
+    pub(crate) fn seek_points(&self, member: usize, needs: &impl MemberSelection) -> Option<Range<u64>> {
         needs.decodes_pictures().then(|| self.index.seek_points(member))?
     }
 

@@ -10,15 +10,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 use tarfeed_remote::Object;
 
-use super::cache::{Advance, Cache};
+use super::Advance;
+use super::cache::Cache;
 use super::kept::Keeper;
 use super::{Original, Packed, Remote, Shard, Site, open_file};
-use crate::compression::{Compression, SNIFFED_BYTES};
+use crate::compression::Compression;
 use crate::error::{Error, ErrorKind, Result};
 use crate::index::{self, Index, Origin, Scan, Stamp, Store};
 use crate::lines;
 use crate::members::{Damage, Filter, warn_of_missing_end};
 use crate::source::Location;
+use crate::tar::{SNIFFED_BYTES, compression_of};
 
 /// Fetching a smaller shard just to index it is not worth a warning.
 const LARGE_DOWNLOAD: u64 = 64 << 20;
@@ -105,9 +107,12 @@ impl Opener {
             (Some(variant), Site::File(path), Some(file)) => {
                 self.store.index((path, file, stamp), &variant, self.writes_indexes, scan)?
             }
-            (Some(variant), Site::Remote(remote), _) => {
-                self.store.remote_index(remote, &variant, self.writes_indexes, scan)?
-            }
+            (Some(variant), Site::Remote(remote), _) => self.store.remote_index(
+                (&remote.object, stamp, &|range| remote.read(range)),
+                &variant,
+                self.writes_indexes,
+                scan,
+            )?,
             _ => (Index::of_new(scan()?)?, Origin::Scan),
         };
         if origin == Origin::Scan {
@@ -170,13 +175,13 @@ impl Opener {
 fn compression(file: &File) -> Result<Option<Compression>> {
     let mut start = [0; SNIFFED_BYTES];
     let len = file.read_at(&mut start, 0).map_err(|error| Error::io("read it", &error))?;
-    Ok(Compression::of_content(&start[..len]))
+    Ok(compression_of(&start[..len]))
 }
 
 /// One request tells an object's version, its compression, and whether its server has ranges.
 pub(super) fn probe(object: &Object) -> Result<(Remote, Option<Compression>)> {
     let start = object.start(SNIFFED_BYTES as u64).map_err(|error| Error::remote("open it", &error))?;
-    match Compression::of_content(&start.bytes) {
+    match compression_of(&start.bytes) {
         None if !start.has_ranges => Err(Error::new(
             ErrorKind::Io,
             "its server does not answer range requests, so single samples cannot be fetched",

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use super::cache::{Advance, Cache};
+use super::Advance;
+use super::cache::Cache;
 use super::{Site, changed, open_file};
 use crate::compression::{Compression, Decompressor};
 use crate::error::Result;

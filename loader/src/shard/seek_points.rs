@@ -4,17 +4,24 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tarfeed_jpeg::Decoder;
-
 use super::{Excerpt, Shard, Site, unless_stopped};
-use crate::codec::Format;
 use crate::error::{Error, Result};
 use crate::index;
 use crate::io::{self, Storage};
 use crate::tar::Extent;
 use crate::threads;
 
-const JPEG_START: &[u8] = b"\xFF\xD8";
+/// What finds the seek points of one kind of file. Each thread has its own.
+pub(crate) trait SeekPointFinder: Default {
+    /// The bytes that such a file begins with.
+    const MAGIC: &[u8];
+
+    /// Returns whether a member is worth reading, or `None` if only its first bytes can tell.
+    fn may_apply(field: &str, size: u64) -> Option<bool>;
+
+    /// Returns the seek points of a file, if it can have any.
+    fn find(&mut self, file: &[u8]) -> Option<Vec<u8>>;
+}
 
 /// How many pictures have seek points, and the bytes of those.
 #[derive(Clone, Copy, Default)]
@@ -32,13 +39,16 @@ impl SeekPoints {
 }
 
 /// `shard` was opened so that its index is beside it. `advance` is told of each member's bytes, on any thread.
-pub fn add_seek_points(shard: &Shard, advance: &(dyn Fn(u64) + Sync)) -> Result<SeekPoints> {
+pub(crate) fn add_seek_points<F: SeekPointFinder>(
+    shard: &Shard,
+    advance: &(dyn Fn(u64) + Sync),
+) -> Result<SeekPoints> {
     let members = 0..shard.index.member_count();
     if shard.has_sound_seek_points() {
         let ranges = members.filter_map(|member| shard.index.seek_points(member));
         return Ok(SeekPoints::of(ranges.map(|range| range.end - range.start)));
     }
-    let found = shard.find_seek_points(advance).map_err(|error| error.in_shard(&shard.name))?;
+    let found = shard.find_seek_points::<F>(advance).map_err(|error| error.in_shard(&shard.name))?;
     let total = SeekPoints::of(found.iter().map(|points| points.len() as u64));
     if total.pictures > 0 {
         let bytes = shard.index.with_seek_points(&found);
@@ -62,7 +72,7 @@ impl Shard {
     }
 
     /// Some bytes, or none, for each member.
-    fn find_seek_points(&self, advance: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
+    fn find_seek_points<F: SeekPointFinder>(&self, advance: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
         let (next, count) = (AtomicUsize::new(0), self.index.member_count());
         let file = once_cell::sync::OnceCell::new();
         let read = |range: &Range<u64>| match self.ranged() {
@@ -70,11 +80,11 @@ impl Shard {
             None => Excerpt::read(file.get_or_try_init(|| self.reopen(&unless_stopped))?, range),
         };
         let work = || {
-            let (mut decoder, mut found) = (Decoder::default(), Vec::new());
+            let (mut finder, mut found) = (F::default(), Vec::new());
             loop {
                 let member = next.fetch_add(1, Relaxed);
                 let Some((name, extent)) = self.index.member(member) else { return Ok(found) };
-                let points = self.seek_points_of((name, extent), read, &mut decoder).map_err(|error| {
+                let points = self.seek_points_of((name, extent), read, &mut finder).map_err(|error| {
                     next.store(count, Relaxed);
                     self.locate(error, self.index.sample_of(member), Some(name))
                 })?;
@@ -90,23 +100,22 @@ impl Shard {
         Ok(members)
     }
 
-    fn seek_points_of(
+    fn seek_points_of<F: SeekPointFinder>(
         &self,
         (name, extent): (&str, Extent),
         read: impl Fn(&Range<u64>) -> Result<Excerpt>,
-        decoder: &mut Decoder,
+        finder: &mut F,
     ) -> Result<Option<Vec<u8>>> {
-        let start = extent.offset..extent.offset + JPEG_START.len() as u64;
+        let start = extent.offset..extent.offset + F::MAGIC.len() as u64;
         // A field of no known type may be a photo too, or a video that is not worth reading.
-        let may_be_jpeg = Decoder::SEEKABLE_SIZES.contains(&extent.size)
-            && self.index.sparse(extent).is_none()
-            && match Format::of(name) {
-                Some(format) => matches!(format, Format::Picture(_)),
-                None => read(&start)?.part(&start) == Some(JPEG_START),
+        let may_apply = self.index.sparse(extent).is_none()
+            && match F::may_apply(name, extent.size) {
+                Some(may_apply) => may_apply,
+                None => read(&start)?.part(&start) == Some(F::MAGIC),
             };
-        if !may_be_jpeg {
+        if !may_apply {
             return Ok(None);
         }
-        read(&extent.with_header())?.with(extent, |file| decoder.seek_points(file))
+        read(&extent.with_header())?.with(extent, |file| finder.find(file))
     }
 }

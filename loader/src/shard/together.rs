@@ -10,10 +10,21 @@ use crossbeam_channel::RecvTimeoutError;
 
 use super::{Opener, Slot};
 use crate::error::{Error, ErrorKind, Result, guarded};
-use crate::open::OpenProgress;
 use crate::threads;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How far opening has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct OpenProgress {
+    /// Shards that are ready.
+    pub shards_done: usize,
+    /// Shards in all.
+    pub shards: usize,
+    /// Bytes of the shards that had to be scanned, so far.
+    pub bytes_scanned: u64,
+}
 
 /// Calls `report` on this thread several times a second. Of several bad shards, the error names the first.
 pub(crate) fn open_all(

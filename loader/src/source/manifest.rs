@@ -11,9 +11,9 @@ use tarfeed_remote::{Storage, is_url, redacted};
 
 use super::listing::has_suffix;
 use super::{Download, Listed, Location, PIPE, braces};
-use crate::codec::text;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io;
+use crate::text;
 
 pub(super) const SUFFIX: &str = ".json";
 pub(super) const VERSION: u64 = 1;

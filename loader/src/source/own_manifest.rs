@@ -7,7 +7,6 @@ use serde_json::Value;
 use tarfeed_remote::Storage;
 
 use super::{Location, manifest};
-use crate::OpenOptions;
 use crate::error::{Error, ErrorKind, Result};
 
 const DEFAULT_NAME: &str = "manifest.json";
@@ -28,12 +27,11 @@ pub struct Counted {
 
 /// Returns the name of what it wrote. With no `path` that is `manifest.json` beside the first shard, unless
 /// that would replace a list of other shards.
-pub fn write_manifest(
-    options: &OpenOptions,
+pub(crate) fn write_manifest(
+    storage: &Storage,
     shards: &[Counted],
     path: Option<&Path>,
 ) -> Result<Option<PathBuf>> {
-    let storage = &options.resolver.storage;
     let locations: Vec<_> =
         shards.iter().map(|shard| Location::of(&shard.name, storage)).collect::<Result<_>>()?;
     let target = match (path, locations.first()) {

@@ -1,12 +1,13 @@
 //! Decodes each field by its last extension.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Chunk;
 use crate::call_lock::CallLocks;
 use crate::codec::{self, Format};
 use crate::error::{Error, Result};
-use crate::image::{self, Image, Viewing};
+use crate::image::{self, Viewing};
 use crate::value::{Entry, Progress, Sample, Value};
 
 type Wants = dyn Fn(&str, &Value) -> bool + Send + Sync;
@@ -15,6 +16,14 @@ type Call = dyn Fn(&str, &Value) -> Result<Option<Value>> + Send + Sync;
 /// The fields that are worth calling the user's code for, that code, and the locks that its calls take.
 #[derive(Clone)]
 struct Hook(Arc<Wants>, Arc<Call>, CallLocks);
+
+/// How an output wants its pictures, as far as a `decode` before it could contradict that.
+pub(crate) struct PictureUse<'a> {
+    pub(crate) output: &'a str,
+    pub(crate) viewing: Viewing,
+    pub(crate) follows_another: bool,
+    pub(crate) is_mask: bool,
+}
 
 /// The settings of [`Dataset::decode`](crate::Dataset::decode).
 ///
@@ -46,12 +55,12 @@ impl Decode {
         Self { keeps_stored_values, ..self }
     }
 
-    /// As [`Image::exif`].
+    /// As [`Image::exif`](crate::Image::exif).
     pub fn exif(self, exif: bool) -> Self {
         Self { viewing: Viewing { exif, ..self.viewing }, ..self }
     }
 
-    /// As [`Image::background`].
+    /// As [`Image::background`](crate::Image::background).
     pub fn background(self, background: Option<[u8; 3]>) -> Self {
         Self { viewing: Viewing { background, ..self.viewing }, ..self }
     }
@@ -105,13 +114,14 @@ impl Decode {
 
     /// Refuses an output that asks for pictures in another way than this stage. `is_seen` says that
     /// something looks at them before the specs do, so that they are really decoded here.
-    pub(crate) fn check_agrees(&self, name: &str, image: &Image, is_seen: bool) -> Result<()> {
+    pub(crate) fn check_agrees(&self, image: &PictureUse, is_seen: bool) -> Result<()> {
+        let name = image.output;
         let (own, wanted, usual) = (self.viewing, image.viewing, Viewing::default());
         // A mask may say exif=False because it is upright already, and is never blended.
-        let exif = own.exif != wanted.exif && (is_seen && image.like.is_none() || own.exif != usual.exif);
+        let exif = own.exif != wanted.exif && (is_seen && !image.follows_another || own.exif != usual.exif);
         let background = own.background != wanted.background
             && (is_seen || own.background != usual.background)
-            && !(self.keeps_stored_values || image.is_mask());
+            && !(self.keeps_stored_values || image.is_mask);
         match [("exif", exif), ("background", background)].into_iter().find(|(_, differs)| *differs) {
             Some((setting, _)) if !self.leaves_images => Err(Error::usage(
                 format!(
@@ -212,22 +222,23 @@ impl Hook {
 }
 
 fn expand_json(sample: &mut Sample) -> Result<()> {
-    let mut added = Sample::default();
+    let (mut added, mut places) = (Vec::new(), HashMap::new());
     for entry in sample.entries.iter().filter(|entry| Format::of(&entry.name) == Some(Format::Json)) {
         let Value::Map(pairs) = &entry.value else { continue };
-        let earlier = added.entries.len();
+        let earlier = added.len();
         for (key, value) in pairs {
             let Value::Text(name) = key else { continue };
-            if Sample::is_label(name)
-                || sample.names().chain(added.names().take(earlier)).any(|taken| name == taken)
-            {
+            let place = *places.entry(name).or_insert(added.len());
+            if Sample::is_label(name) || place < earlier || sample.entry(name).is_some() {
                 let cause = format!("its entry {name:?} would hide the field of that name");
                 return Err(Error::bad_sample(cause, "rename that field first, or leave expand_json off")
                     .in_field(&entry.name));
             }
-            added.put(Entry { progress: Progress::Decoded, ..Entry::new(name.clone(), value.clone()) });
+            // Of equal keys in one object, the last counts.
+            let field = Entry { progress: Progress::Decoded, ..Entry::new(name.clone(), value.clone()) };
+            if place < added.len() { added[place] = field } else { added.push(field) }
         }
     }
-    sample.entries.append(&mut added.entries);
+    sample.entries.append(&mut added);
     Ok(())
 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub(crate) use ahead::ReadAhead;
 pub(crate) use associate::{Associate, KEYS_CHECKED};
 pub use decode::Decode;
+pub(crate) use decode::PictureUse;
 pub(crate) use memo::Memo;
 pub(crate) use needs::Needs;
 pub(crate) use pipeline::{Body, Item, Origin, Pipeline, Route};
@@ -172,17 +173,21 @@ impl Chunk<'_, '_> {
 /// Calls the function, and gives its result back what the sample knew of its origin.
 fn apply_map(map: &MapFunction, sample: &mut Sample, seed: Option<u32>) -> Result<()> {
     let entries = std::mem::take(&mut sample.entries);
-    let is_renamed_file =
-        |entry: &&Entry| entry.stored_as.is_some() && matches!(entry.value, Value::Bytes(_));
-    let renamed: Vec<Entry> = entries.iter().filter(is_renamed_file).cloned().collect();
+    let has_more_than_bytes = |entry: &&Entry| matches!(&entry.value, Value::Bytes(bytes) if entry.stored_as.is_some() || bytes.seek_points().is_some());
+    let files: Vec<Entry> = entries.iter().filter(has_more_than_bytes).cloned().collect();
     let mut mapped = (map.call)(Sample { entries, seed, ..sample.clone() })?;
-    for old in renamed {
-        // Bytes that the function has left alone are still of the format that their stored name says.
-        if let Some(new) = mapped.entries.iter_mut().find(|new| new.name == old.name)
-            && let (Value::Bytes(before), Value::Bytes(after)) = (&old.value, &new.value)
-            && before.read(|before| after.read(|after| before == after))??
-        {
-            new.stored_as = old.stored_as;
+    for new in &mut mapped.entries {
+        let Value::Bytes(after) = &mut new.value else { continue };
+        for old in &files {
+            let Value::Bytes(before) = &old.value else { continue };
+            after.adopt_seek_points(before);
+            // Bytes that the function has left alone are still of the format that their stored name says.
+            if old.stored_as.is_some()
+                && new.name == old.name
+                && before.read(|before| after.read(|after| before == after))??
+            {
+                new.stored_as.clone_from(&old.stored_as);
+            }
         }
     }
     sample.has_new_key |= mapped.key != sample.key;

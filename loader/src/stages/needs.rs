@@ -5,14 +5,15 @@ use glob::Pattern;
 use super::Stage;
 use super::rename::{From, matches};
 use crate::codec::Format;
-use crate::fields::Source;
+use crate::shard::MemberSelection;
+use crate::value::FieldSelector;
 
 /// It may take in more than is needed, and never less.
 #[derive(Clone, Default)]
 pub(crate) struct Needs {
     all: bool,
     /// The first alternative of each that a sample has.
-    sources: Vec<Source>,
+    sources: Vec<FieldSelector>,
     globs: Vec<Pattern>,
     json: bool,
     /// Whether seek points are of use.
@@ -24,16 +25,12 @@ impl Needs {
         Self { all: true, ..Self::default() }
     }
 
-    pub(crate) fn of(sources: impl IntoIterator<Item = Source>) -> Self {
+    pub(crate) fn of(sources: impl IntoIterator<Item = FieldSelector>) -> Self {
         Self { sources: sources.into_iter().collect(), ..Self::default() }
     }
 
     pub(crate) fn with_pictures(self, pictures: bool) -> Self {
         Self { pictures, ..self }
-    }
-
-    pub(crate) fn decodes_pictures(&self) -> bool {
-        self.pictures
     }
 
     /// What must go into `stage` for this to come out.
@@ -45,7 +42,7 @@ impl Needs {
             Stage::Rename(rename) => {
                 let needed: Vec<_> = rename.pairs.iter().filter(|(new, _)| self.may_include(new)).collect();
                 // A first choice may be renamed away, after which the second is taken.
-                self.sources = self.sources.iter().flat_map(Source::one_by_one).collect();
+                self.sources = self.sources.iter().flat_map(FieldSelector::one_by_one).collect();
                 self.sources.retain(|source| !rename.pairs.iter().any(|(new, _)| source.has(new)));
                 for (_, from) in needed {
                     match from {
@@ -62,9 +59,14 @@ impl Needs {
     fn may_include(&self, name: &str) -> bool {
         self.includes(name, [name].into_iter())
     }
+}
 
-    /// `names` are those of all the sample's fields.
-    pub(crate) fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool {
+impl MemberSelection for Needs {
+    fn decodes_pictures(&self) -> bool {
+        self.pictures
+    }
+
+    fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool {
         self.all
             || self.sources.iter().any(|source| source.has(name) && source.pick(names.clone()) == Some(name))
             || self.globs.iter().any(|glob| matches(glob, name))

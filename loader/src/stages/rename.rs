@@ -3,12 +3,12 @@
 use glob::Pattern;
 
 use crate::error::{Error, Result};
-use crate::fields::Source;
 use crate::members::names;
+use crate::value::FieldSelector;
 use crate::value::{Entry, Sample, Str};
 
 pub(super) enum From {
-    Names(Source),
+    Names(FieldSelector),
     Glob(Pattern),
 }
 
@@ -34,7 +34,7 @@ impl Rename {
             let from = if old.contains(['*', '?', '[']) {
                 From::Glob(names::glob(old)?)
             } else {
-                let source = Source::new(old);
+                let source = FieldSelector::new(old);
                 source.check().map(|()| From::Names(source))?
             };
             Ok((new.as_str().into(), from))

@@ -13,13 +13,14 @@ use bytes::Bytes;
 use neighbours::Neighbours;
 use tarfeed_remote::Object;
 
-use crate::codec::text::without_bom;
-use crate::compression::{Compression, Decompressor, SNIFFED_BYTES};
+use crate::compression::Decompressor;
 use crate::error::{Error, Result};
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter, warn_of_missing_end};
 use crate::source::{Command, Download, Listed, Location, Named, PIPE};
 use crate::stop::Stop;
+use crate::tar::{SNIFFED_BYTES, compression_of};
+use crate::text::without_bom;
 use crate::value::Sample;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -139,7 +140,7 @@ impl Streams {
 
     fn start(&self, shard: usize, bytes: Box<dyn Read + Send>) -> Result<Reading> {
         let (mut start, mut reader) = peek(bytes)?;
-        if let Some(kind) = Compression::of_content(&start) {
+        if let Some(kind) = compression_of(&start) {
             (start, reader) = peek(Decompressor::new(kind, reader)?)?;
         }
         let is_lines = match &self.shards[shard] {

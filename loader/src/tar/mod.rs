@@ -21,6 +21,7 @@ use header::{Header, Overrides, until_nul};
 pub(crate) use input::{InOrder, Input, Window};
 pub(crate) use padding::MOST_USUAL_ZEROS;
 use padding::{MOST_ZEROS, Padding, Zeros};
+pub(crate) use sniff::{SNIFFED_BYTES, compression_of};
 pub(crate) use sparse::Sparse;
 
 use crate::error::{Error, Result, quoted};

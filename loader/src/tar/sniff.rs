@@ -2,7 +2,14 @@
 
 use crate::compression::Compression;
 use crate::error::{Error, quoted};
-use crate::index::INDEX_MAGIC;
+
+/// Enough of a file's start to tell its compression from a tar header.
+pub(crate) const SNIFFED_BYTES: usize = super::BLOCK as usize;
+
+/// Returns the compression of a file that begins so. A member's name may look like any magic number.
+pub(crate) fn compression_of(start: &[u8]) -> Option<Compression> {
+    Compression::of_magic(start).filter(|_| !super::begins_with_header(start))
+}
 
 /// An error for a file that begins with `start`, if that is a kind of file we know.
 pub(super) fn recognise(start: &[u8]) -> Option<Error> {
@@ -17,9 +24,9 @@ pub(super) fn recognise(start: &[u8]) -> Option<Error> {
         [0xFF, 0xD8, 0xFF, ..] | [0x89, b'P', b'N', b'G', ..] => {
             other("a picture", "pack the pictures with tar")
         }
-        _ if start.starts_with(&INDEX_MAGIC) => other("a tarfeed index", "name only the .tar files"),
+        _ if start.starts_with(b"TFINDEX\0") => other("a tarfeed index", "name only the .tar files"),
         _ if text.starts_with(b"version https://git-lfs") => other("a Git LFS pointer", "run `git lfs pull`"),
-        _ if Compression::of_content(start).is_some() => other("compressed twice", "decompress it once"),
+        _ if compression_of(start).is_some() => other("compressed twice", "decompress it once"),
         _ if text.starts_with(b"{") || text.starts_with(b"[") => other(
             "JSON",
             "if it has a sample a line, end its name in .jsonl; if it is a server's error, fetch it again",

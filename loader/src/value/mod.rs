@@ -3,15 +3,18 @@
 mod blob;
 mod numbers;
 mod sample;
+mod selector;
 mod string;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use blob::Blob;
+pub(crate) use blob::ByteOwner;
 pub use sample::Sample;
 pub(crate) use sample::{Entry, KEY, Progress};
 
+pub(crate) use selector::FieldSelector;
 pub use string::Str;
 
 use crate::array::Array;

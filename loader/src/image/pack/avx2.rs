@@ -5,9 +5,9 @@ use std::arch::x86_64::*;
 use tarfeed_jpeg::Format;
 use zerocopy::transmute;
 
+use super::Conversion;
 use super::{Normalisation, Packer, planes};
 use crate::array::DType;
-use crate::memory::Conversion;
 
 #[target_feature(enable = "avx2")]
 pub(super) fn write(packer: &mut Packer, first: usize, pixels: &[u8]) {

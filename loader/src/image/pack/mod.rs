@@ -2,13 +2,14 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+mod conversion;
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx2::Formula;
+pub use conversion::Conversion;
 use tarfeed_jpeg::Format;
 
 use crate::array::DType;
-use crate::memory::Conversion;
 
 /// The floats `(byte / 255 - mean) / std`, for each channel.
 #[derive(Clone, Copy, Debug)]
@@ -135,7 +136,7 @@ impl Source<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::image::{Image, Layout};
+    use crate::image::{Layout, Transform};
 
     #[test]
     fn pieces_of_any_length_give_the_elements_of_the_table() {
@@ -144,8 +145,14 @@ mod tests {
             let (len, layout) = (rng.usize(1..400), rng.choice([Layout::Chw, Layout::Hwc]).unwrap());
             let dtype = rng.choice([DType::U8, DType::F16, DType::BF16, DType::F32]).unwrap();
             let scale = rng.choice([1.0, 1.0, -1.0, 255.0, 1e-6, 1e-39, 1e38]).unwrap();
-            let spec = Image::new((1, len as u32)).layout(layout).dtype(dtype);
-            let spec = spec.mean([0.0, rng.f32(), 1.0]).std([1.0, rng.f32(), 0.25].map(|std| std * scale));
+            let (mean, std) = ([0.0, rng.f32(), 1.0], [1.0, rng.f32(), 0.25].map(|std| std * scale));
+            let spec = Transform {
+                layout,
+                dtype,
+                mean: Some(mean.into()),
+                std: Some(std.into()),
+                ..Transform::new((1, len as u32))
+            };
             let (conversion, size) = (spec.conversion(), dtype.size());
             let format = rng.choice([Format::Rgbx, Format::Rgbx, Format::Gray]).unwrap();
             let (mut pixels, mut row) = (vec![0; len * format.pixel_size()], vec![0; len * 3 * size]);

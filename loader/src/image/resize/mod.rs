@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use super::geometry::{Axis, Geometry};
 use super::picture::front;
-use super::spec::Interpolation;
+use super::transform::Interpolation;
 use crate::error::{Error, Result};
 
 /// The filter and its radius. `None` picks the nearest pixel.
@@ -225,7 +225,7 @@ fn nearest(axis: Axis, end: u32) -> impl Iterator<Item = u32> {
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
-    use crate::image::{Choice, Crop, Image};
+    use crate::image::{Choice, Crop, Transform};
     use crate::order::{Purpose, Random};
 
     #[test]
@@ -239,7 +239,12 @@ mod tests {
             rng.fill(&mut pixels);
             let (height, width) = (rng.u32(1..50), rng.u32(1..50));
             let crop = rng.choice([Crop::Center, Crop::Random, Crop::None]).unwrap();
-            let spec = Image::new((height, width)).crop(crop).resize(rng.u32(40..70)).flip(true);
+            let spec = Transform {
+                crop,
+                resize: Some(rng.u32(40..70).into()),
+                flip: true,
+                ..Transform::new((height, width))
+            };
             let choice = Choice::Draw(Random::new(Purpose::Augmentation, &[seed]));
             let geometry = Geometry::new(&spec, choice, rect.width, rect.height);
             let [fast, general] = [&mut fast, &mut general].map(|resizer| {

@@ -1,13 +1,9 @@
-//! What a user asks of an image: its size, crop, colours and element type.
+//! What is made of a picture: its size, crop, colours and element type.
 
-use super::pack::Normalisation;
+use super::pack::{Conversion, Normalisation};
 use crate::array::DType;
 use crate::error::{Error, Result};
-use crate::fields::Source;
-use crate::memory::Conversion;
 
-/// Where an [`Image`] looks by default.
-pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
 const LONGEST_SIDE: u32 = 16_384;
 /// A `std` of 2 halves the range on purpose. One of 57 is in units of 0 to 255.
 const LARGEST_STD: f32 = 10.0;
@@ -16,7 +12,7 @@ const LARGEST_STD: f32 = 10.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Size {
-    /// Both sides; or, for [`Image::resize`], the shorter one.
+    /// Both sides; or, for `Image::resize`, the shorter one.
     Side(u32),
     /// Height, then width.
     Exact(u32, u32),
@@ -107,40 +103,37 @@ impl Default for Viewing {
     }
 }
 
-/// Decodes a picture, and crops and resizes it into an array.
+/// The settings that turn any picture into an array of one shape.
 #[derive(Clone, Debug)]
-#[must_use]
-pub struct Image {
-    pub(crate) source: Source,
-    pub(super) size: Size,
-    pub(super) crop: Crop,
-    pub(super) resize: Option<Size>,
-    pub(super) scale: (f64, f64),
-    pub(super) ratio: (f64, f64),
-    pub(super) flip: bool,
-    pub(crate) like: Option<String>,
-    pub(super) interpolation: Interpolation,
-    pub(super) mode: Mode,
-    layout: Layout,
+pub(crate) struct Transform {
+    pub(crate) size: Size,
+    pub(crate) crop: Crop,
+    /// The size to scale to before a centre crop.
+    pub(crate) resize: Option<Size>,
+    /// The bounds of a random crop's share of the area.
+    pub(crate) scale: (f64, f64),
+    /// The bounds of a random crop's width over its height.
+    pub(crate) ratio: (f64, f64),
+    pub(crate) flip: bool,
+    pub(crate) interpolation: Interpolation,
+    pub(crate) mode: Mode,
+    pub(crate) layout: Layout,
     pub(crate) dtype: DType,
-    mean: Option<Vec<f32>>,
-    std: Option<Vec<f32>>,
+    pub(crate) mean: Option<Vec<f32>>,
+    pub(crate) std: Option<Vec<f32>>,
     pub(crate) viewing: Viewing,
-    pub(crate) report_crop: bool,
 }
 
-impl Image {
-    /// A centre crop of this size from the field `jpg`, `jpeg`, `png` or `webp`, as RGB bytes in planes.
-    pub fn new(size: impl Into<Size>) -> Self {
+impl Transform {
+    /// Returns a centre crop of this size, as RGB bytes in planes.
+    pub(crate) fn new(size: impl Into<Size>) -> Self {
         Self {
-            source: Source::new(PICTURE_FIELDS),
             size: size.into(),
             crop: Crop::default(),
             resize: None,
             scale: (0.08, 1.0),
             ratio: (3.0 / 4.0, 4.0 / 3.0),
             flip: false,
-            like: None,
             interpolation: Interpolation::default(),
             mode: Mode::default(),
             layout: Layout::default(),
@@ -148,88 +141,7 @@ impl Image {
             mean: None,
             std: None,
             viewing: Viewing::default(),
-            report_crop: false,
         }
-    }
-
-    /// The field to read, or alternatives split by `;`.
-    pub fn source(self, source: &str) -> Self {
-        Self { source: Source::new(source), ..self }
-    }
-
-    /// Which part of the picture to keep.
-    pub fn crop(self, crop: Crop) -> Self {
-        Self { crop, ..self }
-    }
-
-    /// The size to scale to before a centre crop.
-    pub fn resize(self, size: impl Into<Size>) -> Self {
-        Self { resize: Some(size.into()), ..self }
-    }
-
-    /// The bounds of a random crop's share of the area.
-    pub fn scale(self, low: f64, high: f64) -> Self {
-        Self { scale: (low, high), ..self }
-    }
-
-    /// The bounds of a random crop's width over its height.
-    pub fn ratio(self, low: f64, high: f64) -> Self {
-        Self { ratio: (low, high), ..self }
-    }
-
-    /// Mirrors half of the images.
-    pub fn flip(self, flip: bool) -> Self {
-        Self { flip, ..self }
-    }
-
-    /// Takes the crop and the flip from the image output of this name.
-    pub fn like(self, output: impl Into<String>) -> Self {
-        Self { like: Some(output.into()), ..self }
-    }
-
-    /// The filter for resizing.
-    pub fn interpolation(self, interpolation: Interpolation) -> Self {
-        Self { interpolation, ..self }
-    }
-
-    /// What a pixel holds.
-    pub fn mode(self, mode: Mode) -> Self {
-        Self { mode, ..self }
-    }
-
-    /// The order of the dimensions.
-    pub fn layout(self, layout: Layout) -> Self {
-        Self { layout, ..self }
-    }
-
-    /// Bytes, or floats that are `(x / 255 - mean) / std`.
-    pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype, ..self }
-    }
-
-    /// What to subtract from floats: one value, or one for each channel.
-    pub fn mean(self, mean: impl Into<Vec<f32>>) -> Self {
-        Self { mean: Some(mean.into()), ..self }
-    }
-
-    /// What to divide floats by: one value, or one for each channel.
-    pub fn std(self, std: impl Into<Vec<f32>>) -> Self {
-        Self { std: Some(std.into()), ..self }
-    }
-
-    /// Turns pictures upright by their EXIF orientation before cropping, which is the default.
-    pub fn exif(self, exif: bool) -> Self {
-        Self { viewing: Viewing { exif, ..self.viewing }, ..self }
-    }
-
-    /// The red, green and blue that transparency is blended on, by default white. `None` drops alpha.
-    pub fn background(self, background: Option<[u8; 3]>) -> Self {
-        Self { viewing: Viewing { background, ..self.viewing }, ..self }
-    }
-
-    /// Adds an output `<name>_crop` of five `i32` a sample: left, top, width, height and flipped.
-    pub fn report_crop(self, report_crop: bool) -> Self {
-        Self { report_crop, ..self }
     }
 
     /// Whether it is a mask, whose stored values are wanted and not its colours.
@@ -261,12 +173,6 @@ impl Image {
             "give shares up to 1, such as (0.08, 1.0)",
         )?;
         let plain = Self::new(self.size);
-        require(
-            self.like.is_none()
-                || (self.crop, self.resize, self.flip) == (plain.crop, plain.resize, plain.flip),
-            "an image with `like` takes its crop and flip from the other output",
-            "leave out crop, resize and flip",
-        )?;
         require(
             self.resize.is_none() || self.crop == Crop::Center,
             "resize applies only before a centre crop",
