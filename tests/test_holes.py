@@ -76,7 +76,7 @@ def tar_could_have_written(data):
 
     return any(
         all(is_usual(content, size) or size == padded(content, record) for content, size in parts)
-        for record in range(BLOCK, MIB + 1, BLOCK)
+        for record in range(BLOCK, 4 * MIB + 1, BLOCK)
     )
 
 
@@ -103,7 +103,7 @@ def test_zeroing_a_header_is_an_error_unless_tar_could_have_written_that(tmp_pat
     assert refusals > 20
 
 
-@pytest.mark.parametrize("blocks", [1, 2, 20, 21, 64, 126, 1000, 2048])
+@pytest.mark.parametrize("blocks", [1, 2, 20, 64, 100, 126, 1000, 2048, 8192])
 def test_the_padding_of_gnu_tar_is_no_hole(tmp_path, read, blocks, caplog):
     parts = []
     for part in (range(3), range(3, 40), range(40, 41)):
@@ -113,6 +113,29 @@ def test_the_padding_of_gnu_tar_is_no_hole(tmp_path, read, blocks, caplog):
         parts.append((tmp_path / "part").read_bytes())
     (tmp_path / "x.tar").write_bytes(b"".join(parts))
     assert counted(read(tmp_path / "x.tar")) == list(range(41)) and not caplog.text
+
+
+@pytest.mark.parametrize("size", [1, 3000])
+def test_a_tail_of_zeros_seldom_passes_for_a_large_record(tmp_path, size):
+    rng, path, passed = random.Random(size), tmp_path / "x.tar", 0
+    member = tar_bytes([("a.bin", b"x" * size)])[: BLOCK + -(-size // BLOCK) * BLOCK]
+    for _ in range(40):
+        data = member * rng.randrange(1000, 3000) + bytes(2 * BLOCK)
+        data += bytes(-len(data) % RECORD)
+        path.write_bytes(
+            zeroed(data, (len(data) - rng.choice([128, 256, 512]) * 1024) // 4096 * 4096, len(data))
+        )
+        try:
+            passed += bool(list(tarfeed.stream(path, select_files="*.none")) == [])
+        except tarfeed.Error as error:
+            assert "zeros" in str(error)
+    assert passed <= 2
+
+
+def test_an_attribute_of_zeros_is_no_hole(tmp_path, read):
+    header = tarfile.TarInfo("1.cls")
+    header.pax_headers = {"SCHILY.xattr.user.weights": "\0" * 3000}
+    assert keys(read(write_tar(tmp_path / "x.tar", [header]))) == ["1"]
 
 
 def test_empty_archives_may_be_joined_to_others(tmp_path, read):
@@ -135,7 +158,7 @@ def test_a_hole_is_damage_and_skipping_keeps_only_whole_samples(tmp_path, read, 
 
 
 def test_endless_zeros_are_refused_quickly():
-    with pytest.raises(tarfeed.Error, match="over 1 MiB of zeros"):
+    with pytest.raises(tarfeed.Error, match="over 4 MiB of zeros"):
         list(tarfeed.stream("/dev/zero"))
 
 
@@ -239,3 +262,5 @@ def test_verify_passes_samples_with_varying_numbers_of_pictures(tmp_path):
         ]
     ]
     assert "sound" in command("verify", write_tar(tmp_path / "x.tar", members))
+    pairs = [(f"{key}.sentence{n}.txt", b"x") for key in range(5) for n in (1, 2)]
+    assert "sentence2.txt" in run(TARFEED, "verify", write_tar(tmp_path / "y.tar", pairs[:-1])).stdout

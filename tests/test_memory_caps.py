@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import encode, npy, output_of, run_python, write_tar
+from support import encode, npy, output_of, run_python, tar_bytes, write_tar
 
 SIDE, COUNT = 3000, 1_000_000
 
@@ -71,3 +71,16 @@ def test_too_little_memory_is_an_error_that_says_so(tmp_path, field):
     done = run_python(UNDER_CAPS, shard, not field.endswith(".gz"), field)
     statuses = json.loads(output_of(done))
     assert set(statuses) == {0, 1} and statuses[-1] == 0 and not done.stderr, (statuses, done.stderr)
+
+
+def test_too_little_memory_to_index_a_shard_is_an_error(tmp_path):
+    (path := tmp_path / "x.tar").write_bytes(
+        b"".join(tar_bytes([(f"{n}.a", b"")])[:512] for n in range(2)) * 150_000
+    )
+    code = """
+        import re, resource
+        used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (50 << 20), resource.RLIM_INFINITY))
+        tarfeed.open(sys.argv[1])
+    """
+    assert "give the process more memory" in run_python(code, path).stderr

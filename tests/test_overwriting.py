@@ -44,6 +44,7 @@ def test_a_kill_at_any_step_leaves_the_old_set_the_new_set_or_a_refusal(tmp_path
         ("a-%02d.tar", "a-07.tar", ["a-7.tar", "a-007.tar", "a-b-00.tar", "a-+1.tar", "a-00.tar.bak"]),
         ("%d0.tar", "1230.tar", ["0.tar", "010.tar"]),
         ("p%d/x.tar", "p3/x.tar", ["p4/y.tar", "p05/x.tar"]),
+        ("s-1%02d.tar", "s-103.tar", ["s-1100.tar"]),
         ("one.tar", "one.tar", ["one.tar.gz"]),
     ],
 )
@@ -101,3 +102,18 @@ def test_manifests_of_old_shards_do_not_outlive_them(tmp_path):
     with pytest.raises(tarfeed.Error, match=r"sizes\.json.* lists the old shards"):
         write(tmp_path / "val-%d.tar", [1], overwrite=True)
     assert len(tarfeed.open(tmp_path / "val.json")) == 4
+
+
+def test_the_only_copy_of_the_data_outlives_a_failure(tmp_path):
+    folder = write_numbers(tmp_path / "data", [1] * 4)
+    (folder / "part-0001.tar.tfi").mkdir()
+    done = run(TARFEED, "pack", folder, folder / "part-%04d.tar", "--overwrite", "--max-samples", 1)
+    (drafts,) = folder.glob(".tarfeed-*")
+    assert drafts.name in done.stderr and counted(tarfeed.open(f"{drafts}/*.tar")) == [0, 1, 2, 3]
+    (draft := folder / ".draft-part-0003.tar").touch()
+    with (
+        pytest.raises(tarfeed.Error, match="hidden names"),
+        tarfeed.ShardWriter(folder / "part-%04d.tar", overwrite=True),
+    ):
+        tarfeed.open(folder)
+    assert draft.exists()

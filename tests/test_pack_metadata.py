@@ -43,7 +43,7 @@ TABLES = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "semicolons": "sep=;\n" + SEMICOLONS,
-    "tabs": SEMICOLONS.replace(";", "\t"),
+    "tabs": SEMICOLONS.replace(";", "\t").replace("0,5", "0.5"),
     "empty rows": f"\n,,,,,\n{HEADER}\n\n,,,,,\n{BODY},,,,,\n\n",
     "letter case": f"{HEADER.upper()}\n{BODY}",
     "title": f'"Captions, by file",,,,,\nImage\nsaved on a 5" disk\n\n{CLEAN}',
@@ -73,6 +73,26 @@ def test_a_table_elsewhere_may_name_a_file_in_any_clear_way(tmp_path, name):
     (table := tmp_path / "rows.tsv").write_text(f"n\tPath\n1\ta.jpg\n2\t{name.format(tmp_path)}\n")
     samples = packed(tmp_path, PICTURES, "--metadata", table)
     assert [(sample["jpg"], sample["json"]["n"]) for sample in samples.values()] == [(b"A", 1), (b"B", 2)]
+
+
+@pytest.mark.parametrize(
+    ("table", "texts"),
+    [
+        ('file_name, text\na.jpg, "a ""b"""\nb.jpg, c\n', ['a "b"', "c"]),
+        ('path\ttext\na.jpg\t"Hi," he said\nb.jpg\t"Yes\n', ['"Hi," he said', '"Yes']),
+        ("image,text\na.jpg,file\nb.jpg,path\n", ["file", "path"]),
+    ],
+)
+def test_text_stays_as_it_was_meant(tmp_path, table, texts):
+    assert [
+        it["json"]["text"] for it in packed(tmp_path, PICTURES | {"metadata.csv": table}).values()
+    ] == texts
+
+
+def test_one_folder_of_sounds_and_sounds_in_two_formats_are_no_classes(tmp_path):
+    assert packed(tmp_path / "one", {"wavs/1.wav": "a"}) == {"wavs/1": {"wav": b"a"}}
+    pairs = {f"{folder}/1.{ending}": "" for folder in "ab" for ending in ("flac", "wav")}
+    assert list(packed(tmp_path / "two", pairs).values()) == [{"flac": b"", "wav": b""}] * 2
 
 
 def test_rows_join_classes_companions_and_their_own_folders(tmp_path):
@@ -108,6 +128,9 @@ def test_rows_join_classes_companions_and_their_own_folders(tmp_path):
         ("metadata.csv", "file_name,n\na.jpg,(1.5)\nb.jpg,7", "not clear which number"),
         ("metadata.csv", "file_name,t\na.jpg,café".encode("cp1252"), "line 2 is not UTF-8"),
         ("metadata.csv", "a.jpg,x\nb.jpg,y", "call that one file_name"),
+        ("metadata.csv", "file_name\tn\na.jpg\t3,10\nb.jpg\t7", "not clear which number"),
+        ("metadata.csv", 'file_name,t\na.jpg,x\nb.jpg,"open\n', "line 3 has a cell that opens with a quote"),
+        ("metadata.csv", "file_name,t\na.jpg,x\nb.jpg", "line 3 stops short"),
         ("metadata.csv", "file_name,t\n", "no rows"),
         ("metadata.jsonl", '{"file_name": "a.jpg"}\n{"text": "x"}', "row 2 names no file"),
         ("metadata.jsonl", '{"file_name": "a.jpg"}\n{"text":', "line 2"),

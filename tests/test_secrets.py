@@ -97,7 +97,7 @@ def test_a_containers_token_goes_through_no_proxy(tmp_path, web):
         "true -H 'x-api-key: SECRET'",
         "KEY='a SECRET b' true",
         "true 'a::SECRET'",
-        "true SECRET",
+        "true -u me::SECRET",
     ],
 )
 def test_a_command_is_never_shown_in_full(tmp_path, program, caplog):

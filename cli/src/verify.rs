@@ -110,10 +110,15 @@ pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<(
     written.unwrap_or_else(|| Ok(writeln!(out, "all {scope} are sound")?))
 }
 
-/// A picture is as good in one format as in another, and a sample may have any number of numbered fields.
+/// A picture is as good in one format as in another, and a sample may have any number of pictures, and of fields like `3.txt`.
 fn role(field: &str) -> String {
     let (stem, ending) = field.split_at(field.rfind('.').map_or(0, |dot| dot + 1));
-    stem.replace(|c: char| c.is_ascii_digit(), "") + if is_picture(field) { "<picture>" } else { ending }
+    let unnumbered = stem.replace(|c: char| c.is_ascii_digit(), "");
+    match is_picture(field) {
+        true => unnumbered + "<picture>",
+        false if unnumbered == "." => unnumbered + ending,
+        false => field.into(),
+    }
 }
 
 /// Reports each sample that lacks a field which most have. Returns the extensions that have no decoder.

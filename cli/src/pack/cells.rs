@@ -24,7 +24,7 @@ impl Kind {
     pub(super) fn of<'a>(cells: &[Cell<'a>], delimiter: u8) -> Result<Self, Cell<'a>> {
         let is_filled = |(_, cell): &Cell| !BLANKS.iter().any(|blank| cell.eq_ignore_ascii_case(blank));
         let filled = || cells.iter().copied().filter(is_filled);
-        // Where a comma is the decimal mark, spreadsheets part cells by something else.
+        // Where a comma is the decimal mark, spreadsheets part cells by semicolons.
         let with_comma = (delimiter != b',').then_some(Self::Decimal(','));
         let mut kinds = [Self::Flag, Self::Whole, Self::Decimal('.')].into_iter().chain(with_comma);
         let kind = kinds
@@ -33,7 +33,8 @@ impl Kind {
         let is_plain =
             |cell: &str| ['.', ','].into_iter().any(|mark| Self::Decimal(mark).parse(cell).is_some());
         let unclear = match kind {
-            Some(Self::Decimal(mark)) if mark == ',' || delimiter == b';' => {
+            Some(Self::Decimal(',')) if delimiter != b';' => filled().find(|(_, cell)| cell.contains(',')),
+            Some(Self::Decimal(mark)) if delimiter == b';' => {
                 let marked = || filled().filter(|(_, cell)| cell.contains(mark));
                 marked().next().filter(|_| marked().all(|(_, cell)| is_formatted(cell)))
             }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tarfeed::internal::{Claim, ShardSet};
 
 use crate::signals::{scratch_folder, unbroken};
@@ -36,12 +36,18 @@ impl Output<'_> {
         // Another run may have written these shards meanwhile, which the claim finds out.
         let _turn = unbroken();
         let mut claim = Claim::new(self.set.clone(), self.overwrites)?;
-        if let Some((path, lines)) = self.classes {
-            let (draft, advice) = (scratch.path().join("classes"), || format!("cannot write {path:?}"));
-            fs::write(&draft, lines).with_context(advice)?;
-            claim.clear()?;
-            fs::rename(draft, path).with_context(advice)?;
-        }
-        Ok(claim.publish_files(&drafts)?)
+        let publish = || {
+            if let Some((path, lines)) = self.classes {
+                let (draft, advice) = (scratch.path().join("classes"), || format!("cannot write {path:?}"));
+                fs::write(&draft, lines).with_context(advice)?;
+                claim.clear()?;
+                fs::rename(draft, path).with_context(advice)?;
+            }
+            Ok(claim.publish_files(&drafts)?)
+        };
+        // The old shards may be gone by now, and may have been the source.
+        publish().map_err(|error: anyhow::Error| {
+            anyhow!("{error:#}; the remaining new shards are in {:?}", scratch.keep())
+        })
     }
 }

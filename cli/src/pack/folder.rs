@@ -17,8 +17,20 @@ use crate::terminal::{count, usage};
 /// With more different fields than this, the dots in names are taken to be part of the keys.
 const MOST_FIELDS: usize = 32;
 /// Folders at the top that are more likely to be splits or fields than classes.
-const NO_CLASSES: [&str; 9] =
-    ["train", "val", "validation", "test", "images", "imgs", "masks", "labels", "annotations"];
+const NO_CLASSES: [&str; 12] = [
+    "train",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+    "test",
+    "images",
+    "imgs",
+    "masks",
+    "labels",
+    "annotations",
+];
 
 pub(super) struct Folder {
     root: PathBuf,
@@ -129,7 +141,9 @@ impl Folder {
 
         let groups = self.groups(by_name);
         let is_companion = |field: &String| {
-            Medium::of(field) != Some(self.medium) || field.contains('.') && !has_key_in_it(&field)
+            self.medium != Medium::Pictures
+                || Medium::of(field) != Some(self.medium)
+                || field.contains('.') && !has_key_in_it(&field)
         };
         let is_sample =
             |files: &&Vec<(String, _)>| files.len() > 1 && files.iter().any(|(field, _)| is_companion(field));
@@ -142,7 +156,9 @@ impl Folder {
         let are_no_classes =
             self.classes.iter().all(|class| NO_CLASSES.iter().any(|name| class.eq_ignore_ascii_case(name)));
         // One table for all files says what they are. A table in each folder is that of a split.
-        if self.tables.len() == 1 && (are_no_classes || self.classes.len() == 1) {
+        let is_one_folder =
+            self.classes.len() == 1 && (self.tables.len() == 1 || self.medium != Medium::Pictures);
+        if is_one_folder || self.tables.len() == 1 && are_no_classes {
             return Ok(Some(by_name));
         }
         if are_no_classes {

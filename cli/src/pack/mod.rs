@@ -124,7 +124,9 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     let is_replaced = || {
         let files = std::path::absolute(&classes_path).and_then(|path| path.with_file_name("").read_dir());
         let mut files = files.into_iter().flatten().flatten().map(|entry| entry.path());
-        arguments.overwrite && files.all(|file| !is_named_shard(&file) || set.has(&file))
+        arguments.overwrite
+            && set.check_free().is_err()
+            && files.all(|file| !is_named_shard(&file) || set.has(&file))
     };
     if !classes.is_empty()
         && std::fs::read(&classes_path).is_ok_and(|earlier| earlier != class_lines)

@@ -1,9 +1,10 @@
 //! Reads a CSV file as spreadsheets save it.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::{ReaderBuilder, StringRecord};
 
 use super::cells::Kind;
 use super::metadata::{Row, name_column};
@@ -59,15 +60,15 @@ struct Header {
 }
 
 impl Header {
-    /// The line and the delimiter that give the best name for the column of files.
+    /// The first of the widest lines that have a name for the column of files. A title is narrower.
     fn find(text: &str) -> Result<Self> {
         let starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1));
         let candidate = |(start, delimiter): (usize, u8)| {
-            let cells = reader(text[start..].lines().next()?, delimiter).into_records().next()?.ok()?;
-            let names: Vec<_> = cells.iter().map(column_name).collect();
-            let (rank, file_column) = name_column(names.iter().map(String::as_str))?;
-            let is_alone = names.iter().filter(|name| !name.is_empty()).count() == 1;
-            Some(((is_alone, rank), Self { start, delimiter, names, file_column }))
+            let cells = reader(text[start..].lines().next()?, delimiter, true).into_records().next()?.ok()?;
+            let names: Vec<_> = tidied(&cells).iter().map(column_name).collect();
+            let (_, file_column) = name_column(names.iter().map(String::as_str))?;
+            let width = names.iter().rposition(|name| !name.is_empty());
+            Some((Reverse(width), Self { start, delimiter, names, file_column }))
         };
         let places =
             starts.take(MOST_LINES_ABOVE).flat_map(|start| DELIMITERS.map(|delimiter| (start, delimiter)));
@@ -86,12 +87,21 @@ impl Header {
     fn records(&self, text: &str) -> Result<Records> {
         let (above, mut records) = (text[..self.start].matches('\n').count() as u64, Vec::new());
         let (mut line, mut counted) = (above + 1, self.start);
-        for cells in reader(&text[self.start..], self.delimiter).into_records() {
+        // Many tables with tabs quote nothing, and their quotes are text.
+        let misquoted = misquoted(&text[self.start..], self.delimiter);
+        if let Some(at) = misquoted.filter(|_| self.delimiter != b'\t') {
+            let line = text[..self.start + at].matches('\n').count() + 1;
+            bail!(
+                "line {line} has a cell that opens with a quote and does not end with one; close it, and double any inside"
+            );
+        }
+        for cells in reader(&text[self.start..], self.delimiter, misquoted.is_none()).into_records() {
             let cells = cells?;
             // The reader's own position is before the blank lines that it has passed over.
             let start = self.start + cells.position().map_or(0, |position| position.byte() as usize);
             let start = text.len() - text[start..].trim_start_matches('\n').len();
             line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count() as u64;
+            let cells = tidied(&cells);
             let is_header = cells.iter().map(column_name).eq(self.names.iter().map(String::as_str));
             if is_header || cells.iter().all(str::is_empty) {
                 continue;
@@ -109,6 +119,12 @@ impl Header {
             }
             records.push((line, cells));
         }
+        if let [.., (_, before), (line, last)] = &records[..]
+            && last.len() < before.len()
+            && !text.ends_with('\n')
+        {
+            bail!("line {line} stops short, as if the file were cut; fetch it again, or fill the row");
+        }
         Ok(records)
     }
 }
@@ -118,12 +134,41 @@ fn column_name(cell: &str) -> String {
     cell.to_lowercase().replace(' ', "_")
 }
 
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+fn reader(text: &str, delimiter: u8, has_quoting: bool) -> csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder
         .delimiter(delimiter)
+        .quoting(has_quoting)
         .has_headers(false)
         .flexible(true)
-        .trim(Trim::All)
         .from_reader(text.as_bytes())
+}
+
+/// The cells without the spaces around them, and without quotes that the reader kept because a space came first.
+fn tidied(cells: &StringRecord) -> StringRecord {
+    let tidy = |cell: &str| match cell.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inside) if cell.starts_with(' ') => inside.replace("\"\"", "\""),
+        _ => cell.trim().into(),
+    };
+    cells.iter().map(tidy).collect()
+}
+
+/// Where the first cell is whose opening quote is not closed at its end. The reader would guess what is meant.
+fn misquoted(text: &str, delimiter: u8) -> Option<usize> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    let ends_cell = |byte: &u8| [delimiter, b'\n'].contains(byte);
+    while at < bytes.len() {
+        let start = at;
+        // A doubled quote closes one stretch and opens the next.
+        while bytes.get(at) == Some(&b'"') {
+            let Some(len) = text[at + 1..].find('"') else { return Some(start) };
+            at += len + 2;
+        }
+        let rest = bytes[at..].split(ends_cell).next().unwrap_or_default();
+        if at > start && !rest.trim_ascii().is_empty() {
+            return Some(start);
+        }
+        at += rest.len() + 1;
+    }
+    None
 }

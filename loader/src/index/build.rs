@@ -10,9 +10,14 @@ use crate::error::{Error, Result};
 use crate::io::Advance;
 use crate::lines::{self, Lines};
 use crate::members::{Damage, Filter};
+use crate::room::Room;
 use crate::tar::{Entry, InOrder, Input, Scanner, Window};
 
 const REPORT_BYTES: u64 = 1 << 20;
+/// About the most that a member and a line have yet to take, until their index is finished.
+const MEMBER_BYTES: usize = 400;
+const LINE_BYTES: usize = 100;
+const COUNT_BETWEEN_CHECKS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scan<'a> {
@@ -57,8 +62,9 @@ impl Scan<'_> {
     }
 
     fn list(self, scanner: &mut Scanner<impl Input>, listing: &mut Listing) -> Result<()> {
-        let mut reported = 0;
+        let (mut reported, mut count) = (0, 0);
         while let Some(entry) = scanner.next()? {
+            check_memory(&mut count, MEMBER_BYTES)?;
             match entry {
                 Entry::Member { path, content } => {
                     scanner.pass_data().inspect_err(|_| listing.cut = Some(Cut::InMember(path.clone())))?;
@@ -77,7 +83,9 @@ impl Scan<'_> {
         let mut tables = Tables::default();
         let field = tables.add_field(lines::FIELD)?;
         let mut read = || {
+            let mut count = 0;
             while let Some(line) = lines.next(damage)? {
+                check_memory(&mut count, LINE_BYTES)?;
                 tables.add_sample(line.key.as_bytes(), [(field, &line.stored())])?;
                 self.report(lines.offset(), &mut reported)?;
             }
@@ -102,6 +110,15 @@ impl Scan<'_> {
 
     fn finish(self, tables: &Tables, flags: u32, size: u64) -> Vec<u8> {
         tables.write(self.stamp, flags, self.is_unpacked.then_some(size))
+    }
+}
+
+/// Counts a member or a line, and now and then makes sure that there is memory to go on.
+fn check_memory(count: &mut usize, bytes_each: usize) -> Result<()> {
+    *count += 1;
+    match count.is_multiple_of(COUNT_BETWEEN_CHECKS) {
+        true => Room::for_bytes((*count + 2 * COUNT_BETWEEN_CHECKS) * bytes_each).map(drop),
+        false => Ok(()),
     }
 }
 

@@ -26,7 +26,7 @@ impl Command {
 /// `pipe:` and the command's program, or `sh` if that cannot be told from the rest.
 pub(crate) fn shown(command: &str) -> String {
     let blanked: String = quoting(command).map(|(_, c, is_quoted)| if is_quoted { '"' } else { c }).collect();
-    let is_assignment = |word: &&str| word.contains('=') && !word.contains(['(', '`']);
+    let is_assignment = |word: &&str| word.contains('=') && !command.contains('`') && !command.contains("$(");
     let word = blanked.split_whitespace().find(|word| !is_assignment(word)).unwrap_or_default();
     let path = word.trim_start_matches('(').split([';', '|', '<', '&']).next().unwrap_or_default();
     let is_plain = !path.is_empty() && path.chars().all(|c| c.is_alphanumeric() || "/._+-~".contains(c));
@@ -101,6 +101,7 @@ mod tests {
             ("TOKEN='a secret word' KEY=x\\ y aws s3 cp", "aws"),
             ("(cat<secret) | cat", "cat"),
             ("T=$(echo secret word) curl", "sh"),
+            ("H=\"$(echo \"a secret b\")\" curl", "sh"),
             ("https://me:secret@host/a", "sh"),
             ("", "sh"),
         ] {

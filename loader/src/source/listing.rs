@@ -105,7 +105,8 @@ fn check_finished(file: &Path) -> Result<()> {
     let (cause, remedy) = if has_suffix(file, UNFINISHED_SUFFIX) {
         (
             "their writer is still at work, or was stopped",
-            "wait for it, or write them again with overwrite; to use the shards that are there, delete that file",
+            "wait for it, or write them again with overwrite; to use the shards that are there, look for more of them \
+             under hidden names beside these, and delete that file",
         )
     } else if DOWNLOAD_SUFFIXES.iter().any(|suffix| has_suffix(file, suffix))
         && is_named_shard(&file.with_extension(""))

@@ -171,17 +171,26 @@ fn parts(source: &str) -> impl Iterator<Item = &str> {
     let mut rest = Some(source);
     std::iter::from_fn(move || {
         let text = rest.take()?;
+        let text = Some(text.trim_start()).filter(|text| text.starts_with(PIPE)).unwrap_or(text);
         let separates = |at: usize| {
             let before = text[..at].trim_end_matches(|c: char| c.is_ascii_hexdigit() || c == ':');
             !(before.ends_with("://[") || before.ends_with("@["))
         };
         let end = match text.starts_with(PIPE) {
-            true => command::end(text, separates),
+            true => command::end(text, |at| separates(at) && begins_with_source(&text[at + 2..])),
             false => text.match_indices("::").map(|(at, _)| at).find(|&at| separates(at)),
         };
         rest = end.map(|end| &text[end + 2..]);
         Some(&text[..end.unwrap_or(text.len())])
     })
+}
+
+/// Whether what follows a `::` in a command is another source. If not, it may be the rest of a password.
+fn begins_with_source(text: &str) -> bool {
+    let first = text.split("::").next().unwrap_or(text);
+    let is_file = is_named_shard(first.as_ref()) || first.ends_with(manifest::SUFFIX);
+    [first == STDIN, first.starts_with(PIPE), is_url(first), Path::new(first).exists()].contains(&true)
+        || is_file && !first.contains(char::is_whitespace)
 }
 
 /// Expands a leading `~`, as a shell does outside quotes.

@@ -35,23 +35,12 @@ pub(super) struct Neighbours<R> {
     /// For each key's hash, the hash of its fields' names.
     seen: HashMap<u64, u64>,
     last_fields: Option<u64>,
-    /// Whether the last member's last byte is not zero, so that no hole after it can have begun inside it.
-    ends_in_data: bool,
 }
 
 impl<R: Read> Neighbours<R> {
     pub(super) fn new(reader: R, filter: Filter) -> Self {
         let (scanner, (many_fields, seen)) = (Scanner::new(InOrder::new(reader)), Default::default());
-        Self {
-            scanner,
-            filter,
-            current: None,
-            many_fields,
-            ahead: None,
-            seen,
-            last_fields: None,
-            ends_in_data: false,
-        }
+        Self { scanner, filter, current: None, many_fields, ahead: None, seen, last_fields: None }
     }
 
     pub(super) fn has_ended_well(&self) -> bool {
@@ -89,7 +78,6 @@ impl<R: Read> Neighbours<R> {
                 continue;
             }
             let stored = self.scanner.read_data()?;
-            self.ends_in_data = stored.last() != Some(&0);
             let data = sparse.as_ref().map(|sparse| sparse.expand(&stored)).transpose()?.unwrap_or(stored);
             let sample = self.current.get_or_insert_with(|| Sample::new(OsStr::from_bytes(key)));
             sample.entries.push(Entry::new(field, data.into()));
@@ -105,7 +93,9 @@ impl<R: Read> Neighbours<R> {
                         return Ok(Some(Member { name: name.into_owned(), path, content }));
                     }
                 }
-                Some(tar::Entry::ZeroBlock) if self.ends_in_data && self.is_like_last() => return Ok(None),
+                Some(tar::Entry::ZeroBlock) if self.scanner.ends_in_data() && self.is_like_last() => {
+                    return Ok(None);
+                }
                 Some(tar::Entry::ZeroBlock) => {}
                 Some(tar::Entry::End(_)) if self.current.is_none() => {}
                 Some(tar::Entry::End(_)) | None => return Ok(None),

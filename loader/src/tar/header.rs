@@ -128,13 +128,21 @@ pub(super) struct Overrides {
 impl Overrides {
     /// Takes in `LENGTH KEY=VALUE\n` records. Values may hold any byte, so only the lengths are trusted.
     pub(super) fn add_pax(&mut self, mut records: &[u8]) -> Option<()> {
-        while records.first().is_some_and(|&byte| byte != 0) {
+        let len = records.len();
+        while let Some(&first) = records.first() {
+            // Some writers pad the records with zeros. Those that begin with a block are a hole.
+            if first == 0 {
+                return (!(len - records.len()).is_multiple_of(BLOCK as usize)).then_some(());
+            }
             let space = records.iter().position(|&byte| byte == b' ')?;
             let (record, rest) = records.split_at_checked(decimal(&records[..space])?.try_into().ok()?)?;
             let pair = record.get(space + 1..)?.strip_suffix(b"\n")?;
             let equals = pair.iter().position(|&byte| byte == b'=')?;
             match (&pair[..equals], &pair[equals + 1..]) {
                 (_, []) => {}
+                (b"path", value) if value.windows(BLOCK as usize).any(|part| part == [0; BLOCK as usize]) => {
+                    return None;
+                }
                 (b"path", value) => self.path = Some(value.to_vec()),
                 (b"linkpath", value) => self.link_target = Some(value.to_vec()),
                 (b"size", value) => self.size = Some(decimal(value)?),

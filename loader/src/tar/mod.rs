@@ -70,6 +70,7 @@ pub(crate) struct Scanner<I> {
     zeros_start: Option<u64>,
     padding: Padding,
     members: usize,
+    ends_in_data: bool,
     /// The zeros that the scan failed at.
     hole: Option<Zeros>,
     /// The size of the last member's data, until that has been passed over or read.
@@ -88,6 +89,7 @@ impl<I: Input> Scanner<I> {
             zeros_start: None,
             padding: Padding::default(),
             members: 0,
+            ends_in_data: true,
             hole: None,
             unread: 0,
             path: Vec::new(),
@@ -102,6 +104,11 @@ impl<I: Input> Scanner<I> {
     /// Whether the last blocks were end-of-archive blocks.
     pub(crate) fn has_ended_well(&self) -> bool {
         self.at_end_block
+    }
+
+    /// Whether the last member's last byte is not zero, so that no hole after it can have begun inside it.
+    pub(crate) fn ends_in_data(&self) -> bool {
+        self.ends_in_data
     }
 
     /// How many members came before the hole that the scan failed at. It may have begun in the last one's data.
@@ -143,8 +150,8 @@ impl<I: Input> Scanner<I> {
                 flag @ (b'x' | b'X' | b'L' | b'K') => {
                     let overrides = extended.get_or_insert_default();
                     let data = self.read_extension(stated_size)?;
-                    if has_hole(data) {
-                        return Err(damaged(start, "a long name or PAX header is overwritten with zeros"));
+                    if matches!(flag, b'L' | b'K') && has_hole(data) {
+                        return Err(damaged(start, "a long name is overwritten with zeros"));
                     }
                     match flag {
                         b'L' => overrides.path = Some(until_nul(data).to_vec()),
@@ -176,8 +183,10 @@ impl<I: Input> Scanner<I> {
         }
         self.ahead = next.filter(|block| *block != ZERO_BLOCK);
         let range = start..self.offset - self.ahead.map_or(0, |_| BLOCK);
-        let ended =
-            self.padding.end_archive(Zeros { range: range.clone(), members: self.members }, next.is_none());
+        let ended = self.padding.end_archive(
+            Zeros { range: range.clone(), members: self.members, follows_data: self.ends_in_data },
+            next.is_none(),
+        );
         // Zeros that take an unusual record to explain were a hole after all, if no archive follows them.
         let is_abrupt = self.ahead.is_some_and(|block| !begins_with_header(&block));
         let ended = ended.and_then(|()| if is_abrupt { self.padding.end_abruptly() } else { Ok(()) });
@@ -186,13 +195,16 @@ impl<I: Input> Scanner<I> {
 
     fn fail_at(&mut self, zeros: Zeros) -> Error {
         let amount =
-            if zeros.len() > MOST_ZEROS { "over 1 MiB".into() } else { format!("{} bytes", zeros.len()) };
+            if zeros.len() > MOST_ZEROS { "over 4 MiB".into() } else { format!("{} bytes", zeros.len()) };
         let cause = format!(
             "it has {amount} of zeros at byte {}, which are not tar's padding, as when a download is unfinished",
             zeros.range.start
         );
         self.hole = Some(zeros);
-        Error::damaged(cause)
+        Error::bad_shard(
+            cause,
+            "fetch the shard again; if tar was given an unusual -b, write it again without that",
+        )
     }
 
     fn member(&mut self, header: &Header, size: u64, mut overrides: Overrides) -> Result<Option<Entry>> {
@@ -265,7 +277,7 @@ impl<I: Input> Scanner<I> {
     }
 
     fn expect_data(&mut self, size: u64, path: &[u8]) {
-        self.unread = size;
+        (self.unread, self.ends_in_data) = (size, true);
         path.clone_into(&mut self.path);
     }
 
@@ -277,7 +289,13 @@ impl<I: Input> Scanner<I> {
     fn pass_rest(&mut self, taken: u64) -> Result<()> {
         let size = std::mem::take(&mut self.unread);
         let rest = size.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX) - taken;
-        let passed = self.input.skip(rest).map_err(unreadable)?;
+        let before_last = (size - taken).saturating_sub(1);
+        let mut passed = self.input.skip(before_last).map_err(unreadable)?;
+        if size > taken && passed == before_last {
+            let last = self.input.read(1).map_err(unreadable)?;
+            (self.ends_in_data, passed) = (last != [0], passed + last.len() as u64);
+        }
+        passed += self.input.skip(rest - passed).map_err(unreadable)?;
         self.offset += taken + passed;
         if passed < rest {
             return Err(truncated(
@@ -315,11 +333,12 @@ impl<R: Read> Scanner<InOrder<R>> {
     pub(crate) fn read_data(&mut self) -> Result<Vec<u8>> {
         self.check_size(self.unread)?;
         let data = self.input.read_owned(self.unread).map_err(unreadable)?;
+        self.ends_in_data = data.last() != Some(&0);
         self.pass_rest(data.len() as u64).map(|()| data)
     }
 }
 
-/// Whether a block of an extension header's text begins with a zero, other than the one that may end it.
+/// Whether a block of a long name begins with a zero, other than the one that may end it.
 fn has_hole(text: &[u8]) -> bool {
     text.split_last().is_some_and(|(_, text)| text.iter().step_by(BLOCK as usize).any(|&byte| byte == 0))
 }

@@ -2,6 +2,7 @@
 //!
 //! A tar program writes two zero blocks and pads the archive to whole records. Records other than the usual ones
 //! are believed only if they explain every archive in the file, because a hole often ends on a round number too.
+//! Nearly any length has some divisor, so a record that people hardly use also needs zeros that begin where no hole would.
 
 use std::ops::Range;
 
@@ -9,7 +10,9 @@ use super::BLOCK;
 
 const END_BLOCKS: u64 = 2 * BLOCK;
 const USUAL_RECORD: u64 = 20 * BLOCK;
-const LARGEST_RECORD: u64 = 1 << 20;
+const LARGEST_RECORD: u64 = 4 << 20;
+/// Downloads are written in multiples of this.
+const PAGE: u64 = 4 << 10;
 /// The most zeros that end an archive of the usual records.
 pub(crate) const MOST_USUAL_ZEROS: u64 = USUAL_RECORD + BLOCK;
 /// No longer run of zeros can be explained.
@@ -21,6 +24,8 @@ pub(super) struct Zeros {
     pub(super) range: Range<u64>,
     /// How many members come before it in the file.
     pub(super) members: usize,
+    /// Whether the byte before it, padding aside, is not zero.
+    pub(super) follows_data: bool,
 }
 
 impl Zeros {
@@ -37,6 +42,8 @@ pub(super) struct Padding {
     common_len: u64,
     /// The first run that takes an unusual record, and the most zeros that such a run has.
     unusual: Option<(Zeros, u64)>,
+    /// Whether such a run may have begun inside a member, or on a page's edge.
+    looks_like_hole: bool,
 }
 
 impl Padding {
@@ -59,17 +66,29 @@ impl Padding {
             }
             let (_, most) = self.unusual.get_or_insert((zeros.clone(), 0));
             *most = zeros.len().max(*most);
+            self.looks_like_hole |= !zeros.follows_data || zeros.range.start.is_multiple_of(PAGE);
         }
         self.common_len = greatest_common_divisor(self.common_len, len);
         let Some((first, most)) = &self.unusual else { return Ok(()) };
         let mut records = ((most - BLOCK).next_multiple_of(BLOCK)..=LARGEST_RECORD).step_by(BLOCK as usize);
-        if records.any(|record| self.common_len.is_multiple_of(record)) { Ok(()) } else { Err(first.clone()) }
+        if records.any(|record| {
+            self.common_len.is_multiple_of(record) && (is_common(record) || !self.looks_like_hole)
+        }) {
+            Ok(())
+        } else {
+            Err(first.clone())
+        }
     }
 
     /// For a file whose last archive has no end, and so confirms no unusual record.
     pub(super) fn end_abruptly(&self) -> Result<(), Zeros> {
         self.unusual.as_ref().map_or(Ok(()), |(first, _)| Err(first.clone()))
     }
+}
+
+/// Whether people give tar this record: one no larger than the usual, a power of two, or the most that old tapes took.
+fn is_common(record: u64) -> bool {
+    record <= USUAL_RECORD || record.is_power_of_two() || record == 126 * BLOCK
 }
 
 fn greatest_common_divisor(a: u64, b: u64) -> u64 {

@@ -136,7 +136,9 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if !self.has_cleared {
+        // Beside a marker, drafts may be all that a killed writer left of its shards.
+        let is_marked = || self.set.marker().and_then(|marker| marker.exists()).unwrap_or(true);
+        if self.has_drafts() && !is_marked() {
             _ = self.drafts.iter().try_for_each(delete_all);
         }
         if let Some((path, _held)) = self.lock.take() {

@@ -62,6 +62,12 @@ impl Pattern {
         self.number.is_some()
     }
 
+    /// The highest number that fits the width, if numbers are padded.
+    pub(super) fn last_padded(&self) -> Option<usize> {
+        let (width, _) = self.number.as_ref().filter(|(width, _)| *width > 1)?;
+        Some(10_usize.checked_pow(*width as u32)? - 1)
+    }
+
     /// How many bytes of shard 0's name are its number and what follows that.
     pub(super) fn tail_len(&self) -> usize {
         self.number.as_ref().map_or(0, |(width, after)| width.max(&1) + after.len())

@@ -94,6 +94,10 @@ impl ShardSet {
         }
         numbers.sort_unstable();
         numbers.dedup();
+        // The name of shard 10,000 of `s-1%04d` is also that of shard 0 of `s-11%04d`.
+        if let Some(last) = self.pattern.last_padded().filter(|last| !numbers.contains(last)) {
+            numbers.retain(|&number| number < last);
+        }
         Ok(numbers)
     }
 
