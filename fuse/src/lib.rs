@@ -8,10 +8,12 @@ mod lazy;
 mod mount;
 mod mount_point;
 mod names;
+mod options;
 mod server;
 mod shelf;
 mod table;
 mod tree;
 mod view;
 
-pub use mount::{Mount, Options, Unmounter};
+pub use mount::{Mount, Unmounter};
+pub use options::Options;

@@ -8,27 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::{Receiver, Sender};
 use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
-use tarfeed::internal::Catalog;
-use tarfeed::{Error, ErrorKind, Result};
+use tarfeed_base::error::{Error, ErrorKind, Result};
+use tarfeed_shards::shard::Catalog;
 
 use crate::inode::{Inode, MOST_SHARDS};
 use crate::mount_point::{MountPoint, is_stale};
+use crate::options::Options;
 use crate::server::Server;
 use crate::table;
 use crate::view::View;
 
 const NAME: &str = "tarfeed";
-
-/// What the tree looks like, and who may see it.
-#[derive(Clone, Copy)]
-pub struct Options {
-    /// Leaves out the shards' own folders.
-    pub merge: bool,
-    /// Names files `<base>.<field>`.
-    pub file_names: bool,
-    /// Lets other users in.
-    pub allow_other: bool,
-}
 
 /// Shards that are mounted, and served by threads of this process until it is dropped.
 ///

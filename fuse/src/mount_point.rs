@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use tarfeed::{Error, ErrorKind, Result};
+use tarfeed_base::error::{Error, ErrorKind, Result};
 
 use crate::table;
 

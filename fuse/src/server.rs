@@ -180,7 +180,7 @@ impl Filesystem for Server {
         }
         let (view, caller) = (self.view.clone(), request.pid());
         lazy::spawn("tarfeed-wait", move || {
-            let _watch = tarfeed::internal::stop_when(move || caller::is_told_to_stop(caller));
+            let _watch = tarfeed_base::cancel::stop_when(move || caller::is_told_to_stop(caller));
             answer(Ok(&view));
         });
     }

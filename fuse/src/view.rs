@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use fuser::Errno;
-use tarfeed::internal::{Archive, Catalog, threads_for_disk};
-use tarfeed::{Error, ErrorKind};
+use tarfeed_base::error::{Error, ErrorKind};
+use tarfeed_base::threads::for_disk as threads_for_disk;
+use tarfeed_shards::shard::{Archive, Catalog};
 
 use crate::Options;
 use crate::inode::{Inode, Status};
@@ -99,7 +100,7 @@ impl View {
         }))
     }
 
-    fn load(&self, number: usize) -> tarfeed::Result<Tree> {
+    fn load(&self, number: usize) -> tarfeed_base::error::Result<Tree> {
         if self.options.merge {
             Tree::merged(&self.catalog, self.open_all(), self.options.file_names)
         } else {
@@ -130,7 +131,7 @@ impl View {
     }
 
     /// Each fault of a shard is logged once a minute at most, however many of its files are tried.
-    fn checked<T>(&self, result: tarfeed::Result<T>) -> Answer<T> {
+    fn checked<T>(&self, result: tarfeed_base::error::Result<T>) -> Answer<T> {
         result.map_err(|error: Error| {
             let fault = format!("{:?} {}", error.shard(), error.cause());
             let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);

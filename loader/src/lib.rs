@@ -22,64 +22,36 @@
 //!
 //! What these pages do not show serves the command and the Python bindings, and may change in any release.
 
-mod array;
-mod bad_samples;
-mod batch;
-mod budget;
-mod builder;
-mod call_lock;
-mod codec;
-mod compression;
-mod course;
+// Each uses only those after it: api, executor, then output and sampler, dataset, order.
+mod api;
 mod dataset;
-mod engine;
-mod error;
-mod escape;
-mod fields;
-#[doc(hidden)]
-pub mod foreign;
-mod image;
-mod index;
-#[doc(hidden)]
-pub mod internal;
-mod io;
-mod launcher;
-mod lines;
-mod loader;
-mod members;
-#[doc(hidden)]
-pub mod memory;
-mod open;
+mod executor;
 mod order;
-mod room;
-mod shard;
-mod source;
-mod stages;
-mod stats;
-mod stop;
-mod stream;
-mod tar;
-mod text;
-mod threads;
-mod value;
-mod writer;
+mod output;
+mod sampler;
 
-pub use array::{Array, DType, Element};
-pub use bad_samples::OnError;
-pub use batch::{Batch, Column};
-pub use builder::LoaderBuilder;
-pub use dataset::{Dataset, Graph, Reading, Samples, concat, from_rows, mix};
-pub use engine::Closing;
+pub use api::builder::LoaderBuilder;
 #[doc(hidden)]
-pub use engine::Ready;
-pub use error::{Error, ErrorKind, Result};
-pub use fields::{ArrayField, Bytes, Field, Float, Image, Int, Json, Text};
-pub use image::{Crop, Interpolation, Layout, Mode, Size};
-pub use loader::{Batches, Loader};
-pub use open::{OpenOptions, open, stream};
+pub use api::internal;
+pub use api::loader::{Batches, Loader};
+pub use api::open::{OpenOptions, open, stream};
+pub use api::writer::ShardWriter;
+pub use dataset::stages::Decode;
+pub use dataset::{Dataset, Graph, Reading, Samples, concat, from_rows, mix};
+pub use executor::Closing;
+#[doc(hidden)]
+pub use executor::Ready;
+pub use executor::bad_samples::OnError;
+pub use executor::stats::{Bottleneck, StageTimes, Stats};
 pub use order::{Shuffle, Tail};
-pub use shard::{OpenProgress, Shard};
-pub use stages::Decode;
-pub use stats::{Bottleneck, StageTimes, Stats};
-pub use value::{Blob, Sample, Str, Value};
-pub use writer::ShardWriter;
+pub use output::batch::{Batch, Column};
+#[doc(hidden)]
+pub use output::memory;
+pub use output::{ArrayField, Bytes, Field, Float, Image, Int, Json, Text};
+pub use tarfeed_base::error::{Error, ErrorKind, Result};
+pub use tarfeed_base::value::array::{Array, DType, Element};
+#[doc(hidden)]
+pub use tarfeed_base::value::foreign;
+pub use tarfeed_base::value::{Blob, Sample, Str, Value};
+pub use tarfeed_media::image::{Crop, Interpolation, Layout, Mode, Size};
+pub use tarfeed_shards::shard::{OpenProgress, Shard};

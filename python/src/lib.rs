@@ -2,6 +2,7 @@
 
 #[cfg(target_arch = "x86_64")]
 mod allocator;
+mod array;
 mod batch;
 mod call_lock;
 mod columns;
@@ -25,7 +26,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        batch::Array, call_lock::CallLock, dataset::Dataset, dataset::Samples, errors::BadResult,
+        array::Array, call_lock::CallLock, dataset::Dataset, dataset::Samples, errors::BadResult,
         errors::BadSample, fields::Field, interpreter::forget_threads, interpreter::shut_down,
         loader::Loader, loader::Ready, open::expand, open::write_indexes, open::write_manifest,
         writer::Claim, writer::Writer, writer::shard_name,

@@ -17,7 +17,7 @@ use tarfeed::foreign::Object;
 use tarfeed::internal::{Room, copy_of};
 use tarfeed::{Blob, DType, Sample, Str, Value};
 
-use crate::batch::Array;
+use crate::array::Array;
 use crate::errors::{BadResult, BadSample, for_sample, to_python};
 
 /// More than any format takes, and it stops at a list that holds itself.

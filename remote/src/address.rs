@@ -1,7 +1,7 @@
 //! The parts of a URL.
 
 use crate::error::{Error, Result};
-use crate::redact::{redacted, user_len};
+use tarfeed_base::redact::{redacted, user_len};
 
 /// The ways to sign a URL: the parameters that show that one is in use, and all of its own. A last `-` stands for any ending.
 ///

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
-use crate::download::{Download, Version};
+use crate::answer::Version;
+use crate::download::Download;
 use crate::error::Result;
 use crate::object::Object;
-use crate::open_files::open_file_limit;
 use crate::runtime::{STOP_POLL, check_stop, runtime};
 use crate::spare::Spares;
+use tarfeed_base::budget::open_file_limit;
 
 /// A lane carries up to this many small requests at once, or fewer large ones.
 const MOST_PLACES: u64 = 256;

@@ -12,12 +12,12 @@ use object_store::path::Path;
 use object_store::{ClientOptions, GetOptions, GetRange, ObjectStore, RetryConfig};
 
 use crate::address::{Address, Scheme};
+use crate::answer::Page;
+use crate::answer::{Answer, Part, Version};
 use crate::aws_profile;
-use crate::download::{Answer, Part, Version};
 use crate::error::{Error, Kind, Recourse, Result, causes};
-use crate::object::Page;
+use crate::health::Health;
 use crate::options::{Options, variable};
-use crate::retry::Health;
 use crate::transport::Connector;
 
 pub(crate) trait Store: ObjectStore + PaginatedListStore + MultipartStore {}

@@ -10,63 +10,11 @@ use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
+use crate::answer::{Answer, Part, Version};
 use crate::error::{Error, Kind, Recourse, Result};
 use crate::object::Object;
 use crate::retry::{Retry, within};
-use crate::runtime::block_on;
-
-/// What tells one content of an object from another.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Version {
-    /// In bytes, if the server says.
-    pub size: Option<u64>,
-    /// In seconds since 1970.
-    pub modified: Option<i64>,
-    /// The server's own name for the content.
-    pub tag: Option<Box<str>>,
-}
-
-impl Version {
-    pub(crate) fn new(size: Option<u64>, modified: Option<i64>, tag: Option<&str>) -> Self {
-        Self { size, modified, tag: tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"').into()) }
-    }
-
-    /// Whether a new content of the same size would show.
-    pub fn is_telling(&self) -> bool {
-        self.tag.is_some() || self.modified.is_some()
-    }
-
-    fn agrees_with(&self, other: &Self) -> bool {
-        let sizes_agree = self.size.zip(other.size).is_none_or(|(own, other)| own == other);
-        // The caches of one server agree on tags, and not always on times.
-        sizes_agree
-            && self
-                .tag
-                .as_ref()
-                .zip(other.tag.as_ref())
-                .map_or(self.modified == other.modified, |(a, b)| a == b)
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Part {
-    pub(crate) start: u64,
-    /// `None` for the end of the object.
-    pub(crate) end: Option<u64>,
-}
-
-impl Part {
-    pub(crate) fn is_all(self) -> bool {
-        self.start == 0 && self.end.is_none()
-    }
-}
-
-pub(crate) struct Answer {
-    pub(crate) version: Version,
-    /// Where in the object the body begins, if it is a range.
-    pub(crate) start: Option<u64>,
-    pub(crate) body: BoxStream<'static, Result<Bytes>>,
-}
+use crate::runtime::{block_on, check_stop};
 
 /// The beginning of an object, and what its server can do.
 pub struct Start {
@@ -78,6 +26,26 @@ pub struct Start {
     pub has_ranges: bool,
 }
 
+impl Object {
+    /// Up to `len` bytes from its beginning.
+    pub fn start(&self, len: u64) -> Result<Start> {
+        check_stop()?;
+        block_on(Download::start(self, len))
+    }
+
+    /// Exactly `range`, of just this version if one is given.
+    pub fn read(&self, range: Range<u64>, version: Option<&Version>) -> Result<Vec<u8>> {
+        check_stop()?;
+        block_on(Download::range(self, range, version, Vec::new()))
+    }
+
+    /// All of this version, or else of the one that is there at the first read.
+    pub fn reader(&self, version: Option<&Version>) -> Reader {
+        Reader::new(Download::new(self, Part::default(), version))
+    }
+}
+
+/// One read of an object, which goes on where a connection broke.
 pub(crate) struct Download {
     object: Object,
     retry: Retry,

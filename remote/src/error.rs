@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::redacted;
+use tarfeed_base::redact::redacted;
 
 /// A result whose error is [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
@@ -95,6 +95,18 @@ impl Error {
     }
 }
 
+/// Turns a failure into the error that users see. `action` completes "cannot ...".
+pub fn failed_to(action: &str, error: &Error) -> tarfeed_base::error::Error {
+    use tarfeed_base::error::{Error, ErrorKind};
+    let kind = match error.kind {
+        Kind::Usage => return Error::usage(&error.cause, error.remedy),
+        Kind::Stopped => return Error::stopped(),
+        Kind::NotFound => ErrorKind::NotFound,
+        Kind::Refused | Kind::Failed => ErrorKind::Io,
+    };
+    Error::new(kind, format!("cannot {action}: {}", error.cause), error.remedy)
+}
+
 /// An error and all that led to it.
 pub(crate) fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
@@ -109,3 +121,24 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Turns the failure of a connection into an error.
+pub(crate) fn broken(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+    if error.is_builder() {
+        Error::new(
+            Kind::Refused,
+            format!("it cannot be requested ({cause})"),
+            "check the URL and the storage options",
+        )
+    } else if cause.contains("certificate") {
+        let remedy = "install ca-certificates, or name the server's authority in SSL_CERT_FILE";
+        Error::new(Kind::Refused, format!("the server is not trusted ({cause})"), remedy)
+    } else {
+        Error::passing(format!(
+            "the connection {} ({cause})",
+            if error.is_connect() { "failed" } else { "broke" }
+        ))
+    }
+}

@@ -6,11 +6,11 @@ use http::header::LINK;
 use serde_json::Value;
 
 use crate::address::{Address, encoded};
-use crate::error::{Error, Result};
-use crate::object::Page;
+use crate::answer::Page;
+use crate::error::{Error, Result, broken};
+use crate::health::Health;
 use crate::options::{Options, variable};
-use crate::retry::Health;
-use crate::transport::{broken, header, send};
+use crate::transport::{header, send};
 use crate::{redirect, web};
 
 pub(crate) struct Hub {

@@ -1,20 +1,20 @@
 //! Reads and writes objects in buckets and on web servers.
 //!
-//! Every call blocks, is safe after a fork, and can be stopped through [`stop_when`]. All requests follow one
+//! Every call blocks, is safe after a fork, and can be stopped through [`stop_when`](tarfeed_base::cancel::stop_when). All requests follow one
 //! retry policy, and no error or name that leaves this crate holds a credential.
 
 mod address;
 mod ahead;
+mod answer;
 mod aws_profile;
 mod bucket;
 mod download;
 mod error;
+mod health;
 mod hub;
+mod listing;
 mod object;
-mod open_files;
 mod options;
-mod per_process;
-mod redact;
 mod redirect;
 mod retry;
 mod runtime;
@@ -25,10 +25,7 @@ mod web;
 
 pub use address::{is_scheme, is_url};
 pub use ahead::{Fetch, Lane};
-pub use download::{Reader, Start, Version};
-pub use error::{Error, Kind, Result};
+pub use answer::Version;
+pub use download::{Reader, Start};
+pub use error::{Error, Kind, Result, failed_to};
 pub use object::{Object, Storage};
-pub use open_files::open_file_limit;
-pub use per_process::{PerProcess, fork_generation};
-pub use redact::redacted;
-pub use runtime::{Watch, check_stop, stop_when};

@@ -1,20 +1,18 @@
 //! An object by its URL, and the servers behind URLs.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use crate::address::{Address, Scheme};
+use crate::answer::{Answer, Part};
 use crate::bucket::Bucket;
-use crate::download::{Answer, Download, Part, Reader, Start, Version};
 use crate::error::{Error, Result};
+use crate::health::Health;
 use crate::hub::Hub;
 use crate::options::Options;
-use crate::per_process::PerProcess;
-use crate::retry::{Health, retried};
-use crate::runtime::{block_on, check_stop};
-use crate::{redacted, web};
+use crate::web;
+use tarfeed_base::fork::PerProcess;
+use tarfeed_base::redact::redacted;
 
 /// Storage options, and the connections that were made with them. Clones share both.
 #[derive(Clone, Default)]
@@ -33,16 +31,10 @@ pub(crate) struct Server {
     protocol: Result<Protocol>,
 }
 
-enum Protocol {
+pub(crate) enum Protocol {
     Web,
     Hub(Hub),
     Bucket(Bucket),
-}
-
-/// Some of a listing: paths, and how to ask for more.
-pub(crate) struct Page {
-    pub(crate) files: Vec<String>,
-    pub(crate) next: Option<String>,
 }
 
 impl Storage {
@@ -72,7 +64,7 @@ impl Server {
         Self { health, protocol }
     }
 
-    fn protocol(&self) -> Result<&Protocol> {
+    pub(crate) fn protocol(&self) -> Result<&Protocol> {
         self.protocol.as_ref().map_err(Error::clone)
     }
 
@@ -131,49 +123,6 @@ impl Object {
     /// A web server has no listings.
     pub fn can_be_listed(&self) -> bool {
         self.0.address.scheme != Scheme::Web
-    }
-
-    /// The paths of all objects whose paths start with `prefix`, in order. Unless `is_deep`, only
-    /// of those with no further slash.
-    pub fn list(&self, prefix: &str, is_deep: bool) -> Result<Vec<String>> {
-        let (server, mut files, mut next) = (self.server(), Vec::new(), None);
-        loop {
-            let list = || async {
-                match server.protocol()? {
-                    Protocol::Bucket(bucket) => bucket.list(prefix, is_deep, next.clone()).await,
-                    Protocol::Hub(hub) => hub.list(prefix, is_deep, next.clone(), &server.health).await,
-                    Protocol::Web => Err(Error::usage(
-                        "a web server cannot be listed",
-                        "name the shards with a pattern such as train-{000..127}.tar, or with a manifest",
-                    )),
-                }
-            };
-            let page = block_on(retried(self, Duration::ZERO, list))?;
-            files.extend(page.files.into_iter().filter(|path| path.starts_with(prefix)));
-            if page.next.is_none() || page.next == next {
-                files.sort();
-                return Ok(files);
-            }
-            next = page.next;
-            check_stop()?;
-        }
-    }
-
-    /// Up to `len` bytes from its beginning.
-    pub fn start(&self, len: u64) -> Result<Start> {
-        check_stop()?;
-        block_on(Download::start(self, len))
-    }
-
-    /// Exactly `range`, of just this version if one is given.
-    pub fn read(&self, range: Range<u64>, version: Option<&Version>) -> Result<Vec<u8>> {
-        check_stop()?;
-        block_on(Download::range(self, range, version, Vec::new()))
-    }
-
-    /// All of this version, or else of the one that is there at the first read.
-    pub fn reader(&self, version: Option<&Version>) -> Reader {
-        Reader::new(Download::new(self, Part::default(), version))
     }
 
     pub(crate) fn options(&self) -> &Options {

@@ -6,8 +6,7 @@ use http::header::{self, HeaderName};
 use http::{Method, StatusCode};
 use reqwest::{Client, Request, Response};
 
-use crate::error::{Error, Kind, Result};
-use crate::transport::{broken, header};
+use crate::error::{Error, Kind, Result, broken};
 
 pub(crate) const MOST_REDIRECTS: usize = 10;
 /// All that another origin gets. Providers name their secrets as they like, so the harmless headers are listed.
@@ -27,7 +26,7 @@ pub(crate) fn following(client: &Client, mut sent: Request, response: &Response)
     let is_same_origin = target.origin() == sent.url().origin();
     if !is_same_origin
         && response.status() != StatusCode::FOUND
-        && header(response.headers(), "x-amz-bucket-region").is_some()
+        && response.headers().contains_key("x-amz-bucket-region")
     {
         // The request has to be signed anew for the bucket's region.
         return Ok(None);

@@ -1,9 +1,9 @@
 //! The one policy for trying again.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Recourse, Result};
+use crate::health::Health;
 use crate::object::Object;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -15,33 +15,6 @@ const FAILURES_BEFORE_WARNING: u32 = 5;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// After one request has waited out an outage, those that were queued behind it do not wait again.
 const OUTAGE_STANDS: Duration = Duration::from_secs(1);
-
-/// How all requests to one server have fared.
-#[derive(Debug, Default)]
-pub(crate) struct Health(Mutex<Record>);
-
-#[derive(Debug, Default)]
-struct Record {
-    has_answered: bool,
-    last_success: Option<Instant>,
-    last_warning: Option<Instant>,
-    outage: Option<(Instant, Error)>,
-}
-
-impl Health {
-    fn record(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// With anything, even an error.
-    pub(crate) fn note_answer(&self) {
-        self.record().has_answered = true;
-    }
-
-    pub(crate) fn has_answered(&self) -> bool {
-        self.record().has_answered
-    }
-}
 
 /// The attempts at one request since it last got anywhere.
 #[derive(Default)]

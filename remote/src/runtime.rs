@@ -1,16 +1,13 @@
 //! The threads that serve connections, and how callers wait for them.
 
-use std::cell::RefCell;
-use std::marker::PhantomData;
 use std::pin::pin;
-use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::{Error, Kind, Result};
-use crate::per_process::PerProcess;
+use tarfeed_base::fork::PerProcess;
 
 /// How long a wait goes on before it asks whether it should stop.
 pub(crate) const STOP_POLL: Duration = Duration::from_millis(50);
@@ -18,33 +15,10 @@ pub(crate) const STOP_POLL: Duration = Duration::from_millis(50);
 const CPUS_PER_THREAD: usize = 8;
 const MOST_THREADS: usize = 8;
 
-thread_local! {
-    static STOPS: RefCell<Vec<Rc<dyn Fn() -> bool>>> = const { RefCell::new(Vec::new()) };
-}
-
-/// While the result lives, this thread's waits ask `should_stop` several times a second.
-pub fn stop_when(should_stop: impl Fn() -> bool + 'static) -> Watch {
-    STOPS.with_borrow_mut(|stops| stops.push(Rc::new(should_stop)));
-    Watch(PhantomData)
-}
-
-/// From [`stop_when`].
-#[must_use]
-pub struct Watch(PhantomData<Rc<()>>);
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        STOPS.with_borrow_mut(Vec::pop);
-    }
-}
-
-/// Fails if [`stop_when`] says that this thread should stop waiting.
-pub fn check_stop() -> Result<()> {
-    // They are called with nothing borrowed, since a signal handler of Python's may come back here.
-    if STOPS.with_borrow(Vec::clone).iter().any(|should_stop| should_stop()) {
-        return Err(Error::new(Kind::Stopped, "the wait for the server was stopped", "start it again"));
-    }
-    Ok(())
+/// Fails if this thread has been told to stop waiting.
+pub(crate) fn check_stop() -> Result<()> {
+    tarfeed_base::cancel::check_stop()
+        .map_err(|_| Error::new(Kind::Stopped, "the wait for the server was stopped", "start it again"))
 }
 
 pub(crate) fn runtime() -> Result<&'static Runtime> {

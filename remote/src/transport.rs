@@ -14,10 +14,10 @@ use object_store::{ClientConfigKey, ClientOptions};
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, Url};
 
-use crate::error::{CHECK_CREDENTIALS, Error, Kind, Recourse, Result, causes};
-use crate::per_process::PerProcess;
+use crate::error::{CHECK_CREDENTIALS, Error, Kind, Recourse, Result, broken};
+use crate::health::Health;
 use crate::redirect::{self, MOST_REDIRECTS};
-use crate::retry::Health;
+use tarfeed_base::fork::PerProcess;
 
 /// Less than S3 keeps an idle connection.
 const IDLE_CONNECTION: Duration = Duration::from_secs(15);
@@ -97,26 +97,6 @@ pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Res
 
 pub(crate) fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
-}
-
-pub(crate) fn broken(error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-    if error.is_builder() {
-        Error::new(
-            Kind::Refused,
-            format!("it cannot be requested ({cause})"),
-            "check the URL and the storage options",
-        )
-    } else if cause.contains("certificate") {
-        let remedy = "install ca-certificates, or name the server's authority in SSL_CERT_FILE";
-        Error::new(Kind::Refused, format!("the server is not trusted ({cause})"), remedy)
-    } else {
-        Error::passing(format!(
-            "the connection {} ({cause})",
-            if error.is_connect() { "failed" } else { "broke" }
-        ))
-    }
 }
 
 /// Gives object_store our client. Our errors come back out of its own, as their causes.

@@ -7,10 +7,10 @@ use http::StatusCode;
 use http::header::{ACCEPT_ENCODING, CONTENT_RANGE, ETAG, LAST_MODIFIED, RANGE};
 use reqwest::{RequestBuilder, Response, Url};
 
-use crate::download::{Answer, Part, Version};
-use crate::error::{Error, Result};
-use crate::retry::Health;
-use crate::transport::{broken, client, header, send};
+use crate::answer::{Answer, Part, Version};
+use crate::error::{Error, Result, broken};
+use crate::health::Health;
+use crate::transport::{client, header, send};
 
 /// Where an object's URL last led. Going there directly saves a round trip, and a hub's quota of requests.
 #[derive(Default)]

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use hashbrown::HashTable;
-use tarfeed::internal::Archive;
-use tarfeed::{Error, ErrorKind, Result};
+use tarfeed_base::error::{Error, ErrorKind, Result};
+use tarfeed_shards::shard::Archive;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::names;

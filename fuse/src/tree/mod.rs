@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use folders::{Folders, Node, TOP};
-use tarfeed::Result;
-use tarfeed::internal::{Archive, Catalog};
+use tarfeed_base::error::Result;
+use tarfeed_shards::shard::{Archive, Catalog};
 
 use crate::inode::{Inode, Status};
 use crate::names;

@@ -1,7 +1,7 @@
 //! A set of sample numbers that takes little more than a bit for each sample.
 
-use crate::error::Result;
-use crate::room;
+use tarfeed_base::error::Result;
+use tarfeed_base::room;
 
 /// Counts are kept for blocks of this many words.
 const BLOCK_WORDS: usize = 8;

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use super::bit_set::BitSet;
 use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride};
-use crate::call_lock::{CallLocks, Function};
-use crate::error::{Error, Result};
-use crate::lines;
+use crate::dataset::stages::{Associate, Decode, KEYS_CHECKED, Memo, Origin, Rename, Route, Stage};
 use crate::order::ENDLESS;
-use crate::shard::Shards;
-use crate::stages::{Associate, Decode, KEYS_CHECKED, Memo, Origin, Rename, Route, Stage};
-use crate::stream::Streams;
-use crate::value::{Sample, Str, Value};
+use tarfeed_base::call_lock::{CallLocks, Function};
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::value::{Sample, Str, Value};
+use tarfeed_shards::lines;
+use tarfeed_shards::shard::Shards;
+use tarfeed_shards::stream::Streams;
 
 /// Each level takes stack, in every thread that walks the tree.
 const MOST_LEVELS: usize = 256;
@@ -88,8 +88,8 @@ impl Dataset {
 
     pub(crate) fn of_shards(shards: Shards) -> Self {
         let (len, settings) = (
-            shards.len(),
-            [("shards", shards.list.len().to_string()), ("samples", shards.len().to_string())],
+            shards.sample_count(),
+            [("shards", shards.list.len().to_string()), ("samples", shards.sample_count().to_string())],
         );
         let route = Route { origin: Origin::Shards(Arc::new(shards)), stages: Vec::new() };
         Self::new("open", settings, Shape::Source, Some(len), vec![route])
@@ -247,7 +247,7 @@ impl Dataset {
         }
         self.staged("cache", [], |origin| {
             Stage::Cache(Arc::new(Memo::new(match origin {
-                Origin::Shards(shards) => shards.len(),
+                Origin::Shards(shards) => shards.sample_count(),
                 Origin::Rows(len, _) => *len,
                 Origin::Stream => 0,
             })))

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Dataset, Flow, Pass};
-use crate::error::{Error, Result, guarded};
-use crate::shard::Span;
-use crate::stages::{Body, Chunk, Item, Needs, Pipeline, Predicate, ReadAhead};
-use crate::stop::Stop;
-use crate::threads;
-use crate::value::Sample;
+use crate::dataset::stages::{Body, Chunk, Item, Needs, Pipeline, Predicate, ReadAhead};
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::error::{Error, Result, guarded};
+use tarfeed_base::threads;
+use tarfeed_base::value::Sample;
+use tarfeed_shards::shard::Span;
 
 const MOST_CHUNK_ITEMS: usize = 128;
 const MOST_CHUNK_BYTES: u64 = 256 << 10;

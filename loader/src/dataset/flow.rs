@@ -8,12 +8,13 @@ use std::sync::{Arc, PoisonError};
 
 use super::evaluate::Evaluation;
 use super::{Dataset, MixOrder, Shape, Stride};
-use crate::call_lock::CallLock;
-use crate::error::{ErrorKind, Result};
-use crate::order::{Luck, Method, Permutation, Purpose, Random, hash};
-use crate::stages::{Body, Item, Needs, Predicate};
-use crate::stop::Stop;
-use crate::stream::Streams;
+use crate::dataset::stages::{Body, Item, Needs, Predicate};
+use crate::order::{Method, Permutation};
+use tarfeed_base::call_lock::CallLock;
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::error::{ErrorKind, Result};
+use tarfeed_base::random::{Luck, Purpose, Random, hash};
+use tarfeed_shards::stream::Streams;
 
 /// The buffer of a loader's `shuffle`: this many samples, or fewer if they are this large together.
 const BUFFER_SAMPLES: usize = 2000;

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use zerocopy::IntoBytes;
 
 use super::{Dataset, Picked, Shape};
-use crate::stages::Origin;
+use crate::dataset::stages::Origin;
 
 #[derive(Clone)]
 pub(crate) struct Identity {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::bit_set::BitSet;
 use super::{Coin, Dataset, Shape, Stride};
-use crate::order::{Purpose, Random, hash};
-use crate::stages::{Body, Item, Origin};
+use crate::dataset::stages::{Body, Item, Origin};
+use tarfeed_base::random::{Purpose, Random, hash};
 
 /// Numbers of the input, in rising order.
 pub(super) enum Picked {

@@ -1,9 +1,9 @@
 //! Interleaves datasets by weight. Saved states depend on every detail, as docs/formats.md spells out.
 
 use super::{Dataset, Flow, Parts, Pass, Share};
-use crate::error::{Error, Result};
-use crate::order::{Purpose, Random};
-use crate::stages::Item;
+use crate::dataset::stages::Item;
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::random::{Purpose, Random};
 
 /// Each stretch of this many positions holds the parts in proportion, in a random order.
 const STRETCH: u64 = 64;

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use super::mix::interleave;
 use super::{Dataset, Shape};
-use crate::order::{Method, Permutation, Purpose, Random, Windows, hash};
-use crate::stages::Item;
+use crate::dataset::stages::Item;
+use crate::order::{Method, Permutation, Windows};
+use tarfeed_base::random::{Purpose, Random, hash};
 
 /// Under a window shuffle, a part is read in pieces of this many neighbours.
 const PIECE: u64 = 128;
@@ -124,7 +125,7 @@ fn arrange(data: &Dataset, seed: u64, Windows { runs, size }: Windows, epoch: u6
     let len = runs.saturating_mul(size).min(LARGEST_BLOCK);
     let start = number - number % len;
     let numbers = start..data.len().unwrap_or(0).min(start + len);
-    let salt = Random::new(Purpose::MixedBlock, &[seed, epoch, start]).next();
+    let salt = Random::new(Purpose::MixedBlock, &[seed, epoch, start]).bits();
     let describe = |number: u64| {
         let Draw { first_route, lap, in_lap, .. } = Draw::at(data, seed, epoch, number);
         ((first_route, lap), [hash(salt, number % runs), hash(salt, number), number], in_lap)

@@ -14,6 +14,7 @@ mod mix;
 mod mix_order;
 mod parts;
 mod samples;
+pub(crate) mod stages;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -30,13 +31,13 @@ pub(crate) use mix_order::{MixOrder, Pick};
 use parts::Parts;
 pub use samples::{Reading, Samples};
 
-use crate::call_lock::CallLock;
-use crate::error::{Error, Result};
-use crate::order::Luck;
-use crate::shard::{Shard, Shards, Slot};
-use crate::stages::{Item, Needs, Origin, PictureUse, Pipeline, Predicate, Route, Stage};
-use crate::stream::Streams;
-use crate::value::Sample;
+use crate::dataset::stages::{Item, Needs, Origin, PictureUse, Pipeline, Predicate, Route, Stage};
+use tarfeed_base::call_lock::CallLock;
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::random::Luck;
+use tarfeed_base::value::Sample;
+use tarfeed_shards::shard::{Shard, Shards, Slot};
+use tarfeed_shards::stream::Streams;
 
 /// Samples in some order. An *indexed* dataset has a length and gives any sample; a *stream* is only read
 /// from front to back. Stages return a new dataset, and clones are cheap.

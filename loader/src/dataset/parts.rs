@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Dataset, Flow, Pass};
-use crate::stages::Item;
+use crate::dataset::stages::Item;
 
 #[derive(Clone)]
 pub(super) struct Parts {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::evaluate::Evaluation;
 use super::{Dataset, Pass, Share};
-use crate::error::{Error, Result};
-use crate::stages::Needs;
-use crate::threads;
-use crate::value::FieldSelector;
-use crate::value::Sample;
+use crate::dataset::stages::Needs;
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::threads;
+use tarfeed_base::value::FieldSelector;
+use tarfeed_base::value::Sample;
 
 /// The settings of [`Dataset::read`].
 #[derive(Clone)]
@@ -102,7 +102,11 @@ impl Dataset {
         };
         let evaluation =
             Evaluation::start(self, &pass, &fields.clone().map_or_else(Needs::all, Needs::of), None)?;
-        Ok(Samples { evaluation: Some(evaluation), fields, generation: tarfeed_remote::fork_generation() })
+        Ok(Samples {
+            evaluation: Some(evaluation),
+            fields,
+            generation: tarfeed_base::fork::fork_generation(),
+        })
     }
 }
 
@@ -122,9 +126,12 @@ impl Samples {
     }
 
     fn own_evaluation(&mut self) -> Result<&mut Evaluation> {
-        self.evaluation.as_mut().filter(|_| self.generation == tarfeed_remote::fork_generation()).ok_or_else(
-            || Error::usage("the iterator was made before the process forked", "iterate the dataset anew"),
-        )
+        self.evaluation
+            .as_mut()
+            .filter(|_| self.generation == tarfeed_base::fork::fork_generation())
+            .ok_or_else(|| {
+                Error::usage("the iterator was made before the process forked", "iterate the dataset anew")
+            })
     }
 }
 

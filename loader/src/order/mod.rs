@@ -4,7 +4,6 @@
 //! states depend on every detail, as docs/formats.md spells out.
 
 mod permutation;
-mod random;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -13,9 +12,9 @@ mod window;
 use std::sync::Arc;
 
 pub(crate) use permutation::Permutation;
-pub(crate) use random::{Luck, Purpose, Random, hash};
 pub use schedule::Tail;
 pub(crate) use schedule::{Cursor, ENDLESS, Schedule, Step};
+use tarfeed_base::random::{Luck, Purpose, Random};
 use window::WindowedEpoch;
 pub(crate) use window::Windows;
 

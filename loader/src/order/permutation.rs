@@ -1,6 +1,6 @@
 //! A shuffle of `0..len` that is computed one element at a time, in constant memory.
 
-use super::random::{Random, mix};
+use tarfeed_base::random::{Random, mix};
 
 const ROUNDS: usize = 8;
 /// A network over fewer bits reaches too few of the possible orders.
@@ -16,7 +16,7 @@ pub(crate) struct Permutation {
 impl Permutation {
     pub(crate) fn new(len: u64, mut random: Random) -> Self {
         let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(FEWEST_BITS);
-        Self { len, bits, keys: std::array::from_fn(|_| random.next()) }
+        Self { len, bits, keys: std::array::from_fn(|_| random.bits()) }
     }
 
     /// `index` must be below the length.
@@ -45,7 +45,7 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::order::Purpose;
+    use tarfeed_base::random::Purpose;
 
     fn shuffled(len: u64, seed: u64) -> Vec<u64> {
         let permutation = Permutation::new(len, Random::new(Purpose::FullShuffle, &[seed]));

@@ -1,6 +1,6 @@
 //! Cuts a run's positions into steps, and deals each step to the ranks.
 
-use crate::error::{Error, Result};
+use tarfeed_base::error::{Error, Result};
 
 /// Far more than any run reaches, and far enough from overflow.
 pub(crate) const ENDLESS: u64 = 1 << 62;

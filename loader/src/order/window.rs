@@ -4,7 +4,7 @@
 //! and each run is shuffled within windows. Ranks take turns too, so each meets only some of the runs.
 
 use super::permutation::Permutation;
-use super::random::{Purpose, Random};
+use tarfeed_base::random::{Purpose, Random};
 
 const WINDOW: u64 = 128;
 /// Three times a power of two, so that most world sizes divide the number of runs.

@@ -1,0 +1,154 @@
+//! What the command, the mount and the bindings share with the loader. It is no part of the stable interface.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+pub use tarfeed_base::cancel::{check_stop, stop_when};
+pub use tarfeed_base::fork::fork_generation;
+use tarfeed_jpeg::Decoder;
+pub use tarfeed_remote::is_url;
+
+use crate::order::Permutation;
+pub use crate::output::PICTURE_FIELDS;
+use crate::{Dataset, OpenOptions, Shard};
+pub use tarfeed_base::call_lock::{CallLock, CallLocks};
+use tarfeed_base::error::Result;
+pub use tarfeed_base::escape::{drives_terminal, escaped};
+pub use tarfeed_base::launcher::ranks as launcher_ranks;
+use tarfeed_base::random::{Purpose, Random};
+pub use tarfeed_base::room::{Room, copy_of};
+pub use tarfeed_base::threads::for_disk as threads_for_disk;
+use tarfeed_base::value::{Blob, Entry, Value};
+use tarfeed_media::codec::{self, DecodeField, Format};
+pub use tarfeed_shards::index::{cache_root, path_beside as index_beside};
+pub use tarfeed_shards::io::private::create_folder as create_private_folder;
+use tarfeed_shards::names;
+use tarfeed_shards::shard::SeekPointFinder;
+pub use tarfeed_shards::shard::{Archive, Catalog, Member, SeekPoints};
+pub use tarfeed_shards::source::{Counted, in_home, is_named_shard, shown as shown_source};
+pub use tarfeed_shards::writer::{Claim, END_BYTES, ShardSet, archive_bytes};
+
+/// The shards of what `open` or `stream` returned: names with their credentials, and counts that may be relied on.
+pub fn listing(data: &Dataset) -> Vec<(PathBuf, Option<u64>)> {
+    data.listing()
+}
+
+/// Takes the sources to be the names of a [`listing`], with these counts.
+pub fn as_listed(mut options: OpenOptions, counts: Vec<Option<u64>>) -> OpenOptions {
+    options.resolver.counts = Some(counts);
+    options
+}
+
+/// The names of the shards of some sources, as [`listing`] has them. No shard is opened.
+pub fn expand(options: &OpenOptions, sources: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    Ok(options.resolver.stored(sources)?.iter().map(|listed| listed.location.secret_name()).collect())
+}
+
+/// Makes the calls of the functions that select and rename members take these locks.
+pub fn with_call_locks(mut options: OpenOptions, locks: CallLocks) -> OpenOptions {
+    options.opener.filter.locks = locks;
+    options
+}
+
+/// Opens each shard at once, and holds it to its count.
+pub fn eagerly(mut options: OpenOptions) -> OpenOptions {
+    options.is_eager = true;
+    options
+}
+
+/// Counts each shard's samples anew, and writes nothing beside it.
+pub fn recounting(mut options: OpenOptions) -> OpenOptions {
+    options.recounts = true;
+    options
+}
+
+/// Lists the shards of some sources for a mount, and opens none.
+pub fn catalog(options: OpenOptions, sources: &[PathBuf]) -> Result<Catalog> {
+    Catalog::new(options.opener, &options.resolver, sources)
+}
+
+/// Writes a manifest at `path`, or else beside the first shard, and returns its name if it did.
+pub fn write_manifest(
+    options: &OpenOptions,
+    shards: &[Counted],
+    path: Option<&Path>,
+) -> Result<Option<PathBuf>> {
+    tarfeed_shards::source::write_manifest(&options.resolver.storage, shards, path)
+}
+
+/// Stores the seek points of a shard's JPEGs in the index beside it. `advance` is told of each member's bytes, on any thread.
+pub fn add_seek_points(shard: &Shard, advance: &(dyn Fn(u64) + Sync)) -> Result<SeekPoints> {
+    tarfeed_shards::shard::add_seek_points::<JpegSeekPoints>(shard, advance)
+}
+
+#[derive(Default)]
+struct JpegSeekPoints(Decoder);
+
+impl SeekPointFinder for JpegSeekPoints {
+    const MAGIC: &[u8] = b"\xFF\xD8";
+
+    fn may_apply(field: &str, size: u64) -> Option<bool> {
+        let is_picture = Format::of(field).map(|format| matches!(format, Format::Picture(_)));
+        if Decoder::SEEKABLE_SIZES.contains(&size) { is_picture } else { Some(false) }
+    }
+
+    fn find(&mut self, file: &[u8]) -> Option<Vec<u8>> {
+        self.0.seek_points(file)
+    }
+}
+
+/// What [`write_manifest`] takes.
+pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
+    let shards = data.shards()?.zip(data.listing());
+    Ok(shards
+        .map(|(shard, (name, _))| Counted { name, samples: shard.samples(), bytes: shard.size() })
+        .collect())
+}
+
+/// Refuses a dataset that is too deep to walk, too long to count, or keeps one epoch of a mix. Stages that cannot fail do not ask this themselves.
+pub fn check_limits(data: &Dataset) -> Result<()> {
+    data.check_limits()
+}
+
+/// Whether a log event is tarfeed's own. Those of other crates may show a signed URL.
+pub fn is_own_event(event: &tracing::Metadata) -> bool {
+    ["tarfeed", "_native"].iter().any(|name| event.target().starts_with(name))
+}
+
+/// The last extension of a field's name, not counting `.gz`, in lower case.
+pub fn extension(field: &str) -> Cow<'_, str> {
+    codec::extension(field)
+}
+
+/// Whether `decode` has a native decoder for a field of this name.
+pub fn is_decoded(field: &str) -> bool {
+    Format::of(field).is_some()
+}
+
+/// Whether `decode` takes a field of this name for a picture.
+pub fn is_picture(field: &str) -> bool {
+    matches!(Format::of(field), Some(Format::Picture(_)))
+}
+
+/// What a field holds, by its name's format or else as text.
+pub fn decoded(field: &str, stored: &Value) -> Result<Value> {
+    Entry::new(field, stored.clone())
+        .decoded(|format| format.unwrap_or(Format::Text))
+        .map(|value| value.into_owned())
+}
+
+/// The bytes that a writer would store for a field.
+pub fn encoded(field: &str, value: &Value) -> Result<Blob> {
+    codec::encode(field, value)
+}
+
+/// Whether a member of this path would be passed over as metadata, or as a file manager's leavings.
+pub fn is_litter(path: &Path) -> bool {
+    names::is_litter(path.as_os_str().as_encoded_bytes())
+}
+
+/// The numbers below `len`, in an order that no loader's shuffle repeats.
+pub fn shuffled(len: u64, seed: u64) -> impl Iterator<Item = u64> {
+    let permutation = Permutation::new(len, Random::new(Purpose::Packing, &[seed]));
+    (0..len).map(move |at| permutation.get(at))
+}

@@ -1,0 +1,7 @@
+//! What programs call: opening data, building and driving a loader, and writing shards.
+
+pub(crate) mod builder;
+pub mod internal;
+pub(crate) mod loader;
+pub(crate) mod open;
+pub(crate) mod writer;

@@ -1,0 +1,53 @@
+//! Threads that open shards before their samples are needed.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::threads;
+use tarfeed_shards::shard::Shards;
+
+type Request = (Arc<Shards>, usize);
+
+/// Dropping it stops its threads, which end by themselves.
+pub(super) struct Openers {
+    requests: (Sender<Request>, Receiver<Request>),
+    /// By the address of the list.
+    asked: HashSet<(usize, usize)>,
+    stop: Stop,
+}
+
+impl Default for Openers {
+    fn default() -> Self {
+        Self { requests: crossbeam_channel::unbounded(), asked: HashSet::new(), stop: Stop::default() }
+    }
+}
+
+impl Openers {
+    /// A failure is left for whoever needs the shard to meet again.
+    pub(super) fn ask(&mut self, shards: &Arc<Shards>, shard: usize) {
+        let is_ready = shards.list[shard].get().is_some_and(|shard| shard.ranged().is_some());
+        if is_ready || !self.asked.insert((Arc::as_ptr(shards) as usize, shard)) {
+            return;
+        }
+        _ = self.requests.0.send((shards.clone(), shard));
+        if self.asked.len() <= threads::FOR_NETWORK {
+            let (requests, stop) = (self.requests.1.clone(), self.stop.clone());
+            _ = threads::spawn("tarfeed-index", move || {
+                let _watch = stop.watch();
+                requests
+                    .iter()
+                    .take_while(|_| !stop.is_raised())
+                    .for_each(|(shards, shard)| _ = shards.prepare(shard));
+            });
+        }
+    }
+}
+
+impl Drop for Openers {
+    fn drop(&mut self) {
+        self.stop.raise();
+    }
+}

@@ -1,0 +1,64 @@
+//! Fetches the seek points of remote shards in pages, since a request for each picture's would cost what they save.
+//!
+//! Pages pay where neighbours in a shard come close together in the order. Elsewhere a budget keeps the waste small,
+//! and pictures go without.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use tarfeed_remote::Lane;
+
+use crate::dataset::stages::Needs;
+use tarfeed_shards::shard::{Piece, Shard};
+
+const PAGE_BYTES: u64 = 128 << 10;
+/// A page goes on this far, so that it holds all the points that begin in it, unless a picture is large.
+const OVERLAP: u64 = 8 << 10;
+/// Enough for the open windows of a window shuffle on one rank.
+const MOST_PAGES: usize = 1024;
+/// Pages may come to this many times the points that were asked for.
+const MOST_WASTE: u64 = 2;
+
+/// The index's address, and the page's number.
+type Key = (usize, u64);
+
+pub(super) struct SeekPages {
+    lane: Lane,
+    pages: HashMap<Key, Arc<Piece>>,
+    oldest_first: VecDeque<Key>,
+    /// Bytes that may still be fetched.
+    budget: u64,
+}
+
+impl Default for SeekPages {
+    fn default() -> Self {
+        let (lane, pages, oldest_first) = Default::default();
+        Self { lane, pages, oldest_first, budget: 4 * PAGE_BYTES }
+    }
+}
+
+impl SeekPages {
+    /// A piece of a remote shard's index that holds a member's seek points.
+    pub(super) fn get(&mut self, shard: &Shard, member: usize, needs: &Needs) -> Option<Arc<Piece>> {
+        let (index, all) = shard.remote_index().zip(shard.index.all_seek_points())?;
+        let points = shard.seek_points(member, needs)?;
+        self.budget += (points.end - points.start) * MOST_WASTE;
+        let number = (points.start - all.start) / PAGE_BYTES;
+        let key = (Arc::as_ptr(index) as usize, number);
+        if let Some(page) = self.pages.get(&key).filter(|page| page.holds(index, &points)) {
+            return Some(page.clone());
+        }
+        let start = all.start + number * PAGE_BYTES;
+        let end = start.saturating_add(PAGE_BYTES + OVERLAP).clamp(points.end, all.end);
+        self.budget = self.budget.checked_sub(end - start)?;
+        let page = Piece::start(&self.lane, index, start..end);
+        // A page that had to grow serves few pictures, and would take more than its share of memory.
+        if end - start <= PAGE_BYTES + OVERLAP && self.pages.insert(key, page.clone()).is_none() {
+            self.oldest_first.push_back(key);
+            if self.oldest_first.len() > MOST_PAGES {
+                self.oldest_first.pop_front().and_then(|oldest| self.pages.remove(&oldest));
+            }
+        }
+        Some(page)
+    }
+}

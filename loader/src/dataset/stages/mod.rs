@@ -1,0 +1,196 @@
+//! What is done to each sample between its shard and its batch, a chunk of samples at a time.
+
+mod ahead;
+mod associate;
+mod decode;
+mod memo;
+mod needs;
+mod pipeline;
+mod rename;
+
+use std::sync::Arc;
+
+pub(crate) use ahead::ReadAhead;
+pub(crate) use associate::{Associate, KEYS_CHECKED};
+pub use decode::Decode;
+pub(crate) use decode::PictureUse;
+pub(crate) use memo::Memo;
+pub(crate) use needs::Needs;
+pub(crate) use pipeline::{Body, Item, Origin, Pipeline, Route};
+pub(crate) use rename::Rename;
+use xxhash_rust::xxh3::xxh3_64;
+
+use tarfeed_base::call_lock::{CallLock, CallLocks, Function};
+use tarfeed_base::error::{Error, Result, guarded};
+use tarfeed_base::random::{Luck, Purpose};
+use tarfeed_base::value::{Entry, Sample, Value};
+
+pub(crate) type MapFunction = Function<dyn Fn(Sample) -> Result<Sample> + Send + Sync>;
+pub(crate) type Predicate = Function<dyn Fn(&Sample) -> Result<bool> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Stage {
+    Decode(Decode),
+    /// With the number of maps before it, which keeps their seeds apart.
+    Map(Arc<MapFunction>, u64),
+    Rename(Arc<Rename>),
+    /// With a number that tells its route's sequence of rows from others.
+    Associate(Arc<Associate>, u64),
+    Trace(Arc<str>),
+    /// Keeps each result by its number in the origin.
+    Cache(Arc<Memo>),
+    /// Copies what a stream's cache holds, so that later stages and the caller cannot change it.
+    Copy,
+}
+
+impl Stage {
+    /// Whether it takes in every field, decoded in full.
+    pub(crate) fn sees_all(&self) -> bool {
+        matches!(self, Self::Map(..) | Self::Cache(_))
+    }
+}
+
+/// What a sample is in its origin.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored {
+    number: u64,
+    size: u64,
+}
+
+/// One sample on its way through the stages.
+struct Passenger {
+    sample: Result<Sample>,
+    stored: Stored,
+    luck: Option<Luck>,
+    /// The first step that it has yet to take: 0 fetches a row, and `n + 1` is stage `n`.
+    step: usize,
+}
+
+/// Passengers that are at the same stage.
+pub(crate) struct Chunk<'a, 'b> {
+    passengers: Vec<&'a mut Passenger>,
+    /// False once the work has been cancelled.
+    is_wanted: &'b dyn Fn() -> bool,
+    /// The reader's own lock on the user's functions.
+    turn: &'b CallLock,
+}
+
+impl Chunk<'_, '_> {
+    /// Applies `step` to each sample that is still good.
+    fn each(&mut self, mut step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>) {
+        for Passenger { sample: outcome, stored, luck, .. } in self.passengers.iter_mut().map(|it| &mut **it)
+        {
+            let Ok(sample) = outcome else { continue };
+            let done = if (self.is_wanted)() {
+                guarded(|| step(sample, *stored, *luck))
+            } else {
+                Err(Error::stopped())
+            };
+            if let Err(error) = done {
+                *outcome = Err(sample.locate(error));
+            }
+        }
+    }
+
+    /// As [`Chunk::each`], for a step that runs the user's code on samples for which `needs_user` holds.
+    pub(crate) fn each_calling(
+        &mut self,
+        locks: &CallLocks,
+        needs_user: impl Fn(&Sample) -> bool,
+        step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>,
+    ) {
+        if !self.passengers.iter().any(|passenger| passenger.sample.as_ref().is_ok_and(&needs_user)) {
+            return self.each(step);
+        }
+        if let Err(error) = locks.during(Some(self.turn), self.is_wanted, || self.each(step)) {
+            self.each(|_, _, _| Err(error.clone()));
+        }
+    }
+
+    /// As [`Chunk::each`], for a step that touches the foreign values in a sample.
+    fn each_touching(&mut self, mut step: impl FnMut(&mut Sample, Stored) -> Result<()>) {
+        self.each_calling(&CallLocks::default(), Sample::has_foreign, |sample, stored, _| {
+            step(sample, stored)
+        });
+    }
+
+    /// Says of each sample whether `keep` refuses it. One that is bad is not refused.
+    pub(crate) fn refused_by(&mut self, keep: &Predicate) -> Vec<bool> {
+        let mut answers = Vec::new();
+        self.each_calling(
+            &keep.locks,
+            |_| true,
+            |sample, _, _| (keep.call)(sample).map(|is_kept| answers.push(is_kept)),
+        );
+        let mut answers = answers.into_iter();
+        self.passengers
+            .iter()
+            .map(|passenger| passenger.sample.is_ok() && answers.next() == Some(false))
+            .collect()
+    }
+
+    /// Applies stage `number` of `stages`. `ends_in_specs` says that nothing but specs sees the result.
+    fn apply(&mut self, stages: &[Stage], number: usize, ends_in_specs: bool) {
+        let later = &stages[number..];
+        match &stages[number] {
+            Stage::Decode(decode) => decode.apply(self, ends_in_specs && !later.iter().any(Stage::sees_all)),
+            Stage::Rename(rename) => self.each(|sample, _, _| rename.apply(sample)),
+            Stage::Map(map, maps_before) => self.each_calling(
+                &map.locks,
+                |_| true,
+                |sample, Stored { number, .. }, luck| {
+                    // What a cache keeps must not depend on where in a run it was first needed.
+                    let is_cached = later.iter().any(|stage| matches!(stage, Stage::Cache(_)));
+                    let luck = if is_cached {
+                        Some(Luck([0, xxh3_64(sample.key.as_encoded_bytes()), number]))
+                    } else {
+                        luck
+                    };
+                    let seed =
+                        luck.map(|luck| (luck.random(Purpose::MapSeed, *maps_before).bits() >> 32) as u32);
+                    apply_map(map, sample, seed)
+                },
+            ),
+            Stage::Associate(associate, rows) => {
+                self.each_calling(
+                    &associate.look_up.locks,
+                    |_| true,
+                    |sample, _, _| associate.apply(sample, *rows),
+                );
+            }
+            Stage::Trace(label) => self.each_touching(|sample, _| {
+                tracing::warn!("{label}: {sample:?}");
+                Ok(())
+            }),
+            Stage::Cache(memo) => self.each_touching(|sample, stored| {
+                sample.independent().map(|copy| memo.put(stored.number, (copy, stored.size)))
+            }),
+            Stage::Copy => self.each_touching(|sample, _| sample.independent().map(|copy| *sample = copy)),
+        }
+    }
+}
+
+/// Calls the function, and gives its result back what the sample knew of its origin.
+fn apply_map(map: &MapFunction, sample: &mut Sample, seed: Option<u32>) -> Result<()> {
+    let entries = std::mem::take(&mut sample.entries);
+    let has_more_than_bytes = |entry: &&Entry| matches!(&entry.value, Value::Bytes(bytes) if entry.stored_as.is_some() || bytes.seek_points().is_some());
+    let files: Vec<Entry> = entries.iter().filter(has_more_than_bytes).cloned().collect();
+    let mut mapped = (map.call)(Sample { entries, seed, ..sample.clone() })?;
+    for new in &mut mapped.entries {
+        let Value::Bytes(after) = &mut new.value else { continue };
+        for old in &files {
+            let Value::Bytes(before) = &old.value else { continue };
+            after.adopt_seek_points(before);
+            // Bytes that the function has left alone are still of the format that their stored name says.
+            if old.stored_as.is_some()
+                && new.name == old.name
+                && before.read(|before| after.read(|after| before == after))??
+            {
+                new.stored_as.clone_from(&old.stored_as);
+            }
+        }
+    }
+    sample.has_new_key |= mapped.key != sample.key;
+    (sample.key, sample.url, sample.entries) = (mapped.key, mapped.url.or(sample.url.take()), mapped.entries);
+    Ok(())
+}

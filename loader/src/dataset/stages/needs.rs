@@ -1,0 +1,75 @@
+//! Which members have to be read, worked out backwards from what is wanted at the end.
+
+use glob::Pattern;
+
+use super::Stage;
+use super::rename::{From, matches};
+use tarfeed_base::value::FieldSelector;
+use tarfeed_media::codec::Format;
+use tarfeed_shards::shard::MemberSelection;
+
+/// It may take in more than is needed, and never less.
+#[derive(Clone, Default)]
+pub(crate) struct Needs {
+    all: bool,
+    /// The first alternative of each that a sample has.
+    sources: Vec<FieldSelector>,
+    globs: Vec<Pattern>,
+    json: bool,
+    /// Whether seek points are of use.
+    pictures: bool,
+}
+
+impl Needs {
+    pub(crate) fn all() -> Self {
+        Self { all: true, ..Self::default() }
+    }
+
+    pub(crate) fn of(sources: impl IntoIterator<Item = FieldSelector>) -> Self {
+        Self { sources: sources.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(crate) fn with_pictures(self, pictures: bool) -> Self {
+        Self { pictures, ..self }
+    }
+
+    /// What must go into `stage` for this to come out.
+    pub(super) fn before(mut self, stage: &Stage) -> Self {
+        self.pictures |= matches!(stage, Stage::Decode(decode) if !decode.leaves_images);
+        match stage {
+            _ if stage.sees_all() => return Self::all().with_pictures(self.pictures),
+            Stage::Decode(decode) => self.json |= decode.expands_json,
+            Stage::Rename(rename) => {
+                let needed: Vec<_> = rename.pairs.iter().filter(|(new, _)| self.may_include(new)).collect();
+                // A first choice may be renamed away, after which the second is taken.
+                self.sources = self.sources.iter().flat_map(FieldSelector::one_by_one).collect();
+                self.sources.retain(|source| !rename.pairs.iter().any(|(new, _)| source.has(new)));
+                for (_, from) in needed {
+                    match from {
+                        From::Names(source) => self.sources.push(source.clone()),
+                        From::Glob(glob) => self.globs.push(glob.clone()),
+                    }
+                }
+            }
+            _ => {}
+        }
+        self
+    }
+
+    fn may_include(&self, name: &str) -> bool {
+        self.includes(name, [name].into_iter())
+    }
+}
+
+impl MemberSelection for Needs {
+    fn decodes_pictures(&self) -> bool {
+        self.pictures
+    }
+
+    fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool {
+        self.all
+            || self.sources.iter().any(|source| source.has(name) && source.pick(names.clone()) == Some(name))
+            || self.globs.iter().any(|glob| matches(glob, name))
+            || self.json && Format::of(name) == Some(Format::Json)
+    }
+}

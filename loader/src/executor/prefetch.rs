@@ -1,0 +1,159 @@
+//! The thread that fetches exactly the bytes that come next, and then passes tasks to the workers.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+
+use super::Plan;
+use super::job::Task;
+use super::planner::plan_tasks;
+use super::promise::Promise;
+use crate::order::Step;
+use crate::sampler::Dealer;
+use tarfeed_shards::io::{self, Mapping, Request, Ring};
+use tarfeed_shards::shard::{Excerpt, Span};
+
+/// A read of cached pages ends within its system call, while populating them takes two trips through the
+/// kernel's own threads. Up to this size the copy costs less.
+const LARGEST_COPIED: u64 = 32 << 10;
+
+/// By the shard's address. `None` for one that is not to be mapped.
+type Mappings = HashMap<usize, Option<Arc<Mapping>>>;
+
+/// A task's number, and which of its spans.
+pub(super) type Tag = (u64, usize);
+
+pub(super) struct Prefetcher {
+    plan: Arc<Plan>,
+    dealer: Box<dyn Dealer>,
+    ring: Option<Ring<Tag>>,
+    workers: Sender<Task>,
+    mappings: Mappings,
+    /// Tasks whose bytes are on their way, each with how many of its spans are still to come.
+    waiting: HashMap<u64, (Task, usize)>,
+    unasked: VecDeque<Tag>,
+    tasks_made: u64,
+}
+
+impl Prefetcher {
+    pub(super) fn new(
+        plan: Arc<Plan>,
+        dealer: Box<dyn Dealer>,
+        ring: Option<Ring<Tag>>,
+        workers: Sender<Task>,
+    ) -> Self {
+        plan.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
+        let (mappings, waiting, unasked) = Default::default();
+        Self { dealer, plan, ring, workers, mappings, waiting, unasked, tasks_made: 0 }
+    }
+
+    /// Returns when the loader has hung up.
+    pub(super) fn run(mut self, steps: &Receiver<(Step, Promise)>) {
+        loop {
+            let request = if self.waiting.is_empty() {
+                steps.try_recv().or_else(|_| {
+                    self.plan.clocks.fetching.set_running(false);
+                    steps.recv().map_err(|_| TryRecvError::Disconnected)
+                })
+            } else {
+                steps.try_recv()
+            };
+            match request {
+                Ok((step, promise)) if promise.is_wanted() => {
+                    self.plan.clocks.fetching.set_running(true);
+                    self.begin(step, promise);
+                }
+                Ok(_) | Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return,
+            }
+            self.ask();
+            self.collect();
+        }
+    }
+
+    fn begin(&mut self, step: Step, promise: Promise) {
+        if self.ring.is_some() {
+            io::arm_sigbus_guard();
+        }
+        for task in plan_tasks(&self.plan, &mut *self.dealer, step, promise) {
+            if self.ring.is_none() || task.spans.is_empty() {
+                Self::advise(&task);
+                _ = self.workers.send(task);
+                continue;
+            }
+            let (number, spans) = (self.tasks_made, task.spans.len());
+            self.tasks_made += 1;
+            self.unasked.extend((0..spans).map(|span| (number, span)));
+            self.waiting.insert(number, (task, spans));
+        }
+    }
+
+    /// Without io_uring the workers read, and this gives the kernel a head start.
+    fn advise(task: &Task) {
+        for span in task.spans.iter().filter(|span| !span.shards.overflows) {
+            if let Ok(file) = span.file() {
+                io::will_need(&file, span.range.clone());
+            }
+        }
+    }
+
+    /// Fills the ring with requests.
+    fn ask(&mut self) {
+        while self.ring.as_ref().is_none_or(Ring::has_room)
+            && let Some(tag) = self.unasked.pop_front()
+        {
+            let (task, _) = &self.waiting[&tag.0];
+            let is_wanted = task.claim.shared().promise.is_wanted();
+            let request = is_wanted.then(|| request(&mut self.mappings, &task.spans[tag.1])).flatten();
+            if request.zip(self.ring.as_mut()).is_none_or(|(request, ring)| ring.start(tag, request).is_err())
+            {
+                self.arrived(tag, None);
+            }
+        }
+    }
+
+    /// Waits for some requests to end.
+    fn collect(&mut self) {
+        let Some(mut ring) = self.ring.take_if(|ring| !ring.is_idle()) else { return };
+        match ring.wait(|tag, storage| self.arrived(tag, storage)) {
+            Ok(()) => self.ring = Some(ring),
+            Err(error) => {
+                tracing::warn!("io_uring has stopped working ({error}); going on with plain reads");
+                self.plan.clocks.uses_io_uring.store(false, Relaxed);
+                ring.abandon().into_iter().for_each(|tag| self.arrived(tag, None));
+            }
+        }
+    }
+
+    fn arrived(&mut self, (number, span): Tag, storage: Option<io::Storage>) {
+        let Some((task, left)) = self.waiting.get_mut(&number) else { return };
+        let span = &mut task.spans[span];
+        span.fetched = storage.map(|storage| Excerpt::new(storage, &span.range));
+        *left -= 1;
+        if *left == 0
+            && let Some((task, _)) = self.waiting.remove(&number)
+        {
+            _ = self.workers.send(task);
+        }
+    }
+}
+
+/// `None` if the shard cannot be opened, which the worker will find out and report.
+fn request(mappings: &mut Mappings, span: &Span) -> Option<Request> {
+    // Opening a shard may mean unpacking it again, which must not hold up the others.
+    if span.shards.overflows {
+        return None;
+    }
+    let is_copied =
+        span.is_of_index || span.range.end - span.range.start <= LARGEST_COPIED && span.is_kept_open();
+    let shard = span.shard()?;
+    let map = || Mapping::new(&*span.file().ok()?, shard.index.data_size()).map(Arc::new);
+    match (!is_copied).then(|| mappings.entry(Arc::as_ptr(shard) as usize).or_insert_with(map)) {
+        Some(Some(mapping)) if span.range.end <= mapping.guarded_len() as u64 => {
+            Some(Request::Populate(mapping.clone(), span.range.clone()))
+        }
+        _ => Some(Request::Read(span.file().ok()?, span.range.clone())),
+    }
+}

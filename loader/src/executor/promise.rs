@@ -1,0 +1,81 @@
+//! The two ends of a request for a batch.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use crate::order::Step;
+use crate::output::Usage;
+use crate::output::batch::Batch;
+use tarfeed_base::error::{Error, Result};
+
+/// A batch, and what the statistics and warnings need to know of it.
+pub(crate) struct Finished {
+    pub(crate) batch: Batch,
+    /// As it turned out to be.
+    pub(crate) step: Step,
+    pub(crate) usage: Usage,
+    /// Why each skipped or replaced sample was bad.
+    pub(crate) bad: Vec<Error>,
+}
+
+/// The makers' end. Dropping it wakes whoever waits.
+pub(super) struct Promise {
+    result: Sender<Result<Option<Finished>>>,
+    /// Never sent on, only dropped, and after `result` has been filled.
+    _ended: Sender<()>,
+    wanted: Weak<()>,
+}
+
+impl Promise {
+    /// False once the request has been dropped, after which work on it is wasted.
+    pub(super) fn is_wanted(&self) -> bool {
+        self.wanted.strong_count() > 0
+    }
+
+    pub(super) fn fulfil(self, result: Result<Option<Finished>>) {
+        _ = self.result.send(result);
+    }
+}
+
+/// The caller's end. Dropping it cancels the work.
+pub(crate) struct Pending {
+    pub(crate) step: Step,
+    result: Receiver<Result<Option<Finished>>>,
+    pub(crate) ready: Ready,
+    _wanted: Arc<()>,
+}
+
+impl Pending {
+    pub(super) fn new(step: Step) -> (Self, Promise) {
+        let (result_sender, result) = crossbeam_channel::bounded(1);
+        let (ended, ready) = crossbeam_channel::bounded(0);
+        let wanted = Arc::new(());
+        let promise = Promise { result: result_sender, _ended: ended, wanted: Arc::downgrade(&wanted) };
+        (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted }, promise)
+    }
+
+    /// `None` if a stream ended before the step.
+    pub(crate) fn wait(self) -> Result<Option<Finished>> {
+        self.result.recv().unwrap_or_else(|_| Err(abandoned()))
+    }
+}
+
+pub(super) fn abandoned() -> Error {
+    Error::internal("a thread of the loader has panicked")
+}
+
+/// Tells when the next step can be read without waiting. It does not borrow the loader, so any thread
+/// can wait on it, and waiting consumes nothing.
+#[derive(Clone, Debug)]
+pub struct Ready(Option<Receiver<()>>);
+
+impl Ready {
+    pub(crate) const NOW: Self = Self(None);
+
+    /// Waits at most `timeout`, and says whether the step is ready.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        self.0.as_ref().is_none_or(|ended| ended.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout))
+    }
+}

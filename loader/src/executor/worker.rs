@@ -1,0 +1,179 @@
+//! The threads that turn fetched bytes into rows of batches.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::Plan;
+use super::job::{Job, Made, Outcome, Task};
+use super::slot::Claim;
+use crate::dataset::stages::Item;
+use crate::executor::bad_samples::OnError;
+use crate::output::{Rows, Scratch, Usage};
+use crate::sampler::Row;
+use tarfeed_base::call_lock;
+use tarfeed_base::error::{Error, ErrorKind, Result, guarded};
+use tarfeed_base::random::Luck;
+use tarfeed_base::value::Sample;
+use tarfeed_shards::shard::Span;
+
+const MOST_FAILURES_RUNNING: u64 = 100;
+/// How many other samples are tried when a first batch shows too little.
+const PROBES: u64 = 200;
+
+/// Returns when the prefetcher has hung up.
+pub(super) fn run(plan: &Plan, tasks: &Receiver<Task>) {
+    let mut worker = Worker { plan, scratch: Scratch::default(), reading: Duration::ZERO };
+    loop {
+        let task = tasks.try_recv().or_else(|_| {
+            let before = plan.clocks.fetching.nanos();
+            let task = tasks.recv();
+            plan.clocks.starved.fetch_add(plan.clocks.fetching.nanos().saturating_sub(before), Relaxed);
+            task
+        });
+        let Ok(task) = task else { return };
+        let started = Instant::now();
+        // A panic here drops the task, and the caller gets an error for the batch.
+        _ = catch_unwind(AssertUnwindSafe(|| worker.work(task)));
+        let (reading, queued) = (std::mem::take(&mut worker.reading), call_lock::take_time_waited());
+        let working = started.elapsed().saturating_sub(reading + queued);
+        plan.clocks.starved.fetch_add(reading.as_nanos() as u64, Relaxed);
+        plan.clocks.awaiting_function.fetch_add(queued.as_nanos() as u64, Relaxed);
+        plan.clocks.decoding.fetch_add(working.as_nanos() as u64, Relaxed);
+    }
+}
+
+struct Worker<'a> {
+    plan: &'a Plan,
+    scratch: Scratch,
+    /// Time that the task in hand spent in plain reads.
+    reading: Duration,
+}
+
+struct RowOf<'a>(&'a mut Claim<Job>, usize);
+
+impl RowOf<'_> {
+    fn own(&self) -> &Row {
+        &self.0.shared().hand.rows[self.1]
+    }
+}
+
+impl Rows for RowOf<'_> {
+    fn row(&mut self, array: usize) -> &mut [u8] {
+        self.0.row(array, self.1)
+    }
+}
+
+/// Rows that belong to no batch.
+struct Spare(Vec<Vec<u8>>);
+
+impl Rows for Spare {
+    fn row(&mut self, array: usize) -> &mut [u8] {
+        &mut self.0[array]
+    }
+}
+
+impl Worker<'_> {
+    fn work(&mut self, Task { mut claim, mut spans }: Task) {
+        let samples = self.samples(
+            claim.shared().hand.rows[claim.rows()].iter().map(|row| &row.item),
+            &mut spans,
+            claim.shared(),
+        );
+        for (number, sample) in claim.rows().zip(samples) {
+            if !claim.shared().promise.is_wanted() {
+                break;
+            }
+            let outcome = self.settle(sample, &mut spans, &mut RowOf(&mut claim, number));
+            _ = claim.shared().outcomes[number].set(outcome);
+        }
+        let plan = self.plan;
+        Task { claim, spans }.finish(&plan.recipe, &plan.pools, |job| self.learn_from(job));
+    }
+
+    /// Lets the recipe see a finished batch. If a first one has no good sample, or only empty lists, it also
+    /// gets to see samples from ever further away, until it knows that there are good ones and what they are like.
+    fn learn_from(&mut self, job: &Job) {
+        let recipe = &self.plan.recipe;
+        let has_failed = job.outcomes.iter().any(|outcome| !matches!(outcome.get(), Some(Ok(_))));
+        if has_failed || recipe.learn(job.made().map(|made| &made.loose[..])) || !self.plan.is_indexed {
+            return;
+        }
+        let mut spare = Spare(recipe.arrays.iter().map(|array| vec![0; array.row_bytes()]).collect());
+        let rows = job.hand.rows.iter().enumerate().cycle();
+        for (probe, (number, row)) in (0..PROBES).zip(rows).take_while(|_| job.promise.is_wanted()) {
+            // The reach is the square of the attempt, so the last probes cover a billion samples.
+            let item = (job.hand.substitute)(number, row, probe * probe);
+            let sample = self.samples([&item].into_iter(), &mut [], job).remove(0);
+            let made = self.make(sample, (row.item.luck, true), &mut spare);
+            if made.is_ok_and(|made| recipe.learn([&made.loose[..]].into_iter())) {
+                return;
+            }
+        }
+    }
+
+    /// Takes items through their stages. Each sample comes with the stored bytes that it was made from.
+    fn samples<'a>(
+        &mut self,
+        items: impl Iterator<Item = &'a Item> + Clone,
+        spans: &mut [Span],
+        job: &Job,
+    ) -> Vec<(Result<Sample>, u64)> {
+        let Plan { pipeline, recipe, .. } = self.plan;
+        let is_wanted = || job.promise.is_wanted();
+        pipeline.run(items, (spans, &mut self.reading), &is_wanted, |chunk| recipe.make_native(chunk))
+    }
+
+    /// Makes a row of its sample, or deals with that being bad.
+    fn settle(
+        &mut self,
+        sample: (Result<Sample>, u64),
+        spans: &mut [Span],
+        rows: &mut RowOf,
+    ) -> Result<Outcome> {
+        let is_bad_sample = |error: &Error| error.kind() == ErrorKind::Sample;
+        let (luck, is_valid) = (rows.own().item.luck, rows.own().is_valid);
+        let fault = match self.make(sample, (luck, is_valid), rows) {
+            Err(error) if is_bad_sample(&error) && self.plan.on_error != OnError::Raise => error,
+            other => return other.map(|made| Outcome { made: Some(made), fault: None }),
+        };
+        // Padding repeats a sample that is reported where it really stands.
+        let outcome = |made, fault| Outcome { made, fault: Some(fault).filter(|_| is_valid) };
+        if self.plan.on_error == OnError::Skip {
+            return Ok(outcome(None, fault));
+        }
+        for attempt in 1..MOST_FAILURES_RUNNING {
+            let item = (rows.0.shared().hand.substitute)(rows.1, rows.own(), attempt);
+            let sample = self.samples([&item].into_iter(), spans, rows.0.shared()).remove(0);
+            match self.make(sample, (luck, is_valid), rows) {
+                Err(error) if is_bad_sample(&error) => {}
+                other => return other.map(|made| outcome(Some(made), fault)),
+            }
+        }
+        Err(fault
+            .and_also(&format!("the {} samples tried in its place are bad too", MOST_FAILURES_RUNNING - 1)))
+    }
+
+    fn make(
+        &mut self,
+        (sample, bytes): (Result<Sample>, u64),
+        (luck, is_valid): (Option<Luck>, bool),
+        rows: &mut impl Rows,
+    ) -> Result<Made> {
+        let (recipe, sample) = (&self.plan.recipe, sample?);
+        self.scratch.deep_rows.clear();
+        self.scratch.usage = Usage { bytes, ..Usage::default() };
+        let loose = guarded(|| recipe.fill(&sample, luck.unwrap_or(Luck([0; 3])), &mut self.scratch, rows));
+        let loose = loose.map_err(|error| sample.locate(error))?;
+        if let Some(valid) = recipe.valid {
+            rows.row(valid)[0] = is_valid.into();
+        }
+        let (usage, deep_rows) = (self.scratch.usage, std::mem::take(&mut self.scratch.deep_rows));
+        Ok(match recipe.keeps_samples {
+            true => Made { key: sample.key.clone(), loose, deep_rows, sample: Some(sample), usage },
+            false => Made { key: sample.key, loose, deep_rows, sample: None, usage },
+        })
+    }
+}

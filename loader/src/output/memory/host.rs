@@ -1,0 +1,106 @@
+//! Batch memory for arrays that stay on the CPU.
+
+use std::sync::{Arc, Weak};
+
+use crossbeam_queue::ArrayQueue;
+use memmap2::{Advice, MmapMut};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::{BatchMemory, Buffer, BufferPool, Conversion};
+use tarfeed_base::error::{Error, Result};
+
+/// Larger buffers are mapped, and reused so that their pages are faulted in only once. Smaller ones
+/// come from the heap, since a program may keep more of them than it can have mappings.
+const SMALLEST_MAPPED: usize = 1 << 20;
+
+pub(crate) struct HostMemory;
+
+impl BatchMemory for HostMemory {
+    fn converts(&self) -> bool {
+        false
+    }
+
+    fn pool(&self, row_bytes: usize, _: Option<&Conversion>, spares: usize) -> Result<Box<dyn BufferPool>> {
+        Ok(Box::new(HostPool { row_bytes, spares: Arc::new(ArrayQueue::new(spares)) }))
+    }
+}
+
+struct HostPool {
+    row_bytes: usize,
+    spares: Arc<ArrayQueue<MmapMut>>,
+}
+
+impl BufferPool for HostPool {
+    fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
+        let len = rows.saturating_mul(self.row_bytes);
+        if len < SMALLEST_MAPPED {
+            let lines = Line::new_vec_zeroed(len.div_ceil(size_of::<Line>()));
+            return Ok(Box::new(Small(lines.map_err(|_| Error::out_of_memory(len))?)));
+        }
+        let map = match self.spares.pop().filter(|map| map.len() >= len) {
+            Some(map) => map,
+            None => {
+                let map = MmapMut::map_anon(len).map_err(|_| Error::out_of_memory(len))?;
+                _ = map.advise(Advice::HugePage);
+                map
+            }
+        };
+        Ok(Box::new(Large {
+            map: Some(map),
+            spares: Arc::downgrade(&self.spares),
+            generation: tarfeed_base::fork::fork_generation(),
+        }))
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+struct Small(Vec<Line>);
+
+impl Buffer for Small {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self.0.as_mut_bytes()
+    }
+
+    fn filled(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn on_host(&self) -> Option<&[u8]> {
+        Some(self.0.as_bytes())
+    }
+}
+
+struct Large {
+    /// `None` only while being dropped.
+    map: Option<MmapMut>,
+    spares: Weak<ArrayQueue<MmapMut>>,
+    /// A forked child's copy of the queue may be stuck halfway through another thread's turn.
+    generation: u32,
+}
+
+impl Buffer for Large {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self.map.as_deref_mut().unwrap_or_default()
+    }
+
+    fn filled(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn on_host(&self) -> Option<&[u8]> {
+        self.map.as_deref()
+    }
+}
+
+impl Drop for Large {
+    fn drop(&mut self) {
+        if let (Some(map), Some(spares)) = (self.map.take(), self.spares.upgrade())
+            && self.generation == tarfeed_base::fork::fork_generation()
+        {
+            _ = spares.push(map);
+        }
+    }
+}

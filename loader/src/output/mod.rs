@@ -1,0 +1,57 @@
+//! What a batch holds: the specs, each of which turns one field of every sample into an output.
+//!
+//! A new spec is a file here that implements [`Spec`] and [`Output`], and a line in the list below.
+
+mod arrays;
+pub(crate) mod batch;
+mod image;
+#[doc(hidden)]
+pub mod memory;
+mod recipe;
+mod scalars;
+mod spec;
+
+pub use arrays::ArrayField;
+pub use image::{Image, PICTURE_FIELDS};
+pub(crate) use recipe::{BatchForm, Pools, Recipe};
+pub use scalars::{Bytes, Float, Int, Json, Text};
+pub(crate) use spec::{ArrayLayout, Ragged, Rows, Scratch, Usage};
+use spec::{Binding, Output, RowWriter, Spec};
+
+use tarfeed_base::error::Result;
+
+macro_rules! specs {
+    ($($variant:ident($spec:ty)),*) => {
+        /// How one output of a batch is made. Each kind takes stored bytes or a decoded value.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        #[allow(missing_docs)]
+        pub enum Field {
+            $($variant($spec)),*
+        }
+
+        impl Field {
+            fn spec(&self) -> &dyn Spec {
+                match self {
+                    $(Self::$variant(spec) => spec),*
+                }
+            }
+        }
+
+        $(impl From<$spec> for Field {
+            fn from(spec: $spec) -> Self {
+                Self::$variant(spec)
+            }
+        })*
+    };
+}
+
+specs!(Image(Image), Int(Int), Float(Float), Text(Text), Bytes(Bytes), Json(Json), Array(ArrayField));
+
+impl Field {
+    /// Refuses settings that make no sense. Building a loader does this too.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        self.spec().selector().check().and_then(|()| self.spec().check())
+    }
+}

@@ -1,0 +1,240 @@
+//! The outputs of a loader's batches, worked out once: which arrays there are, and how a sample fills its rows.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{ArrayLayout, Binding, Field, Output, Ragged, RowWriter, Rows, Scratch};
+use crate::dataset::stages::{Chunk, Needs, PictureUse};
+use crate::output::batch::Column;
+use crate::output::memory::{BatchMemory, BufferPool};
+use tarfeed_base::call_lock::CallLocks;
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::random::Luck;
+use tarfeed_base::value::array::{Array, DType};
+use tarfeed_base::value::{Entry, KEY, Sample, Value};
+
+const VALID_COLUMN: &str = "__valid__";
+
+/// What a loader's settings decide about its batches, besides the outputs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BatchForm {
+    /// Whether every member of a sample is read and handed over.
+    pub(crate) keeps_samples: bool,
+    /// Whether the last batch is filled with repeats, which a further array marks.
+    pub(crate) is_padded: bool,
+    /// Whether the batch memory converts images itself.
+    pub(crate) memory_converts: bool,
+}
+
+struct NamedOutput {
+    name: String,
+    field: Field,
+    output: Box<dyn Output>,
+    /// The numbers of its arrays. It has none if its values are ragged.
+    arrays: Range<usize>,
+}
+
+/// The outputs of a loader, and the arrays that each of its batches has.
+pub(crate) struct Recipe {
+    outputs: Vec<NamedOutput>,
+    pub(crate) arrays: Vec<ArrayLayout>,
+    /// The array that marks padding.
+    pub(crate) valid: Option<usize>,
+    /// The numbers of the outputs, with each leader before those that follow it.
+    sequence: Vec<usize>,
+    /// Whether every member of a sample is read and handed over.
+    pub(crate) keeps_samples: bool,
+    /// Whether any sample has turned out good.
+    has_made_any: AtomicBool,
+}
+
+/// The pools from which a loader's batches get their memory.
+pub(crate) struct Pools {
+    /// One for each array of a fixed shape.
+    pub(crate) fixed: Vec<Box<dyn BufferPool>>,
+    /// For each of those that has a deferred conversion, one for a batch that has to be converted on the CPU.
+    pub(crate) converted: Vec<Option<Box<dyn BufferPool>>>,
+    /// One for each ragged output. Their rows are single bytes.
+    pub(crate) ragged: Vec<Box<dyn BufferPool>>,
+}
+
+impl Recipe {
+    pub(crate) fn new(fields: &[(String, Field)], form: BatchForm) -> Result<Self> {
+        let (mut outputs, mut arrays, mut leaders) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, (name, field)) in fields.iter().enumerate() {
+            field.check()?;
+            let (first, leader) = (arrays.len(), leader(name, field, fields)?);
+            let (output, own) =
+                field.spec().bind(Binding { name, number, leader, memory_converts: form.memory_converts });
+            arrays.extend(own);
+            leaders.push(leader);
+            outputs.push(NamedOutput {
+                name: name.clone(),
+                field: field.clone(),
+                output,
+                arrays: first..arrays.len(),
+            });
+        }
+        let ragged = outputs.iter().filter(|output| output.arrays.is_empty()).map(|output| &output.name);
+        let mut taken = HashSet::from([KEY, VALID_COLUMN]);
+        if let Some(name) =
+            arrays.iter().map(|array| &array.name).chain(ragged).find(|name| !taken.insert(name))
+        {
+            return Err(Error::usage(
+                format!("the output name {name:?} is taken"),
+                "give each output a name of its own",
+            ));
+        }
+        let valid = form.is_padded.then(|| {
+            arrays.push(ArrayLayout::new(VALID_COLUMN, DType::Bool, Vec::new()));
+            arrays.len() - 1
+        });
+        let mut sequence: Vec<usize> = (0..outputs.len()).collect();
+        sequence.sort_by_key(|&output| leaders[output].is_some());
+        Ok(Self {
+            outputs,
+            arrays,
+            valid,
+            sequence,
+            keeps_samples: form.keeps_samples,
+            has_made_any: false.into(),
+        })
+    }
+
+    /// Returns the bytes of batch memory that each sample takes.
+    pub(crate) fn sample_bytes(&self) -> usize {
+        self.arrays.iter().map(ArrayLayout::row_bytes).sum()
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(|output| output.name.as_str())
+    }
+
+    pub(crate) fn picture_uses(&self) -> impl Iterator<Item = PictureUse<'_>> {
+        self.outputs.iter().filter_map(|output| output.field.spec().picture_use(&output.name))
+    }
+
+    fn ragged_outputs(&self) -> impl Iterator<Item = &NamedOutput> {
+        self.outputs.iter().filter(|output| output.arrays.is_empty())
+    }
+
+    pub(crate) fn needs(&self) -> Needs {
+        let selectors = self.outputs.iter().map(|output| output.field.spec().selector().clone());
+        if self.keeps_samples { Needs::all() } else { Needs::of(selectors) }
+            .with_pictures(self.picture_uses().next().is_some())
+    }
+
+    pub(crate) fn pools(&self, memory: &dyn BatchMemory, spares: usize) -> Result<Pools> {
+        let fixed =
+            self.arrays.iter().map(|array| memory.pool(array.row_bytes(), array.deferred.as_ref(), spares));
+        let converted = self.arrays.iter().map(|array| {
+            array
+                .deferred
+                .as_ref()
+                .map(|it| memory.pool(array.row_bytes() * it.element_size, None, spares))
+                .transpose()
+        });
+        Ok(Pools {
+            fixed: fixed.collect::<Result<_>>()?,
+            converted: converted.collect::<Result<_>>()?,
+            ragged: self.ragged_outputs().map(|_| memory.pool(1, None, spares)).collect::<Result<_>>()?,
+        })
+    }
+
+    pub(crate) fn has_made_any(&self) -> bool {
+        self.has_made_any.load(Relaxed)
+    }
+
+    /// Notes what these good samples show, given their ragged values. Returns whether nothing is left to find out.
+    pub(crate) fn learn<'a>(&self, samples: impl Iterator<Item = &'a [Ragged]> + Clone) -> bool {
+        self.has_made_any.fetch_or(samples.clone().next().is_some(), Relaxed);
+        self.ragged_outputs().enumerate().fold(self.has_made_any(), |knows_all, (place, named)| {
+            named.output.learn(&mut samples.clone().filter_map(|parts| parts.get(place))) && knows_all
+        })
+    }
+
+    /// Turns the foreign values that specs have to look into into native ones.
+    pub(crate) fn make_native(&self, chunk: &mut Chunk) {
+        let is_due = |entry: &Entry| {
+            let mut specs = self.outputs.iter().map(|output| output.field.spec());
+            matches!(entry.value, Value::Foreign(_))
+                && specs.any(|spec| !spec.takes_foreign() && spec.selector().has(&entry.name))
+        };
+        chunk.each_calling(
+            &CallLocks::default(),
+            |sample| sample.entries.iter().any(is_due),
+            |sample, _, _| {
+                for entry in sample.entries.iter_mut().filter(|entry| is_due(entry)) {
+                    if let Value::Foreign(object) = &entry.value {
+                        entry.value = object.to_native().map_err(|error| error.in_field(&entry.name))?;
+                    }
+                }
+                Ok(())
+            },
+        );
+    }
+
+    /// Writes a sample's rows, and returns its ragged values.
+    pub(crate) fn fill(
+        &self,
+        sample: &Sample,
+        seed: Luck,
+        scratch: &mut Scratch,
+        rows: &mut dyn Rows,
+    ) -> Result<Vec<Ragged>> {
+        let (mut row, mut ragged) = (RowWriter { sample, seed, scratch, rows, first_array: 0 }, Vec::new());
+        for &number in &self.sequence {
+            let NamedOutput { field, output, arrays, .. } = &self.outputs[number];
+            let entry = field.spec().selector().find(sample)?;
+            row.first_array = arrays.start;
+            ragged.extend(output.write(&entry, &mut row).map_err(|error| error.in_field(&entry.name))?);
+        }
+        Ok(ragged)
+    }
+
+    /// Makes a batch's columns of its finished `arrays`, and of each sample's ragged values.
+    pub(crate) fn columns(
+        &self,
+        arrays: Vec<Array>,
+        ragged: Vec<Vec<Ragged>>,
+        keys: &[OsString],
+        pools: &Pools,
+    ) -> Result<Vec<(String, Column)>> {
+        let mut arrays =
+            self.arrays.iter().zip(arrays).map(|(layout, array)| (layout.name.clone(), Column::Array(array)));
+        let mut ragged: Vec<_> = ragged.into_iter().map(Vec::into_iter).collect();
+        let (mut columns, mut pools) = (Vec::new(), pools.ragged.iter());
+        for NamedOutput { name, output, arrays: own, .. } in &self.outputs {
+            columns.extend(arrays.by_ref().take(own.len()));
+            if let Some(pool) = own.is_empty().then(|| pools.next()).flatten() {
+                let column =
+                    output.collate(ragged.iter_mut().filter_map(Iterator::next).collect(), keys, &**pool);
+                columns.push((name.clone(), column.map_err(|error| error.in_field(name))?));
+            }
+        }
+        columns.extend(arrays);
+        Ok(columns)
+    }
+}
+
+/// Returns the output at the end of a chain of `like`.
+fn leader(name: &str, field: &Field, fields: &[(String, Field)]) -> Result<Option<usize>> {
+    let (mut field, mut leader) = (field, None);
+    for _ in 0..=fields.len() {
+        let Some(like) = field.spec().like() else { return Ok(leader) };
+        let number =
+            fields.iter().position(|(name, field)| name == like && field.spec().picture_use(name).is_some());
+        let number = number.ok_or_else(|| {
+            let cause = format!("output {name:?} is to be like {like:?}, and there is no image of that name");
+            Error::usage(cause, "give the name of an image output, not of a field in the shard")
+        })?;
+        (field, leader) = (&fields[number].1, Some(number));
+    }
+    Err(Error::usage(
+        format!("the `like` of output {name:?} leads round in a circle"),
+        "let one output draw the crop",
+    ))
+}

@@ -1,0 +1,277 @@
+//! The specs that give one value for each sample.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+
+use zerocopy::IntoBytes;
+
+use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
+use crate::output::batch::Column;
+use crate::output::memory::BufferPool;
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::value::FieldSelector;
+use tarfeed_base::value::array::DType;
+use tarfeed_base::value::{Blob, Entry, Progress, Value};
+use tarfeed_media::codec::{DecodeField, Format, json, text};
+
+/// A field, and a place inside it.
+#[derive(Clone, Debug)]
+struct Inside {
+    source: FieldSelector,
+    path: Vec<String>,
+}
+
+/// The format that a name has, if that can hold lists and dicts.
+fn structured(format: Option<Format>) -> Option<Format> {
+    format.filter(|format| !matches!(format, Format::Text | Format::Int | Format::Picture(_)))
+}
+
+impl Inside {
+    /// `convert` gives `None` for a value that is not `wanted`, which completes "it is not ...".
+    fn take<T>(&self, entry: &Entry, wanted: &str, convert: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
+        let plain = if self.path.is_empty() { Format::Text } else { Format::Json };
+        let mut root = entry.decoded(|format| structured(format).unwrap_or(plain))?;
+        if let (Value::Text(text), Format::Json) = (&*root, plain) {
+            root = Cow::Owned(json::decode(text.as_bytes())?);
+        }
+        let fail = |fault: String| Error::bad_sample(fault, "check the path, or correct the sample");
+        let found = self.path.iter().try_fold(&*root, |value, part| {
+            value
+                .get(part)
+                .ok_or_else(|| fail(format!("it has no {part:?}, on the path {:?}", self.path.join("."))))
+        })?;
+        convert(found).ok_or_else(|| match self.path.join(".").as_str() {
+            "" => Error::bad_sample(
+                format!("{found:?} is not {wanted}"),
+                "correct the sample, or give a path to look inside JSON",
+            ),
+            path => fail(format!("the value at {path:?} is {found:?}, not {wanted}")),
+        })
+    }
+}
+
+macro_rules! specs_with_paths {
+    ($($(#[$doc:meta])* $name:ident),*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        #[must_use]
+        pub struct $name(Inside);
+
+        impl $name {
+            /// `source` names a field, or alternatives split by `;`.
+            pub fn new(source: &str) -> Self {
+                Self(Inside { source: FieldSelector::new(source), path: Vec::new() })
+            }
+
+            /// Looks inside JSON, MessagePack or CBOR, by keys and list positions joined with dots.
+            pub fn path(self, path: &str) -> Self {
+                Self(Inside { path: path.split('.').map(String::from).collect(), ..self.0 })
+            }
+        }
+    )*};
+}
+
+specs_with_paths!(
+    /// A whole number, such as a class label. Its output is an array of `i64`.
+    Int,
+    /// A number. Its output is an array of `f32`.
+    Float,
+    /// UTF-8 text. Its output is a list of [`Value::Text`].
+    Text
+);
+
+/// The number in an array of one element, or else the value itself.
+fn unboxed(value: &Value) -> Cow<'_, Value> {
+    let only = match value {
+        Value::Array(array) if array.byte_len() == array.dtype().size() => {
+            array.numbers().and_then(|mut it| it.next())
+        }
+        _ => None,
+    };
+    only.map_or(Cow::Borrowed(value), Cow::Owned)
+}
+
+impl Int {
+    fn take(&self, entry: &Entry) -> Result<i64> {
+        self.0.take(entry, "a whole number of 64 bits", |value| match *unboxed(value) {
+            Value::Bool(flag) => Some(flag.into()),
+            Value::Int(number) => Some(number),
+            // Data frames turn a column of labels into floats as soon as one is missing.
+            Value::Float(number) if number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64 => {
+                Some(number as i64)
+            }
+            Value::Text(ref text) => text.trim().parse().ok(),
+            _ => None,
+        })
+    }
+}
+
+impl Spec for Int {
+    fn selector(&self) -> &FieldSelector {
+        &self.0.source
+    }
+
+    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, DType::I64, Vec::new())])
+    }
+}
+
+impl Output for Int {
+    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+        row.array(0).copy_from_slice(self.take(field)?.as_bytes());
+        Ok(None)
+    }
+}
+
+impl Float {
+    fn take(&self, entry: &Entry) -> Result<f32> {
+        self.0.take(entry, "a number that fits float32", |value| {
+            let wide: f64 = match *unboxed(value) {
+                Value::Bool(flag) => flag.into(),
+                Value::Int(number) => number as f64,
+                Value::Float(number) => number,
+                Value::Text(ref text) => text.trim().parse().ok()?,
+                Value::BigInt(ref digits) => digits.parse().ok()?,
+                _ => return None,
+            };
+            Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite())
+        })
+    }
+}
+
+impl Spec for Float {
+    fn selector(&self) -> &FieldSelector {
+        &self.0.source
+    }
+
+    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, DType::F32, Vec::new())])
+    }
+}
+
+impl Output for Float {
+    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+        row.array(0).copy_from_slice(self.take(field)?.as_bytes());
+        Ok(None)
+    }
+}
+
+impl Text {
+    fn take(&self, entry: &Entry) -> Result<Value> {
+        let stored = stored_bytes(entry).filter(|_| self.0.path.is_empty());
+        if let (Some(bytes), format @ (None | Some(Format::Json))) = (stored, structured(entry.format())) {
+            return match &entry.value {
+                // JSON that is one string keeps its quotes, as it does without `decode`.
+                Value::Text(text) if format.is_none() || entry.progress == Progress::Decoded => {
+                    Ok(text.as_str().into())
+                }
+                _ => entry.inflated(bytes, |data| text::decode(data).map(Value::from)),
+            };
+        }
+        self.0.take(entry, "text", |value| match value {
+            Value::Text(_) => Some(value.clone()),
+            Value::Bytes(bytes) => bytes.read(|data| text::decode(data).map(Value::from)).ok()?.ok(),
+            _ => None,
+        })
+    }
+}
+
+impl Spec for Text {
+    fn selector(&self) -> &FieldSelector {
+        &self.0.source
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), Vec::new())
+    }
+}
+
+impl Output for Text {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        self.take(field).map(|text| Some(Ragged::Value(text)))
+    }
+}
+
+/// A field as it is stored.
+#[derive(Clone, Debug)]
+pub struct Bytes(FieldSelector);
+
+impl Bytes {
+    /// `source` names a field, or alternatives split by `;`.
+    pub fn new(source: &str) -> Self {
+        Self(FieldSelector::new(source))
+    }
+
+    fn take(entry: &Entry) -> Result<Blob> {
+        match (stored_bytes(entry), &entry.value) {
+            // Reading checks that the shard still holds it, while the error can be the step's.
+            (Some(bytes), _) => bytes.read(|_| bytes.clone()),
+            (None, Value::Text(text)) => Ok(text.as_bytes().to_vec().into()),
+            (None, other) => Err(Error::bad_sample(
+                format!("it holds {other:?}, not bytes"),
+                "use another spec, or leave it undecoded",
+            )),
+        }
+    }
+}
+
+impl Spec for Bytes {
+    fn selector(&self) -> &FieldSelector {
+        &self.0
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), Vec::new())
+    }
+}
+
+impl Output for Bytes {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        Self::take(field).map(|bytes| Some(Ragged::Bytes(bytes)))
+    }
+
+    fn collate(&self, parts: Vec<Ragged>, _: &[OsString], _: &dyn BufferPool) -> Result<Column> {
+        let bytes = |part| if let Ragged::Bytes(bytes) = part { Some(bytes) } else { None };
+        Ok(Column::Bytes(parts.into_iter().filter_map(bytes).collect()))
+    }
+}
+
+/// Parsed JSON, or MessagePack or CBOR if the field is named so. Its output is a list of [`Value`].
+#[derive(Clone, Debug)]
+pub struct Json(FieldSelector);
+
+impl Json {
+    /// `source` names a field, or alternatives split by `;`.
+    pub fn new(source: &str) -> Self {
+        Self(FieldSelector::new(source))
+    }
+
+    fn take(entry: &Entry) -> Result<Value> {
+        entry.decoded(|format| structured(format).unwrap_or(Format::Json)).map(Cow::into_owned)
+    }
+}
+
+impl Spec for Json {
+    fn selector(&self) -> &FieldSelector {
+        &self.0
+    }
+
+    fn takes_foreign(&self) -> bool {
+        true
+    }
+
+    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        (Box::new(self.clone()), Vec::new())
+    }
+}
+
+impl Output for Json {
+    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+        Self::take(field).map(|value| Some(Ragged::Value(value)))
+    }
+}
+
+/// Returns a field's bytes, also if `decode` has decoded them since.
+fn stored_bytes(entry: &Entry) -> Option<&Blob> {
+    entry.stored.as_ref().or(if let Value::Bytes(bytes) = &entry.value { Some(bytes) } else { None })
+}

@@ -1,0 +1,155 @@
+//! The two traits that each kind of output implements, and what they work with.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use crate::dataset::stages::PictureUse;
+use crate::output::batch::Column;
+use crate::output::memory::BufferPool;
+use tarfeed_base::error::Result;
+use tarfeed_base::random::Luck;
+use tarfeed_base::value::array::{Array, DType};
+use tarfeed_base::value::{Blob, Entry, FieldSelector, Sample, Value};
+use tarfeed_media::image::{Conversion, PicturePlan, Renderer};
+
+/// The settings of an output, as the user gives them.
+pub(super) trait Spec {
+    /// Returns the field that it reads. No other member is fetched for it.
+    fn selector(&self) -> &FieldSelector;
+
+    /// Refuses settings that make no sense.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns the name of the output whose crop it takes, which is then written first.
+    fn like(&self) -> Option<&str> {
+        None
+    }
+
+    /// Returns how it wants pictures, if it decodes any.
+    fn picture_use<'a>(&self, _output: &'a str) -> Option<PictureUse<'a>> {
+        None
+    }
+
+    /// Returns whether a Python object is handed over as it is, and so need not be converted.
+    fn takes_foreign(&self) -> bool {
+        false
+    }
+
+    /// Makes the output for one loader, with the arrays that it writes a row of. Without any, it gives [`Ragged`] values.
+    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>);
+}
+
+/// An output's place in one loader.
+pub(super) struct Binding<'a> {
+    pub(super) name: &'a str,
+    /// Its place among the outputs.
+    pub(super) number: usize,
+    /// The output at the end of its chain of `like`.
+    pub(super) leader: Option<usize>,
+    /// Whether the batch memory applies a [`Conversion`] itself.
+    pub(super) memory_converts: bool,
+}
+
+/// What makes one output of one loader's batches.
+pub(super) trait Output: Send + Sync {
+    /// Writes one sample's rows, or returns its part of a column whose shape depends on the batch.
+    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>>;
+
+    /// Notes what some good samples show of the output, and returns whether nothing is left to find out.
+    fn learn(&self, _parts: &mut dyn Iterator<Item = &Ragged>) -> bool {
+        true
+    }
+
+    /// Makes the column of what [`Output::write`] returned for the samples with these keys.
+    fn collate(&self, parts: Vec<Ragged>, _keys: &[OsString], _memory: &dyn BufferPool) -> Result<Column> {
+        let value = |part| if let Ragged::Value(value) = part { Some(value) } else { None };
+        Ok(Column::Values(parts.into_iter().filter_map(value).collect()))
+    }
+}
+
+/// The type and the shape of one array of every batch.
+pub(crate) struct ArrayLayout {
+    pub(crate) name: String,
+    pub(crate) dtype: DType,
+    /// The dimensions of one sample.
+    pub(crate) shape: Vec<usize>,
+    /// What the batch memory has to do to the rows that workers write.
+    pub(crate) deferred: Option<Conversion>,
+}
+
+impl ArrayLayout {
+    pub(super) fn new(name: impl Into<String>, dtype: DType, shape: Vec<usize>) -> Self {
+        Self { name: name.into(), dtype, shape, deferred: None }
+    }
+
+    /// Returns how many bytes workers write for each sample.
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * if self.deferred.is_some() { 1 } else { self.dtype.size() }
+    }
+}
+
+/// A sample's part of an output that has no array of a fixed shape.
+pub(crate) enum Ragged {
+    Bytes(Blob),
+    Value(Value),
+    Array(SampleArray),
+}
+
+/// One sample's array, before it is stacked with the others.
+pub(crate) struct SampleArray {
+    pub(super) array: Arc<Array>,
+    /// Whether it was a list, whose type was a guess that other samples may overrule.
+    pub(super) is_guessed: bool,
+}
+
+/// The rows that one sample has in the arrays of a batch.
+pub(crate) trait Rows {
+    fn row(&mut self, array: usize) -> &mut [u8];
+}
+
+/// All that an output gets for writing one sample.
+pub(super) struct RowWriter<'a> {
+    pub(super) sample: &'a Sample,
+    pub(super) seed: Luck,
+    pub(super) scratch: &'a mut Scratch,
+    pub(super) rows: &'a mut dyn Rows,
+    /// The number of the output's first array.
+    pub(super) first_array: usize,
+}
+
+impl RowWriter<'_> {
+    /// Returns the sample's row in one of the output's own arrays.
+    pub(super) fn array(&mut self, number: usize) -> &mut [u8] {
+        self.rows.row(self.first_array + number)
+    }
+}
+
+/// What a worker keeps from one sample to the next.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub(super) renderer: Renderer,
+    /// The plan of each picture output of the sample in hand.
+    pub(super) plans: Vec<Option<PicturePlan>>,
+    /// The finished rows of its 16-bit pictures, by the number of their array, where that only holds bytes.
+    pub(crate) deep_rows: Vec<(usize, Vec<u8>)>,
+    /// What the sample in hand has taken.
+    pub(crate) usage: Usage,
+}
+
+/// What making some samples took, for the statistics.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) bytes: u64,
+    pub(crate) images: u64,
+    pub(crate) from_seek_points: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.images += other.images;
+        self.from_seek_points += other.from_seek_points;
+    }
+}

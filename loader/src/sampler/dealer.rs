@@ -1,0 +1,30 @@
+//! What a sampler hands to the executor: the rows of each batch.
+
+use crate::dataset::stages::Item;
+use crate::order::Step;
+use tarfeed_base::error::Result;
+
+/// Says which samples make a step. It runs on the prefetcher's thread.
+pub(crate) trait Dealer: Send {
+    /// `None` if the pass turns out to have ended before the step.
+    fn deal(&mut self, step: Step) -> Result<Option<Hand>>;
+}
+
+/// Another item to try for a row that is bad, given the row's number, the row, and the number of the attempt.
+type Substitute = dyn Fn(usize, &Row, u64) -> Item + Send + Sync;
+
+/// This rank's part of a step.
+pub(crate) struct Hand {
+    /// As it turned out to be.
+    pub(crate) step: Step,
+    pub(crate) rows: Vec<Row>,
+    pub(crate) substitute: Box<Substitute>,
+}
+
+/// One sample to be made.
+#[derive(Clone)]
+pub(crate) struct Row {
+    pub(crate) item: Item,
+    pub(crate) position: u64,
+    pub(crate) is_valid: bool,
+}

@@ -1,0 +1,227 @@
+//! The run of an indexed dataset, in which any step can be worked out at once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Course;
+use super::state::{Fingerprint, Saved};
+use super::{Dealer, Hand, Row};
+use crate::dataset::stages::{Item, Pipeline, ReadAhead};
+use crate::dataset::{Dataset, MixOrder, Pick};
+use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::error::Result;
+
+#[derive(Clone)]
+pub(crate) struct Indexed {
+    data: Dataset,
+    order: Order,
+    schedule: Schedule,
+    shuffle: Shuffle,
+    /// The positions in a full step.
+    width: u64,
+    fingerprint: Fingerprint,
+}
+
+impl Indexed {
+    pub(crate) fn new(
+        data: Dataset,
+        schedule: Schedule,
+        (shuffle, seed): (Shuffle, u64),
+        batch_size: u64,
+    ) -> Self {
+        let kind = if shuffle == Shuffle::Auto && !data.is_plain() { Shuffle::Window } else { shuffle };
+        let (order, fingerprint) =
+            (Order::new(data.starts(), kind, seed), Fingerprint::of(&data, seed, &schedule));
+        Self { data, order, schedule, shuffle, width: batch_size * schedule.world_size, fingerprint }
+    }
+
+    /// Where a run starts whose first `offset` positions are left out.
+    pub(crate) fn start_at(&self, offset: u64) -> Result<Cursor> {
+        let steps = self.schedule.steps_per_epoch.map_or(0, |_| offset / self.width);
+        Ok(Cursor { position: self.schedule.check_position(offset)?, steps, ..Cursor::default() })
+    }
+
+    fn sampler(&self) -> Sampler {
+        let mixed = MixOrder::of(&self.data, self.order.method, self.order.seed);
+        mixed.map_or_else(|| Sampler::Plain(Lookup::new(self.order.clone())), Sampler::Mixed)
+    }
+
+    /// The item at a position, and the means to find its neighbours.
+    fn item(&self, sampler: &mut Sampler, position: u64) -> (Item, Chosen) {
+        let chosen = match sampler {
+            Sampler::Plain(lookup) => Chosen::Number(lookup.sample(position)),
+            Sampler::Mixed(order) => {
+                Chosen::OfPart(order.pick(position / self.schedule.samples, position % self.schedule.samples))
+            }
+        };
+        (self.item_of(&chosen, position), chosen)
+    }
+
+    fn item_of(&self, chosen: &Chosen, position: u64) -> Item {
+        let item = match chosen {
+            Chosen::Number(number) => self.data.item(*number, position / self.schedule.samples),
+            Chosen::OfPart(pick) => pick.item(),
+        };
+        Item { luck: Some(self.order.luck(position)), ..item }
+    }
+
+    /// In a shuffled mix it comes from the same part, which keeps the weights.
+    fn substitute(&self, mut chosen: Chosen, position: u64, attempt: u64) -> Item {
+        let (number, samples) = match &mut chosen {
+            Chosen::Number(number) => (number, self.schedule.samples),
+            Chosen::OfPart(pick) => (&mut pick.number, pick.part.len().unwrap_or(1)),
+        };
+        *number = self.order.substitute(position, (*number, samples), attempt);
+        self.item_of(&chosen, position)
+    }
+}
+
+/// Says which sample stands at a position.
+enum Sampler {
+    Plain(Lookup),
+    Mixed(MixOrder),
+}
+
+/// A sample of the dataset, or of one part of a shuffled mix.
+#[derive(Clone)]
+enum Chosen {
+    Number(u64),
+    OfPart(Pick),
+}
+
+impl Course for Indexed {
+    fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    fn steps_left(&self, at: Cursor, batch_size: u64) -> Option<u64> {
+        Some(self.schedule.steps_left(at, batch_size))
+    }
+
+    fn short_tail(&self, at: Cursor, batch_size: u64) -> u64 {
+        self.schedule.short_tail(at, batch_size)
+    }
+
+    fn epoch(&self, at: Cursor) -> u64 {
+        self.schedule.steps_per_epoch.map_or(at.position / self.schedule.samples, |steps| at.steps / steps)
+    }
+
+    fn start_of(&self, epoch: u64, from: Cursor) -> Result<Cursor> {
+        let Some(steps) = self.schedule.steps_per_epoch else {
+            return self.schedule.start_of(epoch).map(|position| Cursor { position, ..from });
+        };
+        let start = self.schedule.start_of_fixed(epoch, from, self.width)?;
+        Ok(start.unwrap_or(Cursor { steps: epoch * steps, ..Cursor::default() }))
+    }
+
+    fn end_of_epoch(&self, at: Cursor) -> Cursor {
+        let epoch = match self.schedule.steps_per_epoch {
+            Some(steps) => at.steps.div_ceil(steps),
+            None => at.position.div_ceil(self.schedule.samples),
+        };
+        self.start_of(epoch, at).unwrap_or(at)
+    }
+
+    fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()> {
+        self.schedule.check_pass(at, batch_size)
+    }
+
+    fn step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>> {
+        self.schedule.check_step(at, batch_size).map(|()| self.schedule.step(at, batch_size))
+    }
+
+    /// Too little of the epoch was left for a step, and the tail is dropped.
+    fn after_pass(&self, at: Cursor) -> Cursor {
+        if self.schedule.spans_epochs() {
+            at
+        } else {
+            Cursor { position: self.schedule.pass_end(at.position), ..at }
+        }
+    }
+
+    fn save(&self, at: Cursor) -> String {
+        self.fingerprint.save(&Saved::indexed(self.order.method, at))
+    }
+
+    fn load(&mut self, state: &str) -> Result<(Cursor, bool)> {
+        let (method, cursor) = self.fingerprint.load_indexed(state, self.order.method, self.shuffle)?;
+        Ok((cursor, std::mem::replace(&mut self.order.method, method) != method))
+    }
+
+    fn dealer(&self, pipeline: &Arc<Pipeline>, _: usize, _: usize, _: Stop) -> Box<dyn Dealer> {
+        let ahead = ReadAhead::new(pipeline).map(|items| Ahead {
+            items,
+            sampler: self.sampler(),
+            taken: 0..0,
+            first_pass_end: None,
+        });
+        Box::new(IndexedDealer { course: self.clone().into(), sampler: self.sampler(), ahead })
+    }
+}
+
+struct IndexedDealer {
+    course: Arc<Indexed>,
+    sampler: Sampler,
+    ahead: Option<Ahead>,
+}
+
+impl Dealer for IndexedDealer {
+    fn deal(&mut self, step: Step) -> Result<Option<Hand>> {
+        let course = self.course.clone();
+        let row = |(position, is_valid): (u64, bool)| {
+            let (item, chosen) = course.item(&mut self.sampler, position);
+            let fetched = self
+                .ahead
+                .as_mut()
+                .filter(|_| is_valid)
+                .and_then(|ahead| ahead.item(&course, step, position));
+            (Row { item: fetched.unwrap_or(item), position, is_valid }, chosen)
+        };
+        let (rows, chosen): (Vec<_>, Vec<_>) = course.schedule.rows(step).map(row).unzip();
+        let substitute = move |number: usize, row: &Row, attempt| {
+            course.substitute(chosen[number].clone(), row.position, attempt)
+        };
+        Ok(Some(Hand { step, rows, substitute: Box::new(substitute) }))
+    }
+}
+
+/// Reads ahead along this rank's positions.
+struct Ahead {
+    items: ReadAhead,
+    sampler: Sampler,
+    /// The positions that `items` has taken and not given out.
+    taken: Range<u64>,
+    first_pass_end: Option<u64>,
+}
+
+impl Ahead {
+    fn item(&mut self, course: &Indexed, step: Step, position: u64) -> Option<Item> {
+        if !self.taken.contains(&position) {
+            self.items.forget();
+            self.taken = position..position;
+        }
+        let (end, ranks) = (self.end(&course.schedule, step), course.schedule.world_size);
+        let Range { start: given, end: next } = &mut self.taken;
+        let mut input = std::iter::from_fn(|| {
+            let position = (*next < end).then(|| std::mem::replace(next, *next + ranks))?;
+            Some(Ok(course.item(&mut self.sampler, position).0))
+        });
+        // A tail that is dropped leaves some out.
+        loop {
+            let item = self.items.next(&mut input)?.ok();
+            if std::mem::replace(given, *given + ranks) == position {
+                return item;
+            }
+        }
+    }
+
+    /// How far the run is likely to go. Only one that has begun a second pass is expected to begin a third.
+    fn end(&mut self, schedule: &Schedule, step: Step) -> u64 {
+        let pass_end = schedule.pass_end(step.start);
+        let goes_on = *self.first_pass_end.get_or_insert(pass_end) < pass_end;
+        let steps_left = schedule.steps_allowed_in_run(step.next);
+        let by_steps = step.end.saturating_add(steps_left.saturating_mul(step.end - step.start));
+        by_steps.min(if goes_on { pass_end + schedule.samples } else { pass_end })
+    }
+}

@@ -1,0 +1,71 @@
+//! What a run's steps are, for an indexed dataset and for a stream.
+
+mod dealer;
+mod indexed;
+mod position;
+mod state;
+mod stream_dealer;
+mod streamed;
+
+pub(crate) use dealer::{Dealer, Hand, Row};
+pub(crate) use indexed::Indexed;
+pub(crate) use position::Position;
+pub(crate) use streamed::Streamed;
+
+use std::sync::Arc;
+
+use crate::dataset::stages::Pipeline;
+use crate::order::{Cursor, Schedule, Step};
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::error::Result;
+
+/// It does not know where the run stands: every answer is a function of a [`Cursor`].
+pub(crate) trait Course: Send + Sync {
+    fn schedule(&self) -> &Schedule;
+
+    /// The steps from `at` to the end of the pass, if that can be known.
+    fn steps_left(&self, at: Cursor, batch_size: u64) -> Option<u64>;
+
+    /// See [`Loader::short_tail`](crate::Loader::short_tail).
+    fn short_tail(&self, at: Cursor, batch_size: u64) -> u64;
+
+    fn epoch(&self, at: Cursor) -> u64;
+
+    fn may_be_in_epoch(&self, at: Cursor, epoch: u64) -> bool {
+        epoch == self.epoch(at)
+    }
+
+    /// Where `epoch` starts, for a run that stands at `from`.
+    fn start_of(&self, epoch: u64, from: Cursor) -> Result<Cursor>;
+
+    /// Where a run goes on that leaves out the rest of its epoch.
+    fn end_of_epoch(&self, at: Cursor) -> Cursor;
+
+    /// Refuses a pass that cannot end well.
+    fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()>;
+
+    /// The step to ask for, or `None` at the end of the pass. A stream's may turn out shorter, or not to exist.
+    fn step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>>;
+
+    /// As `step`, for a step that will not be read.
+    fn skipped_step(&self, at: Cursor, batch_size: u64) -> Result<Option<Step>> {
+        self.step(at, batch_size)
+    }
+
+    /// Where the next pass starts, if this one has no step left at `at`.
+    fn after_pass(&self, at: Cursor) -> Cursor;
+
+    fn save(&self, at: Cursor) -> String;
+
+    /// Also says whether the order has changed, so that work under way is void.
+    fn load(&mut self, state: &str) -> Result<(Cursor, bool)>;
+
+    /// What gives the engine each step's rows. `steps_kept` is how far the loader may go back.
+    fn dealer(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        threads: usize,
+        steps_kept: usize,
+        stop: Stop,
+    ) -> Box<dyn Dealer>;
+}

@@ -1,0 +1,184 @@
+//! Reads a stream on, and cuts it into the steps that are asked for.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::{Course, Streamed};
+use super::{Dealer, Hand, Row};
+use crate::dataset::stages::{Item, Pipeline, ReadAhead};
+use crate::dataset::{Flow, Pass};
+use crate::order::{Cursor, Step, Tail};
+use tarfeed_base::error::{Error, ErrorKind, Result};
+use tarfeed_base::random::{Luck, Purpose};
+
+/// A bad sample's substitute is at most this far from it.
+pub(super) const SUBSTITUTE_REACH: u64 = 32;
+const MOST_EMPTY_EPOCHS: u64 = 30;
+
+/// The stretch of the stream that steps are cut from. It reaches back far enough to redo them.
+#[derive(Default)]
+struct Window {
+    origin: u64,
+    /// The position of the first item.
+    start: u64,
+    /// Each with its epoch and its position in that.
+    items: VecDeque<(Item, [u64; 2])>,
+    /// The same of the item that is to be read next.
+    next: [u64; 2],
+    flow: Option<Flow>,
+    /// How many in a row had no samples for this rank.
+    empty_epochs: u64,
+    /// What follows the items, once nothing more does.
+    ending: Option<Result<()>>,
+}
+
+impl Window {
+    fn end(&self) -> u64 {
+        self.start + self.items.len() as u64
+    }
+
+    fn item(&self, position: u64) -> Option<&(Item, [u64; 2])> {
+        self.items.get(position.checked_sub(self.start)? as usize)
+    }
+
+    fn forget_before(&mut self, position: u64) {
+        let count = position.min(self.end()).saturating_sub(self.start);
+        self.items.drain(..count as usize);
+        self.start += count;
+    }
+}
+
+pub(super) struct StreamDealer {
+    course: Streamed,
+    pipeline: Arc<Pipeline>,
+    pass: Pass,
+    steps_kept: u64,
+    window: Window,
+}
+
+impl StreamDealer {
+    pub(super) fn new(course: Streamed, pipeline: Arc<Pipeline>, pass: Pass, steps_kept: u64) -> Self {
+        Self { course, pipeline, pass, steps_kept, window: Window::default() }
+    }
+
+    /// Reads up to `end`, or as far as there is. Nothing before `keep_from` is held on to.
+    fn read_to(&mut self, end: u64, keep_from: u64, first_needed: u64) {
+        let (Streamed { data, schedule, seed, layout, .. }, window) = (&self.course, &mut self.window);
+        // A rank that drew only a damaged shard will draw another in the next epoch.
+        let most_empty_epochs = if layout.spans_epochs && layout.shuffles { MOST_EMPTY_EPOCHS } else { 0 };
+        while window.end() < end && window.ending.is_none() {
+            let ([epoch, count], unwanted) = (window.next, first_needed.saturating_sub(window.end()));
+            let begin = || {
+                let pass = Pass { luck: [*seed, epoch], order: [*seed, epoch], ..self.pass.clone() };
+                ReadAhead::over(&self.pipeline, data.flow(&pass), unwanted)
+            };
+            match self
+                .pass
+                .stop
+                .check()
+                .and_then(|()| window.flow.get_or_insert_with(begin).next().transpose())
+            {
+                Ok(Some(item)) => {
+                    window.items.push_back((item, window.next));
+                    window.next[1] += 1;
+                    window.forget_before(keep_from);
+                }
+                Ok(None) if count == 0 && window.empty_epochs >= most_empty_epochs => {
+                    let cause =
+                        format!("epoch {epoch} of the stream has no samples for rank {}", schedule.rank);
+                    window.ending = Some(Err(Error::new(
+                        ErrorKind::Shard,
+                        cause,
+                        "check that every shard has samples left after skipping and selecting",
+                    )));
+                }
+                Ok(None) => {
+                    window.empty_epochs = if count == 0 { window.empty_epochs + 1 } else { 0 };
+                    (window.flow, window.next) = (None, [epoch + 1, 0]);
+                    let goes_on =
+                        schedule.spans_epochs() && schedule.epochs.is_none_or(|epochs| epoch + 1 < epochs);
+                    window.ending = (!goes_on).then_some(Ok(()));
+                }
+                Err(error) => (window.flow, window.ending) = (None, Some(Err(error))),
+            }
+        }
+    }
+}
+
+impl Dealer for StreamDealer {
+    fn deal(&mut self, asked: Step) -> Result<Option<Hand>> {
+        let (Streamed { schedule, reach, .. }, size) = (self.course.clone(), asked.end - asked.start);
+        let (origin, first_needed) = (asked.next.origin, asked.start.saturating_sub(reach));
+        if origin != self.window.origin || first_needed < self.window.start {
+            self.window = Window { origin, next: [origin, 0], ..Window::default() };
+        }
+        // A step is known to be the last only if too little follows it.
+        let least = if schedule.tail == Tail::Drop { size } else { 1 };
+        let beyond = if asked.is_last { reach } else { least.max(reach) };
+        let keep_from = asked.end.saturating_sub(self.steps_kept * size + reach);
+        self.read_to(asked.end + beyond, keep_from, first_needed);
+
+        let window = &self.window;
+        if let Some(Err(error)) = window.ending.as_ref().filter(|_| window.end() < asked.end) {
+            return Err(error.clone());
+        }
+        if window.end() < asked.start + least {
+            let samples = window.end();
+            let (cause, remedy) = match asked.next.steps {
+                _ if asked.start == 0 && samples > 0 => {
+                    (format!("drop_last leaves nothing of {samples} samples"), "use a smaller batch_size")
+                }
+                1 if samples < asked.start => (
+                    format!("the offset is past the {samples} samples of this rank's pass"),
+                    "use a smaller one, or set epochs",
+                ),
+                _ => return Ok(None),
+            };
+            return Err(Error::usage(cause, remedy));
+        }
+
+        let end = asked.end.min(window.end());
+        let has_ended = matches!(window.ending, Some(Ok(()))) && window.end() < end + least;
+        let reached = window.item(end).filter(|_| !has_ended).map_or(window.next, |(_, place)| *place);
+        let next = Cursor { position: end, reached, ..asked.next };
+        let next = if has_ended { self.course.after_pass(next) } else { next };
+        let padded_end = if schedule.tail == Tail::Pad { asked.end } else { end };
+        let step = Step { end, padded_end, next, is_last: asked.is_last || has_ended, ..asked };
+
+        let row = |slot: u64| {
+            let position = step.start + (slot - step.start) % (end - step.start);
+            Some(Row { item: window.item(position)?.0.clone(), position, is_valid: slot < end })
+        };
+        let rows = (step.start..padded_end).filter_map(row).collect();
+        let near = |position| window.item(position).filter(|_| reach > 0).cloned();
+        let nearby =
+            Nearby { start: first_needed, items: (first_needed..end + reach).map_while(near).collect() };
+        Ok(Some(Hand {
+            step,
+            rows,
+            substitute: Box::new(move |_, row, attempt| nearby.substitute(row, attempt)),
+        }))
+    }
+}
+
+/// The items around a step, as the window has them.
+struct Nearby {
+    start: u64,
+    items: Vec<(Item, [u64; 2])>,
+}
+
+impl Nearby {
+    /// It stays within the row's epoch, which is all that a resumed run has read.
+    fn substitute(&self, row: &Row, attempt: u64) -> Item {
+        let at = row.position - self.start;
+        let (_, [epoch, in_epoch]) = self.items[at as usize];
+        let epoch_end = self.items.partition_point(|(_, [other, _])| *other <= epoch) as u64;
+        let (first, last) = (at - in_epoch.min(SUBSTITUTE_REACH), (at + SUBSTITUTE_REACH).min(epoch_end - 1));
+        let draw = |luck: Luck| luck.random(Purpose::Substitute, attempt).below(last - first);
+        let pick = first + row.item.luck.map_or(0, draw);
+        Item {
+            luck: row.item.luck,
+            ..self.items[(pick + u64::from(pick >= at)).min(last) as usize].0.clone()
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Gets at what a sample's field holds, whether that is still bytes or has been decoded.
+
+use std::borrow::Cow;
+
+use super::{Format, gunzip, without_gz};
+use crate::image::Input;
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::value::array::DType;
+use tarfeed_base::value::{Blob, Entry, Value};
+
+/// The ways to read a field by the format that its name gives it.
+pub trait DecodeField {
+    /// Returns the format that its name has, if any.
+    fn format(&self) -> Option<Format>;
+
+    /// Lends out `bytes`, which are this field's, inflated if its name ends in `.gz`.
+    fn inflated<T>(&self, bytes: &Blob, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T>;
+
+    /// Returns its value, decoded if it is bytes. `choose` picks the format, given the one that its name has.
+    fn decoded(&self, choose: impl FnOnce(Option<Format>) -> Format) -> Result<Cow<'_, Value>>;
+}
+
+/// Returns a field's names. The stored one comes first, since a new name such as `text` says nothing of the bytes.
+fn names(entry: &Entry) -> impl Iterator<Item = &str> {
+    entry.stored_as.as_deref().into_iter().chain([entry.name.as_str()])
+}
+
+impl DecodeField for Entry {
+    fn format(&self) -> Option<Format> {
+        names(self).find_map(Format::of)
+    }
+
+    fn inflated<T>(&self, bytes: &Blob, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let is_named_gz = names(self).any(|name| without_gz(name).1);
+        bytes.read(|data| {
+            read(is_named_gz.then(|| gunzip(data)).transpose()?.flatten().as_deref().unwrap_or(data))
+        })?
+    }
+
+    fn decoded(&self, choose: impl FnOnce(Option<Format>) -> Format) -> Result<Cow<'_, Value>> {
+        let Value::Bytes(bytes) = &self.value else { return Ok(Cow::Borrowed(&self.value)) };
+        self.inflated(bytes, |data| choose(self.format()).decode(data))?.map(Cow::Owned).ok_or_else(|| {
+            Error::bad_sample(
+                "its array holds neither numbers nor booleans",
+                "use `decode`, and convert it in `map`",
+            )
+        })
+    }
+}
+
+/// Lends out a field as a picture: a file, an array, or a dict with a file as `bytes`, as Hugging Face has them.
+pub fn with_picture<T>(entry: &Entry, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
+    let decoded = match entry.value {
+        Value::Bytes(_) if entry.format() == Some(Format::Npy) => entry.decoded(|_| Format::Npy)?,
+        _ => Cow::Borrowed(entry.value.get("bytes").unwrap_or(&entry.value)),
+    };
+    match &*decoded {
+        Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points()))),
+        Value::Array(array) if array.dtype() == DType::U16 => read(Input::Pixels(array)),
+        Value::Array(array) => read(Input::Pixels(&*array.clone().narrowed()?)),
+        other => Err(Error::bad_sample(
+            format!("it holds {other:?}, not a picture"),
+            "give a file's bytes, an array of uint8 or a Pillow image",
+        )),
+    }
+}

@@ -1,0 +1,61 @@
+//! Pictures of 16 bits on their way to floats, which keep all of that precision.
+
+use tarfeed_jpeg::Rect;
+
+use super::exif::Orientation;
+use super::geometry::Geometry;
+use super::picture::brightness;
+use super::raster::Raster;
+use super::resize::{self, Resizer};
+use super::transform::{Mode, Transform};
+use tarfeed_base::error::Result;
+use tarfeed_base::room;
+
+const WHITE: u32 = u16::MAX as u32;
+
+/// The finished row of a batch. `raster` must be deep, and the spec's type a float.
+pub(super) fn render(
+    raster: Raster,
+    orientation: Orientation,
+    geometry: Geometry,
+    spec: &Transform,
+    resizer: &mut Resizer,
+) -> Result<Vec<u8>> {
+    let (stored, needed) =
+        (Rect::whole(raster.width, raster.height), resize::needed(geometry, spec.interpolation));
+    let mut planes: Vec<Vec<u16>> = Vec::new();
+    for channel in 0..spec.channels() {
+        // An opaque grey picture is the same in each channel.
+        if let Some(first) = planes.first().filter(|_| raster.channels == 1) {
+            planes.push(first.clone());
+            continue;
+        }
+        let value = |place| {
+            let colour = colour(raster, place, spec.viewing.background);
+            (if spec.mode == Mode::Gray { brightness(colour) } else { colour[channel] }) as u16
+        };
+        let places = orientation.places(stored, needed, geometry.picture_size());
+        let plane = room::collected(needed.area(), places.map(value))?;
+        planes.push(resizer.resize_deep(geometry, spec.interpolation, &plane)?);
+    }
+    let (pixels, channels, normalisation) = (planes[0].len(), planes.len(), spec.normalisation());
+    let mut row = room::with_capacity(pixels * channels * spec.dtype.size())?;
+    for at in 0..pixels * channels {
+        let (pixel, channel) =
+            if spec.is_planar() { (at % pixels, at / pixels) } else { (at / channels, at % channels) };
+        normalisation.push(channel, f32::from(planes[channel][pixel]) / WHITE as f32, &mut row);
+    }
+    Ok(row)
+}
+
+/// A pixel's red, green and blue, blended on the background.
+fn colour(raster: Raster, place: usize, background: Option<[u8; 3]>) -> [u32; 3] {
+    let band =
+        |band| u32::from(u16::from_ne_bytes(raster.bytes.as_chunks().0[place * raster.channels + band]));
+    std::array::from_fn(|channel| {
+        let value = band(if raster.has_colour() { channel } else { 0 });
+        let Some(background) = background.filter(|_| raster.has_alpha()) else { return value };
+        let (alpha, behind) = (band(raster.channels - 1), u32::from(background[channel]) * 257);
+        (value * alpha + behind * (WHITE - alpha) + WHITE / 2) / WHITE
+    })
+}

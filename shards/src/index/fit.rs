@@ -1,0 +1,131 @@
+//! Whether a stored index describes the bytes that its shard has now.
+//!
+//! An index that does not is made again, which is slow but always right.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use zerocopy::little_endian::U64;
+
+use super::format::MemberRecord;
+use super::{Index, Stamp};
+use crate::names;
+use crate::tar::{BLOCK, Entry, InOrder, MOST_USUAL_ZEROS, Scanner};
+use tarfeed_base::error::Result;
+
+/// A gap between members that is no longer than this holds extension headers, and no download has so small a hole.
+const LONGEST_PLAIN_GAP: u64 = 3 << 10;
+const MOST_GAPS_READ: usize = 8;
+const LONGEST_GAP_READ: u64 = 64 << 10;
+const MOST_ENDS_READ: usize = 64;
+const MOST_SPARSE_READ: usize = 64;
+
+/// A function that reads a range of the shard.
+pub(crate) type ReadRange<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
+
+impl Index {
+    /// Whether it was made from this very version of the shard, and passed over no hole.
+    pub(super) fn is_current(&self, stamp: Stamp, read: ReadRange) -> Result<bool> {
+        Ok(self.stamp == stamp && (self.zeros.is_some() || self.is_of_lines() || self.hides_no_hole(read)?))
+    }
+
+    /// The index, if it fits a shard whose times have changed, as when both were copied.
+    ///
+    /// This compares the archives' ends and the headers of `checks` samples, from the last one back. What it
+    /// misses is caught when the member is read, since every read compares the headers too.
+    pub(super) fn into_copied(
+        mut self,
+        stamp: Stamp,
+        checks: usize,
+        read: ReadRange,
+    ) -> Result<Option<Self>> {
+        // Only a plain tar has headers to compare, and a read does not see those of a link.
+        let is_comparable = !(self.is_of_lines() || self.is_of_unpacked() || self.has_links)
+            && self.sparse.len() <= MOST_SPARSE_READ
+            && self.shard_size() == stamp.size();
+        let Some(last) = self.sample_count().checked_sub(1).filter(|_| is_comparable) else {
+            return Ok(None);
+        };
+        self.is_copied = true;
+        let checks = checks.min(last + 1);
+        let spots = (0..checks).flat_map(|n| self.members(last - last * n / (checks - 1).max(1)));
+        // A sparse member's map may be too long for a read to find its name, which has to show now.
+        let all =
+            (0..if self.sparse.is_empty() { 0 } else { self.member_count() }).filter_map(|n| self.member(n));
+        for (_, extent) in spots.chain(all.filter(|&(_, extent)| self.sparse(extent).is_some())) {
+            let headers = extent.with_header().start..extent.offset;
+            if headers.end > stamp.size() || !extent.has_header(&read(headers)?) {
+                return Ok(None);
+            }
+        }
+        Ok(self.has_same_ends(read)?.then_some(self))
+    }
+
+    /// Members may have come where there were zeros: by a download, or by adding a few within the padding.
+    fn has_same_ends(&self, read: ReadRange) -> Result<bool> {
+        let runs: Vec<Range<u64>> = match &self.zeros {
+            Some(zeros) => {
+                self.records::<[U64; 2]>(zeros).iter().map(|[start, end]| start.get()..end.get()).collect()
+            }
+            None => match self.gaps() {
+                Some(mut gaps) if self.hides_no_hole(read)? => Vec::from_iter(gaps.pop()),
+                _ => return Ok(false),
+            },
+        };
+        if runs.len() > MOST_ENDS_READ || runs.iter().any(|run| run.end > self.data_size) {
+            return Ok(false);
+        }
+        for run in runs.into_iter().filter(|run| !run.is_empty()) {
+            if read(run)?.iter().any(|&byte| byte != 0) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// For an index that does not list the zeros. Most leave no room for a hole, and then nothing is read.
+    fn hides_no_hole(&self, read: ReadRange) -> Result<bool> {
+        // With links, a current index has no gaps to tell by, and a scan decides.
+        let Some(mut gaps) = self.gaps() else { return Ok(false) };
+        let len = |gap: &Range<u64>| gap.end - gap.start;
+        if gaps.pop().is_some_and(|tail| len(&tail) > MOST_USUAL_ZEROS) {
+            return Ok(false);
+        }
+        gaps.sort_by_key(|gap| Reverse(len(gap)));
+        for gap in gaps.into_iter().take(MOST_GAPS_READ) {
+            if self.is_of_unpacked() || len(&gap) > LONGEST_GAP_READ || !holds_no_sample(&read(gap)?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The long stretches between members, and last the one after them. `None` if members share bytes, as links do.
+    fn gaps(&self) -> Option<Vec<Range<u64>>> {
+        let records = self.records::<MemberRecord>(&self.members);
+        let mut members: Vec<_> = records.iter().map(|record| record.extent(false).with_header()).collect();
+        members.sort_by_key(|member| member.start);
+        let (mut gaps, mut end) = (Vec::new(), 0);
+        for member in members {
+            if member.start.checked_sub(end)? > LONGEST_PLAIN_GAP {
+                gaps.push(end..member.start);
+            }
+            end = member.end.next_multiple_of(BLOCK);
+        }
+        gaps.push(end..self.data_size);
+        (end <= self.data_size).then_some(gaps)
+    }
+}
+
+/// Whether a gap has only folders, litter and the extension headers of the next member.
+fn holds_no_sample(gap: &[u8]) -> bool {
+    let mut scanner = Scanner::new(InOrder::new(gap));
+    loop {
+        match scanner.next() {
+            Ok(Some(Entry::Member { path, .. })) if names::split(&path).is_none() => {}
+            Ok(Some(_)) => return false,
+            Ok(None) => return true,
+            Err(_) => return scanner.offset() == gap.len() as u64 && scanner.members_before_hole().is_none(),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Gets bytes from disks: mappings, plain reads and io_uring.
+
+mod files;
+mod lock;
+mod mapping;
+pub mod private;
+mod ring;
+mod sigbus;
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use files::{OpenFiles, free_space, open_regular, read_range};
+pub use files::{replace, will_need};
+pub(crate) use lock::{Lock, Sharing};
+pub use mapping::Mapping;
+pub use ring::{Request, Ring};
+pub use sigbus::arm as arm_sigbus_guard;
+
+/// Below this, a copy costs less than a mapping, of which a process may have only so many.
+const SMALLEST_MAPPED: u64 = 64 << 10;
+/// The kernel reads ahead only so much for one request, and drops the rest without a word.
+const LARGEST_ADVICE: u64 = 512 << 10;
+
+/// A function that is told how many more bytes have been worked through, and may stop the work by failing.
+pub(crate) type Advance<'a> = &'a dyn Fn(u64) -> tarfeed_base::error::Result<()>;
+
+/// Shared bytes of a file, mapped or copied.
+#[derive(Clone)]
+pub enum Storage {
+    /// All of the file, mapped.
+    Mapped(Arc<Mapping>),
+    /// A copy of a range.
+    Owned(Arc<Vec<u8>>),
+}
+
+impl Storage {
+    /// The first `len` bytes of a file.
+    pub(crate) fn read(file: &File, len: u64, maps_small: bool) -> std::io::Result<Self> {
+        match (maps_small || len >= SMALLEST_MAPPED).then(|| Mapping::new(file, len)).flatten() {
+            Some(mapping) => Ok(Self::Mapped(Arc::new(mapping))),
+            None => Ok(read_range(file, 0..len)?.into()),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Mapped(mapping) => mapping.bytes(),
+            Self::Owned(bytes) => bytes,
+        }
+    }
+
+    /// See [`Mapping::is_intact`].
+    pub(crate) fn is_intact(&self) -> bool {
+        match self {
+            Self::Mapped(mapping) => mapping.is_intact(),
+            Self::Owned(_) => true,
+        }
+    }
+}
+
+impl From<Vec<u8>> for Storage {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Owned(Arc::new(bytes))
+    }
+}
+
+fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    range
+        .clone()
+        .step_by(LARGEST_ADVICE as usize)
+        .map(move |start| start..range.end.min(start + LARGEST_ADVICE))
+}

@@ -1,0 +1,21 @@
+//! Gets from what a user names to the bytes of samples, and writes shards. It knows nothing of order or decoding.
+//!
+//! - [`source`] turns paths, URLs, patterns and manifests into a list of shards.
+//! - [`tar`], [`lines`] and [`compression`] are the formats, and [`names`] and [`members`] the rules that make samples of them.
+//! - [`index`] maps each sample to its byte ranges, and [`shard`] reads those from a disk, a server or a cache, through [`io`].
+//! - [`stream`] reads shards from front to back instead, and [`writer`] writes sets of them.
+//!
+//! Invariant: a sample's bytes are those that its shard had when it was opened, or reading them is an error.
+
+mod braces;
+pub mod compression;
+pub mod index;
+pub mod io;
+pub mod lines;
+pub mod members;
+pub mod names;
+pub mod shard;
+pub mod source;
+pub mod stream;
+pub mod tar;
+pub mod writer;

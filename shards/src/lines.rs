@@ -1,0 +1,114 @@
+//! JSON Lines: a sample a line, in the field `json`.
+
+use std::io::BufRead;
+use std::path::Path;
+
+use crate::compression::Compression;
+use crate::members::Damage;
+use crate::tar::{self, Extent, Stored};
+use tarfeed_base::error::{Error, Result};
+use tarfeed_base::text;
+
+pub(crate) const FIELD: &str = "json";
+pub(crate) const SUFFIXES: [&str; 2] = [".jsonl", ".ndjson"];
+const MAX_LINE: u64 = 1 << 30;
+
+/// Goes by the name, since a shard that begins like JSON is more likely a server's error message.
+pub fn is_named_so(path: &Path) -> bool {
+    let (_, name) = Compression::of_name(path.as_os_str().as_encoded_bytes());
+    SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()))
+}
+
+pub(crate) struct Line<'a> {
+    /// Counts the lines that are not blank, so that a file's layout does not change its keys.
+    pub(crate) key: String,
+    /// Without the space around it.
+    pub(crate) bytes: &'a [u8],
+    offset: u64,
+}
+
+impl Line<'_> {
+    pub(crate) fn stored(&self) -> Stored {
+        let signature = tar::signature_of_line(self.bytes);
+        let extent = Extent {
+            offset: self.offset,
+            size: self.bytes.len() as u64,
+            signature,
+            is_line: true,
+            long_name: None,
+        };
+        Stored { extent, sparse: None, modified: None }
+    }
+}
+
+pub(crate) struct Lines<R> {
+    reader: R,
+    line: Vec<u8>,
+    offset: u64,
+    lines: u64,
+    records: u64,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub(crate) fn new(reader: R) -> Self {
+        Self { reader, line: Vec::new(), offset: 0, lines: 0, records: 0 }
+    }
+
+    /// How much has been read.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The next line that is valid JSON.
+    pub(crate) fn next(&mut self, damage: &mut Damage) -> Result<Option<Line<'_>>> {
+        loop {
+            self.line.clear();
+            tarfeed_base::bounded_read::read_line(&mut self.reader, MAX_LINE, &mut self.line)
+                .map_err(|error| Error::io(&format!("read line {}", self.lines + 1), &error))?;
+            let len = self.line.len() as u64;
+            if len == 0 {
+                return Ok(None);
+            }
+            (self.lines, self.offset) = (self.lines + 1, self.offset + len);
+            if len == MAX_LINE {
+                let cause = format!("line {} is longer than the limit of 1 GiB", self.lines);
+                return Err(Error::bad_shard(cause, "write one sample a line"));
+            }
+            if self.lines == 1 && text::is_utf16(&self.line) {
+                return Err(Error::bad_shard("it is UTF-16 text", "save it as UTF-8"));
+            }
+            // Files that were joined with `cat` have a byte-order mark on later lines too.
+            let content = text::without_bom(&self.line);
+            let start = self.line.len() - content.trim_ascii_start().len();
+            let range = start..start + content.trim_ascii().len();
+            if range.is_empty() {
+                continue;
+            }
+            self.records += 1;
+            if let Err(fault) = check_syntax(content.trim_ascii_end()) {
+                let cause = format!("line {} is not valid JSON ({fault})", self.lines);
+                damage.pass_over(
+                    Error::bad_shard(cause, "correct it, so that each line is one whole value"),
+                    "a line",
+                )?;
+                continue;
+            }
+            let (key, offset) = (format!("{:09}", self.records - 1), self.offset - len + start as u64);
+            return Ok(Some(Line { key, bytes: &self.line[range], offset }));
+        }
+    }
+}
+
+/// Checks one line without building its value, and says what is wrong at which column.
+fn check_syntax(line: &[u8]) -> std::result::Result<(), String> {
+    let column = |index: usize| String::from_utf8_lossy(&line[..index.min(line.len())]).chars().count() + 1;
+    std::str::from_utf8(line)
+        .map_err(|error| format!("not UTF-8 at column {}", column(error.valid_up_to())))?;
+    let skim = |line: &[u8]| {
+        let mut parser = jiter::Jiter::new(line).with_allow_inf_nan();
+        parser.next_skip().and_then(|()| parser.finish())
+    };
+    skim(line)
+        .or_else(|error| text::without_lone_surrogates(line).map_or(Err(error), |mended| skim(&mended)))
+        .map_err(|error| format!("{} at column {}", error.error_type, column(error.index)))
+}

@@ -1,0 +1,74 @@
+//! The rules by which members become samples, as far as `open` and `stream` share them.
+
+mod filter;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use filter::Filter;
+pub use filter::Selector;
+
+use tarfeed_base::error::{Error, Result, quoted};
+
+/// For one shard. The rest are only counted.
+const MOST_WARNINGS: u64 = 10;
+const MOST_FAULTS_KEPT: usize = 10_000;
+
+/// Decides whether a fault of one shard is passed over, and tells the user if so.
+pub(crate) struct Damage {
+    shard: Arc<Path>,
+    is_skipped: bool,
+    count: u64,
+    faults: Vec<Error>,
+}
+
+impl Damage {
+    pub(crate) fn new(shard: Arc<Path>, is_skipped: bool) -> Self {
+        Self { shard, is_skipped, count: 0, faults: Vec::new() }
+    }
+
+    /// Gives the error back, unless it is to be passed over. `lost` completes "skipped ...".
+    pub(crate) fn pass_over(&mut self, error: Error, lost: &str) -> Result<()> {
+        let error = error.in_shard(&self.shard);
+        if !(self.is_skipped && error.is_damage()) {
+            return Err(error);
+        }
+        self.count += 1;
+        if self.count <= MOST_WARNINGS {
+            tracing::warn!("skipped {lost}: {error}");
+        }
+        if self.faults.len() < MOST_FAULTS_KEPT {
+            self.faults.push(error);
+        }
+        Ok(())
+    }
+
+    /// For a fault that reading cannot get past.
+    pub(crate) fn give_up(&mut self, error: Error) -> Result<()> {
+        self.pass_over(error, "the rest of a shard")
+    }
+
+    pub(crate) fn into_faults(mut self) -> Vec<Error> {
+        std::mem::take(&mut self.faults)
+    }
+}
+
+impl Drop for Damage {
+    fn drop(&mut self) {
+        if self.count > MOST_WARNINGS {
+            tracing::warn!("skipped {} damaged parts of shard {:?} in all", self.count, self.shard);
+        }
+    }
+}
+
+pub(crate) fn repeated(key: &[u8], path: &[u8]) -> Error {
+    let cause = format!("member {} repeats a field that the sample already has", quoted(path));
+    Error::bad_shard(cause, "write the shard again with a key of its own for each sample").in_sample(key)
+}
+
+pub(crate) fn warn_of_missing_end(shard: &Path, samples: u64) {
+    tracing::warn!(
+        "shard {shard:?} has no end-of-archive blocks, so it may have been cut short; \
+         check that it should have {samples} samples"
+    );
+}

@@ -1,0 +1,123 @@
+//! Shards that are opened one by one as they are needed, for the mount.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
+
+use super::archive::{stamp_now, until};
+use super::list::OPEN_WHEN_OVERFLOWING;
+use super::opener::probe;
+use super::recent::Recent;
+use super::{Archive, Opener, Site, open_file};
+use crate::compression::Compression;
+use crate::index::{self, Stamp};
+use crate::io::OpenFiles;
+use crate::source::{Listed, Location, Resolver};
+use tarfeed_base::error::{Error, Result, guarded};
+
+/// The shards of a source, none of which has been read.
+pub struct Catalog {
+    opener: Opener,
+    shards: Vec<Entry>,
+    plain: Arc<OpenFiles>,
+    /// Which copies the cache will delete is not known ahead, so only a few are kept open.
+    unpacked: Arc<OpenFiles>,
+    recent: Arc<Recent>,
+    /// In nanoseconds since 1970.
+    made: i64,
+}
+
+struct Entry {
+    name: Arc<Path>,
+    /// Absolute, since the working directory may change.
+    location: Location,
+    /// Asking a server for each would take too long.
+    stamp: Option<Stamp>,
+}
+
+impl Entry {
+    fn find(location: &Location) -> Result<Self> {
+        let Location::File(name) = location else {
+            return Ok(Self { name: location.name().into(), location: location.clone(), stamp: None });
+        };
+        let path = lasting(name).map_err(|error| Error::io("open it", &error))?;
+        let stamp = Some(Stamp::of(&open_file(&path)?.1));
+        Ok(Self { name: path.as_path().into(), location: Location::File(path), stamp })
+    }
+}
+
+impl Catalog {
+    /// Fails if a local shard, or the first remote one, is missing or is no file.
+    pub fn new(
+        mut opener: Opener,
+        resolver: &Resolver,
+        sources: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Self> {
+        let find = |Listed { location, .. }| {
+            Entry::find(&location).map_err(|error| error.in_shard(&location.name()))
+        };
+        let shards: Vec<_> = resolver.stored(sources)?.into_iter().map(find).collect::<Result<_>>()?;
+        if let Some(Entry { name, location: Location::Remote(object), .. }) =
+            shards.iter().find(|it| it.location.is_remote())
+        {
+            probe(object).map_err(|error| error.in_shard(name))?;
+        }
+        opener.store.maps_all = true;
+        opener.cache_dir = opener.cache_dir.map(|folder| lasting(&folder).unwrap_or(folder));
+        let [plain, unpacked] = [shards.len(), OPEN_WHEN_OVERFLOWING].map(OpenFiles::new).map(Arc::new);
+        let made = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        Ok(Self { opener, shards, plain, unpacked, recent: Arc::default(), made })
+    }
+
+    /// The folders that opening and reading may write to.
+    pub fn cache_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.opener.cache_dir.clone().into_iter().chain(index::cache_root())
+    }
+
+    /// How many shards there are.
+    pub fn count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// The size of all those that are local.
+    pub fn bytes(&self) -> u64 {
+        self.shards.iter().filter_map(|shard| shard.stamp).map(Stamp::size).sum()
+    }
+
+    /// When a shard's file was last written, in nanoseconds since 1970. A remote one has the catalog's time.
+    pub fn modified(&self, shard: usize) -> i64 {
+        self.shards[shard].stamp.map_or(self.made, Stamp::modified)
+    }
+
+    /// A shard's file name, less that of its compression and one more extension. A number is no extension.
+    pub fn stem(&self, shard: usize) -> &[u8] {
+        let name = self.shards[shard].name.file_name().unwrap_or_default().as_encoded_bytes();
+        let (_, content) = Compression::of_name(name);
+        let dot = content.iter().rposition(|&byte| byte == b'.');
+        let dot = dot.filter(|&dot| dot > 0 && content.get(dot + 1).is_some_and(u8::is_ascii_alphabetic));
+        &name[..dot.unwrap_or(content.len()).min(name.len())]
+    }
+
+    /// Finds or makes a shard's index, unless `stop` is set meanwhile.
+    pub fn open(&self, number: usize, stop: &AtomicBool) -> Result<Archive> {
+        let Entry { name, location, stamp } = &self.shards[number];
+        let before = stamp.map(|_| stamp_now(name).map_err(|error| error.in_shard(name))).transpose()?;
+        let shard = guarded(|| self.opener.open(name, location, &until(stop)))?;
+        let stamp =
+            if let Site::Remote(remote) = &shard.site { remote.stamp } else { before.unwrap_or_default() };
+        let files = if shard.packed.is_some() { &self.unpacked } else { &self.plain }.clone();
+        Ok(Archive { shard, number, stamp, files, recent: self.recent.clone() })
+    }
+}
+
+/// A path that depends neither on the working directory nor on this process's open files.
+fn lasting(path: &Path) -> std::io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    if ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start)) {
+        return Ok(path.canonicalize().unwrap_or(path));
+    }
+    // Other links stay, since an index may be beside one.
+    let Some(climb) = path.ancestors().find(|above| above.ends_with("..")) else { return Ok(path) };
+    Ok(climb.canonicalize()?.join(path.strip_prefix(climb).unwrap_or(&path)))
+}

@@ -1,0 +1,88 @@
+//! Checked access to members' bytes.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Shard, changed, truncated, unreadable};
+use crate::io::{self, Storage};
+use crate::tar::{self, Extent};
+use tarfeed_base::error::Result;
+use tarfeed_base::value::ByteOwner;
+
+/// Some of a shard's bytes, in memory.
+#[derive(Clone)]
+pub struct Excerpt {
+    storage: Storage,
+    /// Where in the shard `storage` begins.
+    start: u64,
+}
+
+impl Excerpt {
+    /// `storage` is a mapping of the whole shard, or a copy of `range`.
+    pub fn new(storage: Storage, range: &Range<u64>) -> Self {
+        let start = if matches!(storage, Storage::Mapped(_)) { 0 } else { range.start };
+        Self { storage, start }
+    }
+
+    pub(crate) fn read(file: &File, range: &Range<u64>) -> Result<Self> {
+        Ok(Self::new(io::read_range(file, range.clone()).map_err(unreadable)?.into(), range))
+    }
+
+    /// Unchecked. `None` unless it has all of `range`.
+    pub(super) fn part(&self, range: &Range<u64>) -> Option<&[u8]> {
+        self.storage
+            .bytes()
+            .get(range.start.checked_sub(self.start)? as usize..(range.end - self.start) as usize)
+    }
+
+    /// One that has `range`, and keeps little else in memory.
+    pub(super) fn narrowed(&self, range: &Range<u64>) -> Self {
+        match self.part(range) {
+            Some(part) if part.len() * 2 < self.storage.bytes().len() => {
+                Self::new(part.to_vec().into(), range)
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// Lends out a member's bytes, and keeps the result only if they prove to be the indexed ones.
+    pub(crate) fn with<T>(&self, extent: Extent, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let range = extent.with_header();
+        let result = self.part(&range).and_then(|member| {
+            let (header, data) = member.split_at((extent.offset - range.start) as usize);
+            let matches = || match extent.is_line {
+                true => tar::signature_of_line(std::hint::black_box(data)) == extent.signature,
+                false => extent.has_header(std::hint::black_box(header)),
+            };
+            matches().then(|| read(data)).filter(|_| matches())
+        });
+        if self.storage.is_intact() { result.ok_or_else(changed) } else { Err(truncated()) }
+    }
+}
+
+/// A member whose bytes have been fetched, as a sample's field holds it.
+pub(super) struct FetchedMember {
+    pub(super) shard: Arc<Shard>,
+    pub(super) sample: usize,
+    pub(super) extent: Extent,
+    pub(super) excerpt: Excerpt,
+    pub(super) seek_points: Option<Vec<u8>>,
+}
+
+impl ByteOwner for FetchedMember {
+    fn size(&self) -> usize {
+        self.extent.size as usize
+    }
+
+    fn lend(&self, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        self.excerpt.with(self.extent, read).map_err(|error| {
+            let field = self.shard.index.members(self.sample).find(|(_, other)| *other == self.extent);
+            self.shard.locate(error, self.sample, field.map(|(name, _)| name))
+        })
+    }
+
+    fn seek_points(&self) -> Option<&[u8]> {
+        self.seek_points.as_deref()
+    }
+}

@@ -1,0 +1,223 @@
+//! One indexed file of samples, and a list of them.
+
+mod archive;
+mod cache;
+mod catalog;
+mod excerpt;
+mod kept;
+mod list;
+mod opener;
+mod original;
+mod packed;
+mod recent;
+mod remote;
+mod seek_points;
+mod slot;
+mod span;
+mod together;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use archive::{Archive, Member};
+pub use catalog::Catalog;
+pub use excerpt::Excerpt;
+pub use list::{Place, Shards};
+pub use opener::Opener;
+use original::Original;
+use packed::Packed;
+pub use remote::{Piece, Remote};
+pub use seek_points::SeekPoints;
+pub use seek_points::{SeekPointFinder, add_seek_points};
+pub use slot::Slot;
+pub use span::Span;
+pub use together::OpenProgress;
+pub use together::open_all;
+
+use crate::index::{self, Index};
+use crate::io::{self, Advance};
+use crate::tar::Extent;
+use tarfeed_base::error::{Error, Result};
+
+/// Says which members a reader needs, so that no others are fetched.
+pub trait MemberSelection {
+    /// Returns whether the field `name` is needed of a sample that has the fields `names`.
+    fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool;
+
+    /// Returns whether pictures will be decoded, so that their seek points are of use.
+    fn decodes_pictures(&self) -> bool;
+}
+
+/// One tar or JSON Lines file of a dataset.
+pub struct Shard {
+    name: Arc<Path>,
+    site: Site,
+    /// Its index.
+    #[doc(hidden)]
+    pub index: Index,
+    /// The object beside a remote shard, if that has seek points.
+    remote_index: Option<Arc<Remote>>,
+    packed: Option<Packed>,
+    /// The local file as it was opened.
+    original: Option<Original>,
+    faults: Vec<Error>,
+}
+
+enum Site {
+    /// Absolute, since the working directory may change.
+    File(PathBuf),
+    Remote(Arc<Remote>),
+}
+
+impl Shard {
+    /// The path as the source gave it, or the URL without its credentials and query.
+    pub fn path(&self) -> &Path {
+        &self.name
+    }
+
+    /// The number of samples.
+    pub fn samples(&self) -> u64 {
+        self.index.sample_count() as u64
+    }
+
+    /// The file's size in bytes.
+    pub fn size(&self) -> u64 {
+        self.index.shard_size()
+    }
+
+    /// Whether it has a sample a line, and is no tar archive.
+    #[doc(hidden)]
+    pub fn is_json_lines(&self) -> bool {
+        self.index.is_of_lines()
+    }
+
+    /// Whether it stops between two members, and so may have been cut there.
+    #[doc(hidden)]
+    pub fn lacks_end_blocks(&self) -> bool {
+        self.index.lacks_end_blocks()
+    }
+
+    /// What `OpenOptions::skip_damage` passed over, up to 10,000 faults.
+    #[doc(hidden)]
+    pub fn faults(&self) -> &[Error] {
+        &self.faults
+    }
+
+    /// Each sample's key, with its fields' names and sizes in bytes. Only the index is read.
+    pub fn listing(&self) -> impl Iterator<Item = (&OsStr, impl Iterator<Item = (&str, u64)> + Clone)> {
+        let index = &self.index;
+        (0..index.sample_count()).map(move |sample| {
+            let fields = index.members(sample).map(move |(name, extent)| (name, index.size(extent)));
+            (OsStr::from_bytes(index.key(sample)), fields)
+        })
+    }
+
+    /// Its object, if members are fetched from that by ranges.
+    #[doc(hidden)]
+    pub fn ranged(&self) -> Option<&Arc<Remote>> {
+        match &self.site {
+            Site::Remote(remote) if self.packed.is_none() => Some(remote),
+            _ => None,
+        }
+    }
+
+    /// A sample's members that have to be read, each with its number in the shard.
+    #[doc(hidden)]
+    pub fn needed(
+        &self,
+        sample: usize,
+        needs: &impl MemberSelection,
+    ) -> impl Iterator<Item = (usize, Extent)> {
+        let members = self.index.members(sample);
+        let names = members.clone().map(|(name, _)| name);
+        (self.index.member_numbers(sample).zip(members))
+            .filter(move |(_, (name, _))| needs.includes(name, names.clone()))
+            .map(|(number, (_, extent))| (number, extent))
+    }
+
+    /// Where in the index beside it a member's seek points are, if they are to be read.
+    #[doc(hidden)]
+    pub fn seek_points(&self, member: usize, needs: &impl MemberSelection) -> Option<Range<u64>> {
+        needs.decodes_pictures().then(|| self.index.seek_points(member))?
+    }
+
+    /// The index beside it, for its seek points. By now it may be another one, which their checksums will show.
+    fn open_index(&self) -> Result<File> {
+        match &self.site {
+            Site::File(path) => Ok(open_file(&index::path_beside(path))?.0),
+            Site::Remote(_) => Err(Error::internal("a remote index was taken for a file")),
+        }
+    }
+
+    /// As [`Self::open_index`], if the shard is remote.
+    #[doc(hidden)]
+    pub fn remote_index(&self) -> Option<&Arc<Remote>> {
+        self.remote_index.as_ref()
+    }
+
+    /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
+    fn reopen(&self, advance: Advance) -> Result<File> {
+        let file = match (&self.packed, &self.site) {
+            (Some(packed), site) => packed.unpack(site, advance)?,
+            (None, Site::File(path)) => match open_file(path)? {
+                (_, now) if self.original.is_some_and(|original| original.was_replaced_by(&now)) => {
+                    return Err(changed());
+                }
+                (file, _) => file,
+            },
+            (None, Site::Remote(_)) => return Err(Error::internal("a remote shard was taken for a file")),
+        };
+        let len = file.metadata().map_err(|error| Error::io("open it", &error))?.len();
+        if len < self.index.data_size() { Err(truncated()) } else { Ok(file) }
+    }
+
+    /// Whether what the index has said so far can be trusted.
+    fn check_index(&self) -> Result<()> {
+        if self.index.is_intact() {
+            return Ok(());
+        }
+        Err(Error::bad_shard("its index file was cut while in use", "open the data again")
+            .in_shard(&self.name))
+    }
+
+    /// Names the place of a fault.
+    pub(crate) fn locate(&self, error: Error, sample: usize, field: Option<&str>) -> Error {
+        let error = error.in_shard(&self.name).in_sample(self.index.key(sample));
+        self.check_index().err().unwrap_or_else(|| field.into_iter().fold(error, Error::in_field))
+    }
+}
+
+/// For work on a thread that has said what stops it.
+fn unless_stopped(_: u64) -> Result<()> {
+    tarfeed_base::cancel::check_stop()
+}
+
+fn open_file(path: &Path) -> Result<(File, std::fs::Metadata)> {
+    io::open_regular(path).map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput => Error::new(
+            tarfeed_base::error::ErrorKind::Io,
+            error.to_string(),
+            "read it with `stream`, or save it to a file",
+        ),
+        _ => Error::io("open it", &error),
+    })
+}
+
+fn unreadable(error: std::io::Error) -> Error {
+    if error.kind() == ErrorKind::UnexpectedEof { truncated() } else { Error::io("read it", &error) }
+}
+
+fn truncated() -> Error {
+    let cause = "it was truncated, or its disk failed, after it was opened";
+    Error::bad_shard(cause, "restore the shard and open the data again")
+}
+
+fn changed() -> Error {
+    let remedy = "open the data again, after `tarfeed index` if the shard has a .tfi file beside it";
+    Error::bad_shard("it has changed since it was indexed", remedy)
+}

@@ -1,0 +1,130 @@
+//! A shard of a list, which is opened when it is first needed if its count is known without that.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, TryLockError};
+use std::time::{Duration, Instant};
+
+use once_cell::race::OnceBox;
+use tarfeed_base::fork::PerProcess;
+
+use super::{Advance, Opener, Shard};
+use crate::compression::Compression;
+use crate::source::{Listed, Location};
+use tarfeed_base::error::{Error, ErrorKind, Result};
+
+/// Or each sample of a shard that cannot be opened would try again.
+const FAILURE_STANDS: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(2);
+
+/// A place in a list of shards, which holds the shard once that is open.
+pub struct Slot {
+    /// The shard's name, fit to show.
+    pub name: Arc<Path>,
+    /// Absolute.
+    pub location: Location,
+    /// What a manifest says.
+    claimed: Option<u64>,
+    /// The same, if it is not relied on since damage is skipped.
+    doubted: Option<u64>,
+    shard: OnceBox<Arc<Shard>>,
+    was_asked: AtomicBool,
+    /// Held while it is being opened.
+    failure: PerProcess<Mutex<Option<(Instant, Error)>>>,
+}
+
+impl Slot {
+    /// Returns the place of a shard that is not open.
+    pub fn new(Listed { location, samples }: Listed) -> Result<Self> {
+        let name: Arc<Path> = location.name().into();
+        let location = location.absolute().map_err(|error| error.in_shard(&name))?;
+        Ok(Self {
+            name,
+            location,
+            claimed: samples,
+            doubted: None,
+            shard: OnceBox::new(),
+            was_asked: false.into(),
+            failure: PerProcess::new(),
+        })
+    }
+
+    /// A wrong count is then one of the shard's faults.
+    pub fn doubting_count(self) -> Self {
+        Self { claimed: None, doubted: self.claimed, ..self }
+    }
+
+    /// Returns whether a manifest's count is relied on.
+    pub fn is_counted(&self) -> bool {
+        self.claimed.is_some()
+    }
+
+    /// Returns the number of samples, which is 0 if it is neither open nor counted.
+    pub fn samples(&self) -> u64 {
+        self.claimed.or(self.get().map(|shard| shard.samples())).unwrap_or(0)
+    }
+
+    /// A secret name and a count from which an equal slot can be made. A local shard that was opened to be
+    /// counted may prove compressed, which decides the shuffle, so such a one is to be opened again.
+    pub fn listed_again(&self) -> (PathBuf, Option<u64>) {
+        let is_opened_again = !self.is_counted() && !self.location.is_remote() && self.is_compressed();
+        let name =
+            if self.location.is_remote() { self.location.secret_name() } else { self.name.to_path_buf() };
+        (name, (!is_opened_again).then(|| self.samples()))
+    }
+
+    /// Returns the shard, if it is open.
+    pub fn get(&self) -> Option<&Arc<Shard>> {
+        self.shard.get()
+    }
+
+    /// True for one caller in all.
+    pub(super) fn is_first_to_ask(&self) -> bool {
+        !self.was_asked.swap(true, Relaxed)
+    }
+
+    /// Until it is open, this goes by its name.
+    pub(super) fn is_compressed(&self) -> bool {
+        let by_name = || Compression::of_name(self.name.as_os_str().as_encoded_bytes()).0.is_some();
+        self.get().map_or_else(by_name, |shard| shard.index.is_of_unpacked())
+    }
+
+    /// One thread opens it, and the others wait for that one.
+    pub(crate) fn open(&self, opener: &Opener, advance: Advance) -> Result<&Arc<Shard>> {
+        let mut failure = loop {
+            match self.failure.get(Mutex::default).try_lock() {
+                Ok(failure) => break failure,
+                Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
+                Err(TryLockError::WouldBlock) => advance(0).map(|()| std::thread::sleep(POLL))?,
+            }
+        };
+        if let Some((_, error)) = failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_STANDS) {
+            return Err(error.clone());
+        }
+        let open = || {
+            opener
+                .open(&self.name, &self.location, advance)
+                .and_then(|shard| self.checked(shard))
+                .map(Box::new)
+        };
+        self.shard.get_or_try_init(open).inspect_err(|error| {
+            *failure = (error.kind() != ErrorKind::Interrupted).then(|| (Instant::now(), error.clone()));
+        })
+    }
+
+    fn checked(&self, mut shard: Shard) -> Result<Arc<Shard>> {
+        if let Some(claimed) = self.claimed.or(self.doubted).filter(|&claimed| claimed != shard.samples()) {
+            let cause = format!("it has {} samples, and was listed with {claimed}", shard.samples());
+            let remedy = "write the manifest again with `tarfeed index`, or open the shards without it";
+            let error = Error::bad_shard(cause, remedy).in_shard(&self.name);
+            if self.is_counted() {
+                return Err(error);
+            } else if shard.faults.is_empty() {
+                tracing::warn!("{error}");
+                shard.faults = [error].into();
+            }
+        }
+        Ok(Arc::new(shard))
+    }
+}

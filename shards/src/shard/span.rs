@@ -1,0 +1,82 @@
+//! The ranges of local files that samples need.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::list::timed;
+use super::{Excerpt, Shard, Shards};
+use tarfeed_base::error::Result;
+
+/// Ranges this close are fetched as one. It spans the padding and PAX header between two members.
+const LARGEST_GAP: u64 = 4 << 10;
+
+/// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first use.
+pub struct Span {
+    /// The list that its shard is in.
+    pub shards: Arc<Shards>,
+    /// It is open.
+    pub(super) shard: usize,
+    /// Whether it is a range of the index, and not of the shard.
+    pub is_of_index: bool,
+    /// The bytes that are needed.
+    pub range: Range<u64>,
+    /// Those bytes, once they have been fetched.
+    pub fetched: Option<Excerpt>,
+}
+
+impl Span {
+    /// Returns the file that the range is in.
+    pub fn file(&self) -> Result<Arc<File>> {
+        match self.is_of_index {
+            true => self.shards.index_files.get(self.shard, || self.shards.shard(self.shard)?.open_index()),
+            false => self.shards.file(self.shard),
+        }
+    }
+
+    /// Returns its shard.
+    pub fn shard(&self) -> Option<&Arc<Shard>> {
+        self.shards.list[self.shard].get()
+    }
+
+    /// Whether every shard can stay open, so that reading costs no more than a mapping.
+    pub fn is_kept_open(&self) -> bool {
+        self.shards.files.capacity() >= self.shards.list.len()
+    }
+
+    fn is_in_file_of(&self, other: &Self) -> bool {
+        (self.shard, self.is_of_index) == (other.shard, other.is_of_index)
+            && Arc::ptr_eq(&self.shards, &other.shards)
+    }
+
+    /// Joins the last span of the same file if that is near. Those of shards and of indexes alternate.
+    pub(super) fn add_to(self, spans: &mut Vec<Self>) {
+        let is_near = |last: &&mut Self| {
+            last.is_in_file_of(&self)
+                && self.range.start <= last.range.end + LARGEST_GAP
+                && last.range.start <= self.range.end + LARGEST_GAP
+        };
+        match spans.iter_mut().rev().take(2).find(is_near) {
+            Some(last) => {
+                last.range = last.range.start.min(self.range.start)..last.range.end.max(self.range.end)
+            }
+            None => spans.push(self),
+        }
+    }
+
+    /// Its bytes, from one of `spans` if that has them. Time that is spent reading is added to `reading`.
+    pub(super) fn excerpt(mut self, spans: &mut [Self], reading: &mut Duration) -> Result<Excerpt> {
+        let holds = |span: &&mut Self| {
+            span.range.start <= self.range.start
+                && self.range.end <= span.range.end
+                && span.is_in_file_of(&self)
+        };
+        let span = spans.iter_mut().find(holds).unwrap_or(&mut self);
+        if let Some(excerpt) = &span.fetched {
+            return Ok(excerpt.clone());
+        }
+        let read = timed(reading, || Excerpt::read(&*span.file()?, &span.range))?;
+        Ok(span.fetched.insert(read).clone())
+    }
+}

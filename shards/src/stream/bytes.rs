@@ -1,0 +1,149 @@
+//! The bytes of a file, of standard input or of a command, read so that every wait can be stopped.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::error::{Error, ErrorKind, Result};
+
+const POLL_MILLISECONDS: i32 = 50;
+const EXIT_POLL: Duration = Duration::from_millis(1);
+/// More than any error message that a failing command prints in place of a shard.
+const LONGEST_COMPLAINT: u64 = 1 << 20;
+
+/// Clones read from the same place.
+#[derive(Clone)]
+pub(super) struct Bytes {
+    file: Arc<File>,
+    command: Option<Arc<Mutex<Running>>>,
+    stop: Stop,
+}
+
+impl Bytes {
+    /// A named pipe is opened at once, and waited for when it is read.
+    pub(super) fn of_file(path: &Path, stop: Stop) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        Ok(Self { file: Arc::new(file), command: None, stop })
+    }
+
+    pub(super) fn of_stdin(stop: Stop) -> io::Result<Self> {
+        Ok(Self { file: Arc::new(io::stdin().as_fd().try_clone_to_owned()?.into()), command: None, stop })
+    }
+
+    /// The command gets a process group of its own, so that all of a pipeline can be ended.
+    pub(super) fn of_command(command: &str, stop: Stop) -> io::Result<Self> {
+        // Any program that fails is to fail the command, which an old dash cannot do. Braces have been expanded.
+        let start = |shell: &str, options: &[&str]| {
+            let mut shell = Command::new(shell);
+            shell.args(options).args(["-e", "-o", "pipefail", "-c", command]);
+            shell.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0).spawn()
+        };
+        let mut running = Running(start("/bin/bash", &["--norc", "+B"]).or_else(|_| start("/bin/sh", &[]))?);
+        let output = running.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let file = File::from(OwnedFd::from(output));
+        // A larger pipe wakes the command less often. Failing to get one does no harm.
+        // SAFETY: takes no pointers.
+        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+        Ok(Self { file: Arc::new(file), command: Some(Arc::new(Mutex::new(running))), stop })
+    }
+
+    /// What a failing command prints looks like a damaged shard. This finds out which it is.
+    pub(super) fn failure_of_command(self) -> Option<Error> {
+        self.command.as_ref()?;
+        io::copy(&mut self.take(LONGEST_COMPLAINT), &mut io::sink())
+            .err()
+            .map(|error| Error::io("read it", &error))
+    }
+
+    /// Outside the terminal's own process group, a command that prompts on it is stopped for good.
+    fn check_command(&self) -> Result<()> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let process = command.lock().unwrap_or_else(PoisonError::into_inner).0.id();
+        // SAFETY: all zeros is a valid `siginfo_t`, and is left so unless the child is stopped. Nothing is reaped.
+        let signal = unsafe {
+            let mut found: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_PID, process, &mut found, libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT);
+            found.si_status()
+        };
+        if [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) {
+            let cause = "its command is waiting for input from the terminal, which it cannot have";
+            return Err(Error::new(
+                ErrorKind::Io,
+                cause,
+                "give it its password or key beforehand, as ssh-agent does",
+            ));
+        }
+        Ok(())
+    }
+
+    fn wait_for_command(&self) -> Result<()> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let Running(child) = &mut *command.lock().unwrap_or_else(PoisonError::into_inner);
+        let status = loop {
+            match child.try_wait().map_err(|error| Error::io("wait for its command", &error))? {
+                Some(status) => break status,
+                None => self.stop.check().map(|()| std::thread::sleep(EXIT_POLL))?,
+            }
+        };
+        let cause = match status.code() {
+            Some(0) => return Ok(()),
+            Some(code) if code == 128 + libc::SIGPIPE => {
+                let cause =
+                    "its command failed, since one of its programs stopped reading from the one before";
+                return Err(Error::new(
+                    ErrorKind::Io,
+                    cause,
+                    "use `slice` in place of `head`, or write `(PROGRAM || true) | head`",
+                ));
+            }
+            Some(code) => format!("its command failed with exit code {code}"),
+            None => format!("its command was killed by signal {}", status.signal().unwrap_or(0)),
+        };
+        Err(Error::new(
+            ErrorKind::Io,
+            cause,
+            "see what the command printed on standard error, or run it by itself",
+        ))
+    }
+}
+
+impl Read for Bytes {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            self.stop.check().map_err(io::Error::other)?;
+            let mut watched = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+            // SAFETY: writes only to `watched`.
+            if unsafe { libc::poll(&mut watched, 1, POLL_MILLISECONDS) } <= 0 {
+                self.check_command().map_err(io::Error::other)?;
+                continue;
+            }
+            match (&*self.file).read(buffer) {
+                Ok(0) if !buffer.is_empty() => {
+                    return self.wait_for_command().map(|()| 0).map_err(io::Error::other);
+                }
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+                other => return other,
+            }
+        }
+    }
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            // SAFETY: takes no pointers. The group's number is still its leader's, which has not been reaped.
+            unsafe { libc::kill(-(self.0.id() as i32), libc::SIGKILL) };
+            _ = self.0.wait();
+        }
+    }
+}
