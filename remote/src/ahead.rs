@@ -14,6 +14,7 @@ use crate::object::Object;
 use crate::runtime::{STOP_POLL, check_stop, runtime};
 use crate::spare::Spares;
 use tarfeed_base::budget::open_file_limit;
+use tarfeed_base::fork::PerProcess;
 
 /// A lane carries up to this many small requests at once, or fewer large ones.
 const MOST_PLACES: u64 = 256;
@@ -28,6 +29,13 @@ pub struct Lane {
     places: Arc<Semaphore>,
     width: u64,
     spares: Arc<Spares>,
+}
+
+/// Returns the permits for the requests of all lanes. There are more than one lane can take, so that a server that
+/// has stalled does not hold up the others.
+fn sockets() -> &'static Semaphore {
+    static SOCKETS: PerProcess<Semaphore> = PerProcess::new();
+    SOCKETS.get(|| Semaphore::new((open_file_limit() / 3).clamp(1, 16 * MOST_PLACES) as usize))
 }
 
 impl Default for Lane {
@@ -61,6 +69,7 @@ impl Lane {
         let needed = len.div_ceil(BYTES_OF_A_PLACE).clamp(1, self.width) as u32;
         let work = async move {
             let _places = places.acquire_many(needed).await;
+            let _socket = sockets().acquire().await;
             // Boxed, so that the many that are only waiting stay small.
             let result =
                 Box::pin(Download::range(&object, range, version.as_ref(), spares.take(len as usize)))

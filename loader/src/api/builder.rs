@@ -17,6 +17,8 @@ const MAX_WORLD_SIZE: usize = 1 << 24;
 const MAX_PREFETCH: usize = 4096;
 /// By default, batches that are made ahead take about this much memory.
 const PREFETCH_BYTES: usize = 64 << 20;
+/// By default no batch is begun while those under way take this much, however many threads there are.
+const MAX_DEFAULT_PREFETCH_BYTES: u64 = 256 << 20;
 
 /// The settings of a [`Loader`], from [`Loader::builder`].
 #[derive(Clone)]
@@ -135,7 +137,7 @@ impl LoaderBuilder {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Batches to make ahead.
+    /// Sets how many batches are made ahead. By default there are enough to occupy the threads, within 256 MiB.
     pub fn prefetch(self, prefetch: usize) -> Self {
         Self { prefetch: Some(prefetch), ..self }
     }
@@ -207,6 +209,7 @@ impl LoaderBuilder {
             seed: self.seed,
             threads,
             prefetch,
+            prefetch_bytes: self.prefetch.map_or(MAX_DEFAULT_PREFETCH_BYTES, |_| u64::MAX),
         };
         Ok(Loader::new(settings, position))
     }

@@ -35,6 +35,7 @@ pub(crate) struct Settings {
     pub(crate) seed: u64,
     pub(crate) threads: usize,
     pub(crate) prefetch: usize,
+    pub(crate) prefetch_bytes: u64,
 }
 
 /// Feeds the samples of a [`Dataset`] in batches, which are made ahead on other threads.
@@ -332,7 +333,7 @@ impl Loader {
         if let Some(running) = &mut self.running
             && running.ahead.front().is_some_and(|pending| !pending.step.asks_the_same(step))
         {
-            running.ahead.clear();
+            while running.ahead.pop_back().is_some() {}
         }
         // After a start or a jump the caller is waiting, and later steps would take CPU time from it.
         self.ask_ahead(1, batch_size);
@@ -362,10 +363,11 @@ impl Loader {
             on_error: *on_error,
             is_indexed: data.len().is_some(),
             threads: *threads,
+            prefetch_bytes: self.settings.prefetch_bytes,
             clocks: self.clocks.clone(),
         };
         let stop = Stop::default();
-        let dealer = course.dealer(&plan.pipeline, *threads, prefetch + 1, stop.clone());
+        let dealer = course.dealer(&plan.pipeline, *threads, stop.clone());
         Ok(Running { ahead: VecDeque::new(), engine: Engine::start(plan, dealer, stop)? })
     }
 

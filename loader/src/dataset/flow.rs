@@ -145,6 +145,7 @@ impl Dataset {
     }
 
     fn numbered(&self, pass: &Pass) -> Flow {
+        self.begin_pass();
         let (data, pass, [seed, epoch]) = (self.clone(), pass.clone(), pass.order);
         let mut mixed = MixOrder::of(self, if pass.shuffles { Method::Full } else { Method::Off }, seed);
         let permuting = Pass { shuffles: pass.shuffles && mixed.is_none(), ..pass.clone() };

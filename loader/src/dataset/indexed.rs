@@ -71,7 +71,7 @@ impl Dataset {
         };
         let place = shards.place(number);
         let slot = &shards.list[place.shard];
-        Some((slot.get()?.index.key(place.sample), &slot.name))
+        Some((slot.pinned()?.index.key(place.sample), &slot.name))
     }
 
     /// One of its items, with the id that a stream of the same shards would give it.

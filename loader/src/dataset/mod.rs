@@ -133,7 +133,12 @@ impl Dataset {
     /// The indexed shards that its samples come from, in order. This opens those that a manifest has only counted.
     pub fn shards(&self) -> Result<impl Iterator<Item = &Shard> + Clone> {
         self.shard_lists().try_for_each(Shards::open_all)?;
-        Ok(self.slots().filter_map(|slot| Some(&**slot.get()?)))
+        Ok(self.slots().filter_map(|slot| Some(&**slot.pinned()?)))
+    }
+
+    /// Tells its shards that they will be read anew.
+    pub(crate) fn begin_pass(&self) {
+        self.shard_lists().for_each(Shards::begin_pass);
     }
 
     /// The name of every shard that its samples come from, indexed or not, in order.

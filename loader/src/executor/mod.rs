@@ -3,6 +3,7 @@
 //!
 //! Invariant: a batch is a function of its step and the [`Plan`]. Threads only decide when it is ready.
 
+mod backpressure;
 pub(crate) mod bad_samples;
 #[cfg(test)]
 mod hand_over_tests;
@@ -47,6 +48,8 @@ pub(crate) struct Plan {
     /// Whether any sample can be had, as opposed to only those that a stream has come to.
     pub(crate) is_indexed: bool,
     pub(crate) threads: usize,
+    /// No batch is begun while those under way take this many bytes, stored and decoded.
+    pub(crate) prefetch_bytes: u64,
     pub(crate) clocks: Arc<Clocks>,
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use super::Plan;
+use super::backpressure::Backpressure;
 use super::job::Task;
 use super::planner::plan_tasks;
 use super::promise::Promise;
@@ -19,8 +20,8 @@ use tarfeed_shards::shard::{Excerpt, Span};
 /// kernel's own threads. Up to this size the copy costs less.
 const LARGEST_COPIED: u64 = 32 << 10;
 
-/// By the shard's address. `None` for one that is not to be mapped.
-type Mappings = HashMap<usize, Option<Arc<Mapping>>>;
+/// The shards' mappings, by the address of their list and their number in it. `None` is for one that is not to be mapped.
+type Mappings = HashMap<usize, HashMap<usize, Option<Arc<Mapping>>>>;
 
 /// A task's number, and which of its spans.
 pub(super) type Tag = (u64, usize);
@@ -30,6 +31,7 @@ pub(super) struct Prefetcher {
     dealer: Box<dyn Dealer>,
     ring: Option<Ring<Tag>>,
     workers: Sender<Task>,
+    backpressure: Backpressure,
     mappings: Mappings,
     /// Tasks whose bytes are on their way, each with how many of its spans are still to come.
     waiting: HashMap<u64, (Task, usize)>,
@@ -46,13 +48,20 @@ impl Prefetcher {
     ) -> Self {
         plan.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
         let (mappings, waiting, unasked) = Default::default();
-        Self { dealer, plan, ring, workers, mappings, waiting, unasked, tasks_made: 0 }
+        let backpressure = Backpressure::new(plan.prefetch_bytes);
+        Self { dealer, plan, ring, workers, backpressure, mappings, waiting, unasked, tasks_made: 0 }
     }
 
     /// Returns when the loader has hung up.
     pub(super) fn run(mut self, steps: &Receiver<(Step, Promise)>) {
         loop {
-            let request = if self.waiting.is_empty() {
+            let request = if let Some(batch) = self.backpressure.blocker() {
+                if self.waiting.is_empty() {
+                    self.plan.clocks.fetching.set_running(false);
+                    batch.wait_for_end();
+                }
+                Err(TryRecvError::Empty)
+            } else if self.waiting.is_empty() {
                 steps.try_recv().or_else(|_| {
                     self.plan.clocks.fetching.set_running(false);
                     steps.recv().map_err(|_| TryRecvError::Disconnected)
@@ -60,10 +69,12 @@ impl Prefetcher {
             } else {
                 steps.try_recv()
             };
+            // The loader cancels later steps first, so this count is whole if the step then proves to be wanted.
+            let steps_behind = self.backpressure.under_way() as u64;
             match request {
                 Ok((step, promise)) if promise.is_wanted() => {
                     self.plan.clocks.fetching.set_running(true);
-                    self.begin(step, promise);
+                    self.begin(step, steps_behind, promise);
                 }
                 Ok(_) | Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => return,
@@ -73,11 +84,14 @@ impl Prefetcher {
         }
     }
 
-    fn begin(&mut self, step: Step, promise: Promise) {
+    fn begin(&mut self, step: Step, steps_behind: u64, promise: Promise) {
         if self.ring.is_some() {
             io::arm_sigbus_guard();
         }
-        for task in plan_tasks(&self.plan, &mut *self.dealer, step, promise) {
+        let interest = promise.interest();
+        let (tasks, bytes) = plan_tasks(&self.plan, || self.dealer.deal(step, steps_behind), promise);
+        self.backpressure.add(interest, bytes);
+        for task in tasks {
             if self.ring.is_none() || task.spans.is_empty() {
                 Self::advise(&task);
                 _ = self.workers.send(task);
@@ -92,7 +106,7 @@ impl Prefetcher {
 
     /// Without io_uring the workers read, and this gives the kernel a head start.
     fn advise(task: &Task) {
-        for span in task.spans.iter().filter(|span| !span.shards.overflows) {
+        for span in task.spans.iter().filter(|span| !span.shards.overflows()) {
             if let Ok(file) = span.file() {
                 io::will_need(&file, span.range.clone());
             }
@@ -142,15 +156,17 @@ impl Prefetcher {
 
 /// `None` if the shard cannot be opened, which the worker will find out and report.
 fn request(mappings: &mut Mappings, span: &Span) -> Option<Request> {
+    let list = Arc::as_ptr(&span.shards) as usize;
     // Opening a shard may mean unpacking it again, which must not hold up the others.
-    if span.shards.overflows {
+    if span.shards.overflows() {
+        // A mapping would keep a copy on the disk after the cache has deleted it.
+        mappings.remove(&list);
         return None;
     }
     let is_copied =
         span.is_of_index || span.range.end - span.range.start <= LARGEST_COPIED && span.is_kept_open();
-    let shard = span.shard()?;
-    let map = || Mapping::new(&*span.file().ok()?, shard.index.data_size()).map(Arc::new);
-    match (!is_copied).then(|| mappings.entry(Arc::as_ptr(shard) as usize).or_insert_with(map)) {
+    let map = || Mapping::new(&*span.file().ok()?, span.shard()?.index.data_size()).map(Arc::new);
+    match (!is_copied).then(|| mappings.entry(list).or_default().entry(span.shard).or_insert_with(map)) {
         Some(Some(mapping)) if span.range.end <= mapping.guarded_len() as u64 => {
             Some(Request::Populate(mapping.clone(), span.range.clone()))
         }

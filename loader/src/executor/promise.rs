@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
 
 use crate::order::Step;
 use crate::output::Usage;
@@ -26,12 +26,31 @@ pub(super) struct Promise {
     /// Never sent on, only dropped, and after `result` has been filled.
     _ended: Sender<()>,
     wanted: Weak<()>,
+    interest: Interest,
+}
+
+/// Tells when the caller has taken a batch or has cancelled it.
+#[derive(Clone)]
+pub(super) struct Interest(Receiver<()>);
+
+impl Interest {
+    pub(super) fn has_ended(&self) -> bool {
+        self.0.try_recv() == Err(TryRecvError::Disconnected)
+    }
+
+    pub(super) fn wait_for_end(&self) {
+        _ = self.0.recv();
+    }
 }
 
 impl Promise {
     /// False once the request has been dropped, after which work on it is wasted.
     pub(super) fn is_wanted(&self) -> bool {
         self.wanted.strong_count() > 0
+    }
+
+    pub(super) fn interest(&self) -> Interest {
+        self.interest.clone()
     }
 
     pub(super) fn fulfil(self, result: Result<Option<Finished>>) {
@@ -45,15 +64,21 @@ pub(crate) struct Pending {
     result: Receiver<Result<Option<Finished>>>,
     pub(crate) ready: Ready,
     _wanted: Arc<()>,
+    _interested: Sender<()>,
 }
 
 impl Pending {
     pub(super) fn new(step: Step) -> (Self, Promise) {
         let (result_sender, result) = crossbeam_channel::bounded(1);
         let (ended, ready) = crossbeam_channel::bounded(0);
-        let wanted = Arc::new(());
-        let promise = Promise { result: result_sender, _ended: ended, wanted: Arc::downgrade(&wanted) };
-        (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted }, promise)
+        let (wanted, (interested, interest)) = (Arc::new(()), crossbeam_channel::bounded(0));
+        let promise = Promise {
+            result: result_sender,
+            _ended: ended,
+            wanted: Arc::downgrade(&wanted),
+            interest: Interest(interest),
+        };
+        (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted, _interested: interested }, promise)
     }
 
     /// `None` if a stream ended before the step.

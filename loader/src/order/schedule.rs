@@ -36,7 +36,7 @@ impl Cursor {
 }
 
 /// The positions that all ranks together take in one step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Step {
     pub(crate) start: u64,
     /// Positions from here up to `padded_end` are repeats.

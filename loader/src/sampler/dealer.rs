@@ -6,8 +6,9 @@ use tarfeed_base::error::Result;
 
 /// Says which samples make a step. It runs on the prefetcher's thread.
 pub(crate) trait Dealer: Send {
-    /// `None` if the pass turns out to have ended before the step.
-    fn deal(&mut self, step: Step) -> Result<Option<Hand>>;
+    /// Returns a step's rows, or `None` if the pass turns out to have ended before it. The caller has yet to take
+    /// `steps_behind` earlier steps, and may ask for those again.
+    fn deal(&mut self, step: Step, steps_behind: u64) -> Result<Option<Hand>>;
 }
 
 /// Another item to try for a row that is bad, given the row's number, the row, and the number of the attempt.

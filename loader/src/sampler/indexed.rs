@@ -149,14 +149,14 @@ impl Course for Indexed {
         Ok((cursor, std::mem::replace(&mut self.order.method, method) != method))
     }
 
-    fn dealer(&self, pipeline: &Arc<Pipeline>, _: usize, _: usize, _: Stop) -> Box<dyn Dealer> {
+    fn dealer(&self, pipeline: &Arc<Pipeline>, _: usize, _: Stop) -> Box<dyn Dealer> {
         let ahead = ReadAhead::new(pipeline).map(|items| Ahead {
             items,
             sampler: self.sampler(),
             taken: 0..0,
             first_pass_end: None,
         });
-        Box::new(IndexedDealer { course: self.clone().into(), sampler: self.sampler(), ahead })
+        Box::new(IndexedDealer { course: self.clone().into(), sampler: self.sampler(), ahead, epoch: None })
     }
 }
 
@@ -164,11 +164,17 @@ struct IndexedDealer {
     course: Arc<Indexed>,
     sampler: Sampler,
     ahead: Option<Ahead>,
+    /// The epoch of the last step.
+    epoch: Option<u64>,
 }
 
 impl Dealer for IndexedDealer {
-    fn deal(&mut self, step: Step) -> Result<Option<Hand>> {
+    fn deal(&mut self, step: Step, _: u64) -> Result<Option<Hand>> {
         let course = self.course.clone();
+        let epoch = step.start / course.schedule.samples;
+        if self.epoch.replace(epoch) != Some(epoch) {
+            course.data.begin_pass();
+        }
         let row = |(position, is_valid): (u64, bool)| {
             let (item, chosen) = course.item(&mut self.sampler, position);
             let fetched = self

@@ -60,12 +60,6 @@ pub(crate) trait Course: Send + Sync {
     /// Also says whether the order has changed, so that work under way is void.
     fn load(&mut self, state: &str) -> Result<(Cursor, bool)>;
 
-    /// What gives the engine each step's rows. `steps_kept` is how far the loader may go back.
-    fn dealer(
-        &self,
-        pipeline: &Arc<Pipeline>,
-        threads: usize,
-        steps_kept: usize,
-        stop: Stop,
-    ) -> Box<dyn Dealer>;
+    /// Returns what gives the engine each step's rows.
+    fn dealer(&self, pipeline: &Arc<Pipeline>, threads: usize, stop: Stop) -> Box<dyn Dealer>;
 }

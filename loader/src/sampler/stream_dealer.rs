@@ -52,13 +52,12 @@ pub(super) struct StreamDealer {
     course: Streamed,
     pipeline: Arc<Pipeline>,
     pass: Pass,
-    steps_kept: u64,
     window: Window,
 }
 
 impl StreamDealer {
-    pub(super) fn new(course: Streamed, pipeline: Arc<Pipeline>, pass: Pass, steps_kept: u64) -> Self {
-        Self { course, pipeline, pass, steps_kept, window: Window::default() }
+    pub(super) fn new(course: Streamed, pipeline: Arc<Pipeline>, pass: Pass) -> Self {
+        Self { course, pipeline, pass, window: Window::default() }
     }
 
     /// Reads up to `end`, or as far as there is. Nothing before `keep_from` is held on to.
@@ -106,7 +105,7 @@ impl StreamDealer {
 }
 
 impl Dealer for StreamDealer {
-    fn deal(&mut self, asked: Step) -> Result<Option<Hand>> {
+    fn deal(&mut self, asked: Step, steps_behind: u64) -> Result<Option<Hand>> {
         let (Streamed { schedule, reach, .. }, size) = (self.course.clone(), asked.end - asked.start);
         let (origin, first_needed) = (asked.next.origin, asked.start.saturating_sub(reach));
         if origin != self.window.origin || first_needed < self.window.start {
@@ -115,7 +114,8 @@ impl Dealer for StreamDealer {
         // A step is known to be the last only if too little follows it.
         let least = if schedule.tail == Tail::Drop { size } else { 1 };
         let beyond = if asked.is_last { reach } else { least.max(reach) };
-        let keep_from = asked.end.saturating_sub(self.steps_kept * size + reach);
+        // The step that the caller took last may be undone too.
+        let keep_from = asked.start.saturating_sub((steps_behind + 1) * size + reach);
         self.read_to(asked.end + beyond, keep_from, first_needed);
 
         let window = &self.window;

@@ -152,18 +152,12 @@ impl Course for Streamed {
         Ok((self.unread(at.origin, at.position, at.steps), false))
     }
 
-    fn dealer(
-        &self,
-        pipeline: &Arc<Pipeline>,
-        threads: usize,
-        steps_kept: usize,
-        stop: Stop,
-    ) -> Box<dyn Dealer> {
+    fn dealer(&self, pipeline: &Arc<Pipeline>, threads: usize, stop: Stop) -> Box<dyn Dealer> {
         let Schedule { rank, world_size, .. } = self.schedule;
         let share = Share { index: rank, count: world_size };
         let (shuffles, turn) = (self.layout.shuffles, pipeline.turn.clone());
         let pass =
             Pass { luck: [0; 2], order: [0; 2], shuffles, share, stretch: 0..u64::MAX, threads, turn, stop };
-        Box::new(StreamDealer::new(self.clone(), pipeline.clone(), pass, steps_kept as u64))
+        Box::new(StreamDealer::new(self.clone(), pipeline.clone(), pass))
     }
 }

@@ -114,6 +114,16 @@ impl Index {
         self.samples.len() / size_of::<SampleRecord>()
     }
 
+    /// Returns the bytes that the index itself takes.
+    pub(crate) fn own_size(&self) -> u64 {
+        self.storage.bytes().len() as u64
+    }
+
+    /// Returns a hash of the members' places and the signatures of their headers.
+    pub(crate) fn members_hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.storage.bytes()[self.members.clone()])
+    }
+
     pub(crate) fn shard_size(&self) -> u64 {
         self.stamp.size()
     }

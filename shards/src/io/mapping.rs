@@ -1,11 +1,11 @@
 //! Guarded file mappings, within a budget for the whole process.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, fence};
 
 use memmap2::{Mmap, MmapOptions};
+use rustix::param::page_size;
 
 use super::sigbus::Watch;
 
@@ -23,9 +23,7 @@ impl Mapping {
     /// `None` if the file is better read than mapped, or cannot be mapped.
     pub fn new(file: &File, len: u64) -> Option<Self> {
         let len = usize::try_from(len).ok().filter(|&len| len > 0 && is_local(file))?;
-        // Page tables grow with what has been mapped and never shrink, and data that cannot stay in
-        // memory gains nothing from being mapped.
-        let budget = page_size() * sysconf(libc::_SC_PHYS_PAGES) / 2;
+        let budget = tarfeed_base::budget::mapping_limit() as usize;
         MAPPED_BYTES
             .fetch_update(Relaxed, Relaxed, |used| used.checked_add(len).filter(|&sum| sum <= budget))
             .ok()?;
@@ -70,15 +68,6 @@ impl Drop for Mapping {
     }
 }
 
-pub(super) fn page_size() -> usize {
-    sysconf(libc::_SC_PAGESIZE).max(4096)
-}
-
-fn sysconf(name: libc::c_int) -> usize {
-    // SAFETY: takes no pointers.
-    unsafe { libc::sysconf(name) }.try_into().unwrap_or(0)
-}
-
 /// Over a network a fault can stall or fail where a read would be retried, and pages come one by one.
 fn is_local(file: &File) -> bool {
     const EXT4: u32 = 0xEF53;
@@ -87,11 +76,6 @@ fn is_local(file: &File) -> bool {
     const F2FS: u32 = 0xF2F5_2010;
     const TMPFS: u32 = 0x0102_1994;
     const OVERLAY: u32 = 0x794C_7630;
-    // SAFETY: a zeroed `statfs` is valid, and the call writes only to it.
-    let kind = unsafe {
-        let mut status: libc::statfs = std::mem::zeroed();
-        libc::fstatfs(file.as_raw_fd(), &mut status);
-        status.f_type
-    };
-    matches!(kind as u32, EXT4 | XFS | BTRFS | F2FS | TMPFS | OVERLAY)
+    rustix::fs::fstatfs(file)
+        .is_ok_and(|status| matches!(status.f_type as u32, EXT4 | XFS | BTRFS | F2FS | TMPFS | OVERLAY))
 }

@@ -3,6 +3,7 @@
 mod files;
 mod lock;
 mod mapping;
+mod open_files;
 pub mod private;
 mod ring;
 mod sigbus;
@@ -11,10 +12,11 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use files::{OpenFiles, free_space, open_regular, read_range};
+pub(crate) use files::{free_space, open_regular, read_range};
 pub use files::{replace, will_need};
 pub(crate) use lock::{Lock, Sharing};
 pub use mapping::Mapping;
+pub(crate) use open_files::OpenFiles;
 pub use ring::{Request, Ring};
 pub use sigbus::arm as arm_sigbus_guard;
 

@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use io_uring::{IoUring, opcode, squeue, types};
 
-use super::files::{file_budget, reserve};
-use super::mapping::page_size;
+use super::files::reserve;
 use super::{Mapping, Storage, pieces};
+use rustix::param::page_size;
 
 const MAX_DEPTH: usize = 128;
 
@@ -66,7 +66,9 @@ impl<T> Ring<T> {
             return Err(io::Error::from_raw_os_error(-result));
         }
         let in_flight = (0..MAX_DEPTH).map(|_| None).collect();
-        Ok(Self { ring, in_flight, free: (0..MAX_DEPTH).collect(), reads: 0, max_reads: file_budget() })
+        // Each read keeps its file open.
+        let max_reads = (tarfeed_base::budget::open_file_limit() / 16).clamp(4, 4096) as usize;
+        Ok(Self { ring, in_flight, free: (0..MAX_DEPTH).collect(), reads: 0, max_reads })
     }
 
     /// Returns whether another request can be started.

@@ -65,7 +65,8 @@ impl Catalog {
         }
         opener.store.maps_all = true;
         opener.cache_dir = opener.cache_dir.map(|folder| lasting(&folder).unwrap_or(folder));
-        let [plain, unpacked] = [shards.len(), OPEN_WHEN_OVERFLOWING].map(OpenFiles::new).map(Arc::new);
+        let [plain, unpacked] = [shards.len(); 2].map(OpenFiles::new).map(Arc::new);
+        unpacked.limit_to(OPEN_WHEN_OVERFLOWING);
         let made = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
         Ok(Self { opener, shards, plain, unpacked, recent: Arc::default(), made })
     }

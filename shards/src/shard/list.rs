@@ -1,15 +1,17 @@
 //! Indexed shards laid end to end, with their samples numbered from zero.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::excerpt::FetchedMember;
+use super::index_budget::{INDEX_BUDGET, IndexAccount};
 use super::remote::SampleReader;
 use super::{MemberSelection, Opener, Piece, Shard, Slot, Span, open_all, unless_stopped};
 use crate::io::OpenFiles;
@@ -30,8 +32,10 @@ pub struct Shards {
     pub starts: Arc<[u64]>,
     pub(super) files: OpenFiles,
     pub(super) index_files: OpenFiles,
-    /// Whether the unpacked shards may not all fit in their cache.
-    pub overflows: bool,
+    indexes: IndexAccount,
+    /// How many passes over the list have begun.
+    passes: AtomicU64,
+    overflows: AtomicBool,
     /// The size of the open shards that are unpacked, as far as it has been added up.
     unpacked: AtomicU64,
     /// Whether any sample can be had as cheaply as the next. It does not change as shards are opened.
@@ -56,31 +60,50 @@ impl Shards {
         for slot in &list {
             starts.push(starts[starts.len() - 1] + slot.samples());
         }
-        let packed = || list.iter().filter_map(Slot::get).filter(|shard| shard.packed.is_some());
-        let unpacked: u64 = packed().map(|shard| shard.index.data_size()).sum();
-        let overflows = packed().next().is_some_and(|shard| warn_if_overflowing(shard, 0..unpacked))
-            || list.iter().any(|slot| slot.get().is_none() && slot.is_compressed());
         let are_remote = list.iter().any(|slot| slot.location.is_remote());
-        Self {
-            files: OpenFiles::new(if overflows { OPEN_WHEN_OVERFLOWING } else { list.len() }),
+        let shards = Self {
+            files: OpenFiles::new(list.len()),
             index_files: OpenFiles::new(list.len()),
+            indexes: IndexAccount::new(&INDEX_BUDGET),
+            passes: 0.into(),
             are_plain: !are_remote && !list.iter().any(Slot::is_compressed),
             starts: starts.into(),
-            unpacked: unpacked.into(),
+            unpacked: 0.into(),
+            overflows: false.into(),
             list,
             opener,
-            overflows,
             are_remote,
-        }
+        };
+        shards.count_in_pinned();
+        shards
     }
 
-    /// Opens it if need be.
-    pub fn shard(&self, number: usize) -> Result<&Arc<Shard>> {
+    /// Returns the shard of this number, which is opened if need be.
+    pub fn shard(&self, number: usize) -> Result<Cow<'_, Arc<Shard>>> {
         let slot = &self.list[number];
-        slot.get().map_or_else(
-            || slot.open(&self.opener, &unless_stopped).inspect(|shard| self.count_in(number, shard)),
-            Ok,
-        )
+        if let Some(shard) = slot.get() {
+            return Ok(shard);
+        }
+        let will_evict =
+            |shard: &Shard| self.indexes.admit(number, shard.index.own_size(), |old| self.list[old].evict());
+        let shard = slot.open(&self.opener, &unless_stopped, self.passes(), will_evict)?;
+        self.count_in(slot, &shard);
+        Ok(Cow::Owned(shard))
+    }
+
+    /// Says that the samples will be read anew, so that coming back to a shard is no reason to pin its index.
+    pub fn begin_pass(&self) {
+        self.passes.fetch_add(1, Relaxed);
+    }
+
+    /// Returns how often [`Shards::begin_pass`] has been called.
+    pub fn passes(&self) -> u64 {
+        self.passes.load(Relaxed)
+    }
+
+    /// Returns whether the compressed shards that have been opened are too large for their cache together.
+    pub fn overflows(&self) -> bool {
+        self.overflows.load(Relaxed)
     }
 
     /// Opens and unpacks it, so that its samples will not have to wait.
@@ -88,17 +111,28 @@ impl Shards {
         if self.shard(number)?.packed.is_some() { self.file(number).map(drop) } else { Ok(()) }
     }
 
-    /// Opens those that are not open yet.
+    /// Opens all shards for good.
     pub fn open_all(&self) -> Result<()> {
-        let closed: Vec<_> = self.list.iter().filter(|slot| slot.get().is_none()).collect();
-        open_all(&closed, &self.opener, |_| ControlFlow::Continue(()))
+        let closed: Vec<_> = self.list.iter().filter(|slot| slot.pinned().is_none()).collect();
+        open_all(&closed, &self.opener, |_| ControlFlow::Continue(())).inspect(|()| self.count_in_pinned())
     }
 
-    fn count_in(&self, number: usize, shard: &Shard) {
-        if self.list[number].is_first_to_ask() {
-            let size = shard.packed.as_ref().map_or(0, |_| shard.index.data_size());
-            let before = self.unpacked.fetch_add(size, Relaxed);
-            warn_if_overflowing(shard, before..before + size);
+    fn count_in_pinned(&self) {
+        for (slot, shard) in self.list.iter().filter_map(|slot| Some((slot, slot.pinned()?))) {
+            self.count_in(slot, shard);
+        }
+    }
+
+    /// Adds a compressed shard's size to the total, once, and notices when that outgrows the cache.
+    fn count_in(&self, slot: &Slot, shard: &Shard) {
+        let Some(limit) = shard.packed.as_ref().map(|packed| packed.cache.limit) else { return };
+        let size = if slot.is_first_to_ask() { shard.index.data_size() } else { 0 };
+        if self.unpacked.fetch_add(size, Relaxed) + size > limit && !self.overflows.swap(true, Relaxed) {
+            self.files.limit_to(OPEN_WHEN_OVERFLOWING);
+            tracing::warn!(
+                "unpacked, the shards take more than the {limit} bytes that the cache holds, so they will be unpacked \
+                 again and again, which is very slow when shuffling; raise cache_size, or use `stream`"
+            );
         }
     }
 
@@ -152,6 +186,7 @@ impl Shards {
             Some(shard) => shard,
             None => timed(reading, || self.shard(place.shard))?,
         };
+        let shard = &*shard;
         let mut remote = shard.ranged().map(|shard| SampleReader { shard, pieces, last: None });
         let mut sample = Sample::new(OsStr::from_bytes(shard.index.key(place.sample)));
         sample.url = Some(shard.name.clone());
@@ -211,17 +246,4 @@ pub(super) fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
     let result = work();
     *total += started.elapsed();
     result
-}
-
-/// Whether the unpacked shards have just grown past the limit of this one's cache.
-fn warn_if_overflowing(shard: &Shard, growth: Range<u64>) -> bool {
-    let limit = shard.packed.as_ref().map(|packed| packed.cache.limit).filter(|limit| growth.contains(limit));
-    if let Some(limit) = limit {
-        tracing::warn!(
-            "unpacked, the shards take {} bytes, and the cache holds {limit}, so they will be unpacked \
-             again and again, which is very slow when shuffling; raise cache_size, or use `stream`",
-            growth.end
-        );
-    }
-    limit.is_some()
 }

@@ -4,6 +4,7 @@ mod archive;
 mod cache;
 mod catalog;
 mod excerpt;
+mod index_budget;
 mod kept;
 mod list;
 mod opener;
@@ -165,7 +166,9 @@ impl Shard {
         let file = match (&self.packed, &self.site) {
             (Some(packed), site) => packed.unpack(site, advance)?,
             (None, Site::File(path)) => match open_file(path)? {
-                (_, now) if self.original.is_some_and(|original| original.was_replaced_by(&now)) => {
+                (_, now)
+                    if self.original.is_some_and(|original| original.was_replaced_by(Original::of(&now))) =>
+                {
                     return Err(changed());
                 }
                 (file, _) => file,

@@ -149,6 +149,12 @@ impl Opener {
         Ok(Shard { name, site, index, remote_index, packed, original, faults })
     }
 
+    /// Returns whether opening the shard again would find its index, and not have to scan it.
+    pub(super) fn has_stored_index_of(&self, shard: &Shard) -> bool {
+        let is_versioned = !matches!(&shard.site, Site::Remote(remote) if !remote.is_versioned());
+        is_versioned && shard.faults.is_empty() && self.filter.identity().is_some()
+    }
+
     fn warn_of_download(&self, name: &Path, stamp: Stamp) {
         if stamp.size() >= LARGE_DOWNLOAD
             && !self.writes_indexes

@@ -4,6 +4,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
+use super::{Shard, Site};
 use crate::index::Stamp;
 
 #[derive(Clone, Copy)]
@@ -20,8 +21,26 @@ impl Original {
 
     /// Another shard may have the same headers, so reads would not notice. Neither sign is enough alone: people
     /// touch files to keep them from being purged, and some mounts do not keep their inodes.
-    pub(super) fn was_replaced_by(self, now: &Metadata) -> bool {
-        let now = Self::of(now);
+    pub(super) fn was_replaced_by(self, now: Self) -> bool {
         now.inode != self.inode && !now.stamp.has_content_of(self.stamp)
+    }
+}
+
+/// What is remembered of a shard whose index is dropped, to tell whether a later opening finds the same samples.
+pub(super) struct ShardVersion {
+    file: Option<Original>,
+    object: Option<Stamp>,
+    members_hash: u64,
+}
+
+impl ShardVersion {
+    pub(super) fn of(shard: &Shard) -> Self {
+        let object = if let Site::Remote(remote) = &shard.site { Some(remote.stamp) } else { None };
+        Self { file: shard.original, object, members_hash: shard.index.members_hash() }
+    }
+
+    pub(super) fn is_still(&self, now: &Self) -> bool {
+        let was_replaced = self.file.zip(now.file).is_some_and(|(file, now)| file.was_replaced_by(now));
+        !was_replaced && (self.object, self.members_hash) == (now.object, now.members_hash)
     }
 }

@@ -1,20 +1,23 @@
 //! A shard of a list, which is opened when it is first needed if its count is known without that.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use once_cell::race::OnceBox;
 use tarfeed_base::fork::PerProcess;
 
-use super::{Advance, Opener, Shard};
+use super::original::ShardVersion;
+use super::{Advance, Opener, Shard, changed};
 use crate::compression::Compression;
 use crate::source::{Listed, Location};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
-/// Or each sample of a shard that cannot be opened would try again.
+/// How long a failure to open a shard is remembered, so that not each of its samples tries again.
 const FAILURE_STANDS: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(2);
 
@@ -28,7 +31,14 @@ pub struct Slot {
     claimed: Option<u64>,
     /// The same, if it is not relied on since damage is skipped.
     doubted: Option<u64>,
-    shard: OnceBox<Arc<Shard>>,
+    /// The shard, if it stays open for as long as the list lives.
+    pinned: OnceBox<Arc<Shard>>,
+    /// The shard, while it is open for a time only.
+    evictable: ArcSwapOption<Shard>,
+    /// What an evictable shard was like at first, which it must still be when it is opened again.
+    first_version: OnceBox<ShardVersion>,
+    /// The pass over the list in which it was last opened.
+    opened_in_pass: AtomicU64,
     was_asked: AtomicBool,
     /// Held while it is being opened.
     failure: PerProcess<Mutex<Option<(Instant, Error)>>>,
@@ -44,7 +54,10 @@ impl Slot {
             location,
             claimed: samples,
             doubted: None,
-            shard: OnceBox::new(),
+            pinned: OnceBox::new(),
+            evictable: ArcSwapOption::empty(),
+            first_version: OnceBox::new(),
+            opened_in_pass: u64::MAX.into(),
             was_asked: false.into(),
             failure: PerProcess::new(),
         })
@@ -75,8 +88,18 @@ impl Slot {
     }
 
     /// Returns the shard, if it is open.
-    pub fn get(&self) -> Option<&Arc<Shard>> {
-        self.shard.get()
+    pub fn get(&self) -> Option<Cow<'_, Arc<Shard>>> {
+        self.pinned().map(Cow::Borrowed).or_else(|| self.evictable.load_full().map(Cow::Owned))
+    }
+
+    /// Returns the shard, if it is open for good.
+    pub fn pinned(&self) -> Option<&Arc<Shard>> {
+        self.pinned.get()
+    }
+
+    /// Drops the index of a shard that is not pinned. Samples that are under way keep theirs.
+    pub(super) fn evict(&self) {
+        self.evictable.store(None);
     }
 
     /// True for one caller in all.
@@ -90,8 +113,41 @@ impl Slot {
         self.get().map_or_else(by_name, |shard| shard.index.is_of_unpacked())
     }
 
-    /// One thread opens it, and the others wait for that one.
-    pub(crate) fn open(&self, opener: &Opener, advance: Advance) -> Result<&Arc<Shard>> {
+    /// Opens the shard for good.
+    pub(super) fn pin(&self, opener: &Opener, advance: Advance) -> Result<()> {
+        let shard = self.open_with(opener, advance, |shard| _ = self.pinned.set(shard.into()))?;
+        _ = self.pinned.set(shard.into());
+        Ok(())
+    }
+
+    /// Opens the shard in the pass of this number. It is pinned unless `will_evict` says otherwise.
+    ///
+    /// A shard that is needed again in the same pass is pinned too, so that no order can make it open again and again.
+    pub(super) fn open(
+        &self,
+        opener: &Opener,
+        advance: Advance,
+        pass: u64,
+        will_evict: impl FnOnce(&Shard) -> bool,
+    ) -> Result<Arc<Shard>> {
+        self.open_with(opener, advance, |shard| {
+            let is_needed_again = self.opened_in_pass.swap(pass, Relaxed) == pass;
+            if !is_needed_again && opener.has_stored_index_of(&shard) && will_evict(&shard) {
+                self.first_version.get_or_init(|| ShardVersion::of(&shard).into());
+                self.evictable.store(Some(shard));
+            } else {
+                _ = self.pinned.set(shard.into());
+            }
+        })
+    }
+
+    /// Gives a newly opened shard to `keep`. One thread opens it, and the others wait for that one.
+    fn open_with(
+        &self,
+        opener: &Opener,
+        advance: Advance,
+        keep: impl FnOnce(Arc<Shard>),
+    ) -> Result<Arc<Shard>> {
         let mut failure = loop {
             match self.failure.get(Mutex::default).try_lock() {
                 Ok(failure) => break failure,
@@ -102,18 +158,19 @@ impl Slot {
         if let Some((_, error)) = failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_STANDS) {
             return Err(error.clone());
         }
-        let open = || {
-            opener
-                .open(&self.name, &self.location, advance)
-                .and_then(|shard| self.checked(shard))
-                .map(Box::new)
-        };
-        self.shard.get_or_try_init(open).inspect_err(|error| {
+        if let Some(shard) = self.get() {
+            return Ok(shard.into_owned());
+        }
+        let opened = opener.open(&self.name, &self.location, advance).and_then(|shard| self.checked(shard));
+        opened.inspect(|shard| keep(shard.clone())).inspect_err(|error| {
             *failure = (error.kind() != ErrorKind::Interrupted).then(|| (Instant::now(), error.clone()));
         })
     }
 
     fn checked(&self, mut shard: Shard) -> Result<Arc<Shard>> {
+        if self.first_version.get().is_some_and(|first| !first.is_still(&ShardVersion::of(&shard))) {
+            return Err(changed().in_shard(&self.name));
+        }
         if let Some(claimed) = self.claimed.or(self.doubted).filter(|&claimed| claimed != shard.samples()) {
             let cause = format!("it has {} samples, and was listed with {claimed}", shard.samples());
             let remedy = "write the manifest again with `tarfeed index`, or open the shards without it";

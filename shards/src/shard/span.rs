@@ -1,5 +1,6 @@
 //! The ranges of local files that samples need.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,8 +17,8 @@ const LARGEST_GAP: u64 = 4 << 10;
 pub struct Span {
     /// The list that its shard is in.
     pub shards: Arc<Shards>,
-    /// It is open.
-    pub(super) shard: usize,
+    /// The number of its shard in that list.
+    pub shard: usize,
     /// Whether it is a range of the index, and not of the shard.
     pub is_of_index: bool,
     /// The bytes that are needed.
@@ -36,13 +37,13 @@ impl Span {
     }
 
     /// Returns its shard.
-    pub fn shard(&self) -> Option<&Arc<Shard>> {
+    pub fn shard(&self) -> Option<Cow<'_, Arc<Shard>>> {
         self.shards.list[self.shard].get()
     }
 
     /// Whether every shard can stay open, so that reading costs no more than a mapping.
     pub fn is_kept_open(&self) -> bool {
-        self.shards.files.capacity() >= self.shards.list.len()
+        self.shards.files.has_room_for_all()
     }
 
     fn is_in_file_of(&self, other: &Self) -> bool {

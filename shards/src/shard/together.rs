@@ -85,7 +85,7 @@ impl Work<'_> {
                 self.scanned.fetch_add(bytes, Relaxed);
                 if is_unwanted() { Err(interrupted()) } else { Ok(()) }
             };
-            if let Err(error) = guarded(|| self.slots[number].open(self.opener, &advance)) {
+            if let Err(error) = guarded(|| self.slots[number].pin(self.opener, &advance)) {
                 self.wanted.fetch_min(number, Relaxed);
                 _ = self.failures[number].set(error);
             }

@@ -144,6 +144,7 @@ impl ReadAhead {
                     None => break,
                     open => open,
                 };
+                let shard = shard.as_deref();
                 let members = shard.into_iter().flat_map(|shard| shard.needed(place.sample, needs));
                 for (member, extent) in members {
                     let (range, item) = (extent.with_header(), self.planned.items.len());

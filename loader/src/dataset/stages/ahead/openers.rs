@@ -1,6 +1,6 @@
 //! Threads that open shards before their samples are needed.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
@@ -14,14 +14,20 @@ type Request = (Arc<Shards>, usize);
 /// Dropping it stops its threads, which end by themselves.
 pub(super) struct Openers {
     requests: (Sender<Request>, Receiver<Request>),
-    /// By the address of the list.
-    asked: HashSet<(usize, usize)>,
+    /// The pass in which each shard was last asked for, by the address of its list and its number.
+    asked: HashMap<(usize, usize), u64>,
+    threads: usize,
     stop: Stop,
 }
 
 impl Default for Openers {
     fn default() -> Self {
-        Self { requests: crossbeam_channel::unbounded(), asked: HashSet::new(), stop: Stop::default() }
+        Self {
+            requests: crossbeam_channel::unbounded(),
+            asked: HashMap::new(),
+            threads: 0,
+            stop: Stop::default(),
+        }
     }
 }
 
@@ -29,11 +35,13 @@ impl Openers {
     /// A failure is left for whoever needs the shard to meet again.
     pub(super) fn ask(&mut self, shards: &Arc<Shards>, shard: usize) {
         let is_ready = shards.list[shard].get().is_some_and(|shard| shard.ranged().is_some());
-        if is_ready || !self.asked.insert((Arc::as_ptr(shards) as usize, shard)) {
+        let pass = shards.passes();
+        if is_ready || self.asked.insert((Arc::as_ptr(shards) as usize, shard), pass) == Some(pass) {
             return;
         }
         _ = self.requests.0.send((shards.clone(), shard));
-        if self.asked.len() <= threads::FOR_NETWORK {
+        if self.threads < threads::FOR_NETWORK {
+            self.threads += 1;
             let (requests, stop) = (self.requests.1.clone(), self.stop.clone());
             _ = threads::spawn("tarfeed-index", move || {
                 let _watch = stop.watch();
