@@ -35,9 +35,10 @@ pub use api::builder::LoaderBuilder;
 pub use api::internal;
 pub use api::loader::{Batches, Loader};
 pub use api::open::{OpenOptions, open, stream};
+pub use api::samples::{Reading, Samples};
 pub use api::writer::ShardWriter;
 pub use dataset::stages::Decode;
-pub use dataset::{Dataset, Graph, Reading, Samples, concat, from_rows, mix};
+pub use dataset::{Dataset, Graph, concat, from_rows, mix};
 pub use executor::Closing;
 #[doc(hidden)]
 pub use executor::Ready;

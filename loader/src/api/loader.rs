@@ -14,7 +14,6 @@ use crate::output::Recipe;
 use crate::output::batch::Batch;
 use crate::output::memory::BatchMemory;
 use crate::sampler::{Course, Position};
-use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
@@ -366,9 +365,7 @@ impl Loader {
             prefetch_bytes: self.settings.prefetch_bytes,
             clocks: self.clocks.clone(),
         };
-        let stop = Stop::default();
-        let dealer = course.dealer(&plan.pipeline, *threads, stop.clone());
-        Ok(Running { ahead: VecDeque::new(), engine: Engine::start(plan, dealer, stop)? })
+        Ok(Running { ahead: VecDeque::new(), engine: Engine::start(plan, &**course)? })
     }
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.

@@ -4,4 +4,5 @@ pub(crate) mod builder;
 pub mod internal;
 pub(crate) mod loader;
 pub(crate) mod open;
+pub(crate) mod samples;
 pub(crate) mod writer;

@@ -6,7 +6,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::bit_set::BitSet;
-use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Reading, Shape, Stride};
+use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Shape, Stride};
 use crate::dataset::stages::{Associate, Decode, KEYS_CHECKED, Memo, Origin, Rename, Route, Stage};
 use crate::order::ENDLESS;
 use tarfeed_base::call_lock::{CallLocks, Function};
@@ -292,17 +292,6 @@ impl Dataset {
             None => Shape::Subsample(self.clone(), coin),
         };
         self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], shape)
-    }
-
-    /// Runs `keep` now, on samples that have only `fields` if those are given. The result is still indexed.
-    pub fn subset(&self, fields: Option<&[&str]>, mut keep: impl FnMut(Sample) -> bool) -> Result<Self> {
-        // What cannot give a subset is refused before all of it has been read.
-        _ = self.subset_of(Vec::new())?;
-        let mut numbers = Vec::new();
-        for (sample, number) in self.read(Reading::new().fields(fields))?.zip(0..) {
-            numbers.extend(keep(sample?).then_some(number));
-        }
-        self.subset_of(numbers)
     }
 
     /// The samples with these numbers, which must be in rising order.

@@ -1,7 +1,7 @@
-//! Makes a flow's samples on several threads, and gives them back in order.
+//! Makes a flow's samples on the reader's workers, and gives them back in order.
 //!
-//! One thread reads the flow into a short queue. Workers take turns to cut a chunk from its front, so a
-//! slow pipe holds back no sample, and a fast source costs one wake-up for many.
+//! One thread reads the flow into a short queue. One worker at a time cuts a chunk from its front, so a slow pipe
+//! holds back no sample, and a fast source costs one wake-up for many. No chunk is cut while too many wait to be taken.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::{Dataset, Flow, Pass};
+use super::{Dataset, Flow, Pass, Workers};
 use crate::dataset::stages::{Body, Chunk, Item, Needs, Pipeline, Predicate, ReadAhead};
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, Result, guarded};
@@ -24,15 +24,24 @@ const LONGEST_CHUNK: Duration = Duration::from_millis(20);
 /// How long a worker waits for a chunk to fill.
 const PATIENCE: Duration = Duration::from_millis(1);
 const QUEUED_CHUNKS: usize = 4;
+/// Beyond two chunks, no more are made while those that have not been taken are this large.
+const MAX_BYTES_UNDER_WAY: u64 = 256 << 20;
 
 /// The outer error ends the pass, and the inner one is of that sample.
-pub(super) type Made = Result<(Item, Result<Sample>)>;
+pub(crate) type Made = Result<(Item, Result<Sample>)>;
 
 #[derive(Default)]
 struct Queue {
     items: VecDeque<Result<Item>>,
     bytes: u64,
     is_closed: bool,
+    /// Where chunks go to be made, and then in order to the consumer. It is dropped after the last one.
+    outlet: Option<(Workers, Sender<Receiver<Vec<Made>>>)>,
+    /// Whether a worker has been asked to cut the next chunk.
+    has_cutter: bool,
+    /// The sizes of the chunks that have been cut and not taken, oldest first.
+    under_way: VecDeque<u64>,
+    chunk_items: usize,
 }
 
 impl Queue {
@@ -44,15 +53,13 @@ impl Queue {
 struct Shared {
     queue: Mutex<Queue>,
     changed: Condvar,
-    /// Held from cutting a chunk until its place in the order has been taken.
-    turn: Mutex<()>,
     pipeline: Arc<Pipeline>,
     keep: Option<Arc<Predicate>>,
     stop: Stop,
 }
 
-/// Dropping it stops its threads, which end by themselves.
-pub(super) struct Evaluation {
+/// The finished samples of a pass, in order. Dropping it stops the work.
+pub(crate) struct Evaluation {
     shared: Arc<Shared>,
     chunks: Receiver<Receiver<Vec<Made>>>,
     awaited: Option<Receiver<Vec<Made>>>,
@@ -61,23 +68,22 @@ pub(super) struct Evaluation {
 }
 
 impl Evaluation {
-    pub(super) fn start(
+    pub(crate) fn start(
         data: &Dataset,
         pass: &Pass,
         needs: &Needs,
         keep: Option<Arc<Predicate>>,
     ) -> Result<Self> {
         let pass = Pass { stop: pass.stop.child(), ..pass.clone() };
-        let (queue, changed, turn) = Default::default();
+        let (order, chunks) = crossbeam_channel::unbounded();
+        let queue = Queue { outlet: Some((pass.workers.clone(), order)), chunk_items: 1, ..Queue::default() };
         let shared = Arc::new(Shared {
-            queue,
-            changed,
-            turn,
+            queue: queue.into(),
+            changed: Condvar::new(),
             pipeline: data.pipeline(needs, false, pass.turn.clone()),
             keep,
             stop: pass.stop.clone(),
         });
-        let (order, chunks) = crossbeam_channel::bounded(2 * pass.threads);
         let evaluation = Self {
             shared: shared.clone(),
             chunks,
@@ -85,10 +91,6 @@ impl Evaluation {
             ready: Vec::new().into_iter(),
             has_ended: false,
         };
-        for _ in 0..pass.threads {
-            let (shared, order) = (shared.clone(), order.clone());
-            threads::spawn("tarfeed-stages", move || shared.work(&order))?;
-        }
         let data = data.clone();
         threads::spawn("tarfeed-read", move || {
             let _watch = shared.stop.watch();
@@ -99,7 +101,7 @@ impl Evaluation {
     }
 
     /// Waits at most `timeout`, and says whether `next` would then return at once.
-    pub(super) fn wait(&mut self, timeout: Duration) -> bool {
+    pub(crate) fn wait(&mut self, timeout: Duration) -> bool {
         let deadline = || Instant::now() + timeout;
         let mut until = None;
         while self.ready.len() == 0 && !self.has_ended {
@@ -112,7 +114,12 @@ impl Evaluation {
                     Err(RecvTimeoutError::Disconnected) => self.end(self.shared.stop.check().err()),
                 },
                 Some(chunk) => match chunk.recv_deadline(until) {
-                    Ok(made) => (self.ready, self.awaited) = (made.into_iter(), None),
+                    Ok(made) => {
+                        (self.ready, self.awaited) = (made.into_iter(), None);
+                        let mut queue = self.shared.queue();
+                        queue.under_way.pop_front();
+                        self.shared.schedule(&mut queue);
+                    }
                     Err(RecvTimeoutError::Timeout) => return false,
                     Err(RecvTimeoutError::Disconnected) => {
                         self.end(Some(Error::internal("a thread has panicked")))
@@ -140,6 +147,7 @@ impl Iterator for Evaluation {
 impl Drop for Evaluation {
     fn drop(&mut self) {
         self.shared.stop.raise();
+        self.shared.queue().outlet = None;
         self.shared.close();
     }
 }
@@ -149,18 +157,21 @@ impl Shared {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn close(&self) {
-        self.queue().is_closed = true;
+    fn close(self: &Arc<Self>) {
+        let mut queue = self.queue();
+        queue.is_closed = true;
+        self.schedule(&mut queue);
         self.changed.notify_all();
     }
 
-    fn feed(&self, mut flow: Flow) {
+    fn feed(self: &Arc<Self>, mut flow: Flow) {
         while let Some(item) = guarded(|| flow.next().transpose()).transpose() {
             let (mut queue, has_failed) = (self.queue(), item.is_err());
             let was_short = !queue.holds(1);
             queue.bytes += item.as_ref().map_or(0, |item| item.size);
             queue.items.push_back(item);
-            if queue.items.len() == 1 || was_short && queue.holds(1) {
+            self.schedule(&mut queue);
+            if queue.items.len() == queue.chunk_items || was_short && queue.holds(1) {
                 self.changed.notify_all();
             }
             let queue =
@@ -172,36 +183,49 @@ impl Shared {
         self.close();
     }
 
-    fn work(&self, order: &Sender<Receiver<Vec<Made>>>) {
-        let (_watch, mut most_items) = (self.stop.watch(), 1);
-        loop {
-            let (result, receiver) = crossbeam_channel::bounded(1);
-            let turn = self.turn.lock();
-            let (items, mut spans) = self.cut_chunk(most_items);
-            if items.is_empty() || order.send(receiver).is_err() {
-                return;
-            }
-            drop(turn);
-            let started = Instant::now();
-            _ = result.send(self.make(items, &mut spans));
-            let was_quick = started.elapsed() < LONGEST_CHUNK;
-            most_items = if was_quick { most_items * 2 } else { most_items / 2 }.clamp(1, MOST_CHUNK_ITEMS);
+    /// Asks a worker to cut the next chunk, if there are items and there is room for it.
+    fn schedule(self: &Arc<Self>, queue: &mut Queue) {
+        if queue.items.is_empty() {
+            queue.outlet.take_if(|_| queue.is_closed);
+        } else if let Some((workers, _)) = queue.outlet.as_ref().filter(|_| !queue.has_cutter)
+            && queue.under_way.len() < 2 * workers.threads
+            && (queue.under_way.len() < 2 || queue.under_way.iter().sum::<u64>() < MAX_BYTES_UNDER_WAY)
+        {
+            let shared = self.clone();
+            workers.submit(move || shared.work());
+            queue.has_cutter = true;
         }
     }
 
-    /// Empty at the end.
-    fn cut_chunk(&self, most_items: usize) -> (Vec<Result<Item>>, Vec<Span>) {
-        let queue = self.changed.wait_while(self.queue(), |queue| queue.items.is_empty() && !queue.is_closed);
+    /// Cuts a chunk and makes its samples, and returns the time that it spent in plain reads.
+    fn work(self: &Arc<Self>) -> Duration {
+        let (_watch, mut reading) = (self.stop.watch(), Duration::ZERO);
         let is_short =
-            |queue: &mut Queue| queue.items.len() < most_items && !queue.holds(1) && !queue.is_closed;
-        let queue = self.changed.wait_timeout_while(
-            queue.unwrap_or_else(PoisonError::into_inner),
-            PATIENCE,
-            is_short,
-        );
-        let (mut queue, _) = queue.unwrap_or_else(PoisonError::into_inner);
+            |queue: &mut Queue| queue.items.len() < queue.chunk_items && !queue.holds(1) && !queue.is_closed;
+        let waited = self.changed.wait_timeout_while(self.queue(), PATIENCE, is_short);
+        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        // The chunk takes its place in the order first, so that a panic from here on reaches the consumer.
+        let (result, receiver) = crossbeam_channel::bounded(1);
+        if queue.outlet.as_ref().is_none_or(|(_, order)| order.send(receiver).is_err()) {
+            return reading;
+        }
+        let ((items, mut spans), chunk_items) = (self.cut_chunk(&mut queue), queue.chunk_items);
+        queue.has_cutter = false;
+        self.schedule(&mut queue);
+        drop(queue);
+        self.changed.notify_all();
+
+        let started = Instant::now();
+        let made = self.make(items, &mut spans, &mut reading);
+        let next_items = if started.elapsed() < LONGEST_CHUNK { chunk_items * 2 } else { chunk_items / 2 };
+        self.queue().chunk_items = next_items.clamp(1, MOST_CHUNK_ITEMS);
+        _ = result.send(made);
+        reading
+    }
+
+    fn cut_chunk(&self, queue: &mut Queue) -> (Vec<Result<Item>>, Vec<Span>) {
         let (mut items, mut spans, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while items.len() < most_items
+        while items.len() < queue.chunk_items
             && bytes < MOST_CHUNK_BYTES
             && let Some(mut item) = queue.items.pop_front()
         {
@@ -212,18 +236,17 @@ impl Shared {
             }
             items.push(item);
         }
-        self.changed.notify_all();
+        queue.under_way.push_back(bytes);
         (items, spans)
     }
 
-    fn make(&self, items: Vec<Result<Item>>, spans: &mut [Span]) -> Vec<Made> {
+    fn make(&self, items: Vec<Result<Item>>, spans: &mut [Span], reading: &mut Duration) -> Vec<Made> {
         let mut refused = Vec::new();
         let ask = |chunk: &mut Chunk| {
             refused = self.keep.as_ref().map_or(Vec::new(), |keep| chunk.refused_by(keep))
         };
         let is_wanted = || !self.stop.is_raised();
-        let samples =
-            self.pipeline.run(items.iter().flatten(), (spans, &mut Duration::default()), &is_wanted, ask);
+        let samples = self.pipeline.run(items.iter().flatten(), (spans, reading), &is_wanted, ask);
         // A failure of the flow can only be its last item.
         let failure = items.last().and_then(|last| last.as_ref().err()).cloned();
         let made = items

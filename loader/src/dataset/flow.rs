@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
 use super::evaluate::Evaluation;
-use super::{Dataset, MixOrder, Shape, Stride};
+use super::{Dataset, MixOrder, Shape, Stride, Workers};
 use crate::dataset::stages::{Body, Item, Needs, Predicate};
 use crate::order::{Method, Permutation};
 use tarfeed_base::call_lock::CallLock;
@@ -48,7 +48,7 @@ pub(crate) struct Pass {
     pub(crate) share: Share,
     /// The numbers that are read of an indexed dataset.
     pub(crate) stretch: Range<u64>,
-    pub(crate) threads: usize,
+    pub(crate) workers: Workers,
     /// The reader's lock on the user's functions.
     pub(crate) turn: Arc<CallLock>,
     pub(crate) stop: Stop,

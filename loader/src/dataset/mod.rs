@@ -13,8 +13,8 @@ mod indexed;
 mod mix;
 mod mix_order;
 mod parts;
-mod samples;
 pub(crate) mod stages;
+mod workers;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use build::{concat, from_rows, mix};
+pub(crate) use evaluate::Evaluation;
 pub(crate) use flow::{Flow, Pass, Share};
 pub use graph::Graph;
 pub(crate) use identity::Identity;
@@ -29,7 +30,7 @@ use indexed::Picked;
 use mix::Mix;
 pub(crate) use mix_order::{MixOrder, Pick};
 use parts::Parts;
-pub use samples::{Reading, Samples};
+pub(crate) use workers::{Work, Workers};
 
 use crate::dataset::stages::{Item, Needs, Origin, PictureUse, Pipeline, Predicate, Route, Stage};
 use tarfeed_base::call_lock::CallLock;

@@ -9,6 +9,7 @@ pub(crate) mod bad_samples;
 mod hand_over_tests;
 mod job;
 mod planner;
+mod pool;
 mod prefetch;
 mod promise;
 mod slot;
@@ -16,10 +17,10 @@ pub(crate) mod stats;
 mod worker;
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
+use crossbeam_channel::Sender;
+pub use pool::Closing;
+pub(crate) use pool::Pool;
 use prefetch::Prefetcher;
 use promise::Promise;
 pub use promise::Ready;
@@ -30,14 +31,10 @@ use crate::executor::bad_samples::OnError;
 use crate::executor::stats::Clocks;
 use crate::order::Step;
 use crate::output::{Pools, Recipe};
-use crate::sampler::Dealer;
+use crate::sampler::Course;
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::threads;
 use tarfeed_shards::io::Ring;
-
-/// A thread that is stuck on a dead disk for longer is left to end by itself.
-const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 
 /// All that the threads need to know. It never changes.
 pub(crate) struct Plan {
@@ -53,38 +50,22 @@ pub(crate) struct Plan {
     pub(crate) clocks: Arc<Clocks>,
 }
 
-/// Its threads end once it is gone.
+/// A loader's prefetcher and workers. They end once it is gone.
 pub(crate) struct Engine {
     steps: Sender<(Step, Promise)>,
-    threads: Vec<JoinHandle<()>>,
-    /// Disconnects when every thread has ended.
-    running: Receiver<()>,
-    stop: Stop,
+    pool: Pool,
 }
 
 impl Engine {
-    /// A dealer that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
-    pub(crate) fn start(plan: Plan, dealer: Box<dyn Dealer>, stop: Stop) -> Result<Self> {
-        let plan = Arc::new(plan);
-        let (step_sender, steps) = crossbeam_channel::unbounded();
-        let (task_sender, tasks) = crossbeam_channel::unbounded();
-        let prefetcher =
-            Prefetcher::new(plan.clone(), dealer, if plan.is_indexed { ring()? } else { None }, task_sender);
-        let (alive, running) = crossbeam_channel::bounded(0);
-        let spawn = |name, body: Box<dyn FnOnce() + Send>| {
-            let (alive, stop) = (alive.clone(), stop.clone());
-            threads::spawn(name, move || {
-                let _watch = stop.watch();
-                body();
-                drop(alive);
-            })
-        };
-        let mut threads = vec![spawn("tarfeed-fetch", Box::new(move || prefetcher.run(&steps)))?];
-        for _ in 0..plan.threads {
-            let (plan, tasks) = (plan.clone(), tasks.clone());
-            threads.push(spawn("tarfeed-decode", Box::new(move || worker::run(&plan, &tasks)))?);
-        }
-        Ok(Self { steps: step_sender, threads, running, stop })
+    pub(crate) fn start(plan: Plan, course: &dyn Course) -> Result<Self> {
+        // A dealer that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
+        let (ring, stop) = (if plan.is_indexed { ring()? } else { None }, Stop::default());
+        let (mut pool, workers) = Pool::start(plan.threads, &plan.clocks, stop.clone())?;
+        let dealer = course.dealer(&plan.pipeline, &workers, stop);
+        let prefetcher = Prefetcher::new(Arc::new(plan), dealer, ring, workers);
+        let (steps, requests) = crossbeam_channel::unbounded();
+        pool.spawn("tarfeed-fetch", move || prefetcher.run(&requests))?;
+        Ok(Self { steps, pool })
     }
 
     pub(crate) fn submit(&self, step: Step) -> Pending {
@@ -95,28 +76,7 @@ impl Engine {
 
     /// Tells the threads to end, and adds them to those that `closing` waits for.
     pub(crate) fn retire(self, closing: &mut Closing) {
-        self.stop.raise();
-        closing.0.retain(|(_, running)| running.try_recv() != Err(TryRecvError::Disconnected));
-        closing.0.push((self.threads, self.running));
-    }
-}
-
-/// Threads that have been told to end. Dropping it waits for them, which must not be done while holding
-/// a lock that the user's functions take.
-#[derive(Default)]
-pub struct Closing(Vec<(Vec<JoinHandle<()>>, Receiver<()>)>);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        let (deadline, own) = (Instant::now() + LONGEST_SHUTDOWN, std::thread::current().id());
-        for (threads, running) in self.0.drain(..) {
-            // A garbage collector can drop a loader on one of its own threads.
-            if threads.iter().all(|thread| thread.thread().id() != own)
-                && running.recv_deadline(deadline) != Err(RecvTimeoutError::Timeout)
-            {
-                threads.into_iter().for_each(|thread| _ = thread.join());
-            }
-        }
+        self.pool.retire(closing);
     }
 }
 

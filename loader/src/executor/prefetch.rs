@@ -4,13 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::Plan;
 use super::backpressure::Backpressure;
 use super::job::Task;
 use super::planner::plan_tasks;
 use super::promise::Promise;
+use crate::dataset::Workers;
 use crate::order::Step;
 use crate::sampler::Dealer;
 use tarfeed_shards::io::{self, Mapping, Request, Ring};
@@ -30,7 +31,7 @@ pub(super) struct Prefetcher {
     plan: Arc<Plan>,
     dealer: Box<dyn Dealer>,
     ring: Option<Ring<Tag>>,
-    workers: Sender<Task>,
+    workers: Workers,
     backpressure: Backpressure,
     mappings: Mappings,
     /// Tasks whose bytes are on their way, each with how many of its spans are still to come.
@@ -44,7 +45,7 @@ impl Prefetcher {
         plan: Arc<Plan>,
         dealer: Box<dyn Dealer>,
         ring: Option<Ring<Tag>>,
-        workers: Sender<Task>,
+        workers: Workers,
     ) -> Self {
         plan.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
         let (mappings, waiting, unasked) = Default::default();
@@ -94,7 +95,7 @@ impl Prefetcher {
         for task in tasks {
             if self.ring.is_none() || task.spans.is_empty() {
                 Self::advise(&task);
-                _ = self.workers.send(task);
+                self.hand_on(task);
                 continue;
             }
             let (number, spans) = (self.tasks_made, task.spans.len());
@@ -102,6 +103,11 @@ impl Prefetcher {
             self.unasked.extend((0..spans).map(|span| (number, span)));
             self.waiting.insert(number, (task, spans));
         }
+    }
+
+    fn hand_on(&self, task: Task) {
+        let plan = self.plan.clone();
+        self.workers.submit(move || super::worker::run(&plan, task));
     }
 
     /// Without io_uring the workers read, and this gives the kernel a head start.
@@ -149,7 +155,7 @@ impl Prefetcher {
         if *left == 0
             && let Some((task, _)) = self.waiting.remove(&number)
         {
-            _ = self.workers.send(task);
+            self.hand_on(task);
         }
     }
 }

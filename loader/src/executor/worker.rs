@@ -1,10 +1,7 @@
-//! The threads that turn fetched bytes into rows of batches.
+//! Turns the fetched bytes of a task into rows of its batch.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
-use crossbeam_channel::Receiver;
+use std::cell::RefCell;
+use std::time::Duration;
 
 use super::Plan;
 use super::job::{Job, Made, Outcome, Task};
@@ -13,7 +10,6 @@ use crate::dataset::stages::Item;
 use crate::executor::bad_samples::OnError;
 use crate::output::{Rows, Scratch, Usage};
 use crate::sampler::Row;
-use tarfeed_base::call_lock;
 use tarfeed_base::error::{Error, ErrorKind, Result, guarded};
 use tarfeed_base::random::Luck;
 use tarfeed_base::value::Sample;
@@ -23,31 +19,23 @@ const MOST_FAILURES_RUNNING: u64 = 100;
 /// How many other samples are tried when a first batch shows too little.
 const PROBES: u64 = 200;
 
-/// Returns when the prefetcher has hung up.
-pub(super) fn run(plan: &Plan, tasks: &Receiver<Task>) {
-    let mut worker = Worker { plan, scratch: Scratch::default(), reading: Duration::ZERO };
-    loop {
-        let task = tasks.try_recv().or_else(|_| {
-            let before = plan.clocks.fetching.nanos();
-            let task = tasks.recv();
-            plan.clocks.starved.fetch_add(plan.clocks.fetching.nanos().saturating_sub(before), Relaxed);
-            task
-        });
-        let Ok(task) = task else { return };
-        let started = Instant::now();
-        // A panic here drops the task, and the caller gets an error for the batch.
-        _ = catch_unwind(AssertUnwindSafe(|| worker.work(task)));
-        let (reading, queued) = (std::mem::take(&mut worker.reading), call_lock::take_time_waited());
-        let working = started.elapsed().saturating_sub(reading + queued);
-        plan.clocks.starved.fetch_add(reading.as_nanos() as u64, Relaxed);
-        plan.clocks.awaiting_function.fetch_add(queued.as_nanos() as u64, Relaxed);
-        plan.clocks.decoding.fetch_add(working.as_nanos() as u64, Relaxed);
-    }
+thread_local! {
+    /// The buffers that a worker keeps from one sample to the next.
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+/// Makes a task's rows, and returns the time that it spent in plain reads.
+pub(super) fn run(plan: &Plan, task: Task) -> Duration {
+    SCRATCH.with_borrow_mut(|scratch| {
+        let mut worker = Worker { plan, scratch, reading: Duration::ZERO };
+        worker.work(task);
+        worker.reading
+    })
 }
 
 struct Worker<'a> {
     plan: &'a Plan,
-    scratch: Scratch,
+    scratch: &'a mut Scratch,
     /// Time that the task in hand spent in plain reads.
     reading: Duration,
 }
@@ -165,7 +153,7 @@ impl Worker<'_> {
         let (recipe, sample) = (&self.plan.recipe, sample?);
         self.scratch.deep_rows.clear();
         self.scratch.usage = Usage { bytes, ..Usage::default() };
-        let loose = guarded(|| recipe.fill(&sample, luck.unwrap_or(Luck([0; 3])), &mut self.scratch, rows));
+        let loose = guarded(|| recipe.fill(&sample, luck.unwrap_or(Luck([0; 3])), self.scratch, rows));
         let loose = loose.map_err(|error| sample.locate(error))?;
         if let Some(valid) = recipe.valid {
             rows.row(valid)[0] = is_valid.into();

@@ -7,7 +7,7 @@ use super::Course;
 use super::state::{Fingerprint, Saved};
 use super::{Dealer, Hand, Row};
 use crate::dataset::stages::{Item, Pipeline, ReadAhead};
-use crate::dataset::{Dataset, MixOrder, Pick};
+use crate::dataset::{Dataset, MixOrder, Pick, Workers};
 use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::Result;
@@ -149,7 +149,7 @@ impl Course for Indexed {
         Ok((cursor, std::mem::replace(&mut self.order.method, method) != method))
     }
 
-    fn dealer(&self, pipeline: &Arc<Pipeline>, _: usize, _: Stop) -> Box<dyn Dealer> {
+    fn dealer(&self, pipeline: &Arc<Pipeline>, _: &Workers, _: Stop) -> Box<dyn Dealer> {
         let ahead = ReadAhead::new(pipeline).map(|items| Ahead {
             items,
             sampler: self.sampler(),

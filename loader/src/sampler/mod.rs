@@ -14,6 +14,7 @@ pub(crate) use streamed::Streamed;
 
 use std::sync::Arc;
 
+use crate::dataset::Workers;
 use crate::dataset::stages::Pipeline;
 use crate::order::{Cursor, Schedule, Step};
 use tarfeed_base::cancel::Stop;
@@ -61,5 +62,5 @@ pub(crate) trait Course: Send + Sync {
     fn load(&mut self, state: &str) -> Result<(Cursor, bool)>;
 
     /// Returns what gives the engine each step's rows.
-    fn dealer(&self, pipeline: &Arc<Pipeline>, threads: usize, stop: Stop) -> Box<dyn Dealer>;
+    fn dealer(&self, pipeline: &Arc<Pipeline>, workers: &Workers, stop: Stop) -> Box<dyn Dealer>;
 }

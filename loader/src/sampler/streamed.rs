@@ -7,7 +7,7 @@ use super::Dealer;
 use super::state::{Fingerprint, Saved, StreamLayout};
 use super::stream_dealer::{SUBSTITUTE_REACH, StreamDealer};
 use crate::dataset::stages::Pipeline;
-use crate::dataset::{Dataset, Pass, Share};
+use crate::dataset::{Dataset, Pass, Share, Workers};
 use crate::order::{Cursor, ENDLESS, Schedule, Shuffle, Step};
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, Result};
@@ -152,12 +152,20 @@ impl Course for Streamed {
         Ok((self.unread(at.origin, at.position, at.steps), false))
     }
 
-    fn dealer(&self, pipeline: &Arc<Pipeline>, threads: usize, stop: Stop) -> Box<dyn Dealer> {
+    fn dealer(&self, pipeline: &Arc<Pipeline>, workers: &Workers, stop: Stop) -> Box<dyn Dealer> {
         let Schedule { rank, world_size, .. } = self.schedule;
         let share = Share { index: rank, count: world_size };
         let (shuffles, turn) = (self.layout.shuffles, pipeline.turn.clone());
-        let pass =
-            Pass { luck: [0; 2], order: [0; 2], shuffles, share, stretch: 0..u64::MAX, threads, turn, stop };
+        let pass = Pass {
+            luck: [0; 2],
+            order: [0; 2],
+            shuffles,
+            share,
+            stretch: 0..u64::MAX,
+            workers: workers.clone(),
+            turn,
+            stop,
+        };
         Box::new(StreamDealer::new(self.clone(), pipeline.clone(), pass))
     }
 }

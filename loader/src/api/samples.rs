@@ -1,11 +1,13 @@
 //! Reading a dataset's samples one by one, without a loader.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::evaluate::Evaluation;
-use super::{Dataset, Pass, Share};
 use crate::dataset::stages::Needs;
+use crate::dataset::{Dataset, Evaluation, Pass, Share};
+use crate::executor::Pool;
+use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::threads;
 use tarfeed_base::value::FieldSelector;
@@ -79,6 +81,17 @@ impl Dataset {
         self.read(Reading::new())
     }
 
+    /// Runs `keep` now, on samples that have only `fields` if those are given. The result is still indexed.
+    pub fn subset(&self, fields: Option<&[&str]>, mut keep: impl FnMut(Sample) -> bool) -> Result<Self> {
+        // What cannot give a subset is refused before all of it has been read.
+        _ = self.subset_of(Vec::new())?;
+        let mut numbers = Vec::new();
+        for (sample, number) in self.read(Reading::new().fields(fields))?.zip(0..) {
+            numbers.extend(keep(sample?).then_some(number));
+        }
+        self.subset_of(numbers)
+    }
+
     /// As [`Dataset::iter`], with other settings.
     pub fn read(&self, Reading { share, epoch, stretch, threads, fields }: Reading) -> Result<Samples> {
         self.check_limits()?;
@@ -88,15 +101,15 @@ impl Dataset {
                 "count from 0",
             ));
         }
-        let threads = threads::checked(threads)?;
-        let (turn, stop) = Default::default();
+        let (turn, stop) = (Arc::default(), Stop::default());
+        let (_, workers) = Pool::start(threads::checked(threads)?, &Arc::default(), stop.clone())?;
         let pass = Pass {
             luck: [0, epoch],
             order: [0, epoch],
             shuffles: false,
             share,
             stretch,
-            threads,
+            workers,
             turn,
             stop,
         };
