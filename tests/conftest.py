@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import shutil
@@ -39,8 +40,15 @@ def cache(tmp_path_factory, monkeypatch):
     return folder / "tarfeed/index"
 
 
+def io_uring_is_allowed():
+    ring = ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))  # io_uring_setup
+    return ring >= 0 and os.close(ring) is None
+
+
 @pytest.fixture(params=["io_uring", "pread"])
 def backend(request, cache, monkeypatch):
+    if request.param == "io_uring" and not io_uring_is_allowed():
+        pytest.skip("io_uring is refused here, so this would only repeat the test of plain reads")
     monkeypatch.setenv("TARFEED_IO", request.param)
     return request.param
 

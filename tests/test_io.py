@@ -1,6 +1,5 @@
 """The two I/O back ends, and shards that change under them. A crash here would end only a child."""
 
-import ctypes
 import os
 import signal
 
@@ -9,11 +8,6 @@ import tarfeed
 from support import output_of, run_python, write_tar
 
 BLOBS = {"data": tarfeed.Bytes("bin")}
-
-
-def io_uring_is_allowed():
-    ring = ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))  # io_uring_setup
-    return ring >= 0 and os.close(ring) is None
 
 
 @pytest.fixture
@@ -29,7 +23,7 @@ def test_stats_name_the_back_end(blobs, backend):
     assert [data for batch in loader for data in batch["data"]] == [
         bytes([n + 1]) * 20_000 for n in range(100)
     ]
-    assert loader.stats()["io"] == (backend if io_uring_is_allowed() else "pread")
+    assert loader.stats()["io"] == backend
 
 
 def test_an_unknown_back_end_is_refused(blobs, monkeypatch):

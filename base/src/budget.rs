@@ -1,7 +1,7 @@
 //! What the whole process may take of the machine, however many datasets, loaders and threads it has.
 
 use std::path::Path;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
@@ -9,6 +9,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::error::Result;
 use crate::fork::PerProcess;
+use crate::sync::Unpoisoned;
 
 /// Work that takes less than this never waits.
 const MIN_COUNTED_BYTES: u64 = 32 << 20;
@@ -36,10 +37,10 @@ pub fn wait_for_bytes(bytes: u64) -> Result<Permit> {
     let cpus = || std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let (under_way, limit) = UNDER_WAY.get(|| (UnderWay::default(), (cpus() * BYTES_PER_CPU).max(MIN_BYTES)));
     loop {
-        let taken = under_way.bytes.lock().unwrap_or_else(PoisonError::into_inner);
+        let taken = under_way.bytes.lock().unpoisoned();
         let waited =
             under_way.freed.wait_timeout_while(taken, POLL, |taken| *taken > 0 && *taken + bytes > *limit);
-        let (mut taken, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (mut taken, wait) = waited.unpoisoned();
         if !wait.timed_out() {
             *taken += bytes;
             return Ok(Permit(Some((under_way, bytes))));
@@ -52,7 +53,7 @@ pub fn wait_for_bytes(bytes: u64) -> Result<Permit> {
 impl Drop for Permit {
     fn drop(&mut self) {
         if let Some((under_way, bytes)) = self.0 {
-            *under_way.bytes.lock().unwrap_or_else(PoisonError::into_inner) -= bytes;
+            *under_way.bytes.lock().unpoisoned() -= bytes;
             under_way.freed.notify_all();
         }
     }

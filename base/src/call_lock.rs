@@ -4,13 +4,14 @@
 //! the GIL, would make the threads hand both back and forth.
 
 use std::cell::Cell;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use crate::fork::PerProcess;
 
 use crate::error::{Error, Result};
+use crate::sync::Unpoisoned;
 use crate::value::foreign;
 
 /// How often a thread that waits asks whether its work is still wanted.
@@ -40,7 +41,7 @@ struct Held<'a>(&'a Holder);
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
-        *self.0.thread.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.0.thread.lock().unpoisoned() = None;
         self.0.left.notify_one();
     }
 }
@@ -50,11 +51,10 @@ impl CallLock {
     fn take(&self, is_wanted: &dyn Fn() -> bool) -> Result<Option<Held<'_>>> {
         let (holder, own) = (self.0.get(Holder::default), std::thread::current().id());
         loop {
-            let (started, thread) =
-                (Instant::now(), holder.thread.lock().unwrap_or_else(PoisonError::into_inner));
+            let (started, thread) = (Instant::now(), holder.thread.lock().unpoisoned());
             let waited =
                 holder.left.wait_timeout_while(thread, POLL, |thread| thread.is_some_and(|it| it != own));
-            let (mut thread, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            let (mut thread, wait) = waited.unpoisoned();
             WAITED.set(WAITED.get() + started.elapsed());
             if !wait.timed_out() {
                 return Ok(thread.replace(own).is_none().then(|| Held(holder)));

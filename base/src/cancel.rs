@@ -1,4 +1,6 @@
-//! How work is cancelled: by a token that threads share, or by a question that one thread's waits keep asking.
+//! How work is cancelled. A thread enters a scope that says when to give up, and all its long waits ask that scope.
+//!
+//! The condition is usually a token that threads share. Python's signals and the mount's callers give their own.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -64,9 +66,6 @@ impl Drop for Watch {
 /// Fails if [`stop_when`] says that this thread should stop waiting.
 pub fn check_stop() -> Result<()> {
     // They are called with nothing borrowed, since a signal handler of Python's may come back here.
-    if STOPS.with_borrow(Vec::clone).iter().any(|should_stop| should_stop()) {
-        Err(Error::stopped())
-    } else {
-        Ok(())
-    }
+    let mut conditions = (0..).map_while(|at| STOPS.with_borrow(|stops| stops.get(at).cloned()));
+    if conditions.any(|should_stop| should_stop()) { Err(Error::stopped()) } else { Ok(()) }
 }

@@ -2,6 +2,8 @@
 
 use std::thread::available_parallelism;
 
+use rustix::thread::{CpuSet, sched_setaffinity};
+
 use crate::error::{Error, Result};
 
 /// The variables for the rank, the world size and the local size, under Open MPI and the MPICH family.
@@ -30,9 +32,10 @@ pub(crate) fn cpu_share() -> usize {
 /// The CPUs that the cgroup allows, whichever of them this process is bound to.
 fn cpus_of_machine() -> Option<usize> {
     let count_unbound = || {
-        let all = [u64::MAX; 128];
-        // SAFETY: the kernel reads only that many bytes of the mask, and changes only this short-lived thread.
-        unsafe { libc::sched_setaffinity(0, size_of_val(&all), all.as_ptr().cast()) };
+        let mut all = CpuSet::new();
+        (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
+        // This changes only the short-lived thread that it runs on.
+        _ = sched_setaffinity(None, &all);
         available_parallelism().ok().map(usize::from)
     };
     std::thread::Builder::new().spawn(count_unbound).ok()?.join().ok()?

@@ -19,6 +19,7 @@ pub mod launcher;
 pub mod random;
 pub mod redact;
 pub mod room;
+pub mod sync;
 pub mod text;
 pub mod threads;
 pub mod value;

@@ -1,8 +1,12 @@
 //! How many threads to use, and how they are started.
 
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
 
-use crate::error::{Error, Result, check_range};
+use crate::cancel::Stop;
+use crate::error::{Error, Result, check_range, guarded};
 
 /// For work that mostly waits for a server.
 pub const FOR_NETWORK: usize = 32;
@@ -20,17 +24,38 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
     builder(name).spawn(body).map_err(|error| Error::io("start a thread", &error))
 }
 
-/// Runs `work` on this many threads at once, and waits for all of them.
-pub fn each<T: Send>(threads: usize, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
+/// Returns what `work` gives for each number below `count`, worked out on at most this many threads.
+///
+/// Each thread has a state of its own. The first failure is returned, and cancels the work on the other threads.
+pub fn map<State: Default, T: Send + Sync>(
+    count: usize,
+    threads: usize,
+    work: impl Fn(&mut State, usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let results: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
+    let (next, failure, stop) = (AtomicUsize::new(0), OnceLock::new(), Stop::default());
+    let run = || {
+        let (_watch, mut state) = (stop.watch(), State::default());
+        while let number = next.fetch_add(1, Relaxed)
+            && let Some(result) = results.get(number).filter(|_| !stop.is_raised())
+        {
+            match guarded(|| work(&mut state, number)) {
+                Ok(value) => _ = result.set(value),
+                Err(error) => {
+                    _ = failure.set(error);
+                    stop.raise();
+                }
+            }
+        }
+    };
     std::thread::scope(|scope| {
-        let start = |_| builder("tarfeed-index").spawn_scoped(scope, &work);
-        let started: std::io::Result<Vec<_>> = (0..threads).map(start).collect();
-        let started = started.map_err(|error| Error::io("start a thread", &error))?;
-        started
-            .into_iter()
-            .map(|thread| thread.join().map_err(|_| Error::internal("a thread panicked"))?)
-            .collect()
-    })
+        // This thread works too, so the loop ends even where no other can be started.
+        (1..threads.min(count)).for_each(|_| _ = builder("tarfeed-index").spawn_scoped(scope, run));
+        run();
+    });
+    failure
+        .into_inner()
+        .map_or_else(|| Ok(results.into_iter().filter_map(OnceLock::into_inner).collect()), Err)
 }
 
 /// For work that mostly waits for the disk, where it pays to have more threads than CPUs.
@@ -42,4 +67,29 @@ pub fn for_disk() -> usize {
 pub fn checked(threads: Option<usize>) -> Result<usize> {
     let by_default = || crate::launcher::cpu_share().min(MAX_THREADS);
     check_range("threads", threads.unwrap_or_else(by_default), MAX_THREADS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cancel::check_stop;
+
+    #[test]
+    fn results_come_in_order() {
+        assert_eq!(map(100, 4, |(), number| Ok(number * 2)).unwrap(), Vec::from_iter((0..200).step_by(2)));
+    }
+
+    #[test]
+    fn a_failure_ends_the_waits_of_the_others_and_is_the_one_returned() {
+        let work = |_: &mut (), number| -> Result<()> {
+            if number == 2 {
+                return Err(Error::usage("two", "avoid it"));
+            }
+            loop {
+                check_stop()?;
+                std::thread::yield_now();
+            }
+        };
+        assert_eq!(map(100, 3, work).unwrap_err().cause(), "two");
+    }
 }

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tarfeed::internal::Unpoisoned;
 use tempfile::TempDir;
 
 /// Writers may add files while the folder is being emptied.
@@ -27,7 +28,7 @@ pub(crate) fn catch_endings() -> io::Result<Signals> {
 /// While this is held, a signal waits before it removes a scratch folder and ends the process.
 pub(crate) fn unbroken() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+    TURN.lock().unpoisoned()
 }
 
 /// A hidden folder that is removed when it is dropped, and when a signal ends the process.

@@ -39,13 +39,7 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_ascii_uppercase();
-    let text = text.strip_suffix('B').unwrap_or(&text);
-    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];
-    let bytes = units
-        .iter()
-        .find_map(|(unit, bytes)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * bytes));
-    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("give a size such as 500M or 2G")
+    parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0).ok_or("give a size such as 500M or 2G")
 }
 
 /// On one line, and with more escaped than JSON demands, since it is often read on a terminal.

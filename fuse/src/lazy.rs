@@ -1,9 +1,10 @@
 //! Slow work that is done on a thread of its own when it is first wanted, so that waiting for it can be given up.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TryRecvError};
+use tarfeed_base::sync::Unpoisoned;
 
 /// A failure stands for this long, or for this many times what it took to find.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -30,12 +31,12 @@ impl Attempt {
 
 impl Attempts {
     pub(crate) fn has_just_failed(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(Attempt::has_just_failed)
+        self.0.lock().unpoisoned().as_ref().is_some_and(Attempt::has_just_failed)
     }
 
     /// Runs `succeeds`, unless that is under way or has just failed.
     pub(crate) fn start(&self, succeeds: impl FnOnce() -> bool + Send + 'static) -> Ended {
-        let mut attempt = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut attempt = self.0.lock().unpoisoned();
         let stands = |it: &&Attempt| it.ended.try_recv() == Err(TryRecvError::Empty) || it.has_just_failed();
         if let Some(attempt) = attempt.as_ref().filter(stands) {
             return attempt.ended.clone();

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use tarfeed_base::error::{Error, ErrorKind, Result};
@@ -120,15 +119,5 @@ pub(crate) fn is_stale(folder: &Path) -> bool {
 }
 
 fn is_fuse(path: &Path) -> io::Result<bool> {
-    let path = std::ffi::CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: a zeroed `statfs` is valid, the call writes only to it, and the path ends in a NUL.
-    let (outcome, status) = unsafe {
-        let mut status: libc::statfs = std::mem::zeroed();
-        (libc::statfs(path.as_ptr(), &mut status), status)
-    };
-    if outcome == 0 {
-        Ok(status.f_type as u32 == libc::FUSE_SUPER_MAGIC as u32)
-    } else {
-        Err(io::Error::last_os_error())
-    }
+    Ok(rustix::fs::statfs(path)?.f_type as u32 == libc::FUSE_SUPER_MAGIC as u32)
 }

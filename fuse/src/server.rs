@@ -70,8 +70,7 @@ fn kind(inode: Inode) -> FileType {
 
 impl Server {
     pub(crate) fn new(view: Arc<View>) -> Self {
-        // SAFETY: these take no arguments and cannot fail.
-        let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+        let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         Self { view, owner: Owner { user, group }, kernel: InitFlags::empty() }
     }
 

@@ -1,8 +1,8 @@
 //! The kernel's table of mounts. Unlike `stat`, it asks nothing of them.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -39,9 +39,7 @@ pub(crate) fn folder_of(device: &str) -> Option<PathBuf> {
 
 /// Unmounts, even what is in use.
 pub(crate) fn detach(folder: &Path) -> io::Result<()> {
-    let path = CString::new(folder.as_os_str().as_bytes())?;
-    // SAFETY: the path ends in a NUL.
-    if unsafe { libc::umount2(path.as_ptr(), libc::MNT_DETACH) } == 0 {
+    if rustix::mount::unmount(folder, rustix::mount::UnmountFlags::DETACH).is_ok() {
         return Ok(());
     }
     let done = Command::new("fusermount3").args(["-uz", "--"]).arg(folder).output()?;

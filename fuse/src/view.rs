@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use fuser::Errno;
 use tarfeed_base::error::{Error, ErrorKind};
-use tarfeed_base::threads::for_disk as threads_for_disk;
+use tarfeed_base::threads;
 use tarfeed_shards::shard::{Archive, Catalog};
 
 use crate::Options;
@@ -17,6 +17,8 @@ use crate::inode::{Inode, Status};
 use crate::lazy::{Attempts, Ended};
 use crate::shelf::Shelf;
 use crate::tree::{self, Tree};
+use tarfeed_base::cancel::Stop;
+use tarfeed_base::sync::Unpoisoned;
 
 const LOGGED_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
@@ -35,7 +37,7 @@ pub(crate) struct View {
     count: AtomicU64,
     /// The shards and causes that have been logged, and when.
     logged: Mutex<HashMap<String, Instant>>,
-    is_closed: AtomicBool,
+    closed: Stop,
 }
 
 impl View {
@@ -50,7 +52,7 @@ impl View {
             modified: (0..catalog.count()).map(|shard| catalog.modified(shard)).max().unwrap_or(0),
             count: AtomicU64::new(1 + listed as u64),
             logged: Mutex::default(),
-            is_closed: AtomicBool::new(false),
+            closed: Stop::default(),
             catalog,
         }
     }
@@ -62,7 +64,7 @@ impl View {
 
     /// Stops the indexing that is under way.
     pub(crate) fn close(&self) {
-        self.is_closed.store(true, Relaxed);
+        self.closed.raise();
     }
 
     /// The tree that a folder's entries are in, and its node there. `None` for the list of shards.
@@ -101,40 +103,28 @@ impl View {
     }
 
     fn load(&self, number: usize) -> tarfeed_base::error::Result<Tree> {
+        let _watch = self.closed.watch();
         if self.options.merge {
-            Tree::merged(&self.catalog, self.open_all(), self.options.file_names)
+            Tree::merged(&self.catalog, self.open_all()?, self.options.file_names)
         } else {
-            Tree::of_shard(self.catalog.open(number, &self.is_closed)?, self.options.file_names)
+            Tree::of_shard(self.catalog.open(number)?, self.options.file_names)
         }
     }
 
-    /// Those that can be opened.
-    fn open_all(&self) -> Vec<Archive> {
-        let opened: Vec<_> = (0..self.catalog.count()).map(|_| OnceLock::new()).collect();
-        let next = AtomicUsize::new(0);
-        let work = || {
-            while let number = next.fetch_add(1, Relaxed)
-                && let Some(slot) = opened.get(number).filter(|_| !self.is_closed.load(Relaxed))
-            {
-                if let Ok(archive) = self.checked(self.catalog.open(number, &self.is_closed)) {
-                    _ = slot.set(archive);
-                }
-            }
+    /// Returns the shards that can be opened.
+    fn open_all(&self) -> tarfeed_base::error::Result<Vec<Archive>> {
+        let open = |_: &mut (), number| {
+            let _watch = self.closed.watch();
+            self.closed.check().map(|()| self.checked(self.catalog.open(number)).ok())
         };
-        std::thread::scope(|scope| {
-            for _ in 1..threads_for_disk().min(opened.len()) {
-                _ = std::thread::Builder::new().name("tarfeed-index".into()).spawn_scoped(scope, work);
-            }
-            work();
-        });
-        opened.into_iter().filter_map(OnceLock::into_inner).collect()
+        Ok(threads::map(self.catalog.count(), threads::for_disk(), open)?.into_iter().flatten().collect())
     }
 
     /// Each fault of a shard is logged once a minute at most, however many of its files are tried.
     fn checked<T>(&self, result: tarfeed_base::error::Result<T>) -> Answer<T> {
         result.map_err(|error: Error| {
             let fault = format!("{:?} {}", error.shard(), error.cause());
-            let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut logged = self.logged.lock().unpoisoned();
             let is_new = logged.get(&fault).is_none_or(|then| then.elapsed() > LOGGED_AGAIN_AFTER);
             if is_new && error.kind() != ErrorKind::Interrupted {
                 logged.insert(fault, Instant::now());
@@ -205,7 +195,8 @@ impl View {
         self.archive(shard).ok().filter(|archive| archive.needs_unpacking())?;
         let view = self.clone();
         Some(self.unpackings[shard as usize].start(move || {
-            view.archive(shard).and_then(|archive| view.checked(archive.unpack(&view.is_closed))).is_ok()
+            let _watch = view.closed.watch();
+            view.archive(shard).and_then(|archive| view.checked(archive.unpack())).is_ok()
         }))
     }
 

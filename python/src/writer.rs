@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -11,6 +11,7 @@ use tarfeed::{Sample, ShardWriter};
 
 use crate::errors::to_python;
 use crate::{interpreter, values};
+use tarfeed::internal::Unpoisoned;
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Writer {
@@ -31,9 +32,7 @@ impl Writer {
                 "the writer was made before the process forked; make one in each process",
             ));
         }
-        interpreter::interruptibly(py, || {
-            work(&mut self.writer.lock().unwrap_or_else(PoisonError::into_inner))
-        })
+        interpreter::interruptibly(py, || work(&mut self.writer.lock().unpoisoned()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Ranges that are fetched while their caller does other things.
 
 use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
@@ -15,6 +15,7 @@ use crate::runtime::{STOP_POLL, check_stop, runtime};
 use crate::spare::Spares;
 use tarfeed_base::budget::open_file_limit;
 use tarfeed_base::fork::PerProcess;
+use tarfeed_base::sync::Unpoisoned;
 
 /// A lane carries up to this many small requests at once, or fewer large ones.
 const MOST_PLACES: u64 = 256;
@@ -75,7 +76,7 @@ impl Lane {
                 Box::pin(Download::range(&object, range, version.as_ref(), spares.take(len as usize)))
                     .await
                     .map(Arc::new);
-            *shared.result.lock().unwrap_or_else(PoisonError::into_inner) = Some((result, Instant::now()));
+            *shared.result.lock().unpoisoned() = Some((result, Instant::now()));
             shared.arrived.notify_all();
         };
         let task = runtime().ok().map(|runtime| runtime.spawn(work).abort_handle());
@@ -86,7 +87,7 @@ impl Lane {
 impl Fetch {
     /// The bytes, if they are here already.
     pub fn arrived(&self) -> Option<Arc<Vec<u8>>> {
-        self.outcome.result.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.0.as_ref().ok().cloned()
+        self.outcome.result.lock().unpoisoned().as_ref()?.0.as_ref().ok().cloned()
     }
 
     /// `None` if the range is better asked for again.
@@ -95,12 +96,12 @@ impl Fetch {
         let mut patience = Duration::ZERO;
         loop {
             let has_ended = self.task.as_ref().is_none_or(AbortHandle::is_finished);
-            let result = self.outcome.result.lock().unwrap_or_else(PoisonError::into_inner);
+            let result = self.outcome.result.lock().unpoisoned();
             let waited = self
                 .outcome
                 .arrived
                 .wait_timeout_while(result, patience, |result| result.is_none() && !has_ended);
-            let result = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
+            let result = waited.unpoisoned().0.clone();
             match result {
                 Some((result, at)) => {
                     return Some(result).filter(|result| result.is_ok() || at.elapsed() < FAILURE_STANDS);

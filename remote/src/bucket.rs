@@ -1,6 +1,6 @@
 //! Buckets of S3, Google Cloud Storage and Azure, through object_store.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key};
@@ -19,6 +19,7 @@ use crate::error::{Error, Kind, Recourse, Result, causes};
 use crate::health::Health;
 use crate::options::{Options, variable};
 use crate::transport::Connector;
+use tarfeed_base::sync::Unpoisoned;
 
 pub(crate) trait Store: ObjectStore + PaginatedListStore + MultipartStore {}
 
@@ -46,12 +47,12 @@ impl Bucket {
         &self,
         request: impl Fn(Arc<dyn Store>) -> F,
     ) -> Result<T> {
-        let store = self.store.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let store = self.store.read().unpoisoned().clone();
         let failed = |error| translated(&error, &self.setup.options);
         match request(store).await.map_err(failed) {
             Err(Error { recourse: Recourse::Region(region), .. }) => {
                 let store = self.setup.store(Some(&region))?;
-                *self.store.write().unwrap_or_else(PoisonError::into_inner) = store.clone();
+                *self.store.write().unpoisoned() = store.clone();
                 request(store).await.map_err(failed)
             }
             other => other,

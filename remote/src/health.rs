@@ -1,9 +1,10 @@
 //! What is known of a server from the requests so far.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use crate::error::Error;
+use tarfeed_base::sync::Unpoisoned;
 
 /// How all requests to one server have fared.
 #[derive(Debug, Default)]
@@ -19,7 +20,7 @@ pub(crate) struct Record {
 
 impl Health {
     pub(crate) fn record(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unpoisoned()
     }
 
     /// Notes that the server has answered, if only with an error.

@@ -1,7 +1,7 @@
 //! An object by its URL, and the servers behind URLs.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::address::{Address, Scheme};
 use crate::answer::{Answer, Part};
@@ -13,6 +13,7 @@ use crate::options::Options;
 use crate::web;
 use tarfeed_base::fork::PerProcess;
 use tarfeed_base::redact::redacted;
+use tarfeed_base::sync::Unpoisoned;
 
 /// Storage options, and the connections that were made with them. Clones share both.
 #[derive(Clone, Default)]
@@ -131,7 +132,7 @@ impl Object {
 
     pub(crate) fn server(&self) -> Arc<Server> {
         let (Shared { options, servers }, address) = (&*self.0.storage.0, &self.0.address);
-        let mut servers = servers.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+        let mut servers = servers.get(Mutex::default).lock().unpoisoned();
         match servers.get(&address.root) {
             Some(server) => server.clone(),
             None => {

@@ -4,7 +4,8 @@
 //! in between. Faulting them in again costs more than filling them.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+use tarfeed_base::sync::Unpoisoned;
 
 /// The allocator keeps smaller ones itself.
 const SMALLEST: usize = 16 << 10;
@@ -23,8 +24,7 @@ impl Spares {
     /// An empty buffer, which may still have to grow to `len`.
     pub(crate) fn take(&self, len: usize) -> Vec<u8> {
         let Some(capacity) = capacity_for(len) else { return Vec::new() };
-        let spare =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&capacity).and_then(Vec::pop);
+        let spare = self.0.lock().unpoisoned().get_mut(&capacity).and_then(Vec::pop);
         let mut buffer = spare.unwrap_or_default();
         // Whoever fills it reports a lack of memory.
         _ = buffer.try_reserve_exact(capacity);
@@ -34,7 +34,7 @@ impl Spares {
     pub(crate) fn give_back(&self, mut buffer: Vec<u8>) {
         let Some(capacity) = capacity_for(buffer.capacity()) else { return };
         buffer.clear();
-        let mut spares = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spares = self.0.lock().unpoisoned();
         spares.entry(capacity).or_default().push(buffer);
         while spares.iter().map(|(capacity, buffers)| capacity * buffers.len()).sum::<usize>() > MOST_BYTES {
             let fullest = spares.iter_mut().max_by_key(|(capacity, buffers)| *capacity * buffers.len());

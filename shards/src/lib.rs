@@ -8,6 +8,7 @@
 //! Invariant: a sample's bytes are those that its shard had when it was opened, or reading them is an error.
 
 mod braces;
+pub mod coalesce;
 pub mod compression;
 pub mod index;
 pub mod io;

@@ -1,7 +1,6 @@
 //! What the kernel knows of this process and its files.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,9 +8,7 @@ use anyhow::{Context, Result};
 
 /// User and system time of all threads, io_uring's included.
 pub(super) fn cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: writes only to `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
@@ -27,7 +24,6 @@ pub(super) fn drop_from_page_cache(path: &Path) -> Result<()> {
     let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
     // Pages that have yet to be written would stay too.
     _ = file.sync_data();
-    // SAFETY: takes no pointers.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
     Ok(())
 }

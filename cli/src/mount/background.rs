@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 const LOG_NAME: &str = "mount.log";
 
@@ -36,14 +38,13 @@ impl Background {
             return Ok(Self { caller, log });
         }
         drop(caller);
-        let mut status = 0;
-        if released.read_exact(&mut [0]).is_err() {
-            // SAFETY: writes only to `status`.
-            let is_known =
-                unsafe { libc::waitpid(child, &mut status, 0) } == child && libc::WIFEXITED(status);
-            status = if is_known { libc::WEXITSTATUS(status) } else { crate::BAD_DATA.into() };
+        if released.read_exact(&mut [0]).is_ok() {
+            std::process::exit(0);
         }
-        std::process::exit(status)
+        let ended = waitpid(Pid::from_raw(child), WaitOptions::empty()).ok().flatten();
+        std::process::exit(
+            ended.and_then(|(_, status)| status.exit_status()).unwrap_or(crate::BAD_DATA.into()),
+        )
     }
 
     pub(super) fn log(&self) -> Option<&Path> {
@@ -53,16 +54,13 @@ impl Background {
     /// Lets go of the terminal and the caller's pipes.
     pub(super) fn release_caller(mut self) -> Result<()> {
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
-        let log = self.log.as_ref().map(|(_, file)| (file, libc::STDERR_FILENO));
-        for (file, stream) in
-            [(&nothing, libc::STDIN_FILENO), (&nothing, libc::STDOUT_FILENO)].into_iter().chain(log)
-        {
-            // SAFETY: takes no pointers, and the standard streams stay open.
-            unsafe { libc::dup2(file.as_raw_fd(), stream) };
+        dup2_stdin(&nothing)?;
+        dup2_stdout(&nothing)?;
+        if let Some((_, log)) = &self.log {
+            dup2_stderr(log)?;
         }
         close_inherited();
-        // SAFETY: takes no arguments.
-        unsafe { libc::setsid() };
+        _ = rustix::process::setsid();
         Ok(self.caller.write_all(&[0])?)
     }
 }

@@ -11,10 +11,8 @@ mod spreadsheet;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use drafts::Output;
 use folder::Folder;
@@ -234,39 +232,27 @@ fn cut_evenly<'a>(order: &'a [u64], planned: &[Planned], arguments: &Arguments) 
 }
 
 fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &[PathBuf]) -> Result<()> {
-    let (bar, next, has_failed) =
-        (progress_bar("packing", planned.len() as u64), AtomicUsize::new(0), AtomicBool::new(false));
-    let write = || -> tarfeed::Result<()> {
-        while let Some((numbers, path)) = shards.iter().zip(paths).nth(next.fetch_add(1, Relaxed)) {
-            let mut writer = ShardWriter::new(literal(path))?.overwrite(true).max_bytes(u64::MAX);
-            // In their own order, remote samples are fetched ahead.
-            let is_stretch = numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]);
-            let stretch = || {
-                data.slice(numbers[0]..numbers[0] + numbers.len() as u64, 1)?.read(Reading::new().threads(1))
-            };
-            let mut stretch = is_stretch.then(stretch).transpose()?;
-            for &number in *numbers {
-                if has_failed.load(Relaxed) {
-                    return Ok(());
-                }
-                let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
-                writer.write(&sample?.with_key(&planned[number as usize].key))?;
-                bar.inc(1);
-            }
-            writer.finish()?;
+    let bar = progress_bar("packing", planned.len() as u64);
+    let write = |_: &mut (), shard: usize| {
+        let numbers = shards[shard];
+        let mut writer = ShardWriter::new(literal(&paths[shard]))?.overwrite(true).max_bytes(u64::MAX);
+        // In their own order, remote samples are fetched ahead.
+        let is_stretch = numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        let stretch =
+            || data.slice(numbers[0]..numbers[0] + numbers.len() as u64, 1)?.read(Reading::new().threads(1));
+        let mut stretch = is_stretch.then(stretch).transpose()?;
+        for &number in numbers {
+            tarfeed::internal::check_stop()?;
+            let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
+            writer.write(&sample?.with_key(&planned[number as usize].key))?;
+            bar.inc(1);
         }
-        Ok(())
+        writer.finish().map(drop)
     };
     // Loose files and finishing a shard both wait for the disk.
-    let threads = (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(shards.len()).min(32);
-    std::thread::scope(|scope| {
-        let writers: Vec<_> = (0..threads)
-            .map(|_| scope.spawn(|| write().inspect_err(|_| has_failed.store(true, Relaxed))))
-            .collect();
-        writers
-            .into_iter()
-            .try_for_each(|writer| Ok(writer.join().map_err(|_| anyhow!("a writer panicked"))??))
-    })
+    let threads = (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(32);
+    tarfeed::internal::threads::map(shards.len(), threads, write)?;
+    Ok(())
 }
 
 /// The pattern that names just this path.

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 pub use tarfeed_base::cancel::{check_stop, stop_when};
 pub use tarfeed_base::fork::fork_generation;
+pub use tarfeed_base::sync::Unpoisoned;
+pub use tarfeed_base::threads;
 use tarfeed_jpeg::Decoder;
 pub use tarfeed_remote::is_url;
 

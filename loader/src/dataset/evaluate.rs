@@ -4,7 +4,7 @@
 //! holds back no sample, and a fast source costs one wake-up for many. No chunk is cut while too many wait to be taken.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -13,6 +13,7 @@ use super::{Dataset, Flow, Pass, Workers};
 use crate::dataset::stages::{Body, Chunk, Item, Needs, Pipeline, Predicate, ReadAhead};
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, Result, guarded};
+use tarfeed_base::sync::Unpoisoned;
 use tarfeed_base::threads;
 use tarfeed_base::value::Sample;
 use tarfeed_shards::shard::Span;
@@ -154,7 +155,7 @@ impl Drop for Evaluation {
 
 impl Shared {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queue.lock().unpoisoned()
     }
 
     fn close(self: &Arc<Self>) {
@@ -176,7 +177,7 @@ impl Shared {
             }
             let queue =
                 self.changed.wait_while(queue, |queue| queue.holds(QUEUED_CHUNKS) && !queue.is_closed);
-            if has_failed || queue.unwrap_or_else(PoisonError::into_inner).is_closed {
+            if has_failed || queue.unpoisoned().is_closed {
                 break;
             }
         }
@@ -203,7 +204,7 @@ impl Shared {
         let is_short =
             |queue: &mut Queue| queue.items.len() < queue.chunk_items && !queue.holds(1) && !queue.is_closed;
         let waited = self.changed.wait_timeout_while(self.queue(), PATIENCE, is_short);
-        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (mut queue, _) = waited.unpoisoned();
         // The chunk takes its place in the order first, so that a panic from here on reaches the consumer.
         let (result, receiver) = crossbeam_channel::bounded(1);
         if queue.outlet.as_ref().is_none_or(|(_, order)| order.send(receiver).is_err()) {

@@ -4,7 +4,7 @@
 //! can be replayed. Nothing is to be asked of a flow after an error.
 
 use std::ops::Range;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use super::evaluate::Evaluation;
 use super::{Dataset, MixOrder, Shape, Stride, Workers};
@@ -14,6 +14,7 @@ use tarfeed_base::call_lock::CallLock;
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{ErrorKind, Result};
 use tarfeed_base::random::{Luck, Purpose, Random, hash};
+use tarfeed_base::sync::Unpoisoned;
 use tarfeed_shards::stream::Streams;
 
 /// The buffer of a loader's `shuffle`: this many samples, or fewer if they are this large together.
@@ -128,15 +129,13 @@ impl Dataset {
             }
             Shape::Cache(input, kept) => {
                 let (kept, own_pass) = (kept.clone(), pass.clone());
-                let whole = kept.lock().unwrap_or_else(PoisonError::into_inner).get(&pass.share).cloned();
+                let whole = kept.lock().unpoisoned().get(&pass.share).cloned();
                 let flow: Flow = match whole {
                     Some(items) => Box::new((0..items.len()).map(move |at| Ok(items[at].clone()))),
                     None => {
                         let (share, made) =
                             (pass.share, input.made(&Pass { luck: [0; 2], ..pass.fixed() }, None));
-                        recorded(made, move |items| {
-                            _ = kept.lock().unwrap_or_else(PoisonError::into_inner).insert(share, items)
-                        })
+                        recorded(made, move |items| _ = kept.lock().unpoisoned().insert(share, items))
                     }
                 };
                 pass.buffered(Box::new(flow.map(move |item| item.map(|item| own_pass.restamp(item)))))

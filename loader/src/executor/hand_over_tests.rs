@@ -1,4 +1,4 @@
-//! The hand-over of a batch from workers to the caller, under every order of their steps.
+//! The hand-over of a batch from workers to the caller, under every order of the steps that are marked here.
 //!
 //! shuttle switches threads between the real operations on claims and promises. Each of those is one
 //! atomic operation of `std` or crossbeam, whose insides are theirs to check.
@@ -143,5 +143,5 @@ fn a_worker_that_dies_leaves_an_error_and_no_batch() {
 
 #[test]
 fn a_cancelled_batch_gives_its_memory_back() {
-    explore(None, drop, |(), counts| assert!(counts.filled.load(SeqCst) <= 1));
+    explore(None, drop, |(), counts| assert_eq!(counts.dropped.load(SeqCst), 1));
 }

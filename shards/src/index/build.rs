@@ -105,7 +105,8 @@ impl Scan<'_> {
             return Ok(());
         }
         // An unpacked copy was counted as it was written.
-        (self.advance)((offset - std::mem::replace(reported, offset)) * u64::from(!self.is_unpacked))
+        (self.advance)((offset - std::mem::replace(reported, offset)) * u64::from(!self.is_unpacked));
+        tarfeed_base::cancel::check_stop()
     }
 
     fn finish(self, tables: &Tables, flags: u32, size: u64) -> Vec<u8> {

@@ -242,7 +242,7 @@ mod tests {
             is_unpacked: true,
             is_of_lines: false,
             filter: &filter,
-            advance: &|_| Ok(()),
+            advance: &drop,
         };
         let mut damage = crate::members::Damage::new(std::path::Path::new("").into(), false);
         scan.archive(crate::tar::InOrder::new(&archive[..]), archive.len() as u64, &mut damage).unwrap()

@@ -2,9 +2,11 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Sharing {
@@ -18,17 +20,13 @@ impl Lock {
     /// `None` if another has the lock, or its last holder has just renamed or deleted the file.
     pub(crate) fn attempt(path: &Path, options: &OpenOptions, sharing: Sharing) -> io::Result<Option<Self>> {
         let file = options.open(path)?;
-        let kind = match sharing {
-            Sharing::Shared => libc::LOCK_SH,
-            Sharing::Exclusive => libc::LOCK_EX,
+        let operation = match sharing {
+            Sharing::Shared => FlockOperation::NonBlockingLockShared,
+            Sharing::Exclusive => FlockOperation::NonBlockingLockExclusive,
         };
-        // SAFETY: takes no pointers.
-        match unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) } {
-            0 => Ok(Some(Self(file)).filter(|lock| lock.is_at(path))),
-            _ => match io::Error::last_os_error() {
-                error if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-                error => Err(error),
-            },
+        match flock(&file, operation) {
+            Err(Errno::WOULDBLOCK) => Ok(None),
+            locked => Ok(locked.map(|()| Some(Self(file)).filter(|lock| lock.is_at(path)))?),
         }
     }
 
@@ -40,7 +38,6 @@ impl Lock {
 impl Drop for Lock {
     /// Closing the file is not enough if the process has forked meanwhile.
     fn drop(&mut self) {
-        // SAFETY: takes no pointers.
-        unsafe { libc::flock(self.0.as_raw_fd(), libc::LOCK_UN) };
+        _ = flock(&self.0, FlockOperation::Unlock);
     }
 }

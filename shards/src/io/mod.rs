@@ -25,8 +25,8 @@ const SMALLEST_MAPPED: u64 = 64 << 10;
 /// The kernel reads ahead only so much for one request, and drops the rest without a word.
 const LARGEST_ADVICE: u64 = 512 << 10;
 
-/// A function that is told how many more bytes have been worked through, and may stop the work by failing.
-pub(crate) type Advance<'a> = &'a dyn Fn(u64) -> tarfeed_base::error::Result<()>;
+/// A function that is told how many more bytes have been worked through.
+pub(crate) type Advance<'a> = &'a dyn Fn(u64);
 
 /// Shared bytes of a file, mapped or copied.
 #[derive(Clone)]

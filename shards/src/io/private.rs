@@ -27,6 +27,5 @@ pub(crate) fn restrict(path: &Path, metadata: &Metadata) {
 }
 
 pub(crate) fn user_id() -> u32 {
-    // SAFETY: takes no pointers, and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }

@@ -4,11 +4,9 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::recent::Recent;
-use super::{Advance, Shard, Site, changed, unreadable};
+use super::{Shard, Site, changed, unreadable};
 use crate::index::Stamp;
 use crate::io::{self, OpenFiles};
 use crate::tar::Extent;
@@ -83,13 +81,13 @@ impl Archive {
         })
     }
 
-    /// Unpacks the shard again, unless `stop` is set meanwhile.
-    pub fn unpack(&self, stop: &AtomicBool) -> Result<()> {
-        self.file(&until(stop)).map(drop).map_err(|error| error.in_shard(&self.shard.name))
+    /// Unpacks the shard again.
+    pub fn unpack(&self) -> Result<()> {
+        self.file().map(drop).map_err(|error| error.in_shard(&self.shard.name))
     }
 
-    fn file(&self, advance: Advance) -> Result<Arc<File>> {
-        self.files.get(self.number, || self.check_file().and_then(|()| self.shard.reopen(advance)))
+    fn file(&self) -> Result<Arc<File>> {
+        self.files.get(self.number, || self.check_file().and_then(|()| self.shard.reopen()))
     }
 
     /// Lends out as much of `part` as the member has, if the shard is still the one that was indexed.
@@ -107,7 +105,7 @@ impl Archive {
                     part,
                 );
             }
-            let file = self.file(&|_| Ok(()))?;
+            let file = self.file()?;
             let bytes =
                 self.read_part(|range| io::read_range(&file, range).map_err(unreadable), extent, part);
             self.check_file().and(bytes)
@@ -163,10 +161,6 @@ impl AsRef<[u8]> for Suffix {
     fn as_ref(&self) -> &[u8] {
         &self.bytes[self.skipped..]
     }
-}
-
-pub(super) fn until(stop: &AtomicBool) -> impl Fn(u64) -> Result<()> {
-    |_| if stop.load(Relaxed) { Err(Error::stopped()) } else { Ok(()) }
 }
 
 pub(super) fn stamp_now(path: &Path) -> Result<Stamp> {

@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::io::Sharing::{self, Exclusive, Shared};
 use crate::io::{Advance, Lock, private};
+use tarfeed_base::cancel::check_stop;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 const WHOLE: &str = "unpacked";
@@ -67,8 +68,8 @@ impl Cache {
         self.folder.join(format!("{:032x}.{suffix}", name ^ u128::from(private::user_id())))
     }
 
-    fn lock(&self, name: &str, sharing: Sharing, advance: Advance) -> io::Result<Lock> {
-        wait_for_lock(&self.folder.join(format!("{name}-{}", private::user_id())), sharing, advance)
+    fn lock(&self, name: &str, sharing: Sharing) -> io::Result<Lock> {
+        wait_for_lock(&self.folder.join(format!("{name}-{}", private::user_id())), sharing)
     }
 
     pub(crate) fn existing(&self, name: u128) -> Option<File> {
@@ -77,7 +78,7 @@ impl Cache {
 
     /// The path of a file of `len` bytes, all holes if it is new. `None` if there is no room without deleting
     /// a copy that has been used since this cache was made, so data that does not fit cannot push out itself.
-    pub(crate) fn sparse(&self, name: u128, len: u64, advance: Advance) -> io::Result<Option<PathBuf>> {
+    pub(crate) fn sparse(&self, name: u128, len: u64) -> io::Result<Option<PathBuf>> {
         let path = self.path(name, FETCHED);
         let is_there =
             || open_copy(&path).is_some_and(|file| file.metadata().is_ok_and(|it| it.len() == len));
@@ -88,7 +89,7 @@ impl Cache {
             return Ok(None);
         }
         private::create_folder(&self.folder)?;
-        let room = self.lock(ROOM_LOCK, Exclusive, advance)?;
+        let room = self.lock(ROOM_LOCK, Exclusive)?;
         if !is_there() {
             let others = match self.others_if_roomy(&room, 0, len) {
                 None => self.make_room(0, len..=len + self.slack(), |copy| copy.used < self.made)?,
@@ -119,8 +120,8 @@ impl Cache {
                     return Ok(file);
                 }
                 private::create_folder(&self.folder)?;
-                let _turn = self.lock(TURN_LOCK, turn, advance)?;
-                let own = wait_for_lock(&partial, Exclusive, advance)?;
+                let _turn = self.lock(TURN_LOCK, turn)?;
+                let own = wait_for_lock(&partial, Exclusive)?;
                 let filled = match open_copy(&whole) {
                     Some(file) => Ok(Some(file)),
                     None => {
@@ -154,23 +155,24 @@ impl Cache {
         while let count @ 1.. = source.read(&mut piece)? {
             written += count as u64;
             if written > reserved {
-                let Some(len) = self.reserve(file, reserved, written, advance)? else { return Ok(None) };
+                let Some(len) = self.reserve(file, reserved, written)? else { return Ok(None) };
                 reserved = len;
             }
             file.write_all(&piece[..count])?;
-            advance(count as u64).map_err(io::Error::other)?;
+            advance(count as u64);
+            check_stop().map_err(io::Error::other)?;
         }
         file.set_len(written)?;
         // Or a crash could leave a copy of the right size with zeros in it.
         file.sync_data()?;
-        let _room = self.lock(ROOM_LOCK, Exclusive, advance)?;
+        let _room = self.lock(ROOM_LOCK, Exclusive)?;
         fs::rename(partial, whole)?;
         File::open(whole).map(Some)
     }
 
     /// Grows `file` from `len` to `needed` bytes or more.
-    fn reserve(&self, file: &File, len: u64, needed: u64, advance: Advance) -> io::Result<Option<u64>> {
-        let room = self.lock(ROOM_LOCK, Exclusive, advance)?;
+    fn reserve(&self, file: &File, len: u64, needed: u64) -> io::Result<Option<u64>> {
+        let room = self.lock(ROOM_LOCK, Exclusive)?;
         let others = match self.others_if_roomy(&room, len, needed) {
             None => self.make_room(len, needed..=needed, |_| true)?,
             known => known,
@@ -271,12 +273,12 @@ fn unusable(folder: &Path, error: &io::Error) -> Error {
 }
 
 /// Polls, so that the wait can be stopped.
-fn wait_for_lock(path: &Path, sharing: Sharing, advance: Advance) -> io::Result<Lock> {
+fn wait_for_lock(path: &Path, sharing: Sharing) -> io::Result<Lock> {
     loop {
         if let Some(lock) = Lock::attempt(path, &private::file(), sharing)? {
             return Ok(lock);
         }
-        advance(0).map_err(io::Error::other)?;
+        check_stop().map_err(io::Error::other)?;
         std::thread::sleep(LOCK_POLL);
     }
 }

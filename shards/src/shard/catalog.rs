@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
-use super::archive::{stamp_now, until};
+use super::archive::stamp_now;
 use super::list::OPEN_WHEN_OVERFLOWING;
 use super::opener::probe;
 use super::recent::Recent;
@@ -100,11 +99,11 @@ impl Catalog {
         &name[..dot.unwrap_or(content.len()).min(name.len())]
     }
 
-    /// Finds or makes a shard's index, unless `stop` is set meanwhile.
-    pub fn open(&self, number: usize, stop: &AtomicBool) -> Result<Archive> {
+    /// Finds or makes a shard's index.
+    pub fn open(&self, number: usize) -> Result<Archive> {
         let Entry { name, location, stamp } = &self.shards[number];
         let before = stamp.map(|_| stamp_now(name).map_err(|error| error.in_shard(name))).transpose()?;
-        let shard = guarded(|| self.opener.open(name, location, &until(stop)))?;
+        let shard = guarded(|| self.opener.open(name, location, &drop))?;
         let stamp =
             if let Site::Remote(remote) = &shard.site { remote.stamp } else { before.unwrap_or_default() };
         let files = if shard.packed.is_some() { &self.unpacked } else { &self.plain }.clone();

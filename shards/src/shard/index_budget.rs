@@ -3,11 +3,12 @@
 //! The first ones stay for good, so a set of ordinary size is opened once. Later ones are evicted, oldest first.
 
 use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
 
 use tarfeed_base::fork::PerProcess;
+use tarfeed_base::sync::Unpoisoned;
 
 /// A list keeps this many evictable shards however large they are, since a shuffle reads several at once.
 const MIN_EVICTABLE_SHARDS: usize = 64;
@@ -56,7 +57,7 @@ impl IndexAccount {
             self.pinned_bytes.fetch_add(bytes, Relaxed);
             return false;
         }
-        let mut queue = self.evictable.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queue = self.evictable.get(Mutex::default).lock().unpoisoned();
         queue.push_back((shard, bytes));
         evictable_bytes.fetch_add(bytes, Relaxed);
         while queue.len() > MIN_EVICTABLE_SHARDS
@@ -72,7 +73,7 @@ impl IndexAccount {
 
 impl Drop for IndexAccount {
     fn drop(&mut self) {
-        let queue = self.evictable.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+        let queue = self.evictable.get(Mutex::default).lock().unpoisoned();
         self.budget.evictable_bytes.fetch_sub(queue.iter().map(|(_, bytes)| bytes).sum(), Relaxed);
         self.budget.pinned_bytes.fetch_sub(self.pinned_bytes.load(Relaxed), Relaxed);
     }

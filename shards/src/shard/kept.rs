@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 use zerocopy::IntoBytes;
 
 use super::cache::Cache;
-use super::{Advance, Excerpt, Remote};
+use super::{Excerpt, Remote};
 use crate::index::Index;
 use crate::io::{self, OpenFiles};
 use crate::tar::Extent;
@@ -42,7 +42,6 @@ impl Keeper {
         cache: Result<Arc<Cache>>,
         shard: &Remote,
         index: &Index,
-        advance: Advance,
     ) -> Option<Kept> {
         // Another selection of members numbers them otherwise.
         let mut name = Xxh3Default::new();
@@ -60,7 +59,7 @@ impl Keeper {
                     "raise it",
                 ));
             }
-            cache.sparse(name.digest128(), len, advance).map_err(|error| Error::io("write to it", &error))
+            cache.sparse(name.digest128(), len).map_err(|error| Error::io("write to it", &error))
         };
         let path = cache.and_then(claim).inspect_err(|error| self.warn(error.cause())).ok()??;
         Some(Kept { keeper: self.clone(), number: self.count.fetch_add(1, Relaxed), path, checksums })

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::excerpt::FetchedMember;
 use super::index_budget::{INDEX_BUDGET, IndexAccount};
 use super::remote::SampleReader;
-use super::{MemberSelection, Opener, Piece, Shard, Slot, Span, open_all, unless_stopped};
+use super::{MemberSelection, Opener, Piece, Shard, Slot, Span, open_all};
 use crate::io::OpenFiles;
 use tarfeed_base::error::Result;
 use tarfeed_base::value::{Blob, Entry, Progress, Sample, Value};
@@ -86,7 +86,7 @@ impl Shards {
         }
         let will_evict =
             |shard: &Shard| self.indexes.admit(number, shard.index.own_size(), |old| self.list[old].evict());
-        let shard = slot.open(&self.opener, &unless_stopped, self.passes(), will_evict)?;
+        let shard = slot.open(&self.opener, self.passes(), will_evict)?;
         self.count_in(slot, &shard);
         Ok(Cow::Owned(shard))
     }
@@ -137,7 +137,7 @@ impl Shards {
     }
 
     pub(super) fn file(&self, number: usize) -> Result<Arc<File>> {
-        self.files.get(number, || self.shard(number)?.reopen(&unless_stopped))
+        self.files.get(number, || self.shard(number)?.reopen())
     }
 
     /// Returns the number of samples.

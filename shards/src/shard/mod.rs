@@ -162,9 +162,9 @@ impl Shard {
     }
 
     /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
-    fn reopen(&self, advance: Advance) -> Result<File> {
+    fn reopen(&self) -> Result<File> {
         let file = match (&self.packed, &self.site) {
-            (Some(packed), site) => packed.unpack(site, advance)?,
+            (Some(packed), site) => packed.unpack(site, &drop)?,
             (None, Site::File(path)) => match open_file(path)? {
                 (_, now)
                     if self.original.is_some_and(|original| original.was_replaced_by(Original::of(&now))) =>
@@ -193,11 +193,6 @@ impl Shard {
         let error = error.in_shard(&self.name).in_sample(self.index.key(sample));
         self.check_index().err().unwrap_or_else(|| field.into_iter().fold(error, Error::in_field))
     }
-}
-
-/// For work on a thread that has said what stops it.
-fn unless_stopped(_: u64) -> Result<()> {
-    tarfeed_base::cancel::check_stop()
 }
 
 fn open_file(path: &Path) -> Result<(File, std::fs::Metadata)> {

@@ -138,7 +138,7 @@ impl Opener {
             && packed.is_none()
             && (self.cache_dir.is_some() || self.cache_size.is_some())
         {
-            remote.kept = self.keeper.get_or_init(Box::default).keep(self.cache(), remote, &index, advance);
+            remote.kept = self.keeper.get_or_init(Box::default).keep(self.cache(), remote, &index);
         }
         let remote_index = match (&site, index.all_seek_points()) {
             (Site::Remote(remote), Some(_)) => {

@@ -2,15 +2,17 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tarfeed_remote::Lane;
 
 use super::{Piece, Remote, changed};
+use crate::coalesce::Coalescing;
 use crate::tar::Extent;
 use tarfeed_base::error::Result;
+use tarfeed_base::sync::Unpoisoned;
 
-const LARGEST_PIECE: u64 = 4 << 20;
+const LARGEST_PIECE: u64 = Coalescing::REMOTE.max_len;
 const MOST_BYTES: u64 = 32 << 20;
 const MOST_PIECES: usize = 256;
 
@@ -41,12 +43,13 @@ impl Recent {
     /// A read that goes on from an earlier one fetches twice as much as that did.
     fn piece(&self, shard: &Arc<Remote>, range: Range<u64>) -> Arc<Piece> {
         let len = |piece: &Arc<Piece>| piece.range.end - piece.range.start;
-        let mut pieces = self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pieces = self.pieces.lock().unpoisoned();
         let found = pieces.iter().position(|piece| piece.holds(shard, &range));
         let piece = found.and_then(|at| pieces.remove(at)).unwrap_or_else(|| {
             let leads_here = |piece: &&Arc<Piece>| {
                 piece.is_of(shard)
-                    && (piece.range.start..piece.range.end + Remote::LARGEST_GAP).contains(&range.start)
+                    && piece.range.start <= range.start
+                    && Coalescing::REMOTE.are_near(&piece.range, &range)
             };
             let wanted =
                 pieces.iter().find(leads_here).map_or(0, |piece| (2 * len(piece)).min(LARGEST_PIECE));

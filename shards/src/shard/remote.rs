@@ -1,17 +1,19 @@
 //! A shard on a server, and ranges of it that are on their way.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tarfeed_remote::{Fetch, Lane, Object, Version};
 
 use super::kept::Kept;
 use super::{Excerpt, changed};
+use crate::coalesce::Coalescing;
 use crate::index::Stamp;
 use crate::io::Storage;
 use crate::source::Download;
 use crate::tar::Extent;
 use tarfeed_base::error::Result;
+use tarfeed_base::sync::Unpoisoned;
 
 /// One version of an object. No byte of another is ever read.
 pub struct Remote {
@@ -23,9 +25,6 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// Ranges this close are fetched as one, since a request costs more than the bytes between them.
-    pub const LARGEST_GAP: u64 = 16 << 10;
-
     pub(super) fn new(object: &Object, version: Version) -> Self {
         Self { object: object.clone(), stamp: Stamp::of_object(&version), version: Some(version), kept: None }
     }
@@ -94,12 +93,12 @@ impl Piece {
     }
 
     pub(super) fn arrived(&self) -> Option<Excerpt> {
-        let bytes = self.fetch.lock().unwrap_or_else(PoisonError::into_inner).arrived()?;
+        let bytes = self.fetch.lock().unpoisoned().arrived()?;
         Some(Excerpt::new(Storage::Owned(bytes), &self.range))
     }
 
     pub(super) fn wait(&self) -> Result<Excerpt> {
-        let first = self.fetch.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let first = self.fetch.lock().unpoisoned().clone();
         let bytes = match first.wait().or_else(|| self.fetch_after(&first).wait()) {
             Some(fetched) => fetched.map_err(|error| tarfeed_remote::failed_to("read it", &error))?,
             None => self.shard.read(self.range.clone())?.into(),
@@ -109,7 +108,7 @@ impl Piece {
 
     /// One new request serves all the samples of the piece.
     fn fetch_after(&self, failed: &Arc<Fetch>) -> Arc<Fetch> {
-        let mut fetch = self.fetch.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fetch = self.fetch.lock().unpoisoned();
         if Arc::ptr_eq(&fetch, failed) {
             *fetch = Lane::default()
                 .fetch(&self.shard.object, self.range.clone(), self.shard.version.as_ref())
@@ -145,10 +144,8 @@ impl SampleReader<'_> {
             if let Some(last) = self.last.as_ref().filter(|last| last.part(&range).is_some()) {
                 return Ok(last.clone());
             }
-            for next in later.map(Extent::with_header) {
-                if (range.end..=range.end + Remote::LARGEST_GAP).contains(&next.start) {
-                    range.end = next.end;
-                }
+            for next in later.map(Extent::with_header).filter(|next| next.start >= extent.offset) {
+                Coalescing::REMOTE.join(&mut range, &next);
             }
             Ok(self.last.insert(Excerpt::new(self.shard.read(range.clone())?.into(), &range)).clone())
         })

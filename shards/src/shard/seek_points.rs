@@ -1,10 +1,8 @@
 //! Finds the seek points of every JPEG in some shards, and stores them in the indexes beside those.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Excerpt, Shard, Site, unless_stopped};
+use super::{Excerpt, Shard, Site};
 use crate::index;
 use crate::io::{self, Storage};
 use crate::tar::Extent;
@@ -73,31 +71,21 @@ impl Shard {
 
     /// Some bytes, or none, for each member.
     fn find_seek_points<F: SeekPointFinder>(&self, advance: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
-        let (next, count) = (AtomicUsize::new(0), self.index.member_count());
         let file = once_cell::sync::OnceCell::new();
         let read = |range: &Range<u64>| match self.ranged() {
             Some(remote) => Ok(Excerpt::new(Storage::from(remote.read(range.clone())?), range)),
-            None => Excerpt::read(file.get_or_try_init(|| self.reopen(&unless_stopped))?, range),
+            None => Excerpt::read(file.get_or_try_init(|| self.reopen())?, range),
         };
-        let work = || {
-            let (mut finder, mut found) = (F::default(), Vec::new());
-            loop {
-                let member = next.fetch_add(1, Relaxed);
-                let Some((name, extent)) = self.index.member(member) else { return Ok(found) };
-                let points = self.seek_points_of((name, extent), read, &mut finder).map_err(|error| {
-                    next.store(count, Relaxed);
-                    self.locate(error, self.index.sample_of(member), Some(name))
-                })?;
-                found.extend(points.map(|points| (member, points)));
-                advance(extent.size);
-            }
+        let work = |finder: &mut F, member| {
+            let Some((name, extent)) = self.index.member(member) else { return Ok(Vec::new()) };
+            let points = self.seek_points_of((name, extent), read, finder);
+            advance(extent.size);
+            points
+                .map(Option::unwrap_or_default)
+                .map_err(|error| self.locate(error, self.index.sample_of(member), Some(name)))
         };
         let threads = if self.ranged().is_some() { threads::FOR_NETWORK } else { threads::for_disk() };
-        let mut members = vec![Vec::new(); count];
-        for found in threads::each(threads.min(count), work)? {
-            found.into_iter().for_each(|(member, points)| members[member] = points);
-        }
-        Ok(members)
+        threads::map(self.index.member_count(), threads, work)
     }
 
     fn seek_points_of<F: SeekPointFinder>(

@@ -15,6 +15,7 @@ use super::original::ShardVersion;
 use super::{Advance, Opener, Shard, changed};
 use crate::compression::Compression;
 use crate::source::{Listed, Location};
+use tarfeed_base::cancel::check_stop;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 /// How long a failure to open a shard is remembered, so that not each of its samples tries again.
@@ -126,11 +127,10 @@ impl Slot {
     pub(super) fn open(
         &self,
         opener: &Opener,
-        advance: Advance,
         pass: u64,
         will_evict: impl FnOnce(&Shard) -> bool,
     ) -> Result<Arc<Shard>> {
-        self.open_with(opener, advance, |shard| {
+        self.open_with(opener, &drop, |shard| {
             let is_needed_again = self.opened_in_pass.swap(pass, Relaxed) == pass;
             if !is_needed_again && opener.has_stored_index_of(&shard) && will_evict(&shard) {
                 self.first_version.get_or_init(|| ShardVersion::of(&shard).into());
@@ -152,7 +152,7 @@ impl Slot {
             match self.failure.get(Mutex::default).try_lock() {
                 Ok(failure) => break failure,
                 Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
-                Err(TryLockError::WouldBlock) => advance(0).map(|()| std::thread::sleep(POLL))?,
+                Err(TryLockError::WouldBlock) => check_stop().map(|()| std::thread::sleep(POLL))?,
             }
         };
         if let Some((_, error)) = failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_STANDS) {

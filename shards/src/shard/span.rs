@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use super::list::timed;
 use super::{Excerpt, Shard, Shards};
+use crate::coalesce::Coalescing;
 use tarfeed_base::error::Result;
-
-/// Ranges this close are fetched as one. It spans the padding and PAX header between two members.
-const LARGEST_GAP: u64 = 4 << 10;
 
 /// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first use.
 pub struct Span {
@@ -53,16 +51,11 @@ impl Span {
 
     /// Joins the last span of the same file if that is near. Those of shards and of indexes alternate.
     pub(super) fn add_to(self, spans: &mut Vec<Self>) {
-        let is_near = |last: &&mut Self| {
-            last.is_in_file_of(&self)
-                && self.range.start <= last.range.end + LARGEST_GAP
-                && last.range.start <= self.range.end + LARGEST_GAP
+        let takes_it = |last: &mut Self| {
+            last.is_in_file_of(&self) && Coalescing::LOCAL.join(&mut last.range, &self.range)
         };
-        match spans.iter_mut().rev().take(2).find(is_near) {
-            Some(last) => {
-                last.range = last.range.start.min(self.range.start)..last.range.end.max(self.range.end)
-            }
-            None => spans.push(self),
+        if !spans.iter_mut().rev().take(2).any(takes_it) {
+            spans.push(self);
         }
     }
 

@@ -80,11 +80,8 @@ impl Work<'_> {
             if is_unwanted() {
                 return;
             }
-            let _watch = tarfeed_base::cancel::stop_when(is_unwanted.clone());
-            let advance = |bytes| {
-                self.scanned.fetch_add(bytes, Relaxed);
-                if is_unwanted() { Err(interrupted()) } else { Ok(()) }
-            };
+            let _watch = tarfeed_base::cancel::stop_when(is_unwanted);
+            let advance = |bytes| _ = self.scanned.fetch_add(bytes, Relaxed);
             if let Err(error) = guarded(|| self.slots[number].pin(self.opener, &advance)) {
                 self.wanted.fetch_min(number, Relaxed);
                 _ = self.failures[number].set(error);

@@ -2,18 +2,21 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use tarfeed_base::cancel::Stop;
 use tarfeed_base::error::{Error, ErrorKind, Result};
+use tarfeed_base::sync::Unpoisoned;
 
-const POLL_MILLISECONDS: i32 = 50;
+const READ_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const EXIT_POLL: Duration = Duration::from_millis(1);
 /// More than any error message that a failing command prints in place of a shard.
 const LONGEST_COMPLAINT: u64 = 1 << 20;
@@ -49,8 +52,7 @@ impl Bytes {
         let output = running.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let file = File::from(OwnedFd::from(output));
         // A larger pipe wakes the command less often. Failing to get one does no harm.
-        // SAFETY: takes no pointers.
-        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+        _ = rustix::pipe::fcntl_setpipe_size(&file, 1 << 20);
         Ok(Self { file: Arc::new(file), command: Some(Arc::new(Mutex::new(running))), stop })
     }
 
@@ -65,14 +67,10 @@ impl Bytes {
     /// Outside the terminal's own process group, a command that prompts on it is stopped for good.
     fn check_command(&self) -> Result<()> {
         let Some(command) = &self.command else { return Ok(()) };
-        let process = command.lock().unwrap_or_else(PoisonError::into_inner).0.id();
-        // SAFETY: all zeros is a valid `siginfo_t`, and is left so unless the child is stopped. Nothing is reaped.
-        let signal = unsafe {
-            let mut found: libc::siginfo_t = std::mem::zeroed();
-            libc::waitid(libc::P_PID, process, &mut found, libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT);
-            found.si_status()
-        };
-        if [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) {
+        let process = WaitId::Pid(Pid::from_child(&command.lock().unpoisoned().0));
+        let status = waitid(process, WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
+        if let Some(libc::SIGTTIN | libc::SIGTTOU) = status.ok().flatten().and_then(|it| it.stopping_signal())
+        {
             let cause = "its command is waiting for input from the terminal, which it cannot have";
             return Err(Error::new(
                 ErrorKind::Io,
@@ -85,7 +83,7 @@ impl Bytes {
 
     fn wait_for_command(&self) -> Result<()> {
         let Some(command) = &self.command else { return Ok(()) };
-        let Running(child) = &mut *command.lock().unwrap_or_else(PoisonError::into_inner);
+        let Running(child) = &mut *command.lock().unpoisoned();
         let status = loop {
             match child.try_wait().map_err(|error| Error::io("wait for its command", &error))? {
                 Some(status) => break status,
@@ -118,9 +116,7 @@ impl Read for Bytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             self.stop.check().map_err(io::Error::other)?;
-            let mut watched = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-            // SAFETY: writes only to `watched`.
-            if unsafe { libc::poll(&mut watched, 1, POLL_MILLISECONDS) } <= 0 {
+            if poll(&mut [PollFd::new(&*self.file, PollFlags::IN)], Some(&READ_POLL)) != Ok(1) {
                 self.check_command().map_err(io::Error::other)?;
                 continue;
             }
@@ -141,8 +137,8 @@ struct Running(Child);
 impl Drop for Running {
     fn drop(&mut self) {
         if matches!(self.0.try_wait(), Ok(None)) {
-            // SAFETY: takes no pointers. The group's number is still its leader's, which has not been reaped.
-            unsafe { libc::kill(-(self.0.id() as i32), libc::SIGKILL) };
+            // The group's number is still its leader's, which has not been reaped.
+            _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
             _ = self.0.wait();
         }
     }

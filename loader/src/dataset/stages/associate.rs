@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tarfeed_base::fork::PerProcess;
 use xxhash_rust::xxh3::xxh3_64;
 
 use tarfeed_base::call_lock::Function;
 use tarfeed_base::error::{Error, Result};
+use tarfeed_base::sync::Unpoisoned;
 use tarfeed_base::value::{Entry, Sample, Str, Value};
 use tarfeed_shards::lines;
 
@@ -72,7 +73,7 @@ impl Associate {
     fn is_unique(&self, sample: &Sample, rows: u64) -> bool {
         let (key, source) = (xxh3_64(sample.key.as_encoded_bytes()), sample.url().map_or(rows, hash_of));
         let is_numbered_line = self.has_several_line_files && sample.url().is_some_and(lines::is_named_so);
-        let mut passed = self.passed.get(Mutex::default).lock().unwrap_or_else(PoisonError::into_inner);
+        let mut passed = self.passed.get(Mutex::default).lock().unpoisoned();
         !is_numbered_line && !self.repeated.contains(&key) && passed.claim(key, source)
     }
 }

@@ -232,6 +232,7 @@ mod tests {
     fn the_avx2_path_gives_the_bytes_of_the_general_one() {
         let mut rng = fastrand::Rng::with_seed(0);
         let (mut fast, mut general) = (Resizer::default(), Resizer { bilinear: None, ..Resizer::default() });
+        assert_eq!(fast.bilinear.is_some(), is_x86_feature_detected!("avx2"));
         for seed in 0..3000 {
             let longest = rng.choice([12, 60, 300]).unwrap();
             let rect = Rect::whole(rng.u32(1..longest), rng.u32(1..longest));

@@ -5,11 +5,8 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use tarfeed_remote::Lane;
-
+use tarfeed_shards::coalesce::Coalescing;
 use tarfeed_shards::shard::{Piece, Remote};
-
-/// Merging stops here, so that a long stretch comes over several connections.
-const LARGEST_PIECE: u64 = 4 << 20;
 
 /// A member that an item needs.
 pub(super) struct Wish {
@@ -51,13 +48,9 @@ impl Requests {
         while let Some(first) = rest.first() {
             let mut range = first.range.clone();
             let joins = |wish: &&Wish| {
-                let is_near = Arc::ptr_eq(&wish.shard, &first.shard)
-                    && wish.range.start <= range.end + Remote::LARGEST_GAP;
-                let joins = is_near
-                    && wish.range.end <= range.end.max(range.start + LARGEST_PIECE)
-                    && !self.has_start_in(wish, range.end);
-                range.end = if joins { range.end.max(wish.range.end) } else { range.end };
-                joins
+                Arc::ptr_eq(&wish.shard, &first.shard)
+                    && !self.has_start_in(wish, range.end)
+                    && Coalescing::REMOTE.join(&mut range, &wish.range)
             };
             let group;
             (group, rest) = rest.split_at(1 + rest[1..].iter().take_while(joins).count());
@@ -78,7 +71,7 @@ impl Requests {
 
     fn holder(&self, wish: &Wish) -> Option<Arc<Piece>> {
         let (shard, start) = wish.spot();
-        let near = (shard, start.saturating_sub(LARGEST_PIECE))..=(shard, start);
+        let near = (shard, start.saturating_sub(Coalescing::REMOTE.max_len))..=(shard, start);
         let nearest = self.live.range(near).rev().find_map(|(_, piece)| piece.upgrade());
         nearest.filter(|piece| piece.holds(&wish.shard, &wish.range))
     }
