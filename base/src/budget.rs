@@ -46,7 +46,7 @@ pub fn wait_for_bytes(bytes: u64) -> Result<Permit> {
             return Ok(Permit(Some((under_way, bytes))));
         }
         drop(taken);
-        crate::cancel::check_stop()?;
+        crate::cancel::check_cancelled()?;
     }
 }
 

@@ -60,7 +60,7 @@ impl CallLock {
                 return Ok(thread.replace(own).is_none().then(|| Held(holder)));
             }
             drop(thread);
-            if !is_wanted() || crate::cancel::check_stop().is_err() {
+            if !is_wanted() || crate::cancel::check_cancelled().is_err() {
                 return Err(Error::stopped());
             }
         }

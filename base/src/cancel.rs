@@ -13,59 +13,60 @@ use crate::error::{Error, Result};
 
 /// Tells the threads of a pass that nobody wants their work any more.
 #[derive(Clone, Default)]
-pub struct Stop(Arc<AtomicBool>, Option<Arc<Stop>>);
+pub struct CancellationToken(Arc<AtomicBool>, Option<Arc<CancellationToken>>);
 
-impl Stop {
+impl CancellationToken {
     /// One that is also raised whenever this is.
     pub fn child(&self) -> Self {
         Self(Arc::default(), Some(Arc::new(self.clone())))
     }
 
     /// Cancels the work, and that of all children.
-    pub fn raise(&self) {
+    pub fn cancel(&self) {
         self.0.store(true, Relaxed);
     }
 
     /// Returns whether the work has been cancelled.
-    pub fn is_raised(&self) -> bool {
-        self.0.load(Relaxed) || self.1.as_ref().is_some_and(|parent| parent.is_raised())
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Relaxed) || self.1.as_ref().is_some_and(|parent| parent.is_cancelled())
     }
 
     /// While the result lives, raising it also ends this thread's waits for servers and for shards to open.
-    pub fn watch(&self) -> Watch {
+    pub fn enter(&self) -> CancelScope {
         let stop = self.clone();
-        stop_when(move || stop.is_raised())
+        cancel_when(move || stop.is_cancelled())
     }
 
     /// Fails if the work has been cancelled.
     pub fn check(&self) -> Result<()> {
-        if self.is_raised() { Err(Error::stopped()) } else { Ok(()) }
+        if self.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
     }
 }
 
 thread_local! {
-    static STOPS: RefCell<Vec<Rc<dyn Fn() -> bool>>> = const { RefCell::new(Vec::new()) };
+    static CONDITIONS: RefCell<Vec<Rc<dyn Fn() -> bool>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// While the result lives, this thread's waits ask `should_stop` several times a second.
-pub fn stop_when(should_stop: impl Fn() -> bool + 'static) -> Watch {
-    STOPS.with_borrow_mut(|stops| stops.push(Rc::new(should_stop)));
-    Watch(PhantomData)
+/// While the result lives, this thread's waits ask `is_cancelled` several times a second.
+pub fn cancel_when(is_cancelled: impl Fn() -> bool + 'static) -> CancelScope {
+    CONDITIONS.with_borrow_mut(|conditions| conditions.push(Rc::new(is_cancelled)));
+    CancelScope(PhantomData)
 }
 
-/// From [`stop_when`].
+/// From [`cancel_when`].
 #[must_use]
-pub struct Watch(PhantomData<Rc<()>>);
+pub struct CancelScope(PhantomData<Rc<()>>);
 
-impl Drop for Watch {
+impl Drop for CancelScope {
     fn drop(&mut self) {
-        STOPS.with_borrow_mut(Vec::pop);
+        CONDITIONS.with_borrow_mut(Vec::pop);
     }
 }
 
-/// Fails if [`stop_when`] says that this thread should stop waiting.
-pub fn check_stop() -> Result<()> {
+/// Fails if [`cancel_when`] says that this thread should stop waiting.
+pub fn check_cancelled() -> Result<()> {
     // They are called with nothing borrowed, since a signal handler of Python's may come back here.
-    let mut conditions = (0..).map_while(|at| STOPS.with_borrow(|stops| stops.get(at).cloned()));
-    if conditions.any(|should_stop| should_stop()) { Err(Error::stopped()) } else { Ok(()) }
+    let mut conditions =
+        (0..).map_while(|at| CONDITIONS.with_borrow(|conditions| conditions.get(at).cloned()));
+    if conditions.any(|is_cancelled| is_cancelled()) { Err(Error::stopped()) } else { Ok(()) }
 }

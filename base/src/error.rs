@@ -47,10 +47,10 @@ struct Details {
     field: Option<String>,
     cause: String,
     remedy: String,
-    source: Option<Source>,
+    source: Option<Cause>,
 }
 
-type Source = std::sync::Arc<dyn std::error::Error + Send + Sync>;
+type Cause = std::sync::Arc<dyn std::error::Error + Send + Sync>;
 
 impl Error {
     /// An error with no place. In a stage, the kind [`ErrorKind::Sample`] marks the sample as bad.

@@ -4,7 +4,7 @@
 
 /// Keeps the draws for one purpose unrelated to those for another.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum RngDomain {
     /// The permutation of all samples.
     FullShuffle = 1,
     /// The crop and the flip of an output.
@@ -53,13 +53,13 @@ pub fn hash(first: u64, second: u64) -> u64 {
 
 /// What the random choices about one sample follow from: the seed, the epoch, and which sample it is.
 #[derive(Clone, Copy)]
-pub struct Luck(pub [u64; 3]);
+pub struct SampleSeed(pub [u64; 3]);
 
-impl Luck {
+impl SampleSeed {
     /// `subject` tells choices of a purpose apart.
-    pub fn random(self, purpose: Purpose, subject: u64) -> Random {
+    pub fn random(self, domain: RngDomain, subject: u64) -> Random {
         let Self([seed, epoch, sample]) = self;
-        Random::new(purpose, &[seed, epoch, sample, subject])
+        Random::new(domain, &[seed, epoch, sample, subject])
     }
 }
 
@@ -68,10 +68,8 @@ pub struct Random(u64);
 
 impl Random {
     /// The parts are hashed in turn, not summed, so seed 1 in epoch 2 is unrelated to seed 2 in epoch 1.
-    pub fn new(purpose: Purpose, parts: &[u64]) -> Self {
-        Self(
-            parts.iter().fold(mix(purpose as u64), |hash, &part| mix(hash.wrapping_add(GOLDEN_GAMMA) ^ part)),
-        )
+    pub fn new(domain: RngDomain, parts: &[u64]) -> Self {
+        Self(parts.iter().fold(mix(domain as u64), |hash, &part| mix(hash.wrapping_add(GOLDEN_GAMMA) ^ part)))
     }
 
     /// Returns the next 64 bits.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::error::{Error, Result};
 
 /// Less than this is not worth two system calls. A process that lacks so little is lost in any case.
-const SMALLEST_CHECKED: usize = 1 << 20;
+const MIN_CHECKED: usize = 1 << 20;
 
 /// What all threads are about to allocate, so that they do not each count on the same memory.
 static PROMISED: AtomicUsize = AtomicUsize::new(0);
@@ -27,7 +27,7 @@ impl Room {
     }
 
     fn new(bytes: usize, is_there: impl Fn(usize) -> bool) -> Result<Self> {
-        if bytes < SMALLEST_CHECKED {
+        if bytes < MIN_CHECKED {
             return Ok(Self(0));
         }
         // No machine has more, and the sum cannot overflow then.

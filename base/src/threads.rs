@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, JoinHandle};
 
-use crate::cancel::Stop;
+use crate::cancel::CancellationToken;
 use crate::error::{Error, Result, check_range, guarded};
 
 /// For work that mostly waits for a server.
@@ -33,17 +33,17 @@ pub fn map<State: Default, T: Send + Sync>(
     work: impl Fn(&mut State, usize) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let results: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
-    let (next, failure, stop) = (AtomicUsize::new(0), OnceLock::new(), Stop::default());
+    let (next, failure, stop) = (AtomicUsize::new(0), OnceLock::new(), CancellationToken::default());
     let run = || {
-        let (_watch, mut state) = (stop.watch(), State::default());
+        let (_watch, mut state) = (stop.enter(), State::default());
         while let number = next.fetch_add(1, Relaxed)
-            && let Some(result) = results.get(number).filter(|_| !stop.is_raised())
+            && let Some(result) = results.get(number).filter(|_| !stop.is_cancelled())
         {
             match guarded(|| work(&mut state, number)) {
                 Ok(value) => _ = result.set(value),
                 Err(error) => {
                     _ = failure.set(error);
-                    stop.raise();
+                    stop.cancel();
                 }
             }
         }
@@ -72,7 +72,7 @@ pub fn checked(threads: Option<usize>) -> Result<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cancel::check_stop;
+    use crate::cancel::check_cancelled;
 
     #[test]
     fn results_come_in_order() {
@@ -86,7 +86,7 @@ mod tests {
                 return Err(Error::usage("two", "avoid it"));
             }
             loop {
-                check_stop()?;
+                check_cancelled()?;
                 std::thread::yield_now();
             }
         };

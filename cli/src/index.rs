@@ -8,13 +8,13 @@ use serde_json::json;
 use tarfeed::internal;
 
 use crate::seek_points;
-use crate::source::Source;
+use crate::source::SourceArguments;
 use crate::terminal::{count, write_json};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    source: Source,
+    source: SourceArguments,
     /// Where the list of shards and their counts goes [default: manifest.json beside the first shard]
     #[arg(long, value_name = "FILE.json")]
     manifest: Option<PathBuf>,

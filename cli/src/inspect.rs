@@ -7,15 +7,15 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tarfeed::{Dataset, Shard, internal};
 
-use crate::source::Source;
+use crate::source::SourceArguments;
 use crate::terminal::{count, escaped, size, write_json};
 
-const MOST_FIELDS_SHOWN: usize = 50;
+const MAX_FIELDS_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 pub(crate) struct Listing {
     #[command(flatten)]
-    source: Source,
+    source: SourceArguments,
     /// Stop after this many samples
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
@@ -32,7 +32,7 @@ fn tally_fields<'a>(shards: impl Iterator<Item = &'a Shard>) -> BTreeMap<&'a str
     fields
 }
 
-pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
+pub(crate) fn info(source: &SourceArguments, json: bool, out: &mut impl Write) -> Result<()> {
     let data = source.open()?;
     let all = data.shards()?;
     let (shards, bytes) = (all.clone().count(), all.clone().map(Shard::size).sum::<u64>());
@@ -59,12 +59,12 @@ pub(crate) fn info(source: &Source, json: bool, out: &mut impl Write) -> Result<
         count(most)
     )?;
     writeln!(out, "\n{:<16} {:>14} {:>12} {:>12}", "field", "samples", "mean size", "total")?;
-    for (name, &(samples, bytes)) in fields.iter().take(MOST_FIELDS_SHOWN) {
+    for (name, &(samples, bytes)) in fields.iter().take(MAX_FIELDS_SHOWN) {
         let name = escaped(name.as_bytes());
         writeln!(out, "{name:<16} {:>14} {:>12} {:>12}", count(samples), size(bytes / samples), size(bytes))?;
     }
-    if fields.len() > MOST_FIELDS_SHOWN {
-        writeln!(out, "and {} more fields, which --json lists", fields.len() - MOST_FIELDS_SHOWN)?;
+    if fields.len() > MAX_FIELDS_SHOWN {
+        writeln!(out, "and {} more fields, which --json lists", fields.len() - MAX_FIELDS_SHOWN)?;
     }
     Ok(())
 }
@@ -76,7 +76,7 @@ pub(crate) fn list(Listing { source, limit }: &Listing, json: bool, out: &mut im
         if left == 0 {
             break;
         }
-        let one = Source { sources: vec![shard], storage: source.storage.clone() };
+        let one = SourceArguments { sources: vec![shard], storage: source.storage.clone() };
         let data = one.open_with(|options| internal::as_listed(options, Vec::new()))?;
         list_first(left, &data, json, out)?;
         left = left.saturating_sub(data.len().unwrap_or(0) as usize);

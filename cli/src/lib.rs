@@ -42,11 +42,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Count the shards, samples and fields of a source
-    Info(source::Source),
+    Info(source::SourceArguments),
     /// List samples, with the size of each field
     Ls(inspect::Listing),
     /// Decode everything, and list bad samples and missing fields
-    Verify(source::Source),
+    Verify(source::SourceArguments),
     /// Write each shard's index beside it, and a manifest, so that nobody has to scan them again
     Index(index::Arguments),
     /// Make even shards of a folder of files, JSON Lines or other shards

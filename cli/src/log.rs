@@ -42,7 +42,7 @@ pub(crate) fn start(verbose: bool) {
 /// Runs `work` with a log that never waits for its reader, who may itself be waiting for `work`.
 #[cfg(feature = "mount")]
 pub(crate) fn queued<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    const LONGEST_FLUSH: std::time::Duration = std::time::Duration::from_secs(2);
+    const MAX_FLUSH: std::time::Duration = std::time::Duration::from_secs(2);
     let ((queue, lines), (writing, written)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel::<()>());
     std::thread::Builder::new().name("tarfeed-log".into()).spawn(move || {
         lines.iter().take_while(|line| !line.is_empty()).for_each(|line| _ = io::stderr().write_all(&line));
@@ -51,6 +51,6 @@ pub(crate) fn queued<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Res
     _ = QUEUE.set(queue.clone());
     let result = work();
     _ = queue.send(Vec::new());
-    _ = written.recv_timeout(LONGEST_FLUSH);
+    _ = written.recv_timeout(MAX_FLUSH);
     result
 }

@@ -8,7 +8,7 @@ use tarfeed::{Dataset, Error, ErrorKind, OpenOptions, Result};
 use crate::terminal::{parse_size, progress_bar, size};
 
 #[derive(clap::Args)]
-pub(crate) struct Source {
+pub(crate) struct SourceArguments {
     /// Shards: paths, URLs, folders, globs, manifests, or patterns like 'train-{000..127}.tar'
     #[arg(required = true, value_name = "SOURCE")]
     pub(crate) sources: Vec<PathBuf>,
@@ -40,7 +40,7 @@ impl Storage {
     }
 }
 
-impl Source {
+impl SourceArguments {
     pub(crate) fn local(sources: Vec<PathBuf>) -> Self {
         Self { sources, storage: Storage::default() }
     }

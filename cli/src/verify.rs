@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tarfeed::internal::{extension, is_decoded, is_picture};
 use tarfeed::{Dataset, Decode, Error, Sample, Shard};
 
-use crate::source::Source;
+use crate::source::SourceArguments;
 use crate::terminal::{above_bars, count, escaped, progress_bar, write_json};
 
 struct Report<'a, W> {
@@ -67,7 +67,7 @@ impl<W: Write> Report<'_, W> {
     }
 }
 
-pub(crate) fn run(source: &Source, json: bool, out: &mut impl Write) -> Result<()> {
+pub(crate) fn run(source: &SourceArguments, json: bool, out: &mut impl Write) -> Result<()> {
     let data = source.open_with(|options| options.skip_damage(true))?;
     let mut report = Report { out, kept: json.then(Vec::new), counts: BTreeMap::new() };
     data.shards()?.try_for_each(|shard| report.add_damage(shard, data.len() != Some(0)))?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
 
-use crate::lazy::Ended;
+use crate::background_task::Ended;
 
 const POLL: Duration = Duration::from_millis(50);
 /// Any signal that is fatal becomes a SIGKILL for each thread.

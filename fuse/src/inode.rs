@@ -4,7 +4,7 @@
 //! looked at before, in this mount or another.
 
 /// The most shards that the numbers have room for.
-pub(crate) const MOST_SHARDS: usize = 1 << 30;
+pub(crate) const MAX_SHARDS: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Inode {

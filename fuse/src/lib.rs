@@ -2,16 +2,16 @@
 //!
 //! It serves `tarfeed mount`, and is no part of the stable interface. docs/mount.md describes the tree.
 
+mod background_task;
 mod caller;
 mod inode;
-mod lazy;
 mod mount;
 mod mount_point;
+mod mountinfo;
 mod names;
 mod options;
+mod root_dir;
 mod server;
-mod shelf;
-mod table;
 mod tree;
 mod view;
 

@@ -11,11 +11,11 @@ use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_shards::shard::Catalog;
 
-use crate::inode::{Inode, MOST_SHARDS};
+use crate::inode::{Inode, MAX_SHARDS};
 use crate::mount_point::{MountPoint, is_stale};
+use crate::mountinfo;
 use crate::options::Options;
 use crate::server::Server;
-use crate::table;
 use crate::view::View;
 
 const NAME: &str = "tarfeed";
@@ -50,7 +50,7 @@ impl Mount {
         let point = MountPoint::prepare(folder)?;
         catalog.cache_folders().try_for_each(|cache| point.check_is_not_above(&cache))?;
         let shards = catalog.count();
-        if shards > MOST_SHARDS {
+        if shards > MAX_SHARDS {
             return Err(Error::new(ErrorKind::Usage, "there are more than a billion shards", "mount fewer"));
         }
         let view = Arc::new(View::new(catalog, options));
@@ -75,7 +75,7 @@ impl Mount {
             .name("tarfeed-mount".into())
             .spawn(serve)
             .map_err(|error| failed(&error))?;
-        let device = table::device_at(&point.path).inspect(|device| read_further_ahead(device));
+        let device = mountinfo::device_at(&point.path).inspect(|device| read_further_ahead(device));
         // Merged shards are all needed for the first look.
         view.prepare(Inode::Root);
         Ok(Self { view, shards, session: unmounter, device, is_served, ends, point })
@@ -106,14 +106,14 @@ impl Mount {
     fn unmount(&mut self) -> io::Result<()> {
         self.view.close();
         // It may have been moved with a folder above it. After a lazy `umount`, another may be in its place.
-        let Some(folder) = self.device.take().and_then(|device| table::folder_of(&device)) else {
+        let Some(folder) = self.device.take().and_then(|device| mountinfo::folder_of(&device)) else {
             return Ok(());
         };
         match self.is_served.load(Relaxed) {
             true if folder == self.point.path => self.session.unmount(),
             // Its device number has gone to a new mount.
             false if !is_stale(&folder) => Ok(()),
-            _ => table::detach(&folder),
+            _ => mountinfo::detach(&folder),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
-use crate::table;
+use crate::mountinfo;
 
 const DEVICE: &str = "/dev/fuse";
 const IN_DOCKER: &str =
@@ -27,7 +27,7 @@ impl MountPoint {
         })?;
         let point = Self { path: given.canonicalize().map_err(failed)?, was_made };
         // A stale mount still answers `stat` from the kernel's cache, but not this.
-        if is_fuse(&point.path).map_err(failed)? && table::device_at(&point.path).is_some() {
+        if is_fuse(&point.path).map_err(failed)? && mountinfo::device_at(&point.path).is_some() {
             return Err(usage(given, "something is mounted there already", &unmount_with(given, "")));
         }
         match fs::read_dir(&point.path).map_err(failed)?.next() {

@@ -14,10 +14,10 @@ use fuser::{
     ReplyOpen, ReplyStatfs, Request,
 };
 
+use crate::background_task::Ended;
 use crate::inode::{Inode, Status};
-use crate::lazy::Ended;
 use crate::view::{Answer, View};
-use crate::{caller, lazy, names};
+use crate::{background_task, caller, names};
 
 /// Nothing in the mount ever changes.
 const FOR_EVER: &Duration = &Duration::from_secs(1 << 30);
@@ -87,7 +87,7 @@ impl Server {
     ) {
         let Some(ended) = work else { return answer(Ok(&self.view)) };
         let (view, caller) = (self.view.clone(), request.pid());
-        lazy::spawn("tarfeed-wait", move || {
+        background_task::spawn("tarfeed-wait", move || {
             answer(if caller::waits_for(caller, &ended) { Ok(&view) } else { Err(Errno::EINTR) });
         });
     }
@@ -178,8 +178,8 @@ impl Filesystem for Server {
             return self.after(request, self.view.unpack(file), answer);
         }
         let (view, caller) = (self.view.clone(), request.pid());
-        lazy::spawn("tarfeed-wait", move || {
-            let _watch = tarfeed_base::cancel::stop_when(move || caller::is_told_to_stop(caller));
+        background_task::spawn("tarfeed-wait", move || {
+            let _watch = tarfeed_base::cancel::cancel_when(move || caller::is_told_to_stop(caller));
             answer(Ok(&view));
         });
     }

@@ -13,11 +13,11 @@ use tarfeed_base::threads;
 use tarfeed_shards::shard::{Archive, Catalog};
 
 use crate::Options;
+use crate::background_task::{Attempts, Ended};
 use crate::inode::{Inode, Status};
-use crate::lazy::{Attempts, Ended};
-use crate::shelf::Shelf;
+use crate::root_dir::RootDir;
 use crate::tree::{self, Tree};
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::sync::Unpoisoned;
 
 const LOGGED_AGAIN_AFTER: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ pub(crate) struct View {
     catalog: Catalog,
     options: Options,
     /// Empty if the shards are merged.
-    shelf: Shelf,
+    root_dir: RootDir,
     trees: Box<[(OnceLock<Box<Tree>>, Attempts)]>,
     /// For each shard.
     unpackings: Box<[Attempts]>,
@@ -37,7 +37,7 @@ pub(crate) struct View {
     count: AtomicU64,
     /// The shards and causes that have been logged, and when.
     logged: Mutex<HashMap<String, Instant>>,
-    closed: Stop,
+    closed: CancellationToken,
 }
 
 impl View {
@@ -46,13 +46,13 @@ impl View {
         let stems = (0..listed).map(|shard| (shard as u32, catalog.stem(shard).to_vec()));
         Self {
             options,
-            shelf: Shelf::new(stems.collect(), |_| false),
+            root_dir: RootDir::new(stems.collect(), |_| false),
             trees: (0..trees).map(|_| Default::default()).collect(),
             unpackings: (0..catalog.count()).map(|_| Attempts::default()).collect(),
             modified: (0..catalog.count()).map(|shard| catalog.modified(shard)).max().unwrap_or(0),
             count: AtomicU64::new(1 + listed as u64),
             logged: Mutex::default(),
-            closed: Stop::default(),
+            closed: CancellationToken::default(),
             catalog,
         }
     }
@@ -64,7 +64,7 @@ impl View {
 
     /// Stops the indexing that is under way.
     pub(crate) fn close(&self) {
-        self.closed.raise();
+        self.closed.cancel();
     }
 
     /// The tree that a folder's entries are in, and its node there. `None` for the list of shards.
@@ -103,7 +103,7 @@ impl View {
     }
 
     fn load(&self, number: usize) -> tarfeed_base::error::Result<Tree> {
-        let _watch = self.closed.watch();
+        let _watch = self.closed.enter();
         if self.options.merge {
             Tree::merged(&self.catalog, self.open_all()?, self.options.file_names)
         } else {
@@ -114,7 +114,7 @@ impl View {
     /// Returns the shards that can be opened.
     fn open_all(&self) -> tarfeed_base::error::Result<Vec<Archive>> {
         let open = |_: &mut (), number| {
-            let _watch = self.closed.watch();
+            let _watch = self.closed.enter();
             self.closed.check().map(|()| self.checked(self.catalog.open(number)).ok())
         };
         Ok(threads::map(self.catalog.count(), threads::for_disk(), open)?.into_iter().flatten().collect())
@@ -158,7 +158,7 @@ impl View {
     pub(crate) fn find(&self, folder: Inode, name: &[u8]) -> Answer<Option<Status>> {
         match self.inside(folder)? {
             Some((tree, node)) => self.checked(self.tree(tree)?.find(node, name)),
-            None => Ok(self.shelf.find(name).map(|shard| self.shard_status(shard))),
+            None => Ok(self.root_dir.find(name).map(|shard| self.shard_status(shard))),
         }
     }
 
@@ -182,7 +182,7 @@ impl View {
         match inside {
             Some((tree, node)) => self.checked(tree.list(node, first, is_full)),
             None => {
-                let mut shards = self.shelf.entries().iter().skip(first);
+                let mut shards = self.root_dir.entries().iter().skip(first);
                 _ = shards.any(|(shard, name)| is_full(name, self.shard_status(*shard)));
                 Ok(())
             }
@@ -195,7 +195,7 @@ impl View {
         self.archive(shard).ok().filter(|archive| archive.needs_unpacking())?;
         let view = self.clone();
         Some(self.unpackings[shard as usize].start(move || {
-            let _watch = view.closed.watch();
+            let _watch = view.closed.enter();
             view.archive(shard).and_then(|archive| view.checked(archive.unpack())).is_ok()
         }))
     }

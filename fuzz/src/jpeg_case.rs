@@ -7,7 +7,7 @@ pub(crate) use common::compare;
 use tarfeed_jpeg::{Decoder, Format, Jpeg, Kernels, Rect};
 
 /// Larger pictures only slow the search down.
-const MOST_PIXELS: u32 = 1 << 16;
+const MAX_PIXELS: u32 = 1 << 16;
 
 pub(crate) fn case(file: &[u8]) -> Option<(Decoder, Rect, Format)> {
     let (width, height) = Jpeg::new(file).ok()?.size();
@@ -16,5 +16,5 @@ pub(crate) fn case(file: &[u8]) -> Option<(Decoder, Rect, Format)> {
     let rect = Rect { left, top, width: 1 + across % (width - left), height: 1 + down % (height - top) };
     let kernels = if flags & 1 == 0 { Kernels::fastest() } else { Kernels::SCALAR };
     let format = if flags & 6 == 6 { Format::Gray } else { Format::Rgbx };
-    (width * height <= MOST_PIXELS).then(|| (Decoder::new(kernels), rect, format))
+    (width * height <= MAX_PIXELS).then(|| (Decoder::new(kernels), rect, format))
 }

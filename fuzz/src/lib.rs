@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use tarfeed::{Dataset, ErrorKind, Reading, Result, Sample, Value};
 
 /// Larger fields, which only sparse or compressed members give, slow the search down.
-const LARGEST_COPIED: usize = 1 << 20;
+const MAX_COPIED_BYTES: usize = 1 << 20;
 
 /// A key, and each field's name, size and bytes.
 pub type Contents = (OsString, Vec<(String, usize, Vec<u8>)>);
@@ -35,7 +35,9 @@ pub fn contents(data: Result<Dataset>) -> Option<Vec<Contents>> {
     let of_sample = |sample: Result<Sample>| {
         let sample = sample?;
         let fields = sample.fields().map(|(name, value)| match value {
-            Value::Bytes(bytes) if bytes.len() > LARGEST_COPIED => Ok((name.into(), bytes.len(), Vec::new())),
+            Value::Bytes(bytes) if bytes.len() > MAX_COPIED_BYTES => {
+                Ok((name.into(), bytes.len(), Vec::new()))
+            }
             Value::Bytes(bytes) => Ok((name.into(), bytes.len(), bytes.to_vec()?)),
             other => panic!("{other:?} is not as stored"),
         });

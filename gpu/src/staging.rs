@@ -16,14 +16,14 @@ use crate::context::Context;
 use crate::kernel::Kernel;
 use crate::resources::{DeviceMemory, Event, Pinned, Stream};
 
-struct Slot {
+struct StagingSlot {
     pinned: Pinned,
     staging: DeviceMemory,
     copied: Event,
     consumed: Event,
 }
 
-impl Slot {
+impl StagingSlot {
     fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
         Ok(Self {
             pinned: Pinned::new(context, len)?,
@@ -34,7 +34,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for StagingSlot {
     fn drop(&mut self) {
         _ = self.copied.synchronize();
         _ = self.consumed.synchronize();
@@ -43,7 +43,7 @@ impl Drop for Slot {
 
 struct Shared {
     // Dropped before `kernel`, since dropping a slot waits for the launches that read it.
-    spares: ArrayQueue<Slot>,
+    spares: ArrayQueue<StagingSlot>,
     kernel: Option<Kernel>,
     context: Arc<Context>,
     copy_stream: Arc<Stream>,
@@ -74,7 +74,7 @@ impl Pool {
         let len = rows.saturating_mul(self.0.row_bytes);
         let slot = match self.0.spares.pop().filter(|slot| slot.staging.len >= len) {
             Some(slot) => slot,
-            None => Slot::new(&self.0.context, len)?,
+            None => StagingSlot::new(&self.0.context, len)?,
         };
         slot.copied.synchronize()?;
         Ok(Staged { slot: Some(slot), pool: self.0.clone(), rows: 0 })
@@ -90,7 +90,7 @@ impl BufferPool for Pool {
 /// A slot that is in use for one array.
 pub(crate) struct Staged {
     /// `None` only while being dropped.
-    slot: Option<Slot>,
+    slot: Option<StagingSlot>,
     pool: Arc<Shared>,
     /// How many have been copied.
     rows: usize,

@@ -15,7 +15,7 @@ use crate::open::{self, Options};
 use crate::{interpreter, logging, values};
 
 /// Python handles Ctrl-C only between waits.
-const LONGEST_WAIT: Duration = Duration::from_millis(50);
+const MAX_WAIT: Duration = Duration::from_millis(50);
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Dataset(pub(crate) tarfeed::Dataset);
@@ -252,7 +252,7 @@ impl Samples {
             if is_ready {
                 return self.samples.next().map(|sample| handed_over(py, sample)).transpose();
             }
-            is_ready = py.detach(|| self.samples.wait(LONGEST_WAIT));
+            is_ready = py.detach(|| self.samples.wait(MAX_WAIT));
         }
     }
 

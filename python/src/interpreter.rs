@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use crate::logging;
 
-const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 /// Threads of ours that are in Python or waiting to be.
@@ -77,7 +77,7 @@ pub(crate) fn interruptibly<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + 
     let (result, raised) = py.detach(|| {
         let raised = Rc::new(RefCell::new(None));
         let noted = raised.clone();
-        let _watch = tarfeed::internal::stop_when(move || {
+        let _watch = tarfeed::internal::cancel_when(move || {
             if noted.borrow().is_none() {
                 noted.replace(
                     attach(|py| py.check_signals().and_then(|()| logging::flush(py)).err()).flatten(),
@@ -102,7 +102,7 @@ pub(crate) fn shut_down(py: Python<'_>) {
     IS_CLOSED.store(true, SeqCst);
     let started = Instant::now();
     py.detach(|| {
-        while VISITORS.load(SeqCst) > 0 && started.elapsed() < LONGEST_SHUTDOWN {
+        while VISITORS.load(SeqCst) > 0 && started.elapsed() < SHUTDOWN_TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
     });

@@ -54,7 +54,11 @@ impl Options {
     ) -> PyResult<T> {
         interpreter::start();
         let go_on = |_| {
-            if internal::check_stop().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if internal::check_cancelled().is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         };
         interpreter::interruptibly(py, || work(self.native()?.progress(go_on)))?.map_err(to_python)
     }

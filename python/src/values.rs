@@ -120,12 +120,12 @@ fn room(bytes: usize) -> PyResult<Room> {
 /// Looks for the memory of a list or a dict, and now and then for that of many small items.
 fn room_for_items(len: usize) -> PyResult<()> {
     const BETWEEN_CHECKS: usize = 1 << 14;
-    const MOST_ITEM_BYTES: usize = 512;
+    const MAX_ITEM_BYTES: usize = 512;
     static ITEMS: AtomicUsize = AtomicUsize::new(0);
     // The GIL is held, and a miscount would do no harm.
     let items = ITEMS.load(Relaxed) + len;
     ITEMS.store(items % BETWEEN_CHECKS, Relaxed);
-    if items < BETWEEN_CHECKS { Ok(()) } else { room(BETWEEN_CHECKS * MOST_ITEM_BYTES + len * 96).map(drop) }
+    if items < BETWEEN_CHECKS { Ok(()) } else { room(BETWEEN_CHECKS * MAX_ITEM_BYTES + len * 96).map(drop) }
 }
 
 pub(crate) fn value(py: Python<'_>, native: Value) -> PyResult<Bound<'_, PyAny>> {

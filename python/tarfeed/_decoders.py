@@ -21,7 +21,7 @@ Decoders = Mapping[str, Callable[[bytes], Any]] | Handler | Iterable[Handler]
 TORCH = ("pt", "pth")
 PICKLE = ("pkl", "pickle", "pyd")
 NUMPY = ("npy", "npz")
-MOST_INFLATED = 1 << 30
+MAX_INFLATED = 1 << 30
 ALLOW_PICKLE = "pass allow_pickle=True if you trust whoever made the data"
 
 
@@ -120,7 +120,7 @@ def _load_torch(data: bytes, allow_pickle: bool) -> Any:
 
 def _load_numpy(data: bytes, allow_pickle: bool) -> Any:
     too_large = BadSample("it would grow past the limit of 1 GiB", "store it uncompressed, or correct it")
-    room = MOST_INFLATED + len(data)
+    room = MAX_INFLATED + len(data)
     if (
         data.startswith(b"PK")
         and sum(one.file_size for one in zipfile.ZipFile(io.BytesIO(data)).filelist) > room

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
-LONGEST_SHOWN = 120
+MAX_SHOWN = 120
 
 _BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = LONGEST_SHOWN
+_BRIEF.maxstring = _BRIEF.maxother = MAX_SHOWN
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from . import _native, _ranks
 from ._agreement import Agreement, call_site
 from ._arguments import flag, optional_whole, seed_of, text, whole
+from ._bound import Batches, BoundLoader
 from ._dataset import Dataset
 from ._delivery import Destination
 from ._epochs import worker_info
-from ._feed import Batches, Feed
 from ._form import Fields, Form
 from ._graph import Graph
 from ._hints import OF_TORCH_DATALOADER, with_hints
@@ -117,11 +117,11 @@ class Loader:
         self._maker, self._site = os.getpid(), call_site()
         self._keeps_own_epoch = False
         """Whether `sampler.set_epoch` is ignored, since a framework's count would undo the position."""
-        self._unsettle()
+        self._unbind()
 
-    def _unsettle(self) -> None:
+    def _unbind(self) -> None:
         """Until first use, a native loader for the CPU checks the settings and keeps the position."""
-        self._feed: Feed | None = None
+        self._bound: BoundLoader | None = None
         self._ranks = (0, 1) if None in self._given_ranks else _ranks.detect(*self._given_ranks)
         self._native = self._build(self._ranks, None)
         self._early_calls: list[tuple[str, Any]] = []
@@ -140,8 +140,8 @@ class Loader:
     @property
     def _position(self) -> _native.Loader:
         """The native loader, once it has been told whether the last loop's iterator is gone."""
-        if self._feed:
-            self._feed.notice_dropped_pass()
+        if self._bound:
+            self._bound.notice_dropped_pass()
         return self._native
 
     def _current_ranks(self, jax_is_running: bool = False) -> tuple[int, int]:
@@ -149,9 +149,9 @@ class Loader:
         if (of_sharding := self._destination.ranks()) is not None:
             return _ranks.agreeing(self._given_ranks, of_sharding)
         ranks = _ranks.detect(*self._given_ranks, jax_is_running)
-        return self._ranks if self._feed and ranks[1] == 1 else ranks
+        return self._ranks if self._bound and ranks[1] == 1 else ranks
 
-    def _settle(self, for_pass: bool) -> Feed:
+    def _bind(self, for_pass: bool) -> BoundLoader:
         """Fixes the ranks and the device, which a program may set up after it has made the loader."""
         if (worker := worker_info()) and worker.num_workers > 1 and self._maker != os.getpid():
             raise RuntimeError(
@@ -159,14 +159,14 @@ class Loader:
                 "loop over the Loader itself, which has threads of its own"
             )
         with _settling:
-            delivery = self._feed.delivery if self._feed else self._destination.resolve()
+            delivery = self._bound.delivery if self._bound else self._destination.resolve()
             ranks, position = self._current_ranks(self._destination.is_jax), self._position
-            if self._feed and ranks == self._ranks:
-                return self._feed
-            delivery = self._destination.resolve() if self._feed else delivery
+            if self._bound and ranks == self._ranks:
+                return self._bound
+            delivery = self._destination.resolve() if self._bound else delivery
             if ranks[1] > 1:
                 self._agreement.check(self._given_ranks != (None, None))
-            if self._feed:
+            if self._bound:
                 self._early_calls = [
                     ("load_state", position.next_pass_state() if for_pass else position.state())
                 ]
@@ -175,8 +175,8 @@ class Loader:
             label = "run" if self._settings.is_one_loop else "epoch {epoch}"
             shown = label if self._progress and ranks[0] == 0 else None
             self._native, self._ranks = native, ranks
-            self._feed = Feed(native, self._data, delivery, self._form, shown)
-            return self._feed
+            self._bound = BoundLoader(native, self._data, delivery, self._form, shown)
+            return self._bound
 
     @property
     def dataset(self) -> Dataset:
@@ -226,7 +226,7 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`, unless the next batch is of that epoch already."""
         self._position.set_epoch(whole("epoch", epoch))
-        if not self._feed:
+        if not self._bound:
             self._early_calls.append(("set_epoch", epoch))
 
     @property
@@ -271,10 +271,10 @@ class Loader:
         return self._begin_pass()
 
     def _begin_pass(self) -> Batches:
-        feed = self._settle(for_pass=True)
-        batches = feed.begin_pass()
-        feed.delivery.check_sizes(self._settings.batch_size, feed.native.short_tail(), self._ranks[1])
-        feed.start_work()
+        bound = self._bind(for_pass=True)
+        batches = bound.begin_pass()
+        bound.delivery.check_sizes(self._settings.batch_size, bound.native.short_tail(), self._ranks[1])
+        bound.start_work()
         return batches
 
     def read(self, n: int | None = None) -> Any:
@@ -282,17 +282,17 @@ class Loader:
 
         Returns `None` once where a `for` would end. After that it goes on to the next epoch, if any.
         """
-        feed = self._settle(for_pass=False)
-        return feed.take(self._read_size(feed, n), feed.loops)
+        bound = self._bind(for_pass=False)
+        return bound.take(self._read_size(bound, n), bound.loops)
 
     async def read_async(self, n: int | None = None) -> Any:
         """As `read`, without blocking the event loop. A cancelled call consumes nothing."""
-        feed = self._settle(for_pass=False)
-        return await feed.take_async(self._read_size(feed, n), feed.loops)
+        bound = self._bind(for_pass=False)
+        return await bound.take_async(self._read_size(bound, n), bound.loops)
 
-    def _read_size(self, feed: Feed, n: int | None) -> int:
+    def _read_size(self, bound: BoundLoader, n: int | None) -> int:
         size = self._settings.batch_size if n is None else whole("n", n)
-        feed.delivery.check_sizes(size, 0, self._ranks[1])
+        bound.delivery.check_sizes(size, 0, self._ranks[1])
         return size
 
     def state_dict(self) -> dict[str, Any]:
@@ -300,7 +300,7 @@ class Loader:
 
         It is the same on all ranks, so one of them can save it for all.
         """
-        ranks = self._ranks if self._feed else self._current_ranks()
+        ranks = self._ranks if self._bound else self._current_ranks()
         native = self._position if ranks[1] in (1, self._ranks[1]) else self._rebuild(ranks, None)
         state: dict[str, Any] = json.loads(native.state())
         return state
@@ -322,7 +322,7 @@ class Loader:
     def _load(self, state: str) -> None:
         stream = json.loads(state).get("stream")
         world_size = (self._given_ranks[1] or stream.get("world_size")) if isinstance(stream, dict) else None
-        if self._feed or None not in self._given_ranks or type(world_size) is not int or world_size < 1:
+        if self._bound or None not in self._given_ranks or type(world_size) is not int or world_size < 1:
             self._position.load_state(state)
         else:
             # A stream's position depends on the world size, which cannot be checked before first use.
@@ -337,8 +337,8 @@ class Loader:
 
     def close(self) -> None:
         """Ends the threads and frees their memory. A new `for` would start them again."""
-        if self._feed:
-            self._feed.close()
+        if self._bound:
+            self._bound.close()
 
     def __enter__(self) -> "Loader":
         return self
@@ -362,15 +362,15 @@ class Loader:
         settings = {
             name: value
             for name, value in vars(self).items()
-            if name not in ("_feed", "_native", "_agreement")
+            if name not in ("_bound", "_native", "_agreement")
         }
         return settings | (
-            {"_early_calls": [("load_state", self._position.next_pass_state())]} if self._feed else {}
+            {"_early_calls": [("load_state", self._position.next_pass_state())]} if self._bound else {}
         )
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         vars(self).update(pickled)
-        self._unsettle()
+        self._unbind()
         for name, argument in pickled["_early_calls"]:
             (self._load if name == "load_state" else self.set_epoch)(argument)
 

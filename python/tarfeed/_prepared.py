@@ -91,7 +91,7 @@ class PreparedLoader:
     def last_rows(self) -> Rows:
         """Where the rows of the last batch stand among those of all ranks."""
         loader = self.loader
-        count, valid = loader._feed.last_rows if loader._feed else (0, None)
+        count, valid = loader._bound.last_rows if loader._bound else (0, None)
         turn = (loader.rank - loader._native.last_step_start()) % loader.world_size
         return Rows(turn, loader.batch_size, count, count if valid is None else int(valid.sum()))
 

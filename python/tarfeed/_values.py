@@ -13,7 +13,7 @@ PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
 PNG_MODES = ("1", "P", "I;16", "I;16B")
 UNCHANGING = frozenset((type(None), bool, int, float, str, bytes))
 ORIENTATION_TAG = 0x0112
-LONGEST_SHOWN = 60
+MAX_SHOWN = 60
 
 
 class SampleDict(dict[str, Any]):
@@ -30,7 +30,7 @@ class SampleDict(dict[str, Any]):
 
 
 def _brief(name: str, value: Any) -> str:
-    if isinstance(value, bytes) and len(value) > LONGEST_SHOWN:
+    if isinstance(value, bytes) and len(value) > MAX_SHOWN:
         return f"<{len(value)} bytes>"
     if is_array(value) and value.shape:
         return f"<{describe(value)}>"
@@ -38,7 +38,7 @@ def _brief(name: str, value: Any) -> str:
 
 
 _BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 4 * LONGEST_SHOWN
+_BRIEF.maxstring = _BRIEF.maxother = 4 * MAX_SHOWN
 _BRIEF.maxdict = _BRIEF.maxlist = 12
 
 

@@ -8,42 +8,42 @@ use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
 use crate::answer::Version;
+use crate::buffer_pool::BufferPool;
 use crate::download::Download;
 use crate::error::Result;
 use crate::object::Object;
-use crate::runtime::{STOP_POLL, check_stop, runtime};
-use crate::spare::Spares;
+use crate::runtime::{STOP_POLL, check_cancelled, runtime};
 use tarfeed_base::budget::open_file_limit;
 use tarfeed_base::fork::PerProcess;
 use tarfeed_base::sync::Unpoisoned;
 
 /// A lane carries up to this many small requests at once, or fewer large ones.
-const MOST_PLACES: u64 = 256;
-const BYTES_OF_A_PLACE: u64 = 512 << 10;
+const MAX_PERMITS: u64 = 256;
+const BYTES_PER_PERMIT: u64 = 512 << 10;
 /// An older failure may be of an outage that has ended since.
-const FAILURE_STANDS: Duration = Duration::from_secs(5);
+const FAILURE_TTL: Duration = Duration::from_secs(5);
 
 type Fetched = Result<Arc<Vec<u8>>>;
 
 /// Starts requests in the order in which they were asked for, and not too many at once.
-pub struct Lane {
-    places: Arc<Semaphore>,
+pub struct RequestLimiter {
+    permits: Arc<Semaphore>,
     width: u64,
-    spares: Arc<Spares>,
+    buffers: Arc<BufferPool>,
 }
 
 /// Returns the permits for the requests of all lanes. There are more than one lane can take, so that a server that
 /// has stalled does not hold up the others.
 fn sockets() -> &'static Semaphore {
     static SOCKETS: PerProcess<Semaphore> = PerProcess::new();
-    SOCKETS.get(|| Semaphore::new((open_file_limit() / 3).clamp(1, 16 * MOST_PLACES) as usize))
+    SOCKETS.get(|| Semaphore::new((open_file_limit() / 3).clamp(1, 16 * MAX_PERMITS) as usize))
 }
 
-impl Default for Lane {
+impl Default for RequestLimiter {
     fn default() -> Self {
         // Each request holds a socket.
-        let width = (open_file_limit() / 4).clamp(1, MOST_PLACES);
-        Self { places: Arc::new(Semaphore::new(width as usize)), width, spares: Arc::default() }
+        let width = (open_file_limit() / 4).clamp(1, MAX_PERMITS);
+        Self { permits: Arc::new(Semaphore::new(width as usize)), width, buffers: Arc::default() }
     }
 }
 
@@ -58,29 +58,29 @@ struct Outcome {
 pub struct Fetch {
     outcome: Arc<Outcome>,
     task: Option<AbortHandle>,
-    spares: Weak<Spares>,
+    buffers: Weak<BufferPool>,
 }
 
-impl Lane {
+impl RequestLimiter {
     /// Begins to [read](Object::read) a range.
     pub fn fetch(&self, object: &Object, range: Range<u64>, version: Option<&Version>) -> Fetch {
-        let (places, outcome) = (self.places.clone(), Arc::<Outcome>::default());
-        let (spares, len) = (self.spares.clone(), range.end - range.start);
+        let (permits, outcome) = (self.permits.clone(), Arc::<Outcome>::default());
+        let (buffers, len) = (self.buffers.clone(), range.end - range.start);
         let (object, version, shared) = (object.clone(), version.cloned(), outcome.clone());
-        let needed = len.div_ceil(BYTES_OF_A_PLACE).clamp(1, self.width) as u32;
+        let needed = len.div_ceil(BYTES_PER_PERMIT).clamp(1, self.width) as u32;
         let work = async move {
-            let _places = places.acquire_many(needed).await;
+            let _permits = permits.acquire_many(needed).await;
             let _socket = sockets().acquire().await;
             // Boxed, so that the many that are only waiting stay small.
             let result =
-                Box::pin(Download::range(&object, range, version.as_ref(), spares.take(len as usize)))
+                Box::pin(Download::range(&object, range, version.as_ref(), buffers.take(len as usize)))
                     .await
                     .map(Arc::new);
             *shared.result.lock().unpoisoned() = Some((result, Instant::now()));
             shared.arrived.notify_all();
         };
         let task = runtime().ok().map(|runtime| runtime.spawn(work).abort_handle());
-        Fetch { outcome, task, spares: Arc::downgrade(&self.spares) }
+        Fetch { outcome, task, buffers: Arc::downgrade(&self.buffers) }
     }
 }
 
@@ -104,12 +104,12 @@ impl Fetch {
             let result = waited.unpoisoned().0.clone();
             match result {
                 Some((result, at)) => {
-                    return Some(result).filter(|result| result.is_ok() || at.elapsed() < FAILURE_STANDS);
+                    return Some(result).filter(|result| result.is_ok() || at.elapsed() < FAILURE_TTL);
                 }
                 None if has_ended => return None,
                 None => {}
             }
-            if let Err(stopped) = check_stop() {
+            if let Err(stopped) = check_cancelled() {
                 return Some(Err(stopped));
             }
             patience = STOP_POLL;
@@ -121,9 +121,9 @@ impl Drop for Fetch {
     fn drop(&mut self) {
         self.task.iter().for_each(AbortHandle::abort);
         if let Ok(Some((Ok(bytes), _))) = self.outcome.result.try_lock().map(|mut result| result.take())
-            && let Some((bytes, spares)) = Arc::into_inner(bytes).zip(self.spares.upgrade())
+            && let Some((bytes, buffers)) = Arc::into_inner(bytes).zip(self.buffers.upgrade())
         {
-            spares.give_back(bytes);
+            buffers.give_back(bytes);
         }
     }
 }

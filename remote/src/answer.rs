@@ -22,7 +22,7 @@ impl Version {
     }
 
     /// Whether a new content of the same size would show.
-    pub fn is_telling(&self) -> bool {
+    pub fn has_validator(&self) -> bool {
         self.tag.is_some() || self.modified.is_some()
     }
 

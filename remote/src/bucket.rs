@@ -15,7 +15,7 @@ use crate::address::{Address, Scheme};
 use crate::answer::Page;
 use crate::answer::{Answer, Part, Version};
 use crate::aws_profile;
-use crate::error::{Error, Kind, Recourse, Result, causes};
+use crate::error::{Error, Kind, Result, RetryAction, causes};
 use crate::health::Health;
 use crate::options::{Options, variable};
 use crate::transport::Connector;
@@ -50,7 +50,7 @@ impl Bucket {
         let store = self.store.read().unpoisoned().clone();
         let failed = |error| translated(&error, &self.setup.options);
         match request(store).await.map_err(failed) {
-            Err(Error { recourse: Recourse::Region(region), .. }) => {
+            Err(Error { retry_action: RetryAction::Region(region), .. }) => {
                 let store = self.setup.store(Some(&region))?;
                 *self.store.write().unpoisoned() = store.clone();
                 request(store).await.map_err(failed)
@@ -100,7 +100,7 @@ fn translated(error: &object_store::Error, options: &Options) -> Error {
         let cause = options.scrubbed(error.to_string());
         // S3 may report these in the body of a success.
         if cause.contains("InternalError") || cause.contains("SlowDown") {
-            return Error::passing("the server reported a fault of its own");
+            return Error::transient("the server reported a fault of its own");
         }
         Error::new(Kind::Failed, cause, "check the URL and the storage options")
     })

@@ -11,10 +11,10 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
 use crate::answer::{Answer, Part, Version};
-use crate::error::{Error, Kind, Recourse, Result};
+use crate::error::{Error, Kind, Result, RetryAction};
 use crate::object::Object;
 use crate::retry::{Retry, within};
-use crate::runtime::{block_on, check_stop};
+use crate::runtime::{block_on, check_cancelled};
 
 /// The beginning of an object, and what its server can do.
 pub struct Start {
@@ -29,13 +29,13 @@ pub struct Start {
 impl Object {
     /// Up to `len` bytes from its beginning.
     pub fn start(&self, len: u64) -> Result<Start> {
-        check_stop()?;
+        check_cancelled()?;
         block_on(Download::start(self, len))
     }
 
     /// Exactly `range`, of just this version if one is given.
     pub fn read(&self, range: Range<u64>, version: Option<&Version>) -> Result<Vec<u8>> {
-        check_stop()?;
+        check_cancelled()?;
         block_on(Download::range(self, range, version, Vec::new()))
     }
 
@@ -107,7 +107,7 @@ impl Download {
     pub(crate) async fn start(object: &Object, len: u64) -> Result<Start> {
         let mut download = Self::new(object, Part { start: 0, end: Some(len) }, None);
         let (bytes, empty) = match download.collect(Vec::new()).await {
-            Err(error) if error.recourse == Recourse::OutOfRange => (Vec::new(), true),
+            Err(error) if error.retry_action == RetryAction::OutOfRange => (Vec::new(), true),
             other => (other?, false),
         };
         let Progress { version, has_ranges, .. } = download.progress;
@@ -141,14 +141,14 @@ impl Progress {
         }
         let size = self.version.as_ref().and_then(|version| version.size);
         if at < self.left.start || size.is_some_and(|size| at < size) {
-            return Err(Error::passing("the server's answer ended early"));
+            return Err(Error::transient("the server's answer ended early"));
         }
         self.left.end = Some(self.left.start);
         Ok(None)
     }
 
     async fn connect(&mut self, object: &Object) -> Result<(BoxStream<'static, Result<Bytes>>, u64)> {
-        if self.has_delivered && self.version.as_ref().is_some_and(|version| !version.is_telling()) {
+        if self.has_delivered && self.version.as_ref().is_some_and(|version| !version.has_validator()) {
             let cause =
                 "the connection broke, and the server does not say which version of it the rest would be of";
             return Err(Error::new(Kind::Failed, cause, "use a server that sends ETag or Last-Modified"));
@@ -160,7 +160,7 @@ impl Progress {
         self.has_ranges = start.is_some();
         match start.unwrap_or(0) {
             start if start > self.left.start => {
-                Err(Error::passing("the server sent another range than was asked for"))
+                Err(Error::transient("the server sent another range than was asked for"))
             }
             start => Ok((body, start)),
         }

@@ -27,7 +27,7 @@ pub enum Kind {
 
 /// What the code that made a request may do about its failure.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Recourse {
+pub(crate) enum RetryAction {
     None,
     /// With the least pause that the server has asked for.
     Retry(Duration),
@@ -46,7 +46,7 @@ pub struct Error {
     pub cause: String,
     /// What to do next.
     pub remedy: &'static str,
-    pub(crate) recourse: Recourse,
+    pub(crate) retry_action: RetryAction,
 }
 
 pub(crate) const CHECK_CREDENTIALS: &str =
@@ -54,17 +54,17 @@ pub(crate) const CHECK_CREDENTIALS: &str =
 
 impl Error {
     pub(crate) fn new(kind: Kind, cause: impl AsRef<str>, remedy: &'static str) -> Self {
-        Self { kind, cause: redacted(cause.as_ref()).into_owned(), remedy, recourse: Recourse::None }
+        Self { kind, cause: redacted(cause.as_ref()).into_owned(), remedy, retry_action: RetryAction::None }
     }
 
     pub(crate) fn usage(cause: impl AsRef<str>, remedy: &'static str) -> Self {
         Self::new(Kind::Usage, cause, remedy)
     }
 
-    pub(crate) fn passing(cause: impl AsRef<str>) -> Self {
+    pub(crate) fn transient(cause: impl AsRef<str>) -> Self {
         let remedy =
             "check the URL, the network and the server, or raise the storage options deadline and timeout";
-        Self { recourse: Recourse::Retry(Duration::ZERO), ..Self::new(Kind::Failed, cause, remedy) }
+        Self { retry_action: RetryAction::Retry(Duration::ZERO), ..Self::new(Kind::Failed, cause, remedy) }
     }
 
     pub(crate) fn changed() -> Self {
@@ -79,19 +79,19 @@ impl Error {
         match status.as_u16() {
             404 | 410 => Self::new(Kind::NotFound, cause, "check the URL"),
             401 | 403 => Self::new(Kind::Refused, cause, CHECK_CREDENTIALS),
-            416 => Self { recourse: Recourse::OutOfRange, ..Self::changed() },
+            416 => Self { retry_action: RetryAction::OutOfRange, ..Self::changed() },
             number
                 if matches!(number, 408 | 425 | 429 | 500 | 502..=504 | 506..)
                     || code == Some("RequestTimeout") =>
             {
-                Self { recourse: Recourse::Retry(pause), ..Self::passing(cause) }
+                Self { retry_action: RetryAction::Retry(pause), ..Self::transient(cause) }
             }
             _ => Self::new(Kind::Refused, cause, "check the URL and the storage options"),
         }
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
-        matches!(self.recourse, Recourse::Retry(_))
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.retry_action, RetryAction::Retry(_))
     }
 }
 
@@ -136,7 +136,7 @@ pub(crate) fn broken(error: reqwest::Error) -> Error {
         let remedy = "install ca-certificates, or name the server's authority in SSL_CERT_FILE";
         Error::new(Kind::Refused, format!("the server is not trusted ({cause})"), remedy)
     } else {
-        Error::passing(format!(
+        Error::transient(format!(
             "the connection {} ({cause})",
             if error.is_connect() { "failed" } else { "broke" }
         ))

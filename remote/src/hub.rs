@@ -66,7 +66,7 @@ impl Hub {
             .find(|(_, rest)| rest.contains("\"next\""));
         let next = next.map(|(url, _)| url.to_owned());
         let entries: Vec<Value> = serde_json::from_slice(&response.bytes().await.map_err(broken)?)
-            .map_err(|error| Error::passing(format!("the server's listing is unreadable ({error})")))?;
+            .map_err(|error| Error::transient(format!("the server's listing is unreadable ({error})")))?;
         let files = entries.iter().filter(|entry| entry["type"] == "file");
         let files = files.filter_map(|file| file["path"].as_str().map(str::to_owned));
         Ok(Page { files: files.collect(), next })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::object::{Object, Protocol};
 use crate::retry::retried;
-use crate::runtime::{block_on, check_stop};
+use crate::runtime::{block_on, check_cancelled};
 
 impl Object {
     /// The paths of all objects whose paths start with `prefix`, in order. Unless `is_deep`, only
@@ -30,7 +30,7 @@ impl Object {
                 return Ok(files);
             }
             next = page.next;
-            check_stop()?;
+            check_cancelled()?;
         }
     }
 }

@@ -50,7 +50,11 @@ impl Storage {
     }
 
     fn at(&self, address: Address) -> Object {
-        Object(Arc::new(Inner { storage: self.clone(), address, shortcut: web::Shortcut::default() }))
+        Object(Arc::new(Inner {
+            storage: self.clone(),
+            address,
+            cached_redirect: web::CachedRedirect::default(),
+        }))
     }
 }
 
@@ -87,7 +91,7 @@ pub struct Object(Arc<Inner>);
 struct Inner {
     storage: Storage,
     address: Address,
-    shortcut: web::Shortcut,
+    cached_redirect: web::CachedRedirect,
 }
 
 impl Object {
@@ -143,13 +147,16 @@ impl Object {
 
     /// One attempt.
     pub(crate) async fn get(&self, part: Part) -> Result<Answer> {
-        let (server, shortcut) = (self.server(), &self.0.shortcut);
+        let (server, cached_redirect) = (self.server(), &self.0.cached_redirect);
         match server.protocol()? {
             Protocol::Bucket(bucket) => bucket.get(self.path(), part).await,
             Protocol::Hub(hub) => {
-                web::get((&hub.url(self.path()), hub.token.as_deref()), part, shortcut, &server.health).await
+                web::get((&hub.url(self.path()), hub.token.as_deref()), part, cached_redirect, &server.health)
+                    .await
             }
-            Protocol::Web => web::get((&self.secret_url(), None), part, shortcut, &server.health).await,
+            Protocol::Web => {
+                web::get((&self.secret_url(), None), part, cached_redirect, &server.health).await
+            }
         }
     }
 }

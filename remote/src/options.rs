@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
 /// A shorter value would be found in ordinary words.
-const SHORTEST_SECRET: usize = 6;
+const MIN_SECRET: usize = 6;
 
 /// It holds credentials, and so cannot be printed.
 pub(crate) struct Options {
@@ -86,8 +86,7 @@ impl Options {
     /// For the messages of other crates, which may quote a value that they could not use.
     pub(crate) fn scrubbed(&self, message: String) -> String {
         let is_secret = |name: &str| ["key", "secret", "token"].iter().any(|word| name.contains(word));
-        let secrets =
-            self.others.iter().filter(|(name, value)| is_secret(name) && value.len() >= SHORTEST_SECRET);
+        let secrets = self.others.iter().filter(|(name, value)| is_secret(name) && value.len() >= MIN_SECRET);
         secrets.fold(message, |message, (name, value)| message.replace(value, &format!("<{name}>")))
     }
 }

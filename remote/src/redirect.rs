@@ -8,7 +8,7 @@ use reqwest::{Client, Request, Response};
 
 use crate::error::{Error, Kind, Result, broken};
 
-pub(crate) const MOST_REDIRECTS: usize = 10;
+pub(crate) const MAX_REDIRECTS: usize = 10;
 /// All that another origin gets. Providers name their secrets as they like, so the harmless headers are listed.
 const HARMLESS: [HeaderName; 5] =
     [header::ACCEPT, header::ACCEPT_ENCODING, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::RANGE];

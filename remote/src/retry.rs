@@ -2,19 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Recourse, Result};
+use crate::error::{Error, Result, RetryAction};
 use crate::health::Health;
 use crate::object::Object;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// The timeout doubles with each failure, so that a slow server gets its chance.
-const MOST_DOUBLINGS: u32 = 2;
+const MAX_DOUBLINGS: u32 = 2;
 /// Fewer are the everyday noise of a large store.
 const FAILURES_BEFORE_WARNING: u32 = 5;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// After one request has waited out an outage, those that were queued behind it do not wait again.
-const OUTAGE_STANDS: Duration = Duration::from_secs(1);
+const OUTAGE_TTL: Duration = Duration::from_secs(1);
 
 /// The attempts at one request since it last got anywhere.
 #[derive(Default)]
@@ -35,11 +35,11 @@ impl Retry {
         let since = *self.since.get_or_insert(started);
         let server = object.server();
         if let Some((_, error)) =
-            server.health.record().outage.as_ref().filter(|(at, _)| *at + OUTAGE_STANDS > since)
+            server.health.record().outage.as_ref().filter(|(at, _)| *at + OUTAGE_TTL > since)
         {
             return Err(error.clone());
         }
-        match attempt(timeout * 2_u32.pow(self.failures.min(MOST_DOUBLINGS))).await {
+        match attempt(timeout * 2_u32.pow(self.failures.min(MAX_DOUBLINGS))).await {
             Ok(value) => {
                 *self = Self::default();
                 let mut record = server.health.record();
@@ -61,7 +61,7 @@ impl Retry {
         health: &Health,
         since: Instant,
     ) -> Result<Duration> {
-        let Recourse::Retry(asked) = error.recourse else { return Err(error) };
+        let RetryAction::Retry(asked) = error.retry_action else { return Err(error) };
         let (options, mut record) = (object.options(), health.record());
         // A server that has never answered is more likely a wrong address than an outage.
         let deadline =
@@ -70,7 +70,7 @@ impl Retry {
         let Some(left) = deadline.checked_sub(since.elapsed()) else {
             let (attempts, seconds) = (self.failures, since.elapsed().as_secs_f32());
             let cause = format!("{}, and {attempts} attempts in {seconds:.1} s have failed", error.cause);
-            let error = Error { cause, recourse: Recourse::None, ..error };
+            let error = Error { cause, retry_action: RetryAction::None, ..error };
             if record.last_success.is_none_or(|success| success < since) {
                 record.outage = Some((Instant::now(), error.clone()));
             }
@@ -87,7 +87,7 @@ impl Retry {
                 left.as_secs_f32()
             );
         }
-        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.failures - 1)).min(LONGEST_PAUSE);
+        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.failures - 1)).min(MAX_PAUSE);
         Ok(pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(asked).min(left))
     }
 }
@@ -107,6 +107,7 @@ pub(crate) async fn retried<T, F: Future<Output = Result<T>>>(
 }
 
 pub(crate) async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| Err(Error::passing(format!("the server was silent for {:.1} s", timeout.as_secs_f32())));
+    let silent =
+        |_| Err(Error::transient(format!("the server was silent for {:.1} s", timeout.as_secs_f32())));
     tokio::time::timeout(timeout, work).await.unwrap_or_else(silent)
 }

@@ -13,11 +13,11 @@ use tarfeed_base::fork::PerProcess;
 pub(crate) const STOP_POLL: Duration = Duration::from_millis(50);
 /// One thread decrypts and copies about as much as this many decode.
 const CPUS_PER_THREAD: usize = 8;
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// Fails if this thread has been told to stop waiting.
-pub(crate) fn check_stop() -> Result<()> {
-    tarfeed_base::cancel::check_stop()
+pub(crate) fn check_cancelled() -> Result<()> {
+    tarfeed_base::cancel::check_cancelled()
         .map_err(|_| Error::new(Kind::Stopped, "the wait for the server was stopped", "start it again"))
 }
 
@@ -27,7 +27,7 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(CPUS_PER_THREAD);
         let mut builder = Builder::new_multi_thread();
         builder
-            .worker_threads(threads.min(MOST_THREADS))
+            .worker_threads(threads.min(MAX_THREADS))
             .thread_name("tarfeed-net")
             .enable_io()
             .enable_time()
@@ -49,7 +49,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         loop {
             match tokio::time::timeout(STOP_POLL, &mut work).await {
                 Ok(result) => return result,
-                Err(_) => check_stop()?,
+                Err(_) => check_cancelled()?,
             }
         }
     }))

@@ -14,15 +14,15 @@ use object_store::{ClientConfigKey, ClientOptions};
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, Url};
 
-use crate::error::{CHECK_CREDENTIALS, Error, Kind, Recourse, Result, broken};
+use crate::error::{CHECK_CREDENTIALS, Error, Kind, Result, RetryAction, broken};
 use crate::health::Health;
-use crate::redirect::{self, MOST_REDIRECTS};
+use crate::redirect::{self, MAX_REDIRECTS};
 use tarfeed_base::fork::PerProcess;
 
 /// Less than S3 keeps an idle connection.
 const IDLE_CONNECTION: Duration = Duration::from_secs(15);
 const METADATA_CONNECT: Duration = Duration::from_secs(1);
-const LONGEST_COMPLAINT: usize = 64 << 10;
+const MAX_ERROR_OUTPUT: usize = 64 << 10;
 
 fn build(adjust: impl Fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder) -> Result<Client> {
     #[allow(deprecated, reason = "the other provider takes minutes to build")]
@@ -53,7 +53,7 @@ fn direct_client() -> Result<Client> {
 async fn final_answer(request: RequestBuilder, health: &Health) -> Result<Response> {
     let (client, request) = request.build_split();
     let mut request = request.map_err(broken)?;
-    for _ in 0..=MOST_REDIRECTS {
+    for _ in 0..=MAX_REDIRECTS {
         // A body that is a stream cannot be sent again.
         let copy = request.try_clone();
         let response = client.execute(request).await.map_err(broken)?;
@@ -76,7 +76,7 @@ pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Res
         return Ok(response);
     }
     let mut body = Vec::new();
-    while body.len() < LONGEST_COMPLAINT
+    while body.len() < MAX_ERROR_OUTPUT
         && let Ok(Some(chunk)) = response.chunk().await
     {
         body.extend(chunk);
@@ -89,7 +89,7 @@ pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Res
     let error = Error::of_status(status, code, Duration::from_secs(pause.unwrap_or(0)));
     Err(match header(response.headers(), "x-amz-bucket-region") {
         Some(region) if matches!(status.as_u16(), 301 | 307 | 400) => {
-            Error { recourse: Recourse::Region(region.into()), ..error }
+            Error { retry_action: RetryAction::Region(region.into()), ..error }
         }
         _ => error,
     })
@@ -165,7 +165,7 @@ impl HttpService for Service {
             .body(body);
         let response = send(request, &self.health).await.map_err(|error| {
             // Outside a cloud nothing answers there, and trying again is no use.
-            if !self.is_metadata || error.is_passing() && self.health.has_answered() {
+            if !self.is_metadata || error.is_transient() && self.health.has_answered() {
                 return wrapped(error);
             }
             let cause =

@@ -14,9 +14,9 @@ use crate::object::Object;
 use crate::retry::{retried, within};
 use crate::runtime::block_on;
 
-const SMALLEST_PART: u64 = 8 << 20;
+const MIN_PART: u64 = 8 << 20;
 /// S3 takes 10,000.
-const MOST_PARTS: u64 = 9000;
+const MAX_PARTS: u64 = 9000;
 const PARTS_AT_ONCE: usize = 4;
 /// In bytes a second. An upload shows no progress, so one that is slower is taken to have stalled.
 const SLOWEST_UPLOAD: u64 = 100 << 10;
@@ -25,7 +25,7 @@ const JOINING: Duration = Duration::from_secs(120);
 
 impl Object {
     /// The most bytes that S3 copies in one request.
-    pub const LARGEST_COPY: u64 = 5 << 30;
+    pub const MAX_COPY: u64 = 5 << 30;
 
     /// Fails unless the object is in a bucket.
     pub fn check_writable(&self) -> Result<()> {
@@ -43,7 +43,7 @@ impl Object {
     /// Makes a file the object's content, holding only a few parts of it in memory.
     pub fn upload(&self, file: &File) -> Result<()> {
         let len = file.metadata().map_err(unreadable)?.len();
-        if len <= SMALLEST_PART {
+        if len <= MIN_PART {
             return self.write(read(file, 0, len)?);
         }
         let (server, path) = (self.server(), &key(self.path())?);
@@ -64,7 +64,7 @@ impl Object {
         file: &File,
         len: u64,
     ) -> Result<()> {
-        let size = len.div_ceil(MOST_PARTS).max(SMALLEST_PART);
+        let size = len.div_ceil(MAX_PARTS).max(MIN_PART);
         let send = |number: u64| async move {
             let payload = &PutPayload::from(read(file, number * size, size.min(len - number * size))?);
             let put = || {

@@ -14,9 +14,9 @@ use crate::transport::{client, header, send};
 
 /// Where an object's URL last led. Going there directly saves a round trip, and a hub's quota of requests.
 #[derive(Default)]
-pub(crate) struct Shortcut(Mutex<Option<Box<Url>>>);
+pub(crate) struct CachedRedirect(Mutex<Option<Box<Url>>>);
 
-impl Shortcut {
+impl CachedRedirect {
     // Nobody waits for the lock, which a fork may have left held.
     fn get(&self) -> Option<Url> {
         self.0.try_lock().ok()?.as_deref().cloned()
@@ -36,7 +36,7 @@ pub(crate) fn request(url: &str, token: Option<&str>) -> Result<RequestBuilder> 
 pub(crate) async fn get(
     (url, token): (&str, Option<&str>),
     part: Part,
-    shortcut: &Shortcut,
+    cached_redirect: &CachedRedirect,
     health: &Health,
 ) -> Result<Answer> {
     let ask = |request: RequestBuilder| {
@@ -51,17 +51,17 @@ pub(crate) async fn get(
             health,
         )
     };
-    if let Some(target) = shortcut.get() {
+    if let Some(target) = cached_redirect.get() {
         match ask(client()?.get(target)).await {
             Ok(response) => return answer(response),
             // It has probably expired.
-            Err(_) => shortcut.set(None),
+            Err(_) => cached_redirect.set(None),
         }
     }
     let response = ask(request(url, token)?).await?;
     // Within one origin the target may need the credentials that only the first URL brings.
     if Url::parse(url).is_ok_and(|url| url.origin() != response.url().origin()) {
-        shortcut.set(Some(response.url()));
+        cached_redirect.set(Some(response.url()));
     }
     answer(response)
 }
@@ -71,7 +71,7 @@ fn answer(response: Response) -> Result<Answer> {
     let (start, size) = match response.status() {
         StatusCode::PARTIAL_CONTENT => {
             let range = header(headers, CONTENT_RANGE).and_then(content_range);
-            range.ok_or_else(|| Error::passing("the server sent a range without saying which"))?
+            range.ok_or_else(|| Error::transient("the server sent a range without saying which"))?
         }
         _ => (None, response.content_length()),
     };

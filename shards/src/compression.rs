@@ -5,8 +5,8 @@ use std::io::{self, BufRead, Read, Write};
 use tarfeed_base::error::{Error, Result};
 
 /// `zstd --long=31`, the most that the format's own tool makes.
-const LARGEST_ZSTD_WINDOW_LOG: u32 = 31;
-const LARGEST_XZ_MEMORY: u64 = 2 << 30;
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
+const MAX_XZ_MEMORY: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
@@ -63,7 +63,7 @@ impl Compression {
 }
 
 /// Tar programs pad their compressed output to a whole record.
-const MOST_PADDING: usize = 1 << 20;
+const MAX_PADDING: usize = 1 << 20;
 
 /// One of the parts that a compressed file may be joined from.
 enum Part<R> {
@@ -79,11 +79,11 @@ impl<R: BufRead> Part<R> {
             Compression::Gzip => Self::Gzip(Box::new(flate2::bufread::GzDecoder::new(input))),
             Compression::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
-                decoder.window_log_max(LARGEST_ZSTD_WINDOW_LOG)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
                 Self::Zstd(decoder)
             }
             Compression::Xz => {
-                let stream = liblzma::stream::Stream::new_stream_decoder(LARGEST_XZ_MEMORY, 0)?;
+                let stream = liblzma::stream::Stream::new_stream_decoder(MAX_XZ_MEMORY, 0)?;
                 Self::Xz(liblzma::bufread::XzDecoder::new_stream(input, stream))
             }
             Compression::Bzip2 => Self::Bzip2(bzip2::bufread::BzDecoder::new(input)),
@@ -132,13 +132,13 @@ impl<R: BufRead> Decompressor<R> {
             }
             let Some(mut input) = self.part.take().map(Part::into_input) else { break };
             let mut padding = 0;
-            while padding <= MOST_PADDING
+            while padding <= MAX_PADDING
                 && let zeros @ 1.. = input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count()
             {
                 input.consume(zeros);
                 padding += zeros;
             }
-            if padding > MOST_PADDING {
+            if padding > MAX_PADDING {
                 let cause = "over 1 MiB of zeros follow a part of its compressed data, as when a download is unfinished";
                 return Err(io::Error::other(Error::damaged(cause)));
             }

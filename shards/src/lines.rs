@@ -4,7 +4,7 @@ use std::io::BufRead;
 use std::path::Path;
 
 use crate::compression::Compression;
-use crate::members::Damage;
+use crate::members::DamagePolicy;
 use crate::tar::{self, Extent, Stored};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::text;
@@ -60,7 +60,7 @@ impl<R: BufRead> Lines<R> {
     }
 
     /// The next line that is valid JSON.
-    pub(crate) fn next(&mut self, damage: &mut Damage) -> Result<Option<Line<'_>>> {
+    pub(crate) fn next(&mut self, damage: &mut DamagePolicy) -> Result<Option<Line<'_>>> {
         loop {
             self.line.clear();
             tarfeed_base::bounded_read::read_line(&mut self.reader, MAX_LINE, &mut self.line)

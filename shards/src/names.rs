@@ -10,7 +10,7 @@ pub(crate) fn without_dot_slash(mut path: &[u8]) -> &[u8] {
 }
 
 /// Metadata, and what file managers leave behind. `path` has no leading `./`.
-pub fn is_litter(path: &[u8]) -> bool {
+pub fn is_system_file(path: &[u8]) -> bool {
     let mut parts = path.split(|&byte| byte == b'/');
     let (top, base) = (parts.clone().next().unwrap_or_default(), parts.next_back().unwrap_or_default());
     let is_metadata = top.len() >= 4 && top.starts_with(b"__") && top.ends_with(b"__");
@@ -41,7 +41,7 @@ pub(crate) fn invalid_glob(text: &str, error: &glob::PatternError) -> Error {
 
 /// The key and the field, before lower-casing. `None` for members that are no part of a sample.
 pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
-    let path = Some(without_dot_slash(path)).filter(|path| !is_litter(path))?;
+    let path = Some(without_dot_slash(path)).filter(|path| !is_system_file(path))?;
     let base = path.rsplit(|&byte| byte == b'/').next()?;
     let dot = base.iter().position(|&byte| byte == b'.').filter(|&dot| dot + 1 < base.len())?;
     Some((&path[..path.len() - base.len() + dot], &base[dot + 1..]))

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use blob::Blob;
 pub use blob::ByteOwner;
 pub use sample::Sample;
-pub use sample::{Entry, KEY, Progress};
+pub use sample::{KEY, Progress, SampleField};
 
 pub use selector::FieldSelector;
 pub use string::Str;

@@ -24,7 +24,7 @@ pub enum Progress {
 
 /// One field of a sample.
 #[derive(Clone)]
-pub struct Entry {
+pub struct SampleField {
     /// Its name now.
     pub name: Str,
     /// What it holds.
@@ -37,7 +37,7 @@ pub struct Entry {
     pub stored: Option<Blob>,
 }
 
-impl Entry {
+impl SampleField {
     /// Returns a field that has been read.
     pub fn new(name: impl Into<Str>, value: Value) -> Self {
         Self { name: name.into(), value, progress: Progress::Read, stored_as: None, stored: None }
@@ -55,7 +55,7 @@ pub struct Sample {
     pub url: Option<Arc<Path>>,
     /// The fields, in order.
     #[doc(hidden)]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SampleField>,
     /// The seed that a `map` is given.
     #[doc(hidden)]
     pub seed: Option<u32>,
@@ -96,7 +96,7 @@ impl Sample {
     /// Adds a field, or replaces the one of that name.
     #[must_use]
     pub fn with(mut self, name: impl Into<Str>, value: impl Into<Value>) -> Self {
-        self.put(Entry::new(name, value.into()));
+        self.put(SampleField::new(name, value.into()));
         self
     }
 
@@ -136,7 +136,7 @@ impl Sample {
 
     /// Returns the field of this name.
     #[doc(hidden)]
-    pub fn entry(&self, name: &str) -> Option<&Entry> {
+    pub fn entry(&self, name: &str) -> Option<&SampleField> {
         self.entries.iter().find(|entry| entry.name == *name)
     }
 
@@ -163,27 +163,27 @@ impl Sample {
     /// The error for wanting a field that it does not have.
     #[doc(hidden)]
     pub fn lacks(&self, field: &str) -> Error {
-        const MOST_LISTED: usize = 20;
+        const MAX_LISTED: usize = 20;
         let cause = format!(
             "the sample has no such field, only {:?}",
-            self.names().take(MOST_LISTED).collect::<Vec<_>>()
+            self.names().take(MAX_LISTED).collect::<Vec<_>>()
         );
         Error::bad_sample(cause, "name one of those as the source, or remove the sample").in_field(field)
     }
 
     /// `__key__` or `__url__`, as if it were a field.
-    pub(crate) fn label(&self, name: &str) -> Option<Entry> {
+    pub(crate) fn label(&self, name: &str) -> Option<SampleField> {
         let text = match name {
             KEY => self.key.to_string_lossy(),
             URL => self.url()?.to_string_lossy(),
             _ => return None,
         };
-        Some(Entry::new(name, text.as_ref().into()))
+        Some(SampleField::new(name, text.as_ref().into()))
     }
 
     /// Adds a field, or replaces the one of that name.
     #[doc(hidden)]
-    pub fn put(&mut self, entry: Entry) {
+    pub fn put(&mut self, entry: SampleField) {
         match self.entries.iter_mut().find(|other| other.name == entry.name) {
             Some(other) => *other = entry,
             None => self.entries.push(entry),
@@ -211,7 +211,7 @@ impl std::fmt::Debug for Sample {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} ", self.key)?;
         let mut map = f.debug_map();
-        for Entry { name, value, progress, .. } in &self.entries {
+        for SampleField { name, value, progress, .. } in &self.entries {
             if *progress == Progress::Unread {
                 map.entry(name, &format_args!("not read"))
             } else {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Entry, Sample};
+use super::{Sample, SampleField};
 use crate::error::{Error, Result};
 
 /// Names of a field, of which the first that a sample has is used.
@@ -53,7 +53,7 @@ impl FieldSelector {
     }
 
     /// Returns the first alternative that a sample has, or an error that lists its fields.
-    pub fn find<'a>(&self, sample: &'a Sample) -> Result<Cow<'a, Entry>> {
+    pub fn find<'a>(&self, sample: &'a Sample) -> Result<Cow<'a, SampleField>> {
         let find = |name: &String| {
             sample.entry(name).map(Cow::Borrowed).or_else(|| sample.label(name).map(Cow::Owned))
         };

@@ -13,7 +13,7 @@ use tarfeed::internal::PICTURE_FIELDS;
 use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shard, Shuffle};
 use tarfeed_gpu::Gpu;
 
-use crate::source::Source;
+use crate::source::SourceArguments;
 use crate::terminal::{usage, write_json};
 
 const SIZE: u32 = 224;
@@ -26,7 +26,7 @@ const SURVEYED_SAMPLES: u64 = 1000;
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    pub(crate) source: Source,
+    pub(crate) source: SourceArguments,
     #[command(flatten)]
     pub(crate) options: Options,
 }

@@ -14,7 +14,7 @@ use crate::bench;
 use crate::pack::literal;
 use crate::seek_points;
 use crate::signals::scratch_folder;
-use crate::source::Source;
+use crate::source::SourceArguments;
 use crate::terminal::progress_bar;
 
 const SHARDS: u64 = 4;
@@ -49,7 +49,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     // Indexes beside the shards go when they do, unlike ones in the cache.
     seek_points::add(&OpenOptions::new().write_indexes(true).open(&sources)?)?;
     bench::run(
-        &bench::Arguments { source: Source::local(sources), options: arguments.options.clone() },
+        &bench::Arguments { source: SourceArguments::local(sources), options: arguments.options.clone() },
         json,
         out,
     )

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use tarfeed::internal::{is_litter, is_named_shard};
+use tarfeed::internal::{is_named_shard, is_system_file};
 use tarfeed::{Blob, Error, ErrorKind, Sample, Value};
 
 use super::loose_file::{Layout, LooseFile, Medium};
@@ -15,7 +15,7 @@ use super::{Contents, Planned, metadata};
 use crate::terminal::{count, usage};
 
 /// With more different fields than this, the dots in names are taken to be part of the keys.
-const MOST_FIELDS: usize = 32;
+const MAX_FIELDS: usize = 32;
 /// Folders at the top that are more likely to be splits or fields than classes.
 const NO_CLASSES: [&str; 12] = [
     "train",
@@ -86,7 +86,7 @@ impl Folder {
         for name in names {
             let (path, full) = (below.join(&name), here.join(&name));
             // A class may be named like metadata, as `__background__` is.
-            if is_litter(&Path::new("any").join(&name)) || name == "__MACOSX" {
+            if is_system_file(&Path::new("any").join(&name)) || name == "__MACOSX" {
                 continue;
             }
             let found =
@@ -130,7 +130,7 @@ impl Folder {
 
         let fields: Vec<_> =
             self.files.iter().filter_map(|file| Some(file.split(Layout::FirstDot)?.1)).collect();
-        let are_many = fields.iter().collect::<HashSet<_>>().len() > MOST_FIELDS;
+        let are_many = fields.iter().collect::<HashSet<_>>().len() > MAX_FIELDS;
         let has_key_in_it =
             |field: &&String| field.contains('.') && (are_many || !field.starts_with(char::is_alphabetic));
         let by_name = if fields.iter().filter(has_key_in_it).count() * 2 > fields.len() {

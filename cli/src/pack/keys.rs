@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use tarfeed::internal::is_litter;
+use tarfeed::internal::is_system_file;
 
 use super::Planned;
 
@@ -14,7 +14,7 @@ pub(super) fn make_plain(planned: &mut [Planned]) {
     for Planned { key, .. } in planned {
         let parts = Path::new(key).components().filter(|part| matches!(part, Component::Normal(_)));
         let plain: PathBuf = parts.collect();
-        let is_metadata = is_litter(&plain.with_extension("x"));
+        let is_metadata = is_system_file(&plain.with_extension("x"));
         let plain = if is_metadata { Path::new("_").join(plain) } else { plain }.into_os_string();
         if plain != *key {
             changed.push((std::mem::replace(key, plain.clone()), plain));

@@ -22,7 +22,7 @@ use tarfeed::internal::{ShardSet, archive_bytes, is_named_shard, shown_source, s
 use tarfeed::{Dataset, Reading, Shard, ShardWriter};
 
 use crate::seek_points;
-use crate::source::{Source, Storage};
+use crate::source::{SourceArguments, Storage};
 use crate::terminal::{count, parse_size, progress_bar, size, usage, write_json};
 
 const DEFAULT_NAME: &str = "shard-%06d.tar";
@@ -141,7 +141,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     let class_list = (!classes.is_empty()).then_some((&classes_path, &class_lines[..]));
     Output { set: &set, overwrites: arguments.overwrite, shards: &paths, classes: class_list }
         .write(|drafts| write_shards(&data, &planned, &shards, drafts))?;
-    let written = Source { sources: paths.clone(), storage: arguments.storage.clone() };
+    let written = SourceArguments { sources: paths.clone(), storage: arguments.storage.clone() };
     let written = written.open_with(|options| options.write_indexes(true))?;
     let points = (!arguments.no_jpeg).then(|| seek_points::add(&written)).transpose()?;
 
@@ -196,7 +196,7 @@ fn contents(
     if let Some(option) = layout.and(Some("--layout")).or(metadata.as_ref().and(Some("--metadata"))) {
         return Err(usage(format!("{option} is for one folder of loose files"), "leave it out"));
     }
-    let data = Source { sources: sources.clone(), storage: storage.clone() }.open()?;
+    let data = SourceArguments { sources: sources.clone(), storage: storage.clone() }.open()?;
     let mut planned = Vec::new();
     for shard in data.shards()? {
         for (key, fields) in shard.listing() {
@@ -242,7 +242,7 @@ fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &
             || data.slice(numbers[0]..numbers[0] + numbers.len() as u64, 1)?.read(Reading::new().threads(1));
         let mut stretch = is_stretch.then(stretch).transpose()?;
         for &number in numbers {
-            tarfeed::internal::check_stop()?;
+            tarfeed::internal::check_cancelled()?;
             let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
             writer.write(&sample?.with_key(&planned[number as usize].key))?;
             bar.inc(1);

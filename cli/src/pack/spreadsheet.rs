@@ -11,7 +11,7 @@ use super::metadata::{Row, name_column};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The most lines of titles and notes above the header.
-const MOST_LINES_ABOVE: usize = 50;
+const MAX_LINES_ABOVE: usize = 50;
 
 /// Each with the line that it starts on.
 type Records = Vec<(u64, StringRecord)>;
@@ -71,7 +71,7 @@ impl Header {
             Some((Reverse(width), Self { start, delimiter, names, file_column }))
         };
         let places =
-            starts.take(MOST_LINES_ABOVE).flat_map(|start| DELIMITERS.map(|delimiter| (start, delimiter)));
+            starts.take(MAX_LINES_ABOVE).flat_map(|start| DELIMITERS.map(|delimiter| (start, delimiter)));
         let (_, mut header) = (places.filter_map(candidate).min_by_key(|(rank, _)| *rank))
             .ok_or_else(|| anyhow!("it has no column that names the files; call that one file_name"))?;
         let names = &mut header.names;

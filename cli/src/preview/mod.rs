@@ -12,16 +12,16 @@ use sheet::Sheet;
 use tarfeed::internal::{PICTURE_FIELDS, decoded, encoded};
 use tarfeed::{Array, Crop, DType, Image, Layout, Loader, Sample, Shuffle, Value};
 
-use crate::source::Source;
+use crate::source::SourceArguments;
 use crate::terminal::{usage, write_json};
 
-const MOST_PIXELS: u64 = 1 << 27;
+const MAX_PIXELS: u64 = 1 << 27;
 const USUAL_LABELS: &str = "cls;txt;text;cls2;transcript";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    source: Source,
+    source: SourceArguments,
     /// The PNG file to write
     #[arg(short, long, default_value = "preview.png", value_name = "FILE")]
     output: PathBuf,
@@ -67,7 +67,7 @@ enum CropName {
 
 pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
     let &Arguments { ref output, batch_size, size, .. } = arguments;
-    if u64::from(batch_size) * u64::from(size).pow(2) > MOST_PIXELS {
+    if u64::from(batch_size) * u64::from(size).pow(2) > MAX_PIXELS {
         return Err(usage(
             "the sheet would have more than 134 million pixels".into(),
             "show fewer or smaller pictures",

@@ -11,7 +11,7 @@ use tarfeed_shards::shard::{Archive, Catalog};
 
 use crate::inode::{Inode, Status};
 use crate::names;
-use crate::shelf::Shelf;
+use crate::root_dir::RootDir;
 
 const UNREADABLE_SUFFIX: &[u8] = b".unreadable";
 
@@ -22,7 +22,7 @@ pub(crate) struct Tree {
     /// In the order of their numbers.
     archives: Vec<Archive>,
     folders: Folders,
-    unreadable: Shelf,
+    unreadable: RootDir,
 }
 
 impl Tree {
@@ -37,7 +37,7 @@ impl Tree {
         let missing = (0..catalog.count() as u32).filter(|&shard| tree.archive(shard).is_none());
         let named = missing.map(|shard| (shard, [catalog.stem(shard as usize), UNREADABLE_SUFFIX].concat()));
         let is_taken = |name: &[u8]| tree.folders.find(&tree.archives, TOP, name).is_some();
-        tree.unreadable = Shelf::new(named.collect(), is_taken);
+        tree.unreadable = RootDir::new(named.collect(), is_taken);
         Ok(tree)
     }
 
@@ -47,7 +47,7 @@ impl Tree {
             files.members.clone().map(move |member| files.name(member))
         })?;
         archives.iter().try_for_each(Archive::check_index)?;
-        Ok(Self { number, top, has_file_names, archives, folders, unreadable: Shelf::default() })
+        Ok(Self { number, top, has_file_names, archives, folders, unreadable: RootDir::default() })
     }
 
     /// How many folders and files there are.

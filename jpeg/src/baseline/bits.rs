@@ -1,13 +1,13 @@
 //! A scan without its stuffed zeros and restart markers, so that a bit's position is a plain number.
 
-use super::lanes::MOST_BYTES_OF_A_RUN;
+use super::lanes::MAX_BYTES_OF_A_RUN;
 
 const END_OF_IMAGE: u8 = 0xD9;
 const FIRST_RESTART: u8 = 0xD0;
 
 #[derive(Default)]
 pub(super) struct Bits {
-    /// At least [`MOST_BYTES_OF_A_RUN`] longer than `len`, once it has been filled.
+    /// At least [`MAX_BYTES_OF_A_RUN`] longer than `len`, once it has been filled.
     bytes: Vec<u8>,
     len: usize,
     /// The bit at which each restart interval but the first begins.
@@ -19,7 +19,7 @@ impl Bits {
     pub(super) fn fill(&mut self, scan: &[u8], enough: usize) -> Option<()> {
         self.len = 0;
         self.restarts.clear();
-        crate::grow(&mut self.bytes, scan.len() + MOST_BYTES_OF_A_RUN).ok()?;
+        crate::grow(&mut self.bytes, scan.len() + MAX_BYTES_OF_A_RUN).ok()?;
         let mut copied = 0;
         for at in memchr::memchr_iter(0xFF, scan) {
             // The 0xFF is copied too, and dropped again if it began a marker.

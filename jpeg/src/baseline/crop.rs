@@ -13,13 +13,13 @@ use crate::kernels::{Block, Kernels, Placement, Strip};
 
 /// What one lane decodes: from a seek point to the last MCU before the next one that is needed.
 #[derive(Clone, Copy, Default)]
-struct Leg {
+struct CropSegment {
     at: Point,
     end: usize,
 }
 
-fn legs(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<Leg> {
-    let (mut legs, mut next) = (Vec::<Leg>::new(), 0);
+fn segments(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<CropSegment> {
+    let (mut segments, mut next) = (Vec::<CropSegment>::new(), 0);
     for row in layout.rows.clone() {
         let Range { mut start, end } = layout.columns;
         let first = row * frame.mcus_across;
@@ -28,12 +28,12 @@ fn legs(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<Leg> {
                 next += 1;
             }
             start = points.get(next).map_or(end, |point| end.min(point.mcu - first));
-            let leg = Leg { at: points[next - 1], end: first + start };
-            legs.pop_if(|last| last.at.mcu == leg.at.mcu);
-            legs.push(leg);
+            let segment = CropSegment { at: points[next - 1], end: first + start };
+            segments.pop_if(|last| last.at.mcu == segment.at.mcu);
+            segments.push(segment);
         }
     }
-    legs
+    segments
 }
 
 fn placements<'a>(frame: &'a Frame, layout: &Layout) -> Vec<Placement<'a>> {
@@ -59,8 +59,8 @@ struct Crop<'a> {
     placements: Vec<Placement<'a>>,
     planes: &'a mut [u8],
     capacity: usize,
-    waiting: std::vec::IntoIter<Leg>,
-    legs: [Leg; LANES],
+    waiting: std::vec::IntoIter<CropSegment>,
+    segments: [CropSegment; LANES],
     is_sound: bool,
 }
 
@@ -86,12 +86,12 @@ impl Crop<'_> {
 
 impl Work for Crop<'_> {
     fn next(&mut self, lane: usize) -> Option<Run> {
-        let leg = &mut self.legs[lane];
-        if leg.at.mcu == leg.end {
-            *leg = self.waiting.next()?;
+        let segment = &mut self.segments[lane];
+        if segment.at.mcu == segment.end {
+            *segment = self.waiting.next()?;
         }
-        let end = leg.end.min(self.frame.interval_end(leg.at.mcu));
-        self.is_sound.then_some(Run { bit: leg.at.bit, mcus: self.capacity.min(end - leg.at.mcu) })
+        let end = segment.end.min(self.frame.interval_end(segment.at.mcu));
+        self.is_sound.then_some(Run { bit: segment.at.bit, mcus: self.capacity.min(end - segment.at.mcu) })
     }
 
     fn take(&mut self, lane: usize, Run { mcus, .. }: Run, Decoded { end, blocks }: Decoded) {
@@ -99,9 +99,10 @@ impl Work for Crop<'_> {
             self.is_sound = false;
             return;
         };
-        let from = self.legs[lane].at;
+        let from = self.segments[lane].at;
         let at = Point { mcu: from.mcu + mcus, bit: end, dc: self.frame.sum_dc(blocks, from.dc) };
-        self.legs[lane].at = if at.mcu == self.frame.interval_end(from.mcu) { at.restarted() } else { at };
+        self.segments[lane].at =
+            if at.mcu == self.frame.interval_end(from.mcu) { at.restarted() } else { at };
 
         let (across, step) = (self.frame.mcus_across, self.frame.components.len());
         let (mut row, mut column, mut done) = (from.mcu / across, from.mcu % across, 0);
@@ -131,11 +132,11 @@ impl Scan {
             placements: placements(frame, layout),
             planes,
             capacity: self.lanes.capacity(),
-            waiting: legs(frame, layout, &self.points).into_iter(),
-            legs: Default::default(),
+            waiting: segments(frame, layout, &self.points).into_iter(),
+            segments: Default::default(),
             is_sound: true,
         };
-        self.lanes.set_leaping(false);
+        self.lanes.set_skipping(false);
         self.lanes.clear();
         self.lanes.run(self.kernels, &self.bits, &mut crop);
         crop.is_sound.then_some(())

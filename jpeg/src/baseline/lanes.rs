@@ -7,14 +7,14 @@ use super::bits::Bits;
 use super::code::{Symbol, Word};
 use super::frame::Frame;
 use super::tables::{
-    FINAL_PLACE, IDLE_PLACE, LONGEST_QUICK, PREFIX_BITS, RUN_BLOCKS, STALLED, Tables, place_before,
+    FINAL_PLACE, IDLE_PLACE, MAX_QUICK_BITS, PREFIX_BITS, RUN_BLOCKS, STALLED, Tables, place_before,
 };
 use crate::kernels::{Block, Kernels};
 
 /// Each takes two registers, of which x86-64 has fifteen.
 pub(super) const LANES: usize = 5;
 /// A symbol and its value have at most 31 bits, and a load takes 8 bytes.
-pub(super) const MOST_BYTES_OF_A_RUN: usize = RUN_BLOCKS * 64 * 4 + 16;
+pub(super) const MAX_BYTES_OF_A_RUN: usize = RUN_BLOCKS * 64 * 4 + 16;
 
 /// Whole MCUs with no restart among them.
 #[derive(Clone, Copy)]
@@ -71,9 +71,9 @@ impl Lanes {
         self.tables.build(frame)
     }
 
-    /// See [`Tables::set_leaping`].
-    pub(super) fn set_leaping(&mut self, leaps: bool) {
-        self.tables.set_leaping(leaps);
+    /// See [`Tables::set_skipping`].
+    pub(super) fn set_skipping(&mut self, multis: bool) {
+        self.tables.set_skipping(multis);
     }
 
     /// The most MCUs in a run.
@@ -87,7 +87,7 @@ impl Lanes {
 
     /// Decodes runs for as long as `work` has any.
     pub(super) fn run(&mut self, kernels: Kernels, bits: &Bits, work: &mut impl Work) {
-        assert!(bits.padded().len() >= bits.len() / 8 + MOST_BYTES_OF_A_RUN);
+        assert!(bits.padded().len() >= bits.len() / 8 + MAX_BYTES_OF_A_RUN);
         let mut runs: [_; LANES] = std::array::from_fn(|lane| self.start(lane, bits, work));
         while runs.iter().any(Option::is_some) {
             // SAFETY: every lane is idle, or within a run that began in `bits`, whose padding was just checked.
@@ -151,7 +151,7 @@ impl Lanes {
     /// Steps all lanes until some have stalled, and returns a bit for each of those.
     ///
     /// # Safety
-    /// `bytes` must have [`MOST_BYTES_OF_A_RUN`] from where each lane's run began, and from 0.
+    /// `bytes` must have [`MAX_BYTES_OF_A_RUN`] from where each lane's run began, and from 0.
     unsafe fn advance(&mut self, kernels: Kernels, bytes: &[u8]) -> u32 {
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "bmi1,bmi2,movbe")]
@@ -184,7 +184,7 @@ impl Lanes {
                 let next = unsafe { bytes.as_ptr().add(*byte).cast::<u64>().read_unaligned() };
                 *window = settled((u64::from_be(next) | 1) << (taken % 8));
             }
-            const { assert!(7 + 3 * LONGEST_QUICK < 64, "three steps must not shift the mark out") };
+            const { assert!(7 + 3 * MAX_QUICK_BITS < 64, "three steps must not shift the mark out") };
             self.step_all(&mut windows, &mut places);
             self.step_all(&mut windows, &mut places);
             self.step_all(&mut windows, &mut places);

@@ -7,10 +7,10 @@ mod code;
 mod crop;
 mod frame;
 mod lanes;
-mod leaps;
+mod multi_symbol;
 mod planes;
 mod points;
-mod survey;
+mod speculative;
 mod tables;
 
 use bits::Bits;
@@ -75,7 +75,7 @@ impl Decoder {
         let jpeg = Jpeg::new(file).ok().filter(|_| Self::SEEKABLE_SIZES.contains(&(file.len() as u64)))?;
         let frame = self.prepare(&jpeg)?;
         let spacing = points::spacing(file.len(), frame.mcus);
-        self.scan.survey(&frame, 1)?;
+        self.scan.search_seek_points(&frame, 1)?;
         points::store(file, spacing, self.scan.points.iter().copied().step_by(spacing))
     }
 
@@ -114,7 +114,7 @@ impl Decoder {
             seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut scan.points));
         let route = match loaded {
             Some(()) => scan.bits.fill(frame.scan, scan.reach(&frame, &layout)).map(|()| Route::Seek),
-            None => scan.survey(&frame, scan.lanes.capacity()).map(|()| Route::Survey),
+            None => scan.search_seek_points(&frame, scan.lanes.capacity()).map(|()| Route::Survey),
         }?;
         crate::grow(&mut self.planes, layout.len()).ok()?;
         scan.crop(&frame, &layout, &mut self.planes)?;

@@ -2,14 +2,14 @@
 
 use super::code::{BLOCK_PLACES, Code, LAST, Symbol, Word};
 use super::frame::Frame;
-use super::leaps::{self, LEAPS, MOST_PLACES};
+use super::multi_symbol::{self, MAX_PLACES, MULTI_SYMBOL_ACTIONS};
 use crate::kernels::SLOT_OF_ZIGZAG;
 
 /// The most blocks that a lane decodes before they are taken from it. All lanes' stay in the first cache.
 pub(super) const RUN_BLOCKS: usize = 24;
 pub(super) const PREFIX_BITS: u32 = 11;
 /// The most bits of a symbol and its value that [`Tables::action_of_prefix`] deals with.
-pub(super) const LONGEST_QUICK: u32 = 18;
+pub(super) const MAX_QUICK_BITS: u32 = 18;
 
 /// Added to the place of a lane that has met a long code, a gap or the end of its run. It then idles.
 pub(super) const STALLED: usize = ((RUN_BLOCKS + 1) * BLOCK_PLACES).next_power_of_two();
@@ -23,12 +23,12 @@ pub(super) const FINAL_PLACE: usize = place_before(RUN_BLOCKS);
 const STALL_TABLE: usize = 0;
 const IDLE_TABLE: usize = 1;
 const FIRST_TABLE: usize = 2;
-const MOST_CODES: usize = 6;
+const MAX_CODES: usize = 6;
 /// Each code has a plain table, and may have one of leaps.
-const MOST_TABLES: usize = FIRST_TABLE + 2 * MOST_CODES;
+const MAX_TABLES: usize = FIRST_TABLE + 2 * MAX_CODES;
 
 /// The last 16 keep the arrays' busy parts from sharing a few sets of the cache.
-const ACTIONS: usize = LEAPS + 48 * 64 + 16;
+const ACTIONS: usize = MULTI_SYMBOL_ACTIONS + 48 * 64 + 16;
 /// These two take no bits. One adds [`STALLED`] to the place, and the other nothing.
 pub(super) const STALL: u16 = 0;
 const IDLE: u16 = 64;
@@ -47,15 +47,15 @@ pub(super) struct Tables {
     pub(super) table_of_place: [u32; 2 * STALLED],
     /// Where the coefficient goes among a run's blocks. Places of no coefficient have the block after those.
     pub(super) slot_of_place: [u16; 2 * STALLED],
-    pub(super) action_of_prefix: [u16; MOST_TABLES * PREFIXES],
+    pub(super) action_of_prefix: [u16; MAX_TABLES * PREFIXES],
     /// 64 less the bits that it takes.
     pub(super) remainders: [u8; ACTIONS],
     /// What turns those bits into the value.
     pub(super) biases: [u32; ACTIONS],
     pub(super) advances: [u32; ACTIONS],
     pub(super) skips: [u32; ACTIONS],
-    codes: [Code; MOST_TABLES],
-    has_leaps: [bool; MOST_TABLES],
+    codes: [Code; MAX_TABLES],
+    has_multi_symbols: [bool; MAX_TABLES],
 }
 
 impl Tables {
@@ -68,17 +68,17 @@ impl Tables {
         let mut tables = Self {
             table_of_place: std::array::from_fn(|place| (table(place) * PREFIXES) as u32),
             slot_of_place: std::array::from_fn(slot),
-            action_of_prefix: [STALL; MOST_TABLES * PREFIXES],
+            action_of_prefix: [STALL; MAX_TABLES * PREFIXES],
             remainders: [0; ACTIONS],
             biases: [0; ACTIONS],
             advances: [0; ACTIONS],
             skips: [0; ACTIONS],
             codes: Default::default(),
-            has_leaps: Default::default(),
+            has_multi_symbols: Default::default(),
         };
-        for leap in IDLE + 1..LEAPS as u16 {
-            (tables.advances[usize::from(leap)], tables.skips[usize::from(leap)]) =
-                leaps::advance_and_skip(leap);
+        for multi in IDLE + 1..MULTI_SYMBOL_ACTIONS as u16 {
+            (tables.advances[usize::from(multi)], tables.skips[usize::from(multi)]) =
+                multi_symbol::advance_and_skip(multi);
         }
         tables.advances[usize::from(STALL)] = STALLED as u32;
         tables.action_of_prefix[IDLE_TABLE * PREFIXES..][..PREFIXES].fill(IDLE);
@@ -87,7 +87,7 @@ impl Tables {
 
     /// `None` if a code is unsound, and then nothing has changed.
     pub(super) fn build(&mut self, frame: &Frame) -> Option<()> {
-        let mut distinct = Vec::with_capacity(MOST_CODES);
+        let mut distinct = Vec::with_capacity(MAX_CODES);
         let mut number = |stored| {
             if !distinct.contains(&stored) {
                 distinct.push(stored);
@@ -97,8 +97,8 @@ impl Tables {
         let numbers: Vec<_> = frame.codes.iter().map(|codes| codes.map(&mut number)).collect();
         let codes = distinct.into_iter().map(Code::new).collect::<Option<Vec<_>>>()?;
 
-        let mut actions: [_; LONGEST_QUICK as usize + 1] =
-            std::array::from_fn(|len| (LEAPS + len..ACTIONS).step_by(64));
+        let mut actions: [_; MAX_QUICK_BITS as usize + 1] =
+            std::array::from_fn(|len| (MULTI_SYMBOL_ACTIONS + len..ACTIONS).step_by(64));
         for (table, code) in (FIRST_TABLE..).zip(codes) {
             self.codes[table] = code;
             self.action_of_prefix[table * PREFIXES..][..PREFIXES].fill(STALL);
@@ -113,7 +113,7 @@ impl Tables {
             self.table_of_place[place_before(block)] = (dc * PREFIXES) as u32;
             self.places_of(block).fill((ac * PREFIXES) as u32);
         }
-        self.has_leaps = [false; MOST_TABLES];
+        self.has_multi_symbols = [false; MAX_TABLES];
         Some(())
     }
 
@@ -123,15 +123,18 @@ impl Tables {
     }
 
     /// With leaps, lanes take fewer steps, and their AC coefficients are nonsense.
-    pub(super) fn set_leaping(&mut self, leaps: bool) {
+    pub(super) fn set_skipping(&mut self, multis: bool) {
         for block in 0..RUN_BLOCKS {
             let plain = self.places_of(block)[LAST - 1] as usize / PREFIXES;
-            let table = if leaps { plain + MOST_CODES } else { plain };
-            if leaps && !std::mem::replace(&mut self.has_leaps[table], true) {
+            let table = if multis { plain + MAX_CODES } else { plain };
+            if multis && !std::mem::replace(&mut self.has_multi_symbols[table], true) {
                 self.codes[table] = self.codes[plain];
-                leaps::fill(&self.codes[table], &mut self.action_of_prefix[table * PREFIXES..][..PREFIXES]);
+                multi_symbol::fill(
+                    &self.codes[table],
+                    &mut self.action_of_prefix[table * PREFIXES..][..PREFIXES],
+                );
             }
-            self.places_of(block)[..=LAST - MOST_PLACES].fill((table * PREFIXES) as u32);
+            self.places_of(block)[..=LAST - MAX_PLACES].fill((table * PREFIXES) as u32);
         }
     }
 

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use zerocopy::transmute;
 
 use super::{
-    BLUE, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, Strip, TAME_LIMIT, neighbours,
+    BLUE, EVEN, FIRST_SHIFT, GREEN, IDCT_OVERFLOW_LIMIT, ODD, RED, Rounding, SECOND_SHIFT, Strip, neighbours,
 };
 
 /// Each pair of 16-bit numbers, times two weights and added.
@@ -84,7 +84,7 @@ pub(super) fn transform(strip: Strip, planes: &mut [u8]) -> bool {
             unsafe { output.add(y * strip.stride).cast::<f64>().write_unaligned(row) };
         }
     });
-    _mm256_testz_si256(magnitudes, _mm256_set1_epi16(TAME_LIMIT.wrapping_neg() as i16)) == 1
+    _mm256_testz_si256(magnitudes, _mm256_set1_epi16(IDCT_OVERFLOW_LIMIT.wrapping_neg() as i16)) == 1
 }
 
 #[target_feature(enable = "avx2")]

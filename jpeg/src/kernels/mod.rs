@@ -33,7 +33,7 @@ const ODD: [[i16; 4]; 4] = [
 const FIRST_SHIFT: i32 = 11;
 const SECOND_SHIFT: i32 = 18;
 /// Photos stay under 5,000 between the passes. From here on, libjpeg-turbo's sums overflow, each CPU's in its own way.
-const TAME_LIMIT: u16 = 1 << 14;
+const IDCT_OVERFLOW_LIMIT: u16 = 1 << 14;
 
 /// Colour weights over 2^15: of Cb and Cr in green, of twice Cr in red, and of twice Cb in blue.
 const GREEN: [i16; 2] = [-11277, -23401];
@@ -181,7 +181,7 @@ impl Kernels {
         cfg!(target_arch = "x86_64") && self != Self::SCALAR
     }
 
-    /// Dequantises and transforms blocks into `planes`. False if one passed [`TAME_LIMIT`].
+    /// Dequantises and transforms blocks into `planes`. False if one passed [`IDCT_OVERFLOW_LIMIT`].
     pub(crate) fn transform(self, strip: Strip, planes: &mut [u8]) -> bool {
         dispatch!(self, transform(strip, planes))
     }

@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 use zerocopy::transmute;
 
 use super::{
-    BLUE, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, Strip, TAME_LIMIT, neighbours,
+    BLUE, EVEN, FIRST_SHIFT, GREEN, IDCT_OVERFLOW_LIMIT, ODD, RED, Rounding, SECOND_SHIFT, Strip, neighbours,
 };
 
 /// Four transforms side by side, from frequencies in paired order. The sums are not yet rounded.
@@ -75,7 +75,7 @@ pub(super) fn transform(strip: Strip, planes: &mut [u8]) -> bool {
             planes[offset + y * strip.stride..][..8].copy_from_slice(&samples);
         }
     });
-    vmaxvq_s16(magnitudes) < TAME_LIMIT as i16
+    vmaxvq_s16(magnitudes) < IDCT_OVERFLOW_LIMIT as i16
 }
 
 #[target_feature(enable = "neon")]

@@ -2,7 +2,9 @@
 
 use std::array::from_fn;
 
-use super::{BLUE, EVEN, FIRST_SHIFT, GREEN, ODD, RED, Rounding, SECOND_SHIFT, Strip, TAME_LIMIT, slot};
+use super::{
+    BLUE, EVEN, FIRST_SHIFT, GREEN, IDCT_OVERFLOW_LIMIT, ODD, RED, Rounding, SECOND_SHIFT, Strip, slot,
+};
 
 fn rounded(sum: i32, bits: i32) -> i32 {
     (sum + (1 << (bits - 1))) >> bits
@@ -19,18 +21,19 @@ fn inverse_dct(frequencies: [i16; 8], shift: i32) -> [i32; 8] {
 }
 
 pub(super) fn transform(strip: Strip, planes: &mut [u8]) -> bool {
-    let mut is_tame = true;
+    let mut cannot_overflow = true;
     strip.for_each(|block, quantiser, offset| {
         let coefficient = |slot: usize| block.0[slot].wrapping_mul(quantiser.0[slot]);
         let columns: [_; 8] = from_fn(|x| inverse_dct(from_fn(|y| coefficient(slot(y, x))), FIRST_SHIFT));
-        is_tame &= columns.as_flattened().iter().all(|value| value.unsigned_abs() < TAME_LIMIT.into());
+        cannot_overflow &=
+            columns.as_flattened().iter().all(|value| value.unsigned_abs() < IDCT_OVERFLOW_LIMIT.into());
         for y in 0..8 {
             let samples = inverse_dct(columns.map(|column| column[y] as i16), SECOND_SHIFT);
             let samples = samples.map(|sample| (sample + 128).clamp(0, 255) as u8);
             planes[offset + y * strip.stride..][..8].copy_from_slice(&samples);
         }
     });
-    is_tame
+    cannot_overflow
 }
 
 pub(super) fn upsample(near: &[u8], far: &[u8], Rounding(rounding): Rounding, output: &mut [u8]) {

@@ -7,8 +7,8 @@ use crate::dataset::Dataset;
 use crate::executor::bad_samples::OnError;
 use crate::order::{Cursor, Schedule, Shuffle, Tail};
 use crate::output::memory::{BatchMemory, HostMemory};
-use crate::output::{BatchForm, Field, Recipe};
-use crate::sampler::{Course, Indexed, Position, Streamed};
+use crate::output::{BatchForm, BatchSchema, Field};
+use crate::sampler::{Indexed, Position, Sampler, Streamed};
 use tarfeed_base::error::{Error, ErrorKind, Result, check_range};
 use tarfeed_base::threads;
 
@@ -182,7 +182,7 @@ impl LoaderBuilder {
             };
             return Err(Error::new(ErrorKind::Shard, cause, remedy));
         }
-        let recipe = Recipe::new(
+        let schema = BatchSchema::new(
             &self.fields,
             BatchForm {
                 keeps_samples: self.whole_samples,
@@ -190,17 +190,17 @@ impl LoaderBuilder {
                 memory_converts: self.memory.converts(),
             },
         )?;
-        recipe.picture_uses().try_for_each(|image| self.data.check_decoding(&image, self.whole_samples))?;
-        let by_memory = (PREFETCH_BYTES / (recipe.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
+        schema.picture_uses().try_for_each(|image| self.data.check_decoding(&image, self.whole_samples))?;
+        let by_memory = (PREFETCH_BYTES / (schema.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
         let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
         let prefetch =
             check_range("prefetch", self.prefetch.unwrap_or(by_memory.max(to_occupy_threads)), MAX_PREFETCH)?;
-        let (course, start) = self.course()?;
+        let (sampler, start) = self.sampler()?;
         let position = Position::new(start, self.shuffle != Shuffle::Off || self.data.shuffles());
         let settings = Settings {
             data: self.data,
-            course,
-            recipe: Arc::new(recipe),
+            sampler,
+            schema: Arc::new(schema),
             memory: self.memory,
             on_error: self.on_error,
             batch_size: self.batch_size as u64,
@@ -214,21 +214,21 @@ impl LoaderBuilder {
         Ok(Loader::new(settings, position))
     }
 
-    fn course(&self) -> Result<(Box<dyn Course>, Cursor)> {
+    fn sampler(&self) -> Result<(Box<dyn Sampler>, Cursor)> {
         let (data, rank, world_size) = (self.data.clone(), self.rank as u64, self.world_size as u64);
         let samples = data.len().unwrap_or(0);
         let Self { epochs, steps, steps_per_epoch, tail, .. } = *self;
         let schedule = Schedule { samples, epochs, steps, steps_per_epoch, tail, rank, world_size };
         if data.len().is_some() {
-            let course = Indexed::new(data, schedule, (self.shuffle, self.seed), self.batch_size as u64);
-            let start = course.start_at(self.offset)?;
-            return Ok((Box::new(course), start));
+            let sampler = Indexed::new(data, schedule, (self.shuffle, self.seed), self.batch_size as u64);
+            let start = sampler.start_at(self.offset)?;
+            return Ok((Box::new(sampler), start));
         }
         let replaces = self.on_error == OnError::Replace;
-        let course =
+        let sampler =
             Streamed::new(data, schedule, (self.shuffle, self.seed), self.batch_size as u64, replaces)?;
-        let start = course.start_at(self.offset)?;
-        Ok((Box::new(course), start))
+        let start = sampler.start_at(self.offset)?;
+        Ok((Box::new(sampler), start))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-pub use tarfeed_base::cancel::{check_stop, stop_when};
+pub use tarfeed_base::cancel::{cancel_when, check_cancelled};
 pub use tarfeed_base::fork::fork_generation;
 pub use tarfeed_base::sync::Unpoisoned;
 pub use tarfeed_base::threads;
@@ -17,10 +17,10 @@ pub use tarfeed_base::call_lock::{CallLock, CallLocks};
 use tarfeed_base::error::Result;
 pub use tarfeed_base::escape::{drives_terminal, escaped};
 pub use tarfeed_base::launcher::ranks as launcher_ranks;
-use tarfeed_base::random::{Purpose, Random};
+use tarfeed_base::random::{Random, RngDomain};
 pub use tarfeed_base::room::{Room, copy_of};
 pub use tarfeed_base::threads::for_disk as threads_for_disk;
-use tarfeed_base::value::{Blob, Entry, Value};
+use tarfeed_base::value::{Blob, SampleField, Value};
 use tarfeed_media::codec::{self, DecodeField, Format};
 pub use tarfeed_shards::index::{cache_root, path_beside as index_beside};
 pub use tarfeed_shards::io::private::create_folder as create_private_folder;
@@ -134,7 +134,7 @@ pub fn is_picture(field: &str) -> bool {
 
 /// What a field holds, by its name's format or else as text.
 pub fn decoded(field: &str, stored: &Value) -> Result<Value> {
-    Entry::new(field, stored.clone())
+    SampleField::new(field, stored.clone())
         .decoded(|format| format.unwrap_or(Format::Text))
         .map(|value| value.into_owned())
 }
@@ -145,12 +145,12 @@ pub fn encoded(field: &str, value: &Value) -> Result<Blob> {
 }
 
 /// Whether a member of this path would be passed over as metadata, or as a file manager's leavings.
-pub fn is_litter(path: &Path) -> bool {
-    names::is_litter(path.as_os_str().as_encoded_bytes())
+pub fn is_system_file(path: &Path) -> bool {
+    names::is_system_file(path.as_os_str().as_encoded_bytes())
 }
 
 /// The numbers below `len`, in an order that no loader's shuffle repeats.
 pub fn shuffled(len: u64, seed: u64) -> impl Iterator<Item = u64> {
-    let permutation = Permutation::new(len, Random::new(Purpose::Packing, &[seed]));
+    let permutation = Permutation::new(len, Random::new(RngDomain::Packing, &[seed]));
     (0..len).map(move |at| permutation.get(at))
 }

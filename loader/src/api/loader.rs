@@ -8,23 +8,23 @@ use crate::api::builder::{LoaderBuilder, check_batch_size};
 use crate::dataset::{Dataset, Graph};
 use crate::executor::bad_samples::{OnError, Warnings};
 use crate::executor::stats::{Clocks, Stats, Tally};
-use crate::executor::{Closing, Engine, Finished, Pending, Plan, Ready};
+use crate::executor::{BatchHandle, Closing, Executor, ExecutorConfig, Finished, Ready};
 use crate::order::{Cursor, Step};
-use crate::output::Recipe;
+use crate::output::BatchSchema;
 use crate::output::batch::Batch;
 use crate::output::memory::BatchMemory;
-use crate::sampler::{Course, Position};
+use crate::sampler::{Position, Sampler};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 /// The caller holds one batch, and the one before it until its variable is reassigned.
 const HELD_BATCHES: usize = 2;
 /// A stream that begins with this many bad samples is taken to have no good one.
-const MOST_FAILURES_AT_START: u64 = 10_000;
+const MAX_FAILURES_AT_START: u64 = 10_000;
 
 pub(crate) struct Settings {
     pub(crate) data: Dataset,
-    pub(crate) course: Box<dyn Course>,
-    pub(crate) recipe: Arc<Recipe>,
+    pub(crate) sampler: Box<dyn Sampler>,
+    pub(crate) schema: Arc<BatchSchema>,
     pub(crate) memory: Arc<dyn BatchMemory>,
     pub(crate) on_error: OnError,
     pub(crate) batch_size: u64,
@@ -59,8 +59,8 @@ pub struct Loader {
 }
 
 struct Running {
-    ahead: VecDeque<Pending>,
-    engine: Engine,
+    ahead: VecDeque<BatchHandle>,
+    executor: Executor,
 }
 
 impl Loader {
@@ -89,49 +89,49 @@ impl Loader {
     /// The steps of a pass that starts at the beginning. It is the same on all ranks. A stream has none
     /// unless `steps_per_epoch` is set, or `steps` alone.
     pub fn steps(&self) -> Option<u64> {
-        self.settings.course.steps_left(Cursor::default(), self.settings.batch_size)
+        self.settings.sampler.steps_left(Cursor::default(), self.settings.batch_size)
     }
 
     /// The steps from here to the end of the pass, if that can be known.
     #[doc(hidden)]
     pub fn steps_left(&self) -> Option<u64> {
-        self.position.steps_left(&*self.settings.course, self.settings.batch_size)
+        self.position.steps_left(&*self.settings.sampler, self.settings.batch_size)
     }
 
     /// The samples, over all ranks, that the pass has beyond its full steps and hands over in short
     /// batches. Zero if every batch is full.
     #[doc(hidden)]
     pub fn short_tail(&self) -> u64 {
-        self.settings.course.short_tail(self.position.cursor, self.settings.batch_size)
+        self.settings.sampler.short_tail(self.position.cursor, self.settings.batch_size)
     }
 
     /// The epoch of the next batch.
     pub fn epoch(&self) -> u64 {
-        self.position.epoch(&*self.settings.course)
+        self.position.epoch(&*self.settings.sampler)
     }
 
     /// Goes to the start of an epoch, unless the next batch is of that epoch already. A resumed stream that
     /// has to be replayed learns its epoch only with its first batch, and stays where it is until then.
     pub fn set_epoch(&mut self, epoch: u64) -> Result<()> {
         self.before_last = None;
-        self.position.set_epoch(&*self.settings.course, epoch)
+        self.position.set_epoch(&*self.settings.sampler, epoch)
     }
 
     /// The position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
     pub fn state(&self) -> String {
-        self.settings.course.save(self.position.settled().cursor)
+        self.settings.sampler.save(self.position.settled().cursor)
     }
 
     /// As [`Loader::state`], but before the last batch, for a caller that has fetched one ahead.
     #[doc(hidden)]
     pub fn state_before_last(&self) -> String {
-        self.before_last.map_or_else(|| self.state(), |(before, _)| self.settings.course.save(before.cursor))
+        self.before_last.map_or_else(|| self.state(), |(before, _)| self.settings.sampler.save(before.cursor))
     }
 
     /// As [`Loader::state`], but of where the next pass would start.
     #[doc(hidden)]
     pub fn next_pass_state(&self) -> String {
-        self.settings.course.save(self.position.next_pass_start(&*self.settings.course))
+        self.settings.sampler.save(self.position.next_pass_start(&*self.settings.sampler))
     }
 
     /// Goes on from a [`Loader::state`], reading nothing that came before it. The world size, batch
@@ -139,7 +139,7 @@ impl Loader {
     ///
     /// A stream is read again up to the position, and needs the same world size and batch size.
     pub fn load_state(&mut self, state: &str) -> Result<()> {
-        let (cursor, has_another_order) = self.settings.course.load(state)?;
+        let (cursor, has_another_order) = self.settings.sampler.load(state)?;
         if has_another_order {
             self.retire();
         }
@@ -164,7 +164,7 @@ impl Loader {
     #[doc(hidden)]
     pub fn begin_pass(&mut self) -> Result<()> {
         self.check_ranks()?;
-        self.position.begin_pass(&*self.settings.course, self.settings.batch_size)?;
+        self.position.begin_pass(&*self.settings.sampler, self.settings.batch_size)?;
         self.before_last = None;
         self.warnings.total(self.settings.on_error, "in the loop that stopped early");
         Ok(())
@@ -179,12 +179,12 @@ impl Loader {
     /// Passes over this many steps of the pass, or the rest of it, without making their batches.
     #[doc(hidden)]
     pub fn skip(&mut self, steps: u64) -> Result<()> {
-        let Settings { course, batch_size, .. } = &self.settings;
+        let Settings { sampler, batch_size, .. } = &self.settings;
         for _ in 0..steps {
-            if self.position.steps_left(&**course, *batch_size) == Some(0) {
+            if self.position.steps_left(&**sampler, *batch_size) == Some(0) {
                 break;
             }
-            let Some(step) = course.skipped_step(self.position.cursor, *batch_size)? else { break };
+            let Some(step) = sampler.skipped_step(self.position.cursor, *batch_size)? else { break };
             self.position.advance(step);
         }
         self.before_last = None;
@@ -201,8 +201,8 @@ impl Loader {
 
     /// Refuses a stream whose ranks would run out of batches at different steps.
     fn check_ranks(&self) -> Result<()> {
-        let Settings { data, course, allows_uneven, .. } = &self.settings;
-        let schedule = course.schedule();
+        let Settings { data, sampler, allows_uneven, .. } = &self.settings;
+        let schedule = sampler.schedule();
         if schedule.world_size == 1 || data.len().is_some() || schedule.fixes_steps() || *allows_uneven {
             return Ok(());
         }
@@ -257,7 +257,7 @@ impl Loader {
     }
 
     fn check_pass(&self) -> Result<()> {
-        self.position.check_pass(&*self.settings.course, self.settings.batch_size)
+        self.position.check_pass(&*self.settings.sampler, self.settings.batch_size)
     }
 
     /// Undoes a peek, and returns the size to read at.
@@ -269,7 +269,7 @@ impl Loader {
 
     fn take_step(&mut self, batch_size: u64) -> Result<Option<Batch>> {
         let pending = self.prepare(batch_size)?.and_then(|_| self.running.as_mut()?.ahead.pop_front());
-        let finished = pending.map_or(Ok(None), Pending::wait);
+        let finished = pending.map_or(Ok(None), BatchHandle::wait);
         self.tally.waited += self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
         let is_stream = self.settings.data.len().is_none();
         // A stream can be tried again only by replaying it, and a thread that has panicked may be gone.
@@ -278,7 +278,7 @@ impl Loader {
             self.retire();
         }
         let Some(Finished { batch, step, usage, bad }) = finished? else {
-            self.position.end_pass(&*self.settings.course);
+            self.position.end_pass(&*self.settings.sampler);
             self.before_last = None;
             return Ok(None);
         };
@@ -287,10 +287,10 @@ impl Loader {
         let Settings { on_error, prefetch, .. } = self.settings;
         bad.iter().for_each(|error| self.warnings.note(error, on_error));
         if step.is_last {
-            let course = &self.settings.course;
-            let period = match course.schedule().is_one_pass() {
+            let sampler = &self.settings.sampler;
+            let period = match sampler.schedule().is_one_pass() {
                 true => "in the run".into(),
-                false => format!("in epoch {}", course.epoch(self.position.cursor)),
+                false => format!("in epoch {}", sampler.epoch(self.position.cursor)),
             };
             self.warnings.total(on_error, &period);
         }
@@ -310,11 +310,11 @@ impl Loader {
 
     /// Refuses to go on skipping when every sample fails, which is a mistake in the settings and not in the data.
     fn check_any_is_good(&self, step: Step, bad: &[Error]) -> Result<()> {
-        let Some(first) = bad.first().filter(|_| !self.settings.recipe.has_made_any()) else { return Ok(()) };
+        let Some(first) = bad.first().filter(|_| !self.settings.schema.has_made_any()) else { return Ok(()) };
         // Workers have looked all over an indexed dataset. A stream can only be read on.
         let failures = self.tally.bad_samples + bad.len() as u64;
         let is_whole_pass = step.is_last && failures >= step.end;
-        match self.settings.data.len().is_some() || is_whole_pass || failures >= MOST_FAILURES_AT_START {
+        match self.settings.data.len().is_some() || is_whole_pass || failures >= MAX_FAILURES_AT_START {
             true => Err(first.clone().of_batch().and_also("every other sample that was tried is bad too")),
             false => Ok(()),
         }
@@ -322,7 +322,7 @@ impl Loader {
 
     /// Makes sure that the next step, if there is one, is at the front of those under way.
     fn prepare(&mut self, batch_size: u64) -> Result<Option<Step>> {
-        let Some(step) = self.position.next_step(&*self.settings.course, batch_size)? else {
+        let Some(step) = self.position.next_step(&*self.settings.sampler, batch_size)? else {
             return Ok(None);
         };
         self.leave_parents_threads();
@@ -342,11 +342,11 @@ impl Loader {
 
     /// Runs on into the next epoch, so that its first batches are ready too.
     fn ask_ahead(&mut self, steps: usize, batch_size: u64) {
-        let Some(Running { ahead, engine }) = &mut self.running else { return };
+        let Some(Running { ahead, executor }) = &mut self.running else { return };
         while ahead.len() < steps && (self.runs_on || ahead.back().is_none_or(|last| !last.step.is_last)) {
             let at = ahead.back().map_or(self.position.cursor, |pending| pending.step.next);
-            let Ok(Some(step)) = self.settings.course.step(at, batch_size) else { break };
-            ahead.push_back(engine.submit(step));
+            let Ok(Some(step)) = self.settings.sampler.step(at, batch_size) else { break };
+            ahead.push_back(executor.submit(step));
         }
     }
 
@@ -354,18 +354,18 @@ impl Loader {
         if !self.tally.has_started() {
             self.reset_stats();
         }
-        let Settings { data, course, recipe, memory, on_error, threads, prefetch, .. } = &self.settings;
-        let plan = Plan {
-            pipeline: data.pipeline(&recipe.needs(), !recipe.keeps_samples, Arc::default()),
-            recipe: recipe.clone(),
-            pools: recipe.pools(&**memory, prefetch + HELD_BATCHES)?,
+        let Settings { data, sampler, schema, memory, on_error, threads, prefetch, .. } = &self.settings;
+        let config = ExecutorConfig {
+            pipeline: data.pipeline(&schema.projection(), !schema.keeps_samples, Arc::default()),
+            schema: schema.clone(),
+            pools: schema.pools(&**memory, prefetch + HELD_BATCHES)?,
             on_error: *on_error,
             is_indexed: data.len().is_some(),
             threads: *threads,
             prefetch_bytes: self.settings.prefetch_bytes,
             clocks: self.clocks.clone(),
         };
-        Ok(Running { ahead: VecDeque::new(), engine: Engine::start(plan, &**course)? })
+        Ok(Running { ahead: VecDeque::new(), executor: Executor::start(config, &**sampler)? })
     }
 
     /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
@@ -379,10 +379,10 @@ impl Loader {
     fn retire(&mut self) {
         self.leave_parents_threads();
         self.waiting_since = None;
-        if let Some(Running { ahead, engine }) = self.running.take() {
+        if let Some(Running { ahead, executor }) = self.running.take() {
             // Cancels the work, so that the threads end at once.
             drop(ahead);
-            engine.retire(&mut self.closing);
+            executor.retire(&mut self.closing);
         }
     }
 
@@ -396,9 +396,9 @@ impl Loader {
 
     /// The tree of its dataset's stages, under its own settings.
     pub fn graph(&self) -> Graph {
-        let Settings { data, batch_size, shuffles, seed, recipe, .. } = &self.settings;
+        let Settings { data, batch_size, shuffles, seed, schema, .. } = &self.settings;
         let settings = vec![
-            ("fields", format!("{:?}", recipe.names().collect::<Vec<_>>())),
+            ("fields", format!("{:?}", schema.names().collect::<Vec<_>>())),
             ("batch_size", batch_size.to_string()),
             ("shuffle", shuffles.to_string()),
             ("seed", seed.to_string()),

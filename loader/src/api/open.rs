@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::dataset::Dataset;
 use tarfeed_base::error::Result;
 use tarfeed_shards::members::Selector;
-use tarfeed_shards::shard::{self, OpenProgress, Opener, Shards, Slot};
+use tarfeed_shards::shard::{self, OpenProgress, Opener, ShardSlot, Shards};
 use tarfeed_shards::source::{self, Listed, Resolver};
 use tarfeed_shards::stream::Streams;
 
@@ -129,10 +129,10 @@ impl<'a> OpenOptions<'a> {
         // A manifest counts all of a shard's samples, as they were when it was written.
         let keeps_all = opener.filter.keeps_all();
         let slot = |listed: Listed| match resolver.counts {
-            Some(_) if !recounts => Slot::new(listed),
-            _ if recounts || !keeps_all => Slot::new(Listed { samples: None, ..listed }),
-            _ if opener.skips_damage => Slot::new(listed).map(Slot::doubting_count),
-            _ => Slot::new(listed),
+            Some(_) if !recounts => ShardSlot::new(listed),
+            _ if recounts || !keeps_all => ShardSlot::new(Listed { samples: None, ..listed }),
+            _ if opener.skips_damage => ShardSlot::new(listed).map(ShardSlot::doubting_count),
+            _ => ShardSlot::new(listed),
         };
         let slots: Vec<_> = resolver.stored(sources)?.into_iter().map(slot).collect::<Result<_>>()?;
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::dataset::stages::Needs;
-use crate::dataset::{Dataset, Evaluation, Pass, Share};
+use crate::dataset::stages::Projection;
+use crate::dataset::{Dataset, EpochContext, OrderedParallelMap, Share};
 use crate::executor::Pool;
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::threads;
 use tarfeed_base::value::FieldSelector;
@@ -70,7 +70,7 @@ impl Reading {
 /// The samples of one pass, made ahead on other threads. It goes on after a bad sample.
 pub struct Samples {
     /// `None` once a fork has been noticed.
-    evaluation: Option<Evaluation>,
+    parallel_map: Option<OrderedParallelMap>,
     fields: Option<Vec<FieldSelector>>,
     generation: u32,
 }
@@ -101,10 +101,10 @@ impl Dataset {
                 "count from 0",
             ));
         }
-        let (turn, stop) = (Arc::default(), Stop::default());
+        let (turn, stop) = (Arc::default(), CancellationToken::default());
         let (_, workers) = Pool::start(threads::checked(threads)?, &Arc::default(), stop.clone())?;
-        let pass = Pass {
-            luck: [0, epoch],
+        let pass = EpochContext {
+            sample_seed: [0, epoch],
             order: [0, epoch],
             shuffles: false,
             share,
@@ -113,10 +113,14 @@ impl Dataset {
             turn,
             stop,
         };
-        let evaluation =
-            Evaluation::start(self, &pass, &fields.clone().map_or_else(Needs::all, Needs::of), None)?;
+        let parallel_map = OrderedParallelMap::start(
+            self,
+            &pass,
+            &fields.clone().map_or_else(Projection::all, Projection::of),
+            None,
+        )?;
         Ok(Samples {
-            evaluation: Some(evaluation),
+            parallel_map: Some(parallel_map),
             fields,
             generation: tarfeed_base::fork::fork_generation(),
         })
@@ -127,19 +131,19 @@ impl Samples {
     /// Waits at most `timeout`, and says whether `next` would then return at once.
     #[doc(hidden)]
     pub fn wait(&mut self, timeout: Duration) -> bool {
-        self.own_evaluation()
-            .map_or(true, |evaluation| evaluation.wait(timeout.min(Duration::from_secs(1 << 30))))
+        self.own_map()
+            .map_or(true, |parallel_map| parallel_map.wait(timeout.min(Duration::from_secs(1 << 30))))
     }
 
     /// After a fork the threads are gone, and what they held may be locked for ever.
     fn leave_parents_threads(&mut self) {
-        if self.own_evaluation().is_err() {
-            std::mem::forget(self.evaluation.take());
+        if self.own_map().is_err() {
+            std::mem::forget(self.parallel_map.take());
         }
     }
 
-    fn own_evaluation(&mut self) -> Result<&mut Evaluation> {
-        self.evaluation
+    fn own_map(&mut self) -> Result<&mut OrderedParallelMap> {
+        self.parallel_map
             .as_mut()
             .filter(|_| self.generation == tarfeed_base::fork::fork_generation())
             .ok_or_else(|| {
@@ -152,8 +156,8 @@ impl Iterator for Samples {
     type Item = Result<Sample>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.evaluation.as_ref()?;
-        let made = self.own_evaluation().map(Iterator::next).transpose()?;
+        self.parallel_map.as_ref()?;
+        let made = self.own_map().map(Iterator::next).transpose()?;
         self.leave_parents_threads();
         Some(made.and_then(|made| made?.1).map(|mut sample| {
             if let Some(fields) = &self.fields {

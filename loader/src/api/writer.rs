@@ -41,7 +41,7 @@ struct Current {
 }
 
 /// A member's name and data.
-type Member = (Vec<u8>, Blob);
+type EncodedMember = (Vec<u8>, Blob);
 
 impl ShardWriter {
     /// `pattern` is a path or a bucket's URL such as `train-%06d.tar`, or one with no number for a single shard.
@@ -177,7 +177,7 @@ impl Current {
         Err(Error::bad_sample(cause, "give each sample a key of its own").in_sample(key.as_bytes()))
     }
 
-    fn append(&mut self, key: &OsStr, members: &[Member], bytes: u64, fields: u64) -> Result<()> {
+    fn append(&mut self, key: &OsStr, members: &[EncodedMember], bytes: u64, fields: u64) -> Result<()> {
         for (name, data) in members {
             let appended = data.read(|data| self.file.append(OsStr::from_bytes(name).as_ref(), data))?;
             appended.map_err(|error| unwritten(&self.name, &error))?;
@@ -194,7 +194,7 @@ fn unwritten(shard: &Path, error: &std::io::Error) -> Error {
 }
 
 /// In the order of their names, so that the order of the fields does not change the bytes.
-fn members(sample: &Sample) -> Result<Vec<Member>> {
+fn members(sample: &Sample) -> Result<Vec<EncodedMember>> {
     let key = sample.key.as_bytes();
     // Tar programs tidy paths, and refuse those that lead out of the folder.
     let is_tidy = names::normalise(key) == key && !key.starts_with(b"../") && !key.contains(&0);

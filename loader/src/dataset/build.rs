@@ -6,8 +6,10 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::bit_set::BitSet;
-use super::{Coin, Dataset, Graph, Inner, Mix, Parts, Picked, Shape, Stride};
-use crate::dataset::stages::{Associate, Decode, KEYS_CHECKED, Memo, Origin, Rename, Route, Stage};
+use super::{BernoulliFilter, Dataset, Graph, Inner, Mix, Node, Parts, Picked, Stride};
+use crate::dataset::stages::{
+    Associate, Decode, KEYS_CHECKED, Origin, Rename, SampleCache, Stage, StageChain,
+};
 use crate::order::ENDLESS;
 use tarfeed_base::call_lock::{CallLocks, Function};
 use tarfeed_base::error::{Error, Result};
@@ -17,9 +19,9 @@ use tarfeed_shards::shard::Shards;
 use tarfeed_shards::stream::Streams;
 
 /// Each level takes stack, in every thread that walks the tree.
-const MOST_LEVELS: usize = 256;
+const MAX_LEVELS: usize = 256;
 /// Joining a dataset with itself again and again doubles them each time.
-const MOST_PARTS: usize = 1 << 20;
+const MAX_PARTS: usize = 1 << 20;
 
 /// An indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
 pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static) -> Dataset {
@@ -28,7 +30,7 @@ pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + '
 
 /// One dataset after another. It is indexed if all of them are.
 pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
-    Dataset::joined("concat", [], Shape::Concat(Parts::new(datasets.into_iter().collect())))
+    Dataset::joined("concat", [], Node::Concat(Parts::new(datasets.into_iter().collect())))
 }
 
 /// Datasets interleaved in proportion to their weights.
@@ -38,28 +40,28 @@ pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
 pub fn mix(weighted: impl IntoIterator<Item = (Dataset, f64)>, seed: u64) -> Result<Dataset> {
     let (parts, weights): (Vec<_>, Vec<_>) = weighted.into_iter().unzip();
     let settings = [("weights", format!("{weights:?}")), ("seed", seed.to_string())];
-    Dataset::joined("mix", settings, Shape::Mix(Mix::new(parts, weights, seed)?))
+    Dataset::joined("mix", settings, Node::Mix(Mix::new(parts, weights, seed)?))
 }
 
 impl Dataset {
     fn new(
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
-        shape: Shape,
+        node: Node,
         len: Option<u64>,
-        routes: Vec<Route>,
+        chains: Vec<StageChain>,
     ) -> Self {
-        let inputs = shape.inputs().iter().map(|input| input.graph().clone()).collect();
-        let levels = 1 + shape.inputs().iter().map(|input| input.0.levels).max().unwrap_or(0);
-        let any_input = |has: fn(&Inner) -> bool| shape.inputs().iter().any(|input| has(&input.0));
-        let mix = if let (Shape::Mix(mix), Some(_)) = (&shape, len) { Some(mix) } else { None };
-        let keeps_one_epoch = matches!(shape, Shape::Picked(..) | Shape::Slice(..) | Shape::Cache(..));
+        let inputs = node.inputs().iter().map(|input| input.graph().clone()).collect();
+        let levels = 1 + node.inputs().iter().map(|input| input.0.levels).max().unwrap_or(0);
+        let any_input = |has: fn(&Inner) -> bool| node.inputs().iter().any(|input| has(&input.0));
+        let mix = if let (Node::Mix(mix), Some(_)) = (&node, len) { Some(mix) } else { None };
+        let keeps_one_epoch = matches!(node, Node::Picked(..) | Node::Slice(..) | Node::Cache(..));
         let leaves_samples_out =
             mix.is_some_and(Mix::leaves_samples_out) || any_input(|it| it.leaves_samples_out);
         let most =
-            |count: fn(&Inner) -> u64| shape.inputs().iter().map(|input| count(&input.0)).max().unwrap_or(0);
-        let is_map = matches!((&shape, routes[0].stages.last()), (Shape::Staged(_), Some(Stage::Map(..))));
-        let is_subsample = matches!(shape, Shape::Subsample(..) | Shape::Picked(_, Picked::Subsample(_)));
+            |count: fn(&Inner) -> u64| node.inputs().iter().map(|input| count(&input.0)).max().unwrap_or(0);
+        let is_map = matches!((&node, chains[0].stages.last()), (Node::Staged(_), Some(Stage::Map(..))));
+        let is_subsample = matches!(node, Node::Subsample(..) | Node::Picked(_, Picked::Subsample(_)));
         Self(Arc::new(Inner {
             maps: most(|it| it.maps) + u64::from(is_map),
             subsamples: most(|it| it.subsamples) + u64::from(is_subsample),
@@ -67,9 +69,9 @@ impl Dataset {
             leaves_samples_out,
             freezes_mix: keeps_one_epoch && leaves_samples_out || any_input(|it| it.freezes_mix),
             graph: Graph { name, settings: settings.into(), inputs },
-            shape,
+            node,
             len,
-            routes,
+            chains,
             levels,
         }))
     }
@@ -81,9 +83,11 @@ impl Dataset {
         len: u64,
         row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static,
     ) -> Self {
-        let route =
-            Route { origin: Origin::Rows(len, Arc::new(Function { locks, call: row })), stages: Vec::new() };
-        Self::new("from_rows", [("rows", len.to_string())], Shape::Source, Some(len), vec![route])
+        let chain = StageChain {
+            origin: Origin::Rows(len, Arc::new(Function { locks, call: row })),
+            stages: Vec::new(),
+        };
+        Self::new("from_rows", [("rows", len.to_string())], Node::Source, Some(len), vec![chain])
     }
 
     pub(crate) fn of_shards(shards: Shards) -> Self {
@@ -91,25 +95,25 @@ impl Dataset {
             shards.sample_count(),
             [("shards", shards.list.len().to_string()), ("samples", shards.sample_count().to_string())],
         );
-        let route = Route { origin: Origin::Shards(Arc::new(shards)), stages: Vec::new() };
-        Self::new("open", settings, Shape::Source, Some(len), vec![route])
+        let chain = StageChain { origin: Origin::Shards(Arc::new(shards)), stages: Vec::new() };
+        Self::new("open", settings, Node::Source, Some(len), vec![chain])
     }
 
     pub(crate) fn of_streams(streams: Streams) -> Self {
         let settings = [("shards", streams.names().len().to_string())];
-        Self::new("stream", settings, Shape::Streams(Arc::new(streams)), None, vec![held(None)])
+        Self::new("stream", settings, Node::Streams(Arc::new(streams)), None, vec![held(None)])
     }
 
     fn joined(
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
-        shape: Shape,
+        node: Node,
     ) -> Result<Self> {
-        let parts = shape.inputs();
+        let parts = node.inputs();
         if parts.is_empty() {
             return Err(Error::usage(format!("{name} was given no datasets"), "give at least one"));
         }
-        if parts.iter().map(|part| part.0.routes.len()).sum::<usize>() > MOST_PARTS {
+        if parts.iter().map(|part| part.0.chains.len()).sum::<usize>() > MAX_PARTS {
             let cause = format!("the {name} would have more than a million parts");
             return Err(Error::usage(
                 cause,
@@ -117,8 +121,8 @@ impl Dataset {
             ));
         }
         let len = parts.iter().try_fold(0_u64, |sum, part| Some(sum.saturating_add(part.len()?)));
-        let routes = parts.iter().flat_map(|part| part.0.routes.clone()).collect();
-        let joined = Self::new(name, settings, shape, len, routes);
+        let chains = parts.iter().flat_map(|part| part.0.chains.clone()).collect();
+        let joined = Self::new(name, settings, node, len, chains);
         joined.check_limits().map(|()| joined)
     }
 
@@ -133,7 +137,7 @@ impl Dataset {
                 "apply that stage to the parts, and mix the results",
             ));
         }
-        if self.0.levels <= MOST_LEVELS {
+        if self.0.levels <= MAX_LEVELS {
             return Ok(());
         }
         let remedy = "do more in each stage, and pass all datasets to one concat or mix";
@@ -146,9 +150,9 @@ impl Dataset {
         settings: impl Into<Vec<(&'static str, String)>>,
         stage: impl Fn(&Origin) -> Stage,
     ) -> Self {
-        let mut routes = self.0.routes.clone();
-        routes.iter_mut().for_each(|route| route.stages.push(stage(&route.origin)));
-        Self::new(name, settings, Shape::Staged(self.clone()), self.len(), routes)
+        let mut chains = self.0.chains.clone();
+        chains.iter_mut().for_each(|chain| chain.stages.push(stage(&chain.origin)));
+        Self::new(name, settings, Node::Staged(self.clone()), self.len(), chains)
     }
 
     /// Some of the same items.
@@ -156,10 +160,10 @@ impl Dataset {
         &self,
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
-        shape: Shape,
+        node: Node,
     ) -> Result<Self> {
-        let len = if let Shape::Picked(_, picked) = &shape { Some(picked.len()) } else { None };
-        let thinned = Self::new(name, settings, shape, len, self.0.routes.clone());
+        let len = if let Node::Picked(_, picked) = &node { Some(picked.len()) } else { None };
+        let thinned = Self::new(name, settings, node, len, self.0.chains.clone());
         thinned.check_limits().map(|()| thinned)
     }
 
@@ -240,13 +244,13 @@ impl Dataset {
             return Self::new(
                 "cache",
                 [],
-                Shape::Cache(self.clone(), Arc::default()),
+                Node::Cache(self.clone(), Arc::default()),
                 None,
                 vec![held(Some(Stage::Copy))],
             );
         }
         self.staged("cache", [], |origin| {
-            Stage::Cache(Arc::new(Memo::new(match origin {
+            Stage::Cache(Arc::new(SampleCache::new(match origin {
                 Origin::Shards(shards) => shards.sample_count(),
                 Origin::Rows(len, _) => *len,
                 Origin::Stream => 0,
@@ -267,14 +271,14 @@ impl Dataset {
         };
         let stop = past(range.end_bound(), false).min(self.len().unwrap_or(u64::MAX));
         let stride = Stride { start: past(range.start_bound(), true).min(stop), stop, step };
-        let shape = match self.len() {
-            Some(_) => Shape::Picked(self.clone(), Picked::Stride(stride)),
-            None => Shape::Slice(self.clone(), stride),
+        let node = match self.len() {
+            Some(_) => Node::Picked(self.clone(), Picked::Stride(stride)),
+            None => Node::Slice(self.clone(), stride),
         };
         self.thinned(
             "slice",
             [("start", stride.start), ("stop", stop), ("step", step)].map(|(name, n)| (name, n.to_string())),
-            shape,
+            node,
         )
     }
 
@@ -283,15 +287,15 @@ impl Dataset {
         if !(0.0..=1.0).contains(&share) {
             return Err(Error::usage(format!("a subsample's share is {share}"), "give a number from 0 to 1"));
         }
-        let coin = Coin { share, seed, depth: self.0.subsamples };
-        let shape = match self.len() {
+        let filter = BernoulliFilter { share, seed, depth: self.0.subsamples };
+        let node = match self.len() {
             Some(len) => {
-                let kept = BitSet::new(len, |number| coin.keeps(&self.identified(self.item(number, 0))))?;
-                Shape::Picked(self.clone(), Picked::Subsample(kept))
+                let kept = BitSet::new(len, |number| filter.keeps(&self.identified(self.item(number, 0))))?;
+                Node::Picked(self.clone(), Picked::Subsample(kept))
             }
-            None => Shape::Subsample(self.clone(), coin),
+            None => Node::Subsample(self.clone(), filter),
         };
-        self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], shape)
+        self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], node)
     }
 
     /// The samples with these numbers, which must be in rising order.
@@ -303,7 +307,7 @@ impl Dataset {
             return Err(Error::usage(cause, "make the subset again from this data"));
         }
         let settings = [("samples", numbers.len().to_string())];
-        self.thinned("subset", settings, Shape::Picked(self.clone(), Picked::List(numbers.into())))
+        self.thinned("subset", settings, Node::Picked(self.clone(), Picked::List(numbers.into())))
     }
 
     /// Keeps the samples that `keep` accepts, asking it on several threads while loading. This makes a stream.
@@ -319,8 +323,8 @@ impl Dataset {
         keep: impl Fn(&Sample) -> Result<bool> + Send + Sync + 'static,
     ) -> Self {
         let settings = [("fn", type_name_of_val(&keep).into())];
-        let shape = Shape::Select(self.clone(), Arc::new(Function { locks, call: keep }));
-        Self::new("select", settings, shape, None, vec![held(None)])
+        let node = Node::Select(self.clone(), Arc::new(Function { locks, call: keep }));
+        Self::new("select", settings, node, None, vec![held(None)])
     }
 
     /// Shuffles within a buffer of this many samples, anew for each epoch of a loader. This makes a stream.
@@ -329,10 +333,10 @@ impl Dataset {
             return Err(Error::usage("a shuffle's buffer is 0", "give at least 1"));
         }
         let settings = [("buffer", buffer.to_string()), ("seed", seed.to_string())];
-        self.thinned("shuffle", settings, Shape::Shuffle { input: self.clone(), buffer, seed })
+        self.thinned("shuffle", settings, Node::Shuffle { input: self.clone(), buffer, seed })
     }
 }
 
-fn held(stage: Option<Stage>) -> Route {
-    Route { origin: Origin::Stream, stages: stage.into_iter().collect() }
+fn held(stage: Option<Stage>) -> StageChain {
+    StageChain { origin: Origin::Stream, stages: stage.into_iter().collect() }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use xxhash_rust::xxh3::Xxh3Default;
 use zerocopy::IntoBytes;
 
-use super::{Dataset, Picked, Shape};
+use super::{Dataset, Node, Picked};
 use crate::dataset::stages::Origin;
 
 #[derive(Clone)]
@@ -50,38 +50,40 @@ impl Hashes {
 
     fn add(&mut self, data: &Dataset) {
         let (first, mut part_ends) = (self.sources, Vec::new());
-        for input in data.0.shape.inputs() {
+        for input in data.0.node.inputs() {
             self.add(input);
             part_ends.push(self.sources);
         }
-        match (&data.0.shape, &data.0.routes[0].origin) {
-            (Shape::Source, Origin::Shards(shards)) => shards.list.iter().for_each(|slot| {
+        match (&data.0.node, &data.0.chains[0].origin) {
+            (Node::Source, Origin::Shards(shards)) => shards.list.iter().for_each(|slot| {
                 self.add_shard(&slot.name);
                 self.counts.update(&slot.samples().to_le_bytes());
             }),
-            (Shape::Source, _) => {
+            (Node::Source, _) => {
                 self.sources += 1;
                 self.counts.update(&data.len().unwrap_or(0).to_le_bytes());
             }
-            (Shape::Streams(streams), _) => streams.identities().for_each(|name| self.add_shard(&name)),
-            (Shape::Staged(_), _) => {}
-            (Shape::Concat(_), _) if data.len().is_some() => {}
-            (Shape::Concat(_), _) => self.add_stage(b'c', first, &part_ends),
-            (Shape::Mix(mix), _) => {
+            (Node::Streams(streams), _) => streams.identities().for_each(|name| self.add_shard(&name)),
+            (Node::Staged(_), _) => {}
+            (Node::Concat(_), _) if data.len().is_some() => {}
+            (Node::Concat(_), _) => self.add_stage(b'c', first, &part_ends),
+            (Node::Mix(mix), _) => {
                 let shares = mix.shares.iter().map(|share| (share * 1e12).round() as u64);
                 self.add_stage(b'm', first, &shares.chain([mix.seed]).chain(part_ends).collect::<Vec<_>>());
             }
-            (Shape::Picked(_, Picked::List(numbers)), _) => self.add_stage(b'l', first, numbers),
-            (Shape::Picked(_, Picked::Subsample(numbers)), _) => {
+            (Node::Picked(_, Picked::List(numbers)), _) => self.add_stage(b'l', first, numbers),
+            (Node::Picked(_, Picked::Subsample(numbers)), _) => {
                 self.add_long_stage(b'l', first, numbers.count_below(u64::MAX), numbers.iter());
             }
-            (Shape::Picked(_, Picked::Stride(stride)) | Shape::Slice(_, stride), _) => {
+            (Node::Picked(_, Picked::Stride(stride)) | Node::Slice(_, stride), _) => {
                 self.add_stage(b's', first, &[stride.start, stride.stop, stride.step]);
             }
-            (Shape::Subsample(_, coin), _) => self.add_stage(b'p', first, &[coin.share.to_bits(), coin.seed]),
-            (Shape::Select(..), _) => self.add_stage(b'f', first, &[]),
-            (Shape::Shuffle { buffer, seed, .. }, _) => self.add_stage(b'b', first, &[*buffer as u64, *seed]),
-            (Shape::Cache(..), _) => self.add_stage(b'k', first, &[]),
+            (Node::Subsample(_, filter), _) => {
+                self.add_stage(b'p', first, &[filter.share.to_bits(), filter.seed])
+            }
+            (Node::Select(..), _) => self.add_stage(b'f', first, &[]),
+            (Node::Shuffle { buffer, seed, .. }, _) => self.add_stage(b'b', first, &[*buffer as u64, *seed]),
+            (Node::Cache(..), _) => self.add_stage(b'k', first, &[]),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::bit_set::BitSet;
-use super::{Coin, Dataset, Shape, Stride};
+use super::{BernoulliFilter, Dataset, Node, Stride};
 use crate::dataset::stages::{Body, Item, Origin};
-use tarfeed_base::random::{Purpose, Random, hash};
+use tarfeed_base::random::{Random, RngDomain, hash};
 
 /// Numbers of the input, in rising order.
 pub(super) enum Picked {
@@ -39,9 +39,9 @@ impl Picked {
     }
 }
 
-impl Coin {
+impl BernoulliFilter {
     pub(super) fn keeps(self, item: &Item) -> bool {
-        Random::new(Purpose::Subsample, &[self.seed, self.depth, item.route as u64, item.id])
+        Random::new(RngDomain::Subsample, &[self.seed, self.depth, item.chain as u64, item.id])
             .between(0.0, 1.0)
             < self.share
     }
@@ -50,14 +50,14 @@ impl Coin {
 impl Dataset {
     /// The dataset must be indexed, and `number` below its length. Only a mix depends on `epoch`.
     pub(crate) fn item(&self, number: u64, epoch: u64) -> Item {
-        match &self.0.shape {
-            Shape::Staged(input) => input.item(number, epoch),
-            Shape::Picked(input, picked) => input.item(picked.get(number), 0),
-            Shape::Concat(parts) => {
+        match &self.0.node {
+            Node::Staged(input) => input.item(number, epoch),
+            Node::Picked(input, picked) => input.item(picked.get(number), 0),
+            Node::Concat(parts) => {
                 let (part, number) = parts.find(number);
                 parts.item(part, number, epoch)
             }
-            Shape::Mix(mix) => mix.item(number, epoch),
+            Node::Mix(mix) => mix.item(number, epoch),
             _ => Item::new(Body::At(number)),
         }
     }
@@ -65,7 +65,7 @@ impl Dataset {
     /// The key of a sample and the name of its shard, if that shard is open.
     pub(super) fn stored_key(&self, number: u64) -> Option<(&[u8], &Path)> {
         let item = self.item(number, 0);
-        let (Origin::Shards(shards), Body::At(number)) = (&self.0.routes[item.route].origin, item.body)
+        let (Origin::Shards(shards), Body::At(number)) = (&self.0.chains[item.chain].origin, item.body)
         else {
             return None;
         };
@@ -76,7 +76,7 @@ impl Dataset {
 
     /// One of its items, with the id that a stream of the same shards would give it.
     pub(super) fn identified(&self, item: Item) -> Item {
-        let (shard, sample) = match (&self.0.routes[item.route].origin, &item.body) {
+        let (shard, sample) = match (&self.0.chains[item.chain].origin, &item.body) {
             (Origin::Shards(shards), &Body::At(number)) => {
                 let place = shards.place(number);
                 (place.shard as u64, place.sample as u64)
@@ -89,13 +89,13 @@ impl Dataset {
 
     /// Where each stretch of samples that are stored together starts, and then the length.
     pub(crate) fn starts(&self) -> Arc<[u64]> {
-        match (&self.0.shape, &self.0.routes[0].origin) {
-            (Shape::Source, Origin::Shards(shards)) => shards.starts.clone(),
-            (Shape::Staged(input), _) => input.starts(),
-            (Shape::Picked(input, picked), _) => {
+        match (&self.0.node, &self.0.chains[0].origin) {
+            (Node::Source, Origin::Shards(shards)) => shards.starts.clone(),
+            (Node::Staged(input), _) => input.starts(),
+            (Node::Picked(input, picked), _) => {
                 input.starts().iter().map(|&start| picked.count_below(start)).collect()
             }
-            (Shape::Concat(parts), _) => {
+            (Node::Concat(parts), _) => {
                 let mut starts = vec![0];
                 for part in parts.list.iter() {
                     let before = starts[starts.len() - 1];

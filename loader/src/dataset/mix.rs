@@ -1,9 +1,9 @@
 //! Interleaves datasets by weight. Saved states depend on every detail, as docs/formats.md spells out.
 
-use super::{Dataset, Flow, Parts, Pass, Share};
+use super::{Dataset, EpochContext, ItemIter, Parts, Share};
 use crate::dataset::stages::Item;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::{Purpose, Random};
+use tarfeed_base::random::{Random, RngDomain};
 
 /// Each stretch of this many positions holds the parts in proportion, in a random order.
 const STRETCH: u64 = 64;
@@ -75,12 +75,12 @@ impl Mix {
     }
 
     /// Draws parts at random, and starts one again when it runs out, until each has come once in full.
-    pub(super) fn flow(&self, pass: &Pass) -> Flow {
-        let lap = |(part, &share)| Lap { part, share, count: 0, flow: None };
+    pub(super) fn item_iter(&self, pass: &EpochContext) -> ItemIter {
+        let lap = |(part, &share)| Lap { part, share, count: 0, item_iter: None };
         let mut laps: Vec<Lap> =
             self.shares.iter().enumerate().map(lap).filter(|lap| lap.share > 0.0).collect();
         let (parts, pass, mut random) =
-            (self.parts.clone(), pass.clone(), pass.random(Purpose::Mix, self.seed));
+            (self.parts.clone(), pass.clone(), pass.random(RngDomain::Mix, self.seed));
         Box::new(std::iter::from_fn(move || {
             while laps.iter().any(|lap| lap.count == 0) {
                 let mut rest = random.between(0.0, laps.iter().map(|lap| lap.share).sum());
@@ -111,7 +111,7 @@ pub(super) fn interleave(
     let (mut first, mut end) = (0, parts.list.len());
     while end - first > 1 {
         let middle = first.midpoint(end);
-        let random = Random::new(Purpose::Mix, &[seed, epoch, middle as u64, number / STRETCH]);
+        let random = Random::new(RngDomain::Mix, &[seed, epoch, middle as u64, number / STRETCH]);
         let is_left;
         (is_left, number) = side(number, quota(first, middle), quota(first, end), random);
         (first, end) = if is_left { (first, middle) } else { (middle, end) };
@@ -140,21 +140,23 @@ struct Lap {
     share: f64,
     /// The laps that it has finished.
     count: u64,
-    flow: Option<std::iter::Peekable<Flow>>,
+    item_iter: Option<std::iter::Peekable<ItemIter>>,
 }
 
 impl Lap {
     /// `None` only if the part has no samples at all.
-    fn next(&mut self, parts: &Parts, pass: &Pass) -> Option<Result<Item>> {
-        let begin = |share| parts.flow(self.part, &Pass { share, ..pass.of_part(self.count) }).peekable();
-        let flow = self.flow.get_or_insert_with(|| {
+    fn next(&mut self, parts: &Parts, pass: &EpochContext) -> Option<Result<Item>> {
+        let begin = |share| {
+            parts.item_iter(self.part, &EpochContext { share, ..pass.of_part(self.count) }).peekable()
+        };
+        let item_iter = self.item_iter.get_or_insert_with(|| {
             // A part that is too small to deal out still has its weight on every reader.
             let mut own = begin(pass.share);
             if own.peek().is_none() && pass.share != Share::ALL { begin(Share::ALL) } else { own }
         });
-        let item = flow.next()?;
-        if item.is_ok() && flow.peek().is_none() {
-            (self.flow, self.count) = (None, self.count + 1);
+        let item = item_iter.next()?;
+        if item.is_ok() && item_iter.peek().is_none() {
+            (self.item_iter, self.count) = (None, self.count + 1);
         }
         Some(item)
     }

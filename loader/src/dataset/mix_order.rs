@@ -6,35 +6,35 @@
 use std::ops::Range;
 
 use super::mix::interleave;
-use super::{Dataset, Shape};
+use super::{Dataset, Node};
 use crate::dataset::stages::Item;
 use crate::order::{Method, Permutation, Windows};
-use tarfeed_base::random::{Purpose, Random, hash};
+use tarfeed_base::random::{Random, RngDomain, hash};
 
 /// Under a window shuffle, a part is read in pieces of this many neighbours.
 const PIECE: u64 = 128;
 /// The most positions that are arranged together. Each takes memory.
-const LARGEST_BLOCK: u64 = 1 << 19;
+const MAX_BLOCK: u64 = 1 << 19;
 
 /// A sample of a dataset that holds no mix, and where that dataset's routes start among all.
 #[derive(Clone)]
 pub(crate) struct Pick {
     pub(crate) part: Dataset,
     pub(crate) number: u64,
-    first_route: usize,
+    first_chain: usize,
 }
 
 impl Pick {
     pub(crate) fn item(&self) -> Item {
         let item = self.part.item(self.number, 0);
-        Item { route: self.first_route + item.route, ..item }
+        Item { chain: self.first_chain + item.chain, ..item }
     }
 }
 
 /// A turn of a part that holds no mix.
 struct Draw<'a> {
     part: &'a Dataset,
-    first_route: usize,
+    first_chain: usize,
     /// The loader's seed, hashed with those of the mixes above the part.
     seed: u64,
     lap: u64,
@@ -44,20 +44,20 @@ struct Draw<'a> {
 impl<'a> Draw<'a> {
     /// Goes down to the part whose turn it is. A concat takes turns as a mix does, with its parts' lengths as quotas.
     fn at(data: &'a Dataset, seed: u64, epoch: u64, number: u64) -> Self {
-        let mut draw = Self { part: data, first_route: 0, seed, lap: epoch, in_lap: number };
+        let mut draw = Self { part: data, first_chain: 0, seed, lap: epoch, in_lap: number };
         while draw.part.0.holds_mix {
             let Self { lap, in_lap, .. } = draw;
-            let (parts, seed, (part, lap, in_lap)) = match &draw.part.0.shape {
-                Shape::Mix(mix) => {
-                    let seed = hash(hash(draw.seed, mix.seed), draw.first_route as u64);
+            let (parts, seed, (part, lap, in_lap)) = match &draw.part.0.node {
+                Node::Mix(mix) => {
+                    let seed = hash(hash(draw.seed, mix.seed), draw.first_chain as u64);
                     (
                         &mix.parts,
                         seed,
                         interleave(&mix.parts, |part| mix.quotas_before(part), seed, lap, in_lap),
                     )
                 }
-                Shape::Concat(parts) => {
-                    let seed = hash(draw.seed, draw.first_route as u64);
+                Node::Concat(parts) => {
+                    let seed = hash(draw.seed, draw.first_chain as u64);
                     (parts, seed, interleave(parts, |part| parts.samples_before(part), seed, lap, in_lap))
                 }
                 staged => {
@@ -65,21 +65,24 @@ impl<'a> Draw<'a> {
                     continue;
                 }
             };
-            let first_route = draw.first_route + parts.first_route(part);
-            draw = Self { part: &parts.list[part], first_route, seed, lap, in_lap };
+            let first_chain = draw.first_chain + parts.first_chain(part);
+            draw = Self { part: &parts.list[part], first_chain, seed, lap, in_lap };
         }
         draw
     }
 
     /// The sample that stands at `in_lap`, when the lap is shuffled in pieces of this size.
-    fn pick(self, piece: u64) -> Pick {
-        let Self { part, first_route, seed, lap, in_lap } = self;
-        let pieces = part.len().unwrap_or(0) / piece;
+    fn pick(self, request: u64) -> Pick {
+        let Self { part, first_chain, seed, lap, in_lap } = self;
+        let requests = part.len().unwrap_or(0) / request;
         let order =
-            Permutation::new(pieces, Random::new(Purpose::MixedPart, &[seed, first_route as u64, lap]));
-        let number =
-            if in_lap / piece < pieces { order.get(in_lap / piece) * piece + in_lap % piece } else { in_lap };
-        Pick { part: part.clone(), number, first_route }
+            Permutation::new(requests, Random::new(RngDomain::MixedPart, &[seed, first_chain as u64, lap]));
+        let number = if in_lap / request < requests {
+            order.get(in_lap / request) * request + in_lap % request
+        } else {
+            in_lap
+        };
+        Pick { part: part.clone(), number, first_chain }
     }
 }
 
@@ -122,13 +125,13 @@ impl MixOrder {
 /// Rearranges each lap's draws within the block around `number`, so that a run's positions get neighbours.
 /// A rank meets only some of the runs, and so reads long stretches.
 fn arrange(data: &Dataset, seed: u64, Windows { runs, size }: Windows, epoch: u64, number: u64) -> Block {
-    let len = runs.saturating_mul(size).min(LARGEST_BLOCK);
+    let len = runs.saturating_mul(size).min(MAX_BLOCK);
     let start = number - number % len;
     let numbers = start..data.len().unwrap_or(0).min(start + len);
-    let salt = Random::new(Purpose::MixedBlock, &[seed, epoch, start]).bits();
+    let salt = Random::new(RngDomain::MixedBlock, &[seed, epoch, start]).bits();
     let describe = |number: u64| {
-        let Draw { first_route, lap, in_lap, .. } = Draw::at(data, seed, epoch, number);
-        ((first_route, lap), [hash(salt, number % runs), hash(salt, number), number], in_lap)
+        let Draw { first_chain, lap, in_lap, .. } = Draw::at(data, seed, epoch, number);
+        ((first_chain, lap), [hash(salt, number % runs), hash(salt, number), number], in_lap)
     };
     let mut draws: Vec<_> = numbers.clone().map(describe).collect();
     draws.sort_unstable();

@@ -5,13 +5,13 @@
 
 mod bit_set;
 mod build;
-mod evaluate;
-mod flow;
 mod graph;
 mod identity;
 mod indexed;
+mod item_iter;
 mod mix;
 mod mix_order;
+mod parallel_map;
 mod parts;
 pub(crate) mod stages;
 mod workers;
@@ -22,22 +22,22 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use build::{concat, from_rows, mix};
-pub(crate) use evaluate::Evaluation;
-pub(crate) use flow::{Flow, Pass, Share};
 pub use graph::Graph;
 pub(crate) use identity::Identity;
 use indexed::Picked;
+pub(crate) use item_iter::{EpochContext, ItemIter, Share};
 use mix::Mix;
 pub(crate) use mix_order::{MixOrder, Pick};
+pub(crate) use parallel_map::OrderedParallelMap;
 use parts::Parts;
 pub(crate) use workers::{Work, Workers};
 
-use crate::dataset::stages::{Item, Needs, Origin, PictureUse, Pipeline, Predicate, Route, Stage};
+use crate::dataset::stages::{Item, Origin, PictureUse, Pipeline, Predicate, Projection, Stage, StageChain};
 use tarfeed_base::call_lock::CallLock;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::Luck;
+use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::Sample;
-use tarfeed_shards::shard::{Shard, Shards, Slot};
+use tarfeed_shards::shard::{Shard, ShardSlot, Shards};
 use tarfeed_shards::stream::Streams;
 
 /// Samples in some order. An *indexed* dataset has a length and gives any sample; a *stream* is only read
@@ -47,10 +47,10 @@ use tarfeed_shards::stream::Streams;
 pub struct Dataset(Arc<Inner>);
 
 struct Inner {
-    shape: Shape,
+    node: Node,
     /// `None` for a stream.
     len: Option<u64>,
-    routes: Vec<Route>,
+    chains: Vec<StageChain>,
     graph: Graph,
     /// The height of its tree.
     levels: usize,
@@ -67,7 +67,7 @@ struct Inner {
 }
 
 /// How a dataset's items come from those of its inputs.
-enum Shape {
+enum Node {
     /// Indexed shards or rows.
     Source,
     Streams(Arc<Streams>),
@@ -78,7 +78,7 @@ enum Shape {
     /// Of an indexed dataset. The rest are of streams, or make one.
     Picked(Dataset, Picked),
     Slice(Dataset, Stride),
-    Subsample(Dataset, Coin),
+    Subsample(Dataset, BernoulliFilter),
     Select(Dataset, Arc<Predicate>),
     Shuffle {
         input: Dataset,
@@ -97,14 +97,14 @@ struct Stride {
 
 /// Keeps a sample or not by where it is stored, so that `open` and `stream` agree.
 #[derive(Clone, Copy, Debug)]
-struct Coin {
+struct BernoulliFilter {
     share: f64,
     seed: u64,
     /// The subsamples that came before, which would otherwise toss the same.
     depth: u64,
 }
 
-impl Shape {
+impl Node {
     fn inputs(&self) -> &[Dataset] {
         match self {
             Self::Source | Self::Streams(_) => &[],
@@ -144,18 +144,18 @@ impl Dataset {
 
     /// The name of every shard that its samples come from, indexed or not, in order.
     pub fn sources(&self) -> Vec<&Path> {
-        match &self.0.shape {
-            Shape::Source => self.slots().map(|slot| &*slot.name).collect(),
-            Shape::Streams(streams) => streams.names().collect(),
+        match &self.0.node {
+            Node::Source => self.slots().map(|slot| &*slot.name).collect(),
+            Node::Streams(streams) => streams.names().collect(),
             other => other.inputs().iter().flat_map(Self::sources).collect(),
         }
     }
 
     /// See [`internal::listing`](crate::internal::listing).
     pub(crate) fn listing(&self) -> Vec<(PathBuf, Option<u64>)> {
-        match &self.0.shape {
-            Shape::Streams(streams) => streams.secret_names().map(|name| (name, None)).collect(),
-            _ => self.slots().map(Slot::listed_again).collect(),
+        match &self.0.node {
+            Node::Streams(streams) => streams.secret_names().map(|name| (name, None)).collect(),
+            _ => self.slots().map(ShardSlot::listed_again).collect(),
         }
     }
 
@@ -188,39 +188,39 @@ impl Dataset {
         let epoch = epoch.unwrap_or(0);
         let item = self.item(number, epoch);
         let (pipeline, item) = (
-            Pipeline::new(&self.0.routes[item.route..=item.route], &Needs::all(), false, Arc::default()),
-            Item { route: 0, luck: Some(Luck([seed, epoch, number])), ..item },
+            Pipeline::new(&self.0.chains[item.chain..=item.chain], &Projection::all(), false, Arc::default()),
+            Item { chain: 0, sample_seed: Some(SampleSeed([seed, epoch, number])), ..item },
         );
-        let mut spans = Vec::new();
-        pipeline.add_spans(&item, &mut spans);
+        let mut reads = Vec::new();
+        pipeline.add_reads(&item, &mut reads);
         let mut made =
-            pipeline.run([&item].into_iter(), (&mut spans, &mut Duration::default()), &|| true, |_| {});
+            pipeline.run([&item].into_iter(), (&mut reads, &mut Duration::default()), &|| true, |_| {});
         made.remove(0).0
     }
 
-    /// `wish` completes "a stream cannot ...".
-    fn indexed_len(&self, wish: &str) -> Result<u64> {
+    /// `wanted` completes "a stream cannot ...".
+    fn indexed_len(&self, wanted: &str) -> Result<u64> {
         self.len().ok_or_else(|| {
             Error::usage(
-                format!("a stream cannot {wish}"),
+                format!("a stream cannot {wanted}"),
                 "use `open`, without `select` and `shuffle` before this",
             )
         })
     }
 
     fn shard_lists(&self) -> impl Iterator<Item = &Shards> + Clone {
-        self.0.routes.iter().filter_map(|route| {
-            if let Origin::Shards(shards) = &route.origin { Some(&**shards) } else { None }
+        self.0.chains.iter().filter_map(|chain| {
+            if let Origin::Shards(shards) = &chain.origin { Some(&**shards) } else { None }
         })
     }
 
-    fn slots(&self) -> impl Iterator<Item = &Slot> + Clone {
+    fn slots(&self) -> impl Iterator<Item = &ShardSlot> + Clone {
         self.shard_lists().flat_map(|shards| &shards.list)
     }
 
     /// Whether it is what `open` returned, with no stage after that.
     pub(crate) fn is_just_shards(&self) -> bool {
-        matches!((&self.0.shape, &self.0.routes[0].origin), (Shape::Source, Origin::Shards(_)))
+        matches!((&self.0.node, &self.0.chains[0].origin), (Node::Source, Origin::Shards(_)))
     }
 
     /// Whether any sample can be had as cheaply as the next.
@@ -230,10 +230,10 @@ impl Dataset {
 
     /// Whether a stage gives each epoch another order.
     pub(crate) fn shuffles(&self) -> bool {
-        match &self.0.shape {
-            Shape::Shuffle { .. } => true,
+        match &self.0.node {
+            Node::Shuffle { .. } => true,
             // These read their input in its one fixed order.
-            Shape::Slice(..) | Shape::Cache(..) => false,
+            Node::Slice(..) | Node::Cache(..) => false,
             other => self.len().is_none() && other.inputs().iter().any(Self::shuffles),
         }
     }
@@ -244,18 +244,23 @@ impl Dataset {
 
     /// Refuses an output of pictures that a `decode` contradicts. `is_seen` says that whole samples are wanted.
     pub(crate) fn check_decoding(&self, image: &PictureUse, is_seen: bool) -> Result<()> {
-        let is_seen = match (&self.0.shape, self.0.routes[0].stages.last()) {
-            (Shape::Staged(_), Some(Stage::Decode(decode))) => {
+        let is_seen = match (&self.0.node, self.0.chains[0].stages.last()) {
+            (Node::Staged(_), Some(Stage::Decode(decode))) => {
                 decode.check_agrees(image, is_seen).map(|()| is_seen)?
             }
-            (Shape::Staged(_), Some(stage)) => is_seen || stage.sees_all(),
-            (shape, _) => is_seen || matches!(shape, Shape::Select(..) | Shape::Cache(..)),
+            (Node::Staged(_), Some(stage)) => is_seen || stage.sees_all(),
+            (node, _) => is_seen || matches!(node, Node::Select(..) | Node::Cache(..)),
         };
-        self.0.shape.inputs().iter().try_for_each(|input| input.check_decoding(image, is_seen))
+        self.0.node.inputs().iter().try_for_each(|input| input.check_decoding(image, is_seen))
     }
 
-    pub(crate) fn pipeline(&self, wanted: &Needs, is_for_specs: bool, turn: Arc<CallLock>) -> Arc<Pipeline> {
-        Arc::new(Pipeline::new(&self.0.routes, wanted, is_for_specs, turn))
+    pub(crate) fn pipeline(
+        &self,
+        wanted: &Projection,
+        is_for_specs: bool,
+        turn: Arc<CallLock>,
+    ) -> Arc<Pipeline> {
+        Arc::new(Pipeline::new(&self.0.chains, wanted, is_for_specs, turn))
     }
 }
 

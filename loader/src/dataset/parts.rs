@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Dataset, Flow, Pass};
+use super::{Dataset, EpochContext, ItemIter};
 use crate::dataset::stages::Item;
 
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub(super) struct Parts {
 impl Parts {
     pub(super) fn new(list: Vec<Dataset>) -> Self {
         let before = list.iter().scan((0, 0_u64), |sums, part| {
-            let after = (sums.0 + part.0.routes.len(), sums.1.saturating_add(part.len().unwrap_or(0)));
+            let after = (sums.0 + part.0.chains.len(), sums.1.saturating_add(part.len().unwrap_or(0)));
             Some(std::mem::replace(sums, after))
         });
         Self { before: before.collect(), list: list.into() }
@@ -29,10 +29,10 @@ impl Parts {
 
     pub(super) fn item(&self, part: usize, number: u64, epoch: u64) -> Item {
         let item = self.list[part].item(number, epoch);
-        Item { route: self.first_route(part) + item.route, ..item }
+        Item { chain: self.first_chain(part) + item.chain, ..item }
     }
 
-    pub(super) fn first_route(&self, part: usize) -> usize {
+    pub(super) fn first_chain(&self, part: usize) -> usize {
         self.before[part].0
     }
 
@@ -42,9 +42,9 @@ impl Parts {
         self.before[last].1.saturating_add(self.list[last].len().unwrap_or(0))
     }
 
-    pub(super) fn flow(&self, part: usize, pass: &Pass) -> Flow {
-        let first_route = self.before[part].0;
-        let flow = self.list[part].flow(&pass.of_part(part as u64));
-        Box::new(flow.map(move |item| item.map(|item| Item { route: first_route + item.route, ..item })))
+    pub(super) fn item_iter(&self, part: usize, pass: &EpochContext) -> ItemIter {
+        let first_chain = self.before[part].0;
+        let item_iter = self.list[part].item_iter(&pass.of_part(part as u64));
+        Box::new(item_iter.map(move |item| item.map(|item| Item { chain: first_chain + item.chain, ..item })))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::promise::Interest;
+use super::batch_channel::Interest;
 
 /// This many batches may be under way however large they are, so that work overlaps with the caller's.
 const MIN_BATCHES: usize = 2;
@@ -43,15 +43,15 @@ impl Backpressure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::executor::Pending;
+    use crate::executor::BatchHandle;
     use crate::order::Step;
 
     /// Begins batches of this size until one is held back, and returns the caller's ends of them.
-    fn fill(backpressure: &mut Backpressure, bytes: u64) -> VecDeque<Pending> {
+    fn fill(backpressure: &mut Backpressure, bytes: u64) -> VecDeque<BatchHandle> {
         let begin = || {
             backpressure.blocker().is_none().then(|| {
-                let (pending, promise) = Pending::new(Step::default());
-                backpressure.add(promise.interest(), bytes);
+                let (pending, sender) = BatchHandle::new(Step::default());
+                backpressure.add(sender.interest(), bytes);
                 pending
             })
         };

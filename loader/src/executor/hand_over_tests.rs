@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use shuttle::thread;
 
-use super::job::{Job, Made, Outcome, Task};
-use super::promise::Pending;
-use super::slot::Claim;
+use super::batch_channel::BatchHandle;
+use super::job::{BatchJob, Outcome, RowOutput, Task};
+use super::row_claims::Claim;
 use crate::dataset::stages::{Body, Item};
 use crate::order::{Cursor, Schedule, Tail};
 use crate::output::memory::Buffer;
-use crate::output::{BatchForm, Int, Pools, Recipe};
-use crate::sampler::{Hand, Row};
+use crate::output::{BatchForm, BatchSchema, Int, Pools};
+use crate::sampler::{BatchPlan, Row};
 use tarfeed_base::error::{ErrorKind, Result};
 
 const ROWS: usize = 3;
@@ -59,13 +59,14 @@ fn switch() {
 
 /// Starts a worker for each row, of which `dying` drops its task as a panic would. `caller` runs beside
 /// them, and what it returns is given to `afterwards`.
-fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterwards: fn(T, &Counts)) {
+fn explore<T: 'static>(dying: Option<usize>, caller: fn(BatchHandle) -> T, afterwards: fn(T, &Counts)) {
     let schedules = Arc::new(AtomicUsize::new(0));
     let counter = schedules.clone();
     let scenario = move || {
         counter.fetch_add(1, SeqCst);
-        let recipe =
-            Arc::new(Recipe::new(&[("n".into(), Int::new("cls").into())], BatchForm::default()).unwrap());
+        let schema = Arc::new(
+            BatchSchema::new(&[("n".into(), Int::new("cls").into())], BatchForm::default()).unwrap(),
+        );
         let schedule = Schedule {
             samples: 3,
             epochs: None,
@@ -76,27 +77,30 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
             world_size: 1,
         };
         let step = schedule.step(Cursor::default(), 3).unwrap();
-        let (pending, promise) = Pending::new(step);
+        let (pending, sender) = BatchHandle::new(step);
         let counts = Arc::new(Counts::default());
         let item = Item::new(Body::At(0));
         let rows = vec![Row { item, position: 0, is_valid: true }; ROWS];
-        let job = Job::new(Hand { step, rows, substitute: Box::new(|_, row, _| row.item.clone()) }, promise);
+        let job = BatchJob::new(
+            BatchPlan { step, rows, substitute: Box::new(|_, row, _| row.item.clone()) },
+            sender,
+        );
         let mut rest = Claim::new(vec![(Box::new(Counted(vec![0; ROWS * 8], counts.clone())), 8)], ROWS, job);
 
         let workers = [rest.split_front(1), rest.split_front(1), rest].map(|mut claim| {
-            let (recipe, row) = (recipe.clone(), claim.rows().start);
+            let (schema, row) = (schema.clone(), claim.rows().start);
             thread::spawn(move || {
                 if dying == Some(row) {
                     return;
                 }
-                if claim.shared().promise.is_wanted() {
+                if claim.shared().sender.is_wanted() {
                     claim.row(0, row).fill(row as u8 + 1);
                     _ = claim.shared().outcomes[row]
-                        .set(Ok(Outcome { made: Some(Made::default()), fault: None }));
+                        .set(Ok(Outcome { made: Some(RowOutput::default()), fault: None }));
                 }
                 switch();
-                Task { claim, spans: Vec::new() }.finish(
-                    &recipe,
+                Task { claim, reads: Vec::new() }.finish(
+                    &schema,
                     &Pools { fixed: Vec::new(), converted: vec![None], ragged: Vec::new() },
                     |_| {},
                 );
@@ -113,8 +117,9 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(Pending) -> T, afterward
 }
 
 /// Takes the batch at once if it is said to be ready, which must then not block.
-fn poll(pending: Pending) -> Box<dyn FnOnce() -> Result<Vec<u8>>> {
-    let take = |pending: Pending| Ok(pending.wait()?.unwrap().batch.array("n")?.bytes().unwrap().to_vec());
+fn poll(pending: BatchHandle) -> Box<dyn FnOnce() -> Result<Vec<u8>>> {
+    let take =
+        |pending: BatchHandle| Ok(pending.wait()?.unwrap().batch.array("n")?.bytes().unwrap().to_vec());
     if pending.ready.wait(Duration::ZERO) {
         let taken = take(pending);
         return Box::new(|| taken);

@@ -4,24 +4,24 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
-use super::promise::{Finished, Promise, abandoned};
-use super::slot::Claim;
+use super::batch_channel::{BatchSender, Finished, abandoned};
+use super::row_claims::Claim;
 use crate::order::Step;
 use crate::output::batch::Batch;
 use crate::output::memory::{Buffer, BufferPool, Conversion};
-use crate::output::{ArrayLayout, Pools, Ragged, Recipe, Usage};
-use crate::sampler::Hand;
+use crate::output::{ArrayLayout, BatchSchema, Pools, Ragged, Usage};
+use crate::sampler::BatchPlan;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::Sample;
 use tarfeed_base::value::array::Array;
-use tarfeed_shards::shard::Span;
+use tarfeed_shards::shard::LocalRead;
 
 /// What a sample gives besides its rows of the arrays.
 #[derive(Default)]
-pub(super) struct Made {
+pub(super) struct RowOutput {
     pub(super) key: OsString,
     /// One for each output that has no array of a fixed shape.
-    pub(super) loose: Vec<Ragged>,
+    pub(super) ragged: Vec<Ragged>,
     /// The finished rows of 16-bit pictures, by the number of their array, where that only holds bytes.
     pub(super) deep_rows: Vec<(usize, Vec<u8>)>,
     /// If the recipe keeps whole samples.
@@ -32,68 +32,68 @@ pub(super) struct Made {
 /// What became of a row that did not fail its step.
 pub(super) struct Outcome {
     /// `None` if it was skipped.
-    pub(super) made: Option<Made>,
+    pub(super) made: Option<RowOutput>,
     /// Why it was skipped or replaced.
     pub(super) fault: Option<Error>,
 }
 
-pub(super) struct Job {
-    pub(super) hand: Hand,
+pub(super) struct BatchJob {
+    pub(super) plan: BatchPlan,
     pub(super) outcomes: Vec<OnceLock<Result<Outcome>>>,
-    pub(super) promise: Promise,
+    pub(super) sender: BatchSender,
 }
 
-impl Job {
-    pub(super) fn new(hand: Hand, promise: Promise) -> Self {
-        Self { outcomes: hand.rows.iter().map(|_| OnceLock::new()).collect(), hand, promise }
+impl BatchJob {
+    pub(super) fn new(plan: BatchPlan, sender: BatchSender) -> Self {
+        Self { outcomes: plan.rows.iter().map(|_| OnceLock::new()).collect(), plan, sender }
     }
 
     /// The rows that have been made.
-    pub(super) fn made(&self) -> impl Iterator<Item = &Made> + Clone {
+    pub(super) fn made(&self) -> impl Iterator<Item = &RowOutput> + Clone {
         self.outcomes.iter().filter_map(|outcome| outcome.get()?.as_ref().ok()?.made.as_ref())
     }
 }
 
 /// Some rows of a batch, for one worker.
 pub(super) struct Task {
-    pub(super) claim: Claim<Job>,
-    pub(super) spans: Vec<Span>,
+    pub(super) claim: Claim<BatchJob>,
+    pub(super) reads: Vec<LocalRead>,
 }
 
 impl Task {
     /// Gives up the rows. Whoever is last to do so lets `inspect` see them all, and delivers the batch.
-    pub(super) fn finish(self, recipe: &Recipe, pools: &Pools, inspect: impl FnOnce(&Job)) {
+    pub(super) fn finish(self, schema: &BatchSchema, pools: &Pools, inspect: impl FnOnce(&BatchJob)) {
         if let Some((buffers, job)) = self.claim.release()
-            && job.promise.is_wanted()
+            && job.sender.is_wanted()
         {
             inspect(&job);
-            job.promise.fulfil(assemble(recipe, pools, job.hand.step, buffers, job.outcomes).map(Some));
+            job.sender.send(assemble(schema, pools, job.plan.step, buffers, job.outcomes).map(Some));
         }
     }
 }
 
 /// Of several bad samples the first is reported, whichever failed first.
 fn assemble(
-    recipe: &Recipe,
+    schema: &BatchSchema,
     pools: &Pools,
     step: Step,
     mut buffers: Vec<Box<dyn Buffer>>,
     outcomes: Vec<OnceLock<Result<Outcome>>>,
 ) -> Result<Finished> {
-    let (mut keys, mut loose, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
+    let (mut keys, mut ragged, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
     let (mut bad, mut usage, mut deep_rows) = (Vec::new(), Usage::default(), HashMap::new());
     for (row, outcome) in outcomes.into_iter().enumerate() {
         let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
         bad.extend(fault);
         let Some(made) = made else { continue };
         if keys.len() < row {
-            for (buffer, size) in buffers.iter_mut().zip(recipe.arrays.iter().map(|spec| spec.row_bytes())) {
+            for (buffer, size) in buffers.iter_mut().zip(schema.arrays.iter().map(|spec| spec.row_bytes())) {
                 buffer.bytes_mut().copy_within(row * size..(row + 1) * size, keys.len() * size);
             }
         }
         deep_rows.extend(made.deep_rows.into_iter().map(|(array, floats)| ((array, keys.len()), floats)));
         keys.push(made.key);
-        loose.push(made.loose);
+        ragged.push(made.ragged);
         samples.extend(made.sample);
         usage += made.usage;
     }
@@ -109,8 +109,8 @@ fn assemble(
         buffer.filled(keys.len())?;
         Ok(Array { dtype, shape: [&[keys.len()], &shape[..]].concat(), buffer })
     };
-    let arrays = buffers.into_iter().zip(&recipe.arrays).enumerate().map(finish).collect::<Result<_>>()?;
-    let columns = recipe.columns(arrays, loose, &keys, pools)?;
+    let arrays = buffers.into_iter().zip(&schema.arrays).enumerate().map(finish).collect::<Result<_>>()?;
+    let columns = schema.columns(arrays, ragged, &keys, pools)?;
     Ok(Finished { batch: Batch { keys, columns, samples }, step, usage, bad })
 }
 

@@ -1,45 +1,45 @@
 //! The threads behind a loader. Steps go in; the prefetcher fetches their bytes; workers fill their
 //! batches, and the worker that finishes one delivers it.
 //!
-//! Invariant: a batch is a function of its step and the [`Plan`]. Threads only decide when it is ready.
+//! Invariant: a batch is a function of its step and the [`ExecutorConfig`]. Threads only decide when it is ready.
 
 mod backpressure;
 pub(crate) mod bad_samples;
+mod batch_channel;
 #[cfg(test)]
 mod hand_over_tests;
 mod job;
 mod planner;
 mod pool;
 mod prefetch;
-mod promise;
-mod slot;
+mod row_claims;
 pub(crate) mod stats;
 mod worker;
 
 use std::sync::Arc;
 
+use batch_channel::BatchSender;
+pub use batch_channel::Ready;
+pub(crate) use batch_channel::{BatchHandle, Finished};
 use crossbeam_channel::Sender;
 pub use pool::Closing;
 pub(crate) use pool::Pool;
 use prefetch::Prefetcher;
-use promise::Promise;
-pub use promise::Ready;
-pub(crate) use promise::{Finished, Pending};
 
 use crate::dataset::stages::Pipeline;
 use crate::executor::bad_samples::OnError;
 use crate::executor::stats::Clocks;
 use crate::order::Step;
-use crate::output::{Pools, Recipe};
-use crate::sampler::Course;
-use tarfeed_base::cancel::Stop;
+use crate::output::{BatchSchema, Pools};
+use crate::sampler::Sampler;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_shards::io::Ring;
 
 /// All that the threads need to know. It never changes.
-pub(crate) struct Plan {
+pub(crate) struct ExecutorConfig {
     pub(crate) pipeline: Arc<Pipeline>,
-    pub(crate) recipe: Arc<Recipe>,
+    pub(crate) schema: Arc<BatchSchema>,
     pub(crate) pools: Pools,
     pub(crate) on_error: OnError,
     /// Whether any sample can be had, as opposed to only those that a stream has come to.
@@ -51,26 +51,26 @@ pub(crate) struct Plan {
 }
 
 /// A loader's prefetcher and workers. They end once it is gone.
-pub(crate) struct Engine {
-    steps: Sender<(Step, Promise)>,
+pub(crate) struct Executor {
+    steps: Sender<(Step, BatchSender)>,
     pool: Pool,
 }
 
-impl Engine {
-    pub(crate) fn start(plan: Plan, course: &dyn Course) -> Result<Self> {
+impl Executor {
+    pub(crate) fn start(config: ExecutorConfig, sampler: &dyn Sampler) -> Result<Self> {
         // A dealer that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
-        let (ring, stop) = (if plan.is_indexed { ring()? } else { None }, Stop::default());
-        let (mut pool, workers) = Pool::start(plan.threads, &plan.clocks, stop.clone())?;
-        let dealer = course.dealer(&plan.pipeline, &workers, stop);
-        let prefetcher = Prefetcher::new(Arc::new(plan), dealer, ring, workers);
+        let (ring, stop) = (if config.is_indexed { ring()? } else { None }, CancellationToken::default());
+        let (mut pool, workers) = Pool::start(config.threads, &config.clocks, stop.clone())?;
+        let batch_sampler = sampler.batch_sampler(&config.pipeline, &workers, stop);
+        let prefetcher = Prefetcher::new(Arc::new(config), batch_sampler, ring, workers);
         let (steps, requests) = crossbeam_channel::unbounded();
         pool.spawn("tarfeed-fetch", move || prefetcher.run(&requests))?;
         Ok(Self { steps, pool })
     }
 
-    pub(crate) fn submit(&self, step: Step) -> Pending {
-        let (pending, promise) = Pending::new(step);
-        _ = self.steps.send((step, promise));
+    pub(crate) fn submit(&self, step: Step) -> BatchHandle {
+        let (pending, sender) = BatchHandle::new(step);
+        _ = self.steps.send((step, sender));
         pending
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
 use tarfeed_base::call_lock;
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::Result;
 use tarfeed_base::threads;
 
@@ -16,7 +16,7 @@ use super::stats::Clocks;
 use crate::dataset::{Work, Workers};
 
 /// A thread that is stuck on a dead disk for longer is left to end by itself.
-const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The threads of one reader. They end by themselves once nobody can give them work.
 pub(crate) struct Pool {
@@ -24,12 +24,16 @@ pub(crate) struct Pool {
     /// Each thread holds a clone of this until it ends.
     alive: Sender<()>,
     running: Receiver<()>,
-    stop: Stop,
+    stop: CancellationToken,
 }
 
 impl Pool {
     /// Starts workers that report their time to `clocks`, and whose waits `stop` ends.
-    pub(crate) fn start(threads: usize, clocks: &Arc<Clocks>, stop: Stop) -> Result<(Self, Workers)> {
+    pub(crate) fn start(
+        threads: usize,
+        clocks: &Arc<Clocks>,
+        stop: CancellationToken,
+    ) -> Result<(Self, Workers)> {
         let ((alive, running), (workers, queue)) = (crossbeam_channel::bounded(0), Workers::new(threads));
         let mut pool = Self { threads: Vec::new(), alive, running, stop };
         for _ in 0..threads {
@@ -43,7 +47,7 @@ impl Pool {
     pub(super) fn spawn(&mut self, name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
         let (alive, stop) = (self.alive.clone(), self.stop.clone());
         self.threads.push(threads::spawn(name, move || {
-            let _watch = stop.watch();
+            let _watch = stop.enter();
             body();
             drop(alive);
         })?);
@@ -52,7 +56,7 @@ impl Pool {
 
     /// Tells the threads to end, and adds them to those that `closing` waits for.
     pub(super) fn retire(self, closing: &mut Closing) {
-        self.stop.raise();
+        self.stop.cancel();
         closing.0.retain(|(_, running)| running.try_recv() != Err(TryRecvError::Disconnected));
         closing.0.push((self.threads, self.running));
     }
@@ -85,7 +89,7 @@ pub struct Closing(Vec<(Vec<JoinHandle<()>>, Receiver<()>)>);
 
 impl Drop for Closing {
     fn drop(&mut self) {
-        let (deadline, own) = (Instant::now() + LONGEST_SHUTDOWN, std::thread::current().id());
+        let (deadline, own) = (Instant::now() + SHUTDOWN_TIMEOUT, std::thread::current().id());
         for (threads, running) in self.0.drain(..) {
             // A garbage collector can drop a loader on one of its own threads.
             if threads.iter().all(|thread| thread.thread().id() != own)

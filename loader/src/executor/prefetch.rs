@@ -6,20 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::{Receiver, TryRecvError};
 
-use super::Plan;
+use super::ExecutorConfig;
 use super::backpressure::Backpressure;
+use super::batch_channel::BatchSender;
 use super::job::Task;
 use super::planner::plan_tasks;
-use super::promise::Promise;
 use crate::dataset::Workers;
 use crate::order::Step;
-use crate::sampler::Dealer;
+use crate::sampler::BatchSampler;
 use tarfeed_shards::io::{self, Mapping, Request, Ring};
-use tarfeed_shards::shard::{Excerpt, Span};
+use tarfeed_shards::shard::{LocalRead, ShardBytes};
 
 /// A read of cached pages ends within its system call, while populating them takes two trips through the
 /// kernel's own threads. Up to this size the copy costs less.
-const LARGEST_COPIED: u64 = 32 << 10;
+const MAX_COPIED_BYTES: u64 = 32 << 10;
 
 /// The shards' mappings, by the address of their list and their number in it. `None` is for one that is not to be mapped.
 type Mappings = HashMap<usize, HashMap<usize, Option<Arc<Mapping>>>>;
@@ -28,8 +28,8 @@ type Mappings = HashMap<usize, HashMap<usize, Option<Arc<Mapping>>>>;
 pub(super) type Tag = (u64, usize);
 
 pub(super) struct Prefetcher {
-    plan: Arc<Plan>,
-    dealer: Box<dyn Dealer>,
+    config: Arc<ExecutorConfig>,
+    batch_sampler: Box<dyn BatchSampler>,
     ring: Option<Ring<Tag>>,
     workers: Workers,
     backpressure: Backpressure,
@@ -42,29 +42,29 @@ pub(super) struct Prefetcher {
 
 impl Prefetcher {
     pub(super) fn new(
-        plan: Arc<Plan>,
-        dealer: Box<dyn Dealer>,
+        config: Arc<ExecutorConfig>,
+        batch_sampler: Box<dyn BatchSampler>,
         ring: Option<Ring<Tag>>,
         workers: Workers,
     ) -> Self {
-        plan.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
+        config.clocks.uses_io_uring.store(ring.is_some(), Relaxed);
         let (mappings, waiting, unasked) = Default::default();
-        let backpressure = Backpressure::new(plan.prefetch_bytes);
-        Self { dealer, plan, ring, workers, backpressure, mappings, waiting, unasked, tasks_made: 0 }
+        let backpressure = Backpressure::new(config.prefetch_bytes);
+        Self { batch_sampler, config, ring, workers, backpressure, mappings, waiting, unasked, tasks_made: 0 }
     }
 
     /// Returns when the loader has hung up.
-    pub(super) fn run(mut self, steps: &Receiver<(Step, Promise)>) {
+    pub(super) fn run(mut self, steps: &Receiver<(Step, BatchSender)>) {
         loop {
             let request = if let Some(batch) = self.backpressure.blocker() {
                 if self.waiting.is_empty() {
-                    self.plan.clocks.fetching.set_running(false);
+                    self.config.clocks.fetching.set_running(false);
                     batch.wait_for_end();
                 }
                 Err(TryRecvError::Empty)
             } else if self.waiting.is_empty() {
                 steps.try_recv().or_else(|_| {
-                    self.plan.clocks.fetching.set_running(false);
+                    self.config.clocks.fetching.set_running(false);
                     steps.recv().map_err(|_| TryRecvError::Disconnected)
                 })
             } else {
@@ -73,9 +73,9 @@ impl Prefetcher {
             // The loader cancels later steps first, so this count is whole if the step then proves to be wanted.
             let steps_behind = self.backpressure.under_way() as u64;
             match request {
-                Ok((step, promise)) if promise.is_wanted() => {
-                    self.plan.clocks.fetching.set_running(true);
-                    self.begin(step, steps_behind, promise);
+                Ok((step, sender)) if sender.is_wanted() => {
+                    self.config.clocks.fetching.set_running(true);
+                    self.begin(step, steps_behind, sender);
                 }
                 Ok(_) | Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => return,
@@ -85,36 +85,37 @@ impl Prefetcher {
         }
     }
 
-    fn begin(&mut self, step: Step, steps_behind: u64, promise: Promise) {
+    fn begin(&mut self, step: Step, steps_behind: u64, sender: BatchSender) {
         if self.ring.is_some() {
             io::arm_sigbus_guard();
         }
-        let interest = promise.interest();
-        let (tasks, bytes) = plan_tasks(&self.plan, || self.dealer.deal(step, steps_behind), promise);
+        let interest = sender.interest();
+        let (tasks, bytes) =
+            plan_tasks(&self.config, || self.batch_sampler.next_batch(step, steps_behind), sender);
         self.backpressure.add(interest, bytes);
         for task in tasks {
-            if self.ring.is_none() || task.spans.is_empty() {
+            if self.ring.is_none() || task.reads.is_empty() {
                 Self::advise(&task);
                 self.hand_on(task);
                 continue;
             }
-            let (number, spans) = (self.tasks_made, task.spans.len());
+            let (number, reads) = (self.tasks_made, task.reads.len());
             self.tasks_made += 1;
-            self.unasked.extend((0..spans).map(|span| (number, span)));
-            self.waiting.insert(number, (task, spans));
+            self.unasked.extend((0..reads).map(|local_read| (number, local_read)));
+            self.waiting.insert(number, (task, reads));
         }
     }
 
     fn hand_on(&self, task: Task) {
-        let plan = self.plan.clone();
-        self.workers.submit(move || super::worker::run(&plan, task));
+        let config = self.config.clone();
+        self.workers.submit(move || super::worker::run(&config, task));
     }
 
     /// Without io_uring the workers read, and this gives the kernel a head start.
     fn advise(task: &Task) {
-        for span in task.spans.iter().filter(|span| !span.shards.overflows()) {
-            if let Ok(file) = span.file() {
-                io::will_need(&file, span.range.clone());
+        for local_read in task.reads.iter().filter(|local_read| !local_read.shards.overflows()) {
+            if let Ok(file) = local_read.file() {
+                io::will_need(&file, local_read.range.clone());
             }
         }
     }
@@ -125,8 +126,8 @@ impl Prefetcher {
             && let Some(tag) = self.unasked.pop_front()
         {
             let (task, _) = &self.waiting[&tag.0];
-            let is_wanted = task.claim.shared().promise.is_wanted();
-            let request = is_wanted.then(|| request(&mut self.mappings, &task.spans[tag.1])).flatten();
+            let is_wanted = task.claim.shared().sender.is_wanted();
+            let request = is_wanted.then(|| request(&mut self.mappings, &task.reads[tag.1])).flatten();
             if request.zip(self.ring.as_mut()).is_none_or(|(request, ring)| ring.start(tag, request).is_err())
             {
                 self.arrived(tag, None);
@@ -141,16 +142,16 @@ impl Prefetcher {
             Ok(()) => self.ring = Some(ring),
             Err(error) => {
                 tracing::warn!("io_uring has stopped working ({error}); going on with plain reads");
-                self.plan.clocks.uses_io_uring.store(false, Relaxed);
+                self.config.clocks.uses_io_uring.store(false, Relaxed);
                 ring.abandon().into_iter().for_each(|tag| self.arrived(tag, None));
             }
         }
     }
 
-    fn arrived(&mut self, (number, span): Tag, storage: Option<io::Storage>) {
+    fn arrived(&mut self, (number, local_read): Tag, storage: Option<io::Storage>) {
         let Some((task, left)) = self.waiting.get_mut(&number) else { return };
-        let span = &mut task.spans[span];
-        span.fetched = storage.map(|storage| Excerpt::new(storage, &span.range));
+        let local_read = &mut task.reads[local_read];
+        local_read.fetched = storage.map(|storage| ShardBytes::new(storage, &local_read.range));
         *left -= 1;
         if *left == 0
             && let Some((task, _)) = self.waiting.remove(&number)
@@ -161,21 +162,22 @@ impl Prefetcher {
 }
 
 /// `None` if the shard cannot be opened, which the worker will find out and report.
-fn request(mappings: &mut Mappings, span: &Span) -> Option<Request> {
-    let list = Arc::as_ptr(&span.shards) as usize;
+fn request(mappings: &mut Mappings, local_read: &LocalRead) -> Option<Request> {
+    let list = Arc::as_ptr(&local_read.shards) as usize;
     // Opening a shard may mean unpacking it again, which must not hold up the others.
-    if span.shards.overflows() {
+    if local_read.shards.overflows() {
         // A mapping would keep a copy on the disk after the cache has deleted it.
         mappings.remove(&list);
         return None;
     }
-    let is_copied =
-        span.is_of_index || span.range.end - span.range.start <= LARGEST_COPIED && span.is_kept_open();
-    let map = || Mapping::new(&*span.file().ok()?, span.shard()?.index.data_size()).map(Arc::new);
-    match (!is_copied).then(|| mappings.entry(list).or_default().entry(span.shard).or_insert_with(map)) {
-        Some(Some(mapping)) if span.range.end <= mapping.guarded_len() as u64 => {
-            Some(Request::Populate(mapping.clone(), span.range.clone()))
+    let is_copied = local_read.is_of_index
+        || local_read.range.end - local_read.range.start <= MAX_COPIED_BYTES && local_read.is_kept_open();
+    let map = || Mapping::new(&*local_read.file().ok()?, local_read.shard()?.index.data_size()).map(Arc::new);
+    match (!is_copied).then(|| mappings.entry(list).or_default().entry(local_read.shard).or_insert_with(map))
+    {
+        Some(Some(mapping)) if local_read.range.end <= mapping.guarded_len() as u64 => {
+            Some(Request::Populate(mapping.clone(), local_read.range.clone()))
         }
-        _ => Some(Request::Read(span.file().ok()?, span.range.clone())),
+        _ => Some(Request::Read(local_read.file().ok()?, local_read.range.clone())),
     }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use permutation::Permutation;
 pub use schedule::Tail;
 pub(crate) use schedule::{Cursor, ENDLESS, Schedule, Step};
-use tarfeed_base::random::{Luck, Purpose, Random};
+use tarfeed_base::random::{Random, RngDomain, SampleSeed};
 use window::WindowedEpoch;
 pub(crate) use window::Windows;
 
@@ -66,15 +66,15 @@ impl Order {
         self.starts[self.starts.len() - 1]
     }
 
-    pub(crate) fn luck(&self, position: u64) -> Luck {
-        Luck([self.seed, position / self.samples(), position % self.samples()])
+    pub(crate) fn sample_seed(&self, position: u64) -> SampleSeed {
+        SampleSeed([self.seed, position / self.samples(), position % self.samples()])
     }
 
     /// Another sample to try at `position`, in place of number `bad` of `samples`. Later attempts reach
     /// further, to get out of a damaged stretch.
     pub(crate) fn substitute(&self, position: u64, (bad, samples): (u64, u64), attempt: u64) -> u64 {
         const NEAREST_REACH: u64 = 32;
-        let mut random = self.luck(position).random(Purpose::Substitute, attempt);
+        let mut random = self.sample_seed(position).random(RngDomain::Substitute, attempt);
         let reach = NEAREST_REACH + attempt * attempt;
         let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(samples - 1));
         let pick = first + random.below(last - first);
@@ -100,7 +100,7 @@ impl Lookup {
         match self.order.method {
             Method::Off => index,
             Method::Full => {
-                Permutation::new(samples, Random::new(Purpose::FullShuffle, &[seed, epoch])).get(index)
+                Permutation::new(samples, Random::new(RngDomain::FullShuffle, &[seed, epoch])).get(index)
             }
             Method::Window(windows) => {
                 self.windowed.take_if(|windowed| windowed.epoch != epoch);

@@ -4,7 +4,7 @@ use tarfeed_base::random::{Random, mix};
 
 const ROUNDS: usize = 8;
 /// A network over fewer bits reaches too few of the possible orders.
-const FEWEST_BITS: u32 = 6;
+const MIN_BITS: u32 = 6;
 
 /// A Feistel network permutes the next power of two; values past the end are sent through it again.
 pub(crate) struct Permutation {
@@ -15,7 +15,7 @@ pub(crate) struct Permutation {
 
 impl Permutation {
     pub(crate) fn new(len: u64, mut random: Random) -> Self {
-        let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(FEWEST_BITS);
+        let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS);
         Self { len, bits, keys: std::array::from_fn(|_| random.bits()) }
     }
 
@@ -45,10 +45,10 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use tarfeed_base::random::Purpose;
+    use tarfeed_base::random::RngDomain;
 
     fn shuffled(len: u64, seed: u64) -> Vec<u64> {
-        let permutation = Permutation::new(len, Random::new(Purpose::FullShuffle, &[seed]));
+        let permutation = Permutation::new(len, Random::new(RngDomain::FullShuffle, &[seed]));
         (0..len).map(|index| permutation.get(index)).collect()
     }
 
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn works_at_the_largest_lengths() {
-        let permutation = Permutation::new(u64::MAX, Random::new(Purpose::FullShuffle, &[0]));
+        let permutation = Permutation::new(u64::MAX, Random::new(RngDomain::FullShuffle, &[0]));
         assert_ne!(permutation.get(0), permutation.get(u64::MAX - 1));
     }
 }

@@ -4,14 +4,14 @@
 //! and each run is shuffled within windows. Ranks take turns too, so each meets only some of the runs.
 
 use super::permutation::Permutation;
-use tarfeed_base::random::{Purpose, Random};
+use tarfeed_base::random::{Random, RngDomain};
 
 const WINDOW: u64 = 128;
 /// Three times a power of two, so that most world sizes divide the number of runs.
-const FEWEST_RUNS: u64 = 192;
-const MOST_RUNS: u64 = 3072;
+const MIN_RUNS: u64 = 192;
+const MAX_RUNS: u64 = 3072;
 /// More runs mix better and suit more ranks, but each has a window of data in use.
-const SHORTEST_RUN: u64 = 8192;
+const MIN_RUN: u64 = 8192;
 
 /// Saved states hold these, so the defaults may change without changing a run that is under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +22,8 @@ pub(crate) struct Windows {
 
 impl Windows {
     pub(super) fn for_samples(samples: u64) -> Self {
-        let mut runs = FEWEST_RUNS;
-        while runs < MOST_RUNS && samples / (runs * 2) >= SHORTEST_RUN {
+        let mut runs = MIN_RUNS;
+        while runs < MAX_RUNS && samples / (runs * 2) >= MIN_RUN {
             runs *= 2;
         }
         Self { runs, size: WINDOW }
@@ -45,7 +45,7 @@ impl WindowedEpoch {
     /// `starts` has the number of each shard's first sample, and then the total.
     pub(super) fn new(windows: Windows, starts: &[u64], seed: u64, epoch: u64) -> Self {
         let shards = starts.len() as u64 - 1;
-        let line = Permutation::new(shards, Random::new(Purpose::ShardShuffle, &[seed, epoch]));
+        let line = Permutation::new(shards, Random::new(RngDomain::ShardShuffle, &[seed, epoch]));
         let mut end = 0;
         let ends = (0..shards).map(|place| {
             let shard = line.get(place) as usize;
@@ -57,7 +57,7 @@ impl WindowedEpoch {
         let turns = [0..longer_runs, longer_runs..windows.runs.min(samples)].into_iter().flat_map(|runs| {
             let order = Permutation::new(
                 runs.end - runs.start,
-                Random::new(Purpose::RunShuffle, &[seed, epoch, runs.start]),
+                Random::new(RngDomain::RunShuffle, &[seed, epoch, runs.start]),
             );
             runs.clone().map(move |turn| runs.start + order.get(turn - runs.start))
         });
@@ -73,7 +73,7 @@ impl WindowedEpoch {
             (run * shortest + run.min(longer_runs), shortest + u64::from(run < longer_runs));
 
         let window = in_run / size;
-        let random = Random::new(Purpose::WindowShuffle, &[self.seed, self.epoch, run, window]);
+        let random = Random::new(RngDomain::WindowShuffle, &[self.seed, self.epoch, run, window]);
         let in_window = Permutation::new(size.min(run_len - window * size), random).get(in_run % size);
         let in_line = run_start + window * size + in_window;
 

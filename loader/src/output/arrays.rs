@@ -12,16 +12,16 @@ use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, ErrorKind, Result, check_range};
 use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::{Array, DType, byte_len};
-use tarfeed_base::value::{Entry, Value};
+use tarfeed_base::value::{SampleField, Value};
 use tarfeed_media::codec::{DecodeField, Format};
 use tarfeed_media::image::PictureType;
 
 const MAX_LENGTH: usize = 1 << 32;
 /// Smaller buffers are all of one size, so that any can be reused.
-const SMALLEST_BUFFER: usize = 4 << 10;
+const MIN_BUFFER: usize = 4 << 10;
 /// An array whose first side is at most this, and whose last is longer than a box's, looks like channels of sound.
-const MOST_CHANNELS: usize = 2;
-const LONGEST_BOX: usize = 8;
+const MAX_CHANNELS: usize = 2;
+const MAX_BOX: usize = 8;
 
 /// Arrays, or lists of numbers, stacked into one array.
 #[derive(Clone, Debug)]
@@ -85,7 +85,7 @@ impl ArrayField {
         self.pad.is_some() && piece.is_guessed && piece.array.shape() == [0]
     }
 
-    fn take(&self, entry: &Entry) -> Result<SampleArray> {
+    fn take(&self, entry: &SampleField) -> Result<SampleArray> {
         // Pillow images that have a palette or an orientation arrive as PNG files, under any name.
         let is_png =
             matches!(&entry.value, Value::Bytes(bytes) if bytes.read(|it| it.starts_with(b"\x89PNG"))?);
@@ -141,8 +141,8 @@ impl ArrayField {
     fn pattern(&self, pieces: &[&SampleArray]) -> Option<Pattern> {
         let (_, model) = self.model(pieces.iter().copied().enumerate())?;
         let shape = model.array.shape().to_vec();
-        let has_channels_first = matches!(shape[..], [..=MOST_CHANNELS, .., last] if last > LONGEST_BOX)
-            && pieces.iter().all(|piece| matches!(piece.array.shape(), [..=MOST_CHANNELS, ..]));
+        let has_channels_first = matches!(shape[..], [..=MAX_CHANNELS, .., last] if last > MAX_BOX)
+            && pieces.iter().all(|piece| matches!(piece.array.shape(), [..=MAX_CHANNELS, ..]));
         Some(Pattern {
             dtype: self.holding_pad(model.array.dtype(), model.is_guessed),
             shape,
@@ -207,7 +207,7 @@ impl ArrayField {
             }
             longest = longest.max(axis.map_or(0, |axis| array.shape()[axis]));
         }
-        if first.has_channels_first && self.axis.is_none() && self.length > Some(MOST_CHANNELS) {
+        if first.has_channels_first && self.axis.is_none() && self.length > Some(MAX_CHANNELS) {
             let cause = format!(
                 "its arrays have shapes like {:?}, and their short first axis would be padded",
                 first.shape
@@ -243,7 +243,7 @@ impl ArrayField {
 
         shape.insert(0, pieces.len());
         let len = byte_len(dtype, &shape).ok_or_else(|| Error::out_of_memory(usize::MAX))?;
-        let mut buffer = pool.take(len.max(SMALLEST_BUFFER).next_power_of_two())?;
+        let mut buffer = pool.take(len.max(MIN_BUFFER).next_power_of_two())?;
         let rows = buffer.bytes_mut()[..len].chunks_exact_mut((len / pieces.len().max(1)).max(1));
         for ((row, SampleArray { array, .. }), key) in rows.zip(pieces).zip(keys) {
             let misfit = |error: Error| {
@@ -299,7 +299,7 @@ struct ArrayOutput {
 }
 
 impl Output for ArrayOutput {
-    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
         self.spec.take(field).map(|array| Some(Ragged::Array(array)))
     }
 

@@ -5,9 +5,9 @@ use zerocopy::IntoBytes;
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec, Usage};
 use crate::dataset::stages::PictureUse;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::Purpose;
+use tarfeed_base::random::RngDomain;
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{Entry, FieldSelector};
+use tarfeed_base::value::{FieldSelector, SampleField};
 use tarfeed_media::codec::with_picture;
 use tarfeed_media::image::{
     Choice, Conversion, Crop, Input, Interpolation, Layout, Mode, Rendered, Size, Transform, Viewing,
@@ -178,7 +178,7 @@ struct ImageOutput {
 }
 
 impl Output for ImageOutput {
-    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
         with_picture(field, |input| self.check_mask(input, row).and_then(|()| self.render(input, row)))
             .map(|()| None)
     }
@@ -202,7 +202,7 @@ impl ImageOutput {
         scratch.plans.resize(scratch.plans.len().max(self.number + 1), None);
         let choice = match self.leader.and_then(|leader| *scratch.plans.get(leader)?) {
             Some(plan) => Choice::Follow(plan),
-            None => Choice::Draw(seed.random(Purpose::Augmentation, self.name_hash)),
+            None => Choice::Draw(seed.random(RngDomain::Augmentation, self.name_hash)),
         };
         let pixels = rows.row(*first_array);
         let Rendered { plan, used_seek_points, deep_row } =

@@ -7,14 +7,14 @@ pub(crate) mod batch;
 mod image;
 #[doc(hidden)]
 pub mod memory;
-mod recipe;
 mod scalars;
+mod schema;
 mod spec;
 
 pub use arrays::ArrayField;
 pub use image::{Image, PICTURE_FIELDS};
-pub(crate) use recipe::{BatchForm, Pools, Recipe};
 pub use scalars::{Bytes, Float, Int, Json, Text};
+pub(crate) use schema::{BatchForm, BatchSchema, Pools};
 pub(crate) use spec::{ArrayLayout, Ragged, Rows, Scratch, Usage};
 use spec::{Binding, Output, RowWriter, Spec};
 

@@ -11,7 +11,7 @@ use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{Blob, Entry, Progress, Value};
+use tarfeed_base::value::{Blob, Progress, SampleField, Value};
 use tarfeed_media::codec::{DecodeField, Format, json, text};
 
 /// A field, and a place inside it.
@@ -28,7 +28,12 @@ fn structured(format: Option<Format>) -> Option<Format> {
 
 impl Inside {
     /// `convert` gives `None` for a value that is not `wanted`, which completes "it is not ...".
-    fn take<T>(&self, entry: &Entry, wanted: &str, convert: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
+    fn take<T>(
+        &self,
+        entry: &SampleField,
+        wanted: &str,
+        convert: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<T> {
         let plain = if self.path.is_empty() { Format::Text } else { Format::Json };
         let mut root = entry.decoded(|format| structured(format).unwrap_or(plain))?;
         if let (Value::Text(text), Format::Json) = (&*root, plain) {
@@ -92,7 +97,7 @@ fn unboxed(value: &Value) -> Cow<'_, Value> {
 }
 
 impl Int {
-    fn take(&self, entry: &Entry) -> Result<i64> {
+    fn take(&self, entry: &SampleField) -> Result<i64> {
         self.0.take(entry, "a whole number of 64 bits", |value| match *unboxed(value) {
             Value::Bool(flag) => Some(flag.into()),
             Value::Int(number) => Some(number),
@@ -117,14 +122,14 @@ impl Spec for Int {
 }
 
 impl Output for Int {
-    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
         row.array(0).copy_from_slice(self.take(field)?.as_bytes());
         Ok(None)
     }
 }
 
 impl Float {
-    fn take(&self, entry: &Entry) -> Result<f32> {
+    fn take(&self, entry: &SampleField) -> Result<f32> {
         self.0.take(entry, "a number that fits float32", |value| {
             let wide: f64 = match *unboxed(value) {
                 Value::Bool(flag) => flag.into(),
@@ -150,14 +155,14 @@ impl Spec for Float {
 }
 
 impl Output for Float {
-    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
         row.array(0).copy_from_slice(self.take(field)?.as_bytes());
         Ok(None)
     }
 }
 
 impl Text {
-    fn take(&self, entry: &Entry) -> Result<Value> {
+    fn take(&self, entry: &SampleField) -> Result<Value> {
         let stored = stored_bytes(entry).filter(|_| self.0.path.is_empty());
         if let (Some(bytes), format @ (None | Some(Format::Json))) = (stored, structured(entry.format())) {
             return match &entry.value {
@@ -187,7 +192,7 @@ impl Spec for Text {
 }
 
 impl Output for Text {
-    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
         self.take(field).map(|text| Some(Ragged::Value(text)))
     }
 }
@@ -202,7 +207,7 @@ impl Bytes {
         Self(FieldSelector::new(source))
     }
 
-    fn take(entry: &Entry) -> Result<Blob> {
+    fn take(entry: &SampleField) -> Result<Blob> {
         match (stored_bytes(entry), &entry.value) {
             // Reading checks that the shard still holds it, while the error can be the step's.
             (Some(bytes), _) => bytes.read(|_| bytes.clone()),
@@ -226,7 +231,7 @@ impl Spec for Bytes {
 }
 
 impl Output for Bytes {
-    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
         Self::take(field).map(|bytes| Some(Ragged::Bytes(bytes)))
     }
 
@@ -246,7 +251,7 @@ impl Json {
         Self(FieldSelector::new(source))
     }
 
-    fn take(entry: &Entry) -> Result<Value> {
+    fn take(entry: &SampleField) -> Result<Value> {
         entry.decoded(|format| structured(format).unwrap_or(Format::Json)).map(Cow::into_owned)
     }
 }
@@ -266,12 +271,12 @@ impl Spec for Json {
 }
 
 impl Output for Json {
-    fn write(&self, field: &Entry, _: &mut RowWriter) -> Result<Option<Ragged>> {
+    fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
         Self::take(field).map(|value| Some(Ragged::Value(value)))
     }
 }
 
 /// Returns a field's bytes, also if `decode` has decoded them since.
-fn stored_bytes(entry: &Entry) -> Option<&Blob> {
+fn stored_bytes(entry: &SampleField) -> Option<&Blob> {
     entry.stored.as_ref().or(if let Value::Bytes(bytes) = &entry.value { Some(bytes) } else { None })
 }

@@ -7,9 +7,9 @@ use crate::dataset::stages::PictureUse;
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
 use tarfeed_base::error::Result;
-use tarfeed_base::random::Luck;
+use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::array::{Array, DType};
-use tarfeed_base::value::{Blob, Entry, FieldSelector, Sample, Value};
+use tarfeed_base::value::{Blob, FieldSelector, Sample, SampleField, Value};
 use tarfeed_media::image::{Conversion, PicturePlan, Renderer};
 
 /// The settings of an output, as the user gives them.
@@ -55,7 +55,7 @@ pub(super) struct Binding<'a> {
 /// What makes one output of one loader's batches.
 pub(super) trait Output: Send + Sync {
     /// Writes one sample's rows, or returns its part of a column whose shape depends on the batch.
-    fn write(&self, field: &Entry, row: &mut RowWriter) -> Result<Option<Ragged>>;
+    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>>;
 
     /// Notes what some good samples show of the output, and returns whether nothing is left to find out.
     fn learn(&self, _parts: &mut dyn Iterator<Item = &Ragged>) -> bool {
@@ -112,7 +112,7 @@ pub(crate) trait Rows {
 /// All that an output gets for writing one sample.
 pub(super) struct RowWriter<'a> {
     pub(super) sample: &'a Sample,
-    pub(super) seed: Luck,
+    pub(super) seed: SampleSeed,
     pub(super) scratch: &'a mut Scratch,
     pub(super) rows: &'a mut dyn Rows,
     /// The number of the output's first array.

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Course;
+use super::Sampler;
 use super::state::{Fingerprint, Saved};
-use super::{Dealer, Hand, Row};
+use super::{BatchPlan, BatchSampler, Row};
 use crate::dataset::stages::{Item, Pipeline, ReadAhead};
 use crate::dataset::{Dataset, MixOrder, Pick, Workers};
 use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::Result;
 
 #[derive(Clone)]
@@ -42,16 +42,16 @@ impl Indexed {
         Ok(Cursor { position: self.schedule.check_position(offset)?, steps, ..Cursor::default() })
     }
 
-    fn sampler(&self) -> Sampler {
+    fn lookup(&self) -> SampleLookup {
         let mixed = MixOrder::of(&self.data, self.order.method, self.order.seed);
-        mixed.map_or_else(|| Sampler::Plain(Lookup::new(self.order.clone())), Sampler::Mixed)
+        mixed.map_or_else(|| SampleLookup::Plain(Lookup::new(self.order.clone())), SampleLookup::Mixed)
     }
 
     /// The item at a position, and the means to find its neighbours.
-    fn item(&self, sampler: &mut Sampler, position: u64) -> (Item, Chosen) {
-        let chosen = match sampler {
-            Sampler::Plain(lookup) => Chosen::Number(lookup.sample(position)),
-            Sampler::Mixed(order) => {
+    fn item(&self, lookup: &mut SampleLookup, position: u64) -> (Item, Chosen) {
+        let chosen = match lookup {
+            SampleLookup::Plain(lookup) => Chosen::Number(lookup.sample(position)),
+            SampleLookup::Mixed(order) => {
                 Chosen::OfPart(order.pick(position / self.schedule.samples, position % self.schedule.samples))
             }
         };
@@ -63,7 +63,7 @@ impl Indexed {
             Chosen::Number(number) => self.data.item(*number, position / self.schedule.samples),
             Chosen::OfPart(pick) => pick.item(),
         };
-        Item { luck: Some(self.order.luck(position)), ..item }
+        Item { sample_seed: Some(self.order.sample_seed(position)), ..item }
     }
 
     /// In a shuffled mix it comes from the same part, which keeps the weights.
@@ -78,7 +78,7 @@ impl Indexed {
 }
 
 /// Says which sample stands at a position.
-enum Sampler {
+enum SampleLookup {
     Plain(Lookup),
     Mixed(MixOrder),
 }
@@ -90,7 +90,7 @@ enum Chosen {
     OfPart(Pick),
 }
 
-impl Course for Indexed {
+impl Sampler for Indexed {
     fn schedule(&self) -> &Schedule {
         &self.schedule
     }
@@ -149,69 +149,79 @@ impl Course for Indexed {
         Ok((cursor, std::mem::replace(&mut self.order.method, method) != method))
     }
 
-    fn dealer(&self, pipeline: &Arc<Pipeline>, _: &Workers, _: Stop) -> Box<dyn Dealer> {
+    fn batch_sampler(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        _: &Workers,
+        _: CancellationToken,
+    ) -> Box<dyn BatchSampler> {
         let ahead = ReadAhead::new(pipeline).map(|items| Ahead {
             items,
-            sampler: self.sampler(),
+            lookup: self.lookup(),
             taken: 0..0,
             first_pass_end: None,
         });
-        Box::new(IndexedDealer { course: self.clone().into(), sampler: self.sampler(), ahead, epoch: None })
+        Box::new(IndexedBatchSampler {
+            sampler: self.clone().into(),
+            lookup: self.lookup(),
+            ahead,
+            epoch: None,
+        })
     }
 }
 
-struct IndexedDealer {
-    course: Arc<Indexed>,
-    sampler: Sampler,
+struct IndexedBatchSampler {
+    sampler: Arc<Indexed>,
+    lookup: SampleLookup,
     ahead: Option<Ahead>,
     /// The epoch of the last step.
     epoch: Option<u64>,
 }
 
-impl Dealer for IndexedDealer {
-    fn deal(&mut self, step: Step, _: u64) -> Result<Option<Hand>> {
-        let course = self.course.clone();
-        let epoch = step.start / course.schedule.samples;
+impl BatchSampler for IndexedBatchSampler {
+    fn next_batch(&mut self, step: Step, _: u64) -> Result<Option<BatchPlan>> {
+        let sampler = self.sampler.clone();
+        let epoch = step.start / sampler.schedule.samples;
         if self.epoch.replace(epoch) != Some(epoch) {
-            course.data.begin_pass();
+            sampler.data.begin_pass();
         }
         let row = |(position, is_valid): (u64, bool)| {
-            let (item, chosen) = course.item(&mut self.sampler, position);
+            let (item, chosen) = sampler.item(&mut self.lookup, position);
             let fetched = self
                 .ahead
                 .as_mut()
                 .filter(|_| is_valid)
-                .and_then(|ahead| ahead.item(&course, step, position));
+                .and_then(|ahead| ahead.item(&sampler, step, position));
             (Row { item: fetched.unwrap_or(item), position, is_valid }, chosen)
         };
-        let (rows, chosen): (Vec<_>, Vec<_>) = course.schedule.rows(step).map(row).unzip();
+        let (rows, chosen): (Vec<_>, Vec<_>) = sampler.schedule.rows(step).map(row).unzip();
         let substitute = move |number: usize, row: &Row, attempt| {
-            course.substitute(chosen[number].clone(), row.position, attempt)
+            sampler.substitute(chosen[number].clone(), row.position, attempt)
         };
-        Ok(Some(Hand { step, rows, substitute: Box::new(substitute) }))
+        Ok(Some(BatchPlan { step, rows, substitute: Box::new(substitute) }))
     }
 }
 
 /// Reads ahead along this rank's positions.
 struct Ahead {
     items: ReadAhead,
-    sampler: Sampler,
+    lookup: SampleLookup,
     /// The positions that `items` has taken and not given out.
     taken: Range<u64>,
     first_pass_end: Option<u64>,
 }
 
 impl Ahead {
-    fn item(&mut self, course: &Indexed, step: Step, position: u64) -> Option<Item> {
+    fn item(&mut self, sampler: &Indexed, step: Step, position: u64) -> Option<Item> {
         if !self.taken.contains(&position) {
             self.items.forget();
             self.taken = position..position;
         }
-        let (end, ranks) = (self.end(&course.schedule, step), course.schedule.world_size);
+        let (end, ranks) = (self.end(&sampler.schedule, step), sampler.schedule.world_size);
         let Range { start: given, end: next } = &mut self.taken;
         let mut input = std::iter::from_fn(|| {
             let position = (*next < end).then(|| std::mem::replace(next, *next + ranks))?;
-            Some(Ok(course.item(&mut self.sampler, position).0))
+            Some(Ok(sampler.item(&mut self.lookup, position).0))
         });
         // A tail that is dropped leaves some out.
         loop {

@@ -1,13 +1,13 @@
 //! What a run's steps are, for an indexed dataset and for a stream.
 
-mod dealer;
+mod batch_plan;
 mod indexed;
 mod position;
 mod state;
-mod stream_dealer;
+mod stream_batches;
 mod streamed;
 
-pub(crate) use dealer::{Dealer, Hand, Row};
+pub(crate) use batch_plan::{BatchPlan, BatchSampler, Row};
 pub(crate) use indexed::Indexed;
 pub(crate) use position::Position;
 pub(crate) use streamed::Streamed;
@@ -17,11 +17,11 @@ use std::sync::Arc;
 use crate::dataset::Workers;
 use crate::dataset::stages::Pipeline;
 use crate::order::{Cursor, Schedule, Step};
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::Result;
 
 /// It does not know where the run stands: every answer is a function of a [`Cursor`].
-pub(crate) trait Course: Send + Sync {
+pub(crate) trait Sampler: Send + Sync {
     fn schedule(&self) -> &Schedule;
 
     /// The steps from `at` to the end of the pass, if that can be known.
@@ -62,5 +62,10 @@ pub(crate) trait Course: Send + Sync {
     fn load(&mut self, state: &str) -> Result<(Cursor, bool)>;
 
     /// Returns what gives the engine each step's rows.
-    fn dealer(&self, pipeline: &Arc<Pipeline>, workers: &Workers, stop: Stop) -> Box<dyn Dealer>;
+    fn batch_sampler(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        workers: &Workers,
+        stop: CancellationToken,
+    ) -> Box<dyn BatchSampler>;
 }

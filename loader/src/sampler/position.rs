@@ -3,7 +3,7 @@
 //! Invariant: the next pass's start follows from the calls that were made and never from timing, so ranks
 //! that make the same calls stay in step.
 
-use super::Course;
+use super::Sampler;
 use crate::order::{Cursor, Step};
 use tarfeed_base::error::{Error, Result};
 
@@ -12,7 +12,7 @@ const PEEKS_UNDONE: u32 = 2;
 
 /// One `for` over the loader, until it has told of its end.
 #[derive(Clone, Copy)]
-struct Pass {
+struct LoopPass {
     start: Cursor,
     batches: u64,
     /// Its iterator is gone.
@@ -21,7 +21,7 @@ struct Pass {
     chosen: Option<Cursor>,
 }
 
-impl Pass {
+impl LoopPass {
     fn from(start: Cursor) -> Self {
         Self { start, batches: 0, is_dropped: false, chosen: None }
     }
@@ -35,7 +35,7 @@ pub(crate) struct Position {
     first: Cursor,
     /// Whether each epoch has another order.
     shuffles: bool,
-    pass: Option<Pass>,
+    pass: Option<LoopPass>,
     /// How many of the passes just before this one were peeks.
     peeks: u32,
     /// The last batch of an epoch or of the run has been handed over, and the caller has yet to be told.
@@ -68,71 +68,71 @@ impl Position {
     }
 
     /// Where the loader goes back to, if the pass's batches are not to count.
-    fn undone(&self, pass: Pass) -> Option<Cursor> {
+    fn undone(&self, pass: LoopPass) -> Option<Cursor> {
         let is_repeated = self.peeks >= PEEKS_UNDONE && (self.shuffles || self.at_end);
         pass.chosen.or((pass.batches == 0 || pass.batches == 1 && !is_repeated).then_some(pass.start))
     }
 
     fn next_peeks(&self) -> u32 {
         match self.pass {
-            None | Some(Pass { batches: 0, .. }) => self.peeks,
-            Some(Pass { batches: 1, chosen: None, .. }) => self.peeks.saturating_add(1),
+            None | Some(LoopPass { batches: 0, .. }) => self.peeks,
+            Some(LoopPass { batches: 1, chosen: None, .. }) => self.peeks.saturating_add(1),
             Some(_) => 0,
         }
     }
 
-    pub(crate) fn next_pass_start(&self, course: &dyn Course) -> Cursor {
+    pub(crate) fn next_pass_start(&self, sampler: &dyn Sampler) -> Cursor {
         let Some(pass) = self.pass else { return self.cursor };
         match self.undone(pass) {
             Some(start) => start,
             None if self.at_end => self.cursor,
-            None if self.shuffles => course.end_of_epoch(self.cursor),
-            None if course.schedule().is_one_pass() => pass.start,
-            None => self.start_of_epoch(course, pass.start),
+            None if self.shuffles => sampler.end_of_epoch(self.cursor),
+            None if sampler.schedule().is_one_pass() => pass.start,
+            None => self.start_of_epoch(sampler, pass.start),
         }
     }
 
     /// What an offset left out of the first epoch stays left out.
-    fn start_of_epoch(&self, course: &dyn Course, at: Cursor) -> Cursor {
-        let epoch = course.epoch(at);
-        if course.epoch(self.first) == epoch && self.first.position <= at.position {
+    fn start_of_epoch(&self, sampler: &dyn Sampler, at: Cursor) -> Cursor {
+        let epoch = sampler.epoch(at);
+        if sampler.epoch(self.first) == epoch && self.first.position <= at.position {
             return self.first;
         }
-        course.start_of(epoch, at).unwrap_or(at)
+        sampler.start_of(epoch, at).unwrap_or(at)
     }
 
     /// The epoch of the next batch, which after a dropped pass is the first of the next pass.
-    pub(crate) fn epoch(&self, course: &dyn Course) -> u64 {
+    pub(crate) fn epoch(&self, sampler: &dyn Sampler) -> u64 {
         let is_dropped = self.pass.is_some_and(|pass| pass.is_dropped);
-        course.epoch(if is_dropped { self.next_pass_start(course) } else { self.cursor })
+        sampler.epoch(if is_dropped { self.next_pass_start(sampler) } else { self.cursor })
     }
 
     /// Refuses a pass over a run that this loader has finished, which would be empty.
-    pub(crate) fn begin_pass(&mut self, course: &dyn Course, batch_size: u64) -> Result<()> {
-        let (cursor, peeks) = (self.next_pass_start(course), self.next_peeks());
+    pub(crate) fn begin_pass(&mut self, sampler: &dyn Sampler, batch_size: u64) -> Result<()> {
+        let (cursor, peeks) = (self.next_pass_start(sampler), self.next_peeks());
         if self.has_run
-            && course.schedule().is_one_pass()
-            && matches!(course.step(cursor, batch_size), Ok(None))
+            && sampler.schedule().is_one_pass()
+            && matches!(sampler.step(cursor, batch_size), Ok(None))
         {
             return Err(Error::usage(
                 "this loader has come to the end of its `steps` or `epochs`, so another loop would be empty",
                 "to loop once for each epoch, give steps_per_epoch in their place, or leave them out",
             ));
         }
-        let pass = Some(Pass::from(cursor));
+        let pass = Some(LoopPass::from(cursor));
         *self = Self { cursor, pass, peeks, at_end: false, pass_is_over: false, ..*self };
         Ok(())
     }
 
     /// An iterator that is in that epoch goes on undisturbed, and so does a resumed run.
-    pub(crate) fn set_epoch(&mut self, course: &dyn Course, epoch: u64) -> Result<()> {
+    pub(crate) fn set_epoch(&mut self, sampler: &dyn Sampler, epoch: u64) -> Result<()> {
         let here = self.settled();
-        let start = course.start_of(epoch, here.cursor)?;
+        let start = sampler.start_of(epoch, here.cursor)?;
         *self = Self { peeks: 0, ..here };
-        if !course.may_be_in_epoch(self.cursor, epoch) {
+        if !sampler.may_be_in_epoch(self.cursor, epoch) {
             self.jump(start);
         } else if let Some(pass) = &mut self.pass {
-            pass.chosen = Some(if course.may_be_in_epoch(pass.start, epoch) { pass.start } else { start });
+            pass.chosen = Some(if sampler.may_be_in_epoch(pass.start, epoch) { pass.start } else { start });
         }
         Ok(())
     }
@@ -150,31 +150,31 @@ impl Position {
 
     /// Makes the steps so far final. An iterator that is still in use goes on from here.
     pub(crate) fn commit(&mut self) {
-        self.pass = self.pass.filter(|pass| !pass.is_dropped).map(|_| Pass::from(self.cursor));
+        self.pass = self.pass.filter(|pass| !pass.is_dropped).map(|_| LoopPass::from(self.cursor));
         self.peeks = 0;
     }
 
-    pub(crate) fn steps_left(&self, course: &dyn Course, batch_size: u64) -> Option<u64> {
-        if self.at_end { Some(0) } else { course.steps_left(self.cursor, batch_size) }
+    pub(crate) fn steps_left(&self, sampler: &dyn Sampler, batch_size: u64) -> Option<u64> {
+        if self.at_end { Some(0) } else { sampler.steps_left(self.cursor, batch_size) }
     }
 
-    pub(crate) fn check_pass(&self, course: &dyn Course, batch_size: u64) -> Result<()> {
-        if self.at_end { Ok(()) } else { course.check_pass(self.cursor, batch_size) }
+    pub(crate) fn check_pass(&self, sampler: &dyn Sampler, batch_size: u64) -> Result<()> {
+        if self.at_end { Ok(()) } else { sampler.check_pass(self.cursor, batch_size) }
     }
 
     /// `None` at the end of the pass.
-    pub(crate) fn next_step(&self, course: &dyn Course, batch_size: u64) -> Result<Option<Step>> {
-        if self.at_end { Ok(None) } else { course.step(self.cursor, batch_size) }
+    pub(crate) fn next_step(&self, sampler: &dyn Sampler, batch_size: u64) -> Result<Option<Step>> {
+        if self.at_end { Ok(None) } else { sampler.step(self.cursor, batch_size) }
     }
 
     pub(crate) fn advance(&mut self, step: Step) {
         (self.cursor, self.at_end, self.has_run) = (step.next, step.is_last, true);
-        self.pass = self.pass.map(|pass| Pass { batches: pass.batches + 1, chosen: None, ..pass });
+        self.pass = self.pass.map(|pass| LoopPass { batches: pass.batches + 1, chosen: None, ..pass });
     }
 
     /// Call when the caller has been told that there is no next step.
-    pub(crate) fn end_pass(&mut self, course: &dyn Course) {
-        let cursor = if self.at_end { self.cursor } else { course.after_pass(self.cursor) };
+    pub(crate) fn end_pass(&mut self, sampler: &dyn Sampler) {
+        let cursor = if self.at_end { self.cursor } else { sampler.after_pass(self.cursor) };
         *self =
             Self { cursor, pass: None, peeks: 0, at_end: false, pass_is_over: true, has_run: true, ..*self };
     }

@@ -8,7 +8,7 @@ use tarfeed_base::error::{Error, Result, quoted};
 
 const VERSION: u64 = 1;
 /// Far more than any loader makes. Each takes memory.
-const MOST_RUNS: u64 = 1 << 20;
+const MAX_RUNS: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct Fingerprint {
@@ -94,7 +94,7 @@ impl Fingerprint {
             "full" => Method::Full,
             "window" => Method::Window(Windows {
                 runs: Some(number(saved, "runs", 1)?)
-                    .filter(|&runs| runs <= MOST_RUNS)
+                    .filter(|&runs| runs <= MAX_RUNS)
                     .ok_or_else(|| malformed("has too many \"runs\""))?,
                 size: number(saved, "window", 1)?,
             }),

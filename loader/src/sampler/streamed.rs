@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Course;
-use super::Dealer;
+use super::BatchSampler;
+use super::Sampler;
 use super::state::{Fingerprint, Saved, StreamLayout};
-use super::stream_dealer::{SUBSTITUTE_REACH, StreamDealer};
+use super::stream_batches::{SUBSTITUTE_REACH, StreamBatchSampler};
 use crate::dataset::stages::Pipeline;
-use crate::dataset::{Dataset, Pass, Share, Workers};
+use crate::dataset::{Dataset, EpochContext, Share, Workers};
 use crate::order::{Cursor, ENDLESS, Schedule, Shuffle, Step};
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 
 /// In place of a position in an epoch: a state was loaded, and only reading will tell which epoch it lies in.
@@ -71,7 +71,7 @@ impl Streamed {
     }
 }
 
-impl Course for Streamed {
+impl Sampler for Streamed {
     fn schedule(&self) -> &Schedule {
         &self.schedule
     }
@@ -152,12 +152,17 @@ impl Course for Streamed {
         Ok((self.unread(at.origin, at.position, at.steps), false))
     }
 
-    fn dealer(&self, pipeline: &Arc<Pipeline>, workers: &Workers, stop: Stop) -> Box<dyn Dealer> {
+    fn batch_sampler(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        workers: &Workers,
+        stop: CancellationToken,
+    ) -> Box<dyn BatchSampler> {
         let Schedule { rank, world_size, .. } = self.schedule;
         let share = Share { index: rank, count: world_size };
         let (shuffles, turn) = (self.layout.shuffles, pipeline.turn.clone());
-        let pass = Pass {
-            luck: [0; 2],
+        let pass = EpochContext {
+            sample_seed: [0; 2],
             order: [0; 2],
             shuffles,
             share,
@@ -166,6 +171,6 @@ impl Course for Streamed {
             turn,
             stop,
         };
-        Box::new(StreamDealer::new(self.clone(), pipeline.clone(), pass))
+        Box::new(StreamBatchSampler::new(self.clone(), pipeline.clone(), pass))
     }
 }

@@ -2,7 +2,7 @@
 
 use ciborium::Value as Item;
 
-use super::rationed::Rationed;
+use super::value_limit::ValueLimitReader;
 use super::{MAX_NESTING, cannot_store, deeper, invalid, too_deep};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::Value;
@@ -14,11 +14,11 @@ const STRING_REFERENCE: u64 = 25;
 const SHARED_REFERENCE: u64 = 29;
 
 pub(super) fn decode(data: &[u8]) -> Result<Value> {
-    let (item, _room) = Rationed::whole(NAME, data, parse)?;
+    let (item, _room) = ValueLimitReader::whole(NAME, data, parse)?;
     from_item(item)
 }
 
-fn parse(input: &mut Rationed) -> Result<Item> {
+fn parse(input: &mut ValueLimitReader) -> Result<Item> {
     ciborium::de::from_reader_with_recursion_limit(input, MAX_NESTING).map_err(|error| match error {
         ciborium::de::Error::Io(_) => invalid(NAME, "it is truncated"),
         ciborium::de::Error::RecursionLimitExceeded => too_deep(),

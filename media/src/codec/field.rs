@@ -6,7 +6,7 @@ use super::{Format, gunzip, without_gz};
 use crate::image::Input;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{Blob, Entry, Value};
+use tarfeed_base::value::{Blob, SampleField, Value};
 
 /// The ways to read a field by the format that its name gives it.
 pub trait DecodeField {
@@ -21,11 +21,11 @@ pub trait DecodeField {
 }
 
 /// Returns a field's names. The stored one comes first, since a new name such as `text` says nothing of the bytes.
-fn names(entry: &Entry) -> impl Iterator<Item = &str> {
+fn names(entry: &SampleField) -> impl Iterator<Item = &str> {
     entry.stored_as.as_deref().into_iter().chain([entry.name.as_str()])
 }
 
-impl DecodeField for Entry {
+impl DecodeField for SampleField {
     fn format(&self) -> Option<Format> {
         names(self).find_map(Format::of)
     }
@@ -49,7 +49,7 @@ impl DecodeField for Entry {
 }
 
 /// Lends out a field as a picture: a file, an array, or a dict with a file as `bytes`, as Hugging Face has them.
-pub fn with_picture<T>(entry: &Entry, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
+pub fn with_picture<T>(entry: &SampleField, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
     let decoded = match entry.value {
         Value::Bytes(_) if entry.format() == Some(Format::Npy) => entry.decoded(|_| Format::Npy)?,
         _ => Cow::Borrowed(entry.value.get("bytes").unwrap_or(&entry.value)),

@@ -3,7 +3,7 @@
 use jiter::{Jiter, JiterError, Peek};
 
 use super::{
-    MAX_VALUES, MOST_VALUE_BYTES, VALUES_BETWEEN_CHECKS, cannot_store, deeper, invalid, text, too_many_values,
+    MAX_VALUE_BYTES, MAX_VALUES, VALUES_BETWEEN_CHECKS, cannot_store, deeper, invalid, text, too_many_values,
 };
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::room::{self, Room};
@@ -66,7 +66,7 @@ fn read(
     }
     if values.is_multiple_of(VALUES_BETWEEN_CHECKS) {
         // Other threads may take some meanwhile, so this asks for several times the need.
-        drop(Room::for_bytes(4 * VALUES_BETWEEN_CHECKS * MOST_VALUE_BYTES).map_err(Fault::Limit)?);
+        drop(Room::for_bytes(4 * VALUES_BETWEEN_CHECKS * MAX_VALUE_BYTES).map_err(Fault::Limit)?);
     }
     let room = if *values < FEW_VALUES { USUAL_LEN } else { 0 };
     Ok(match peek {

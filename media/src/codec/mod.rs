@@ -6,9 +6,9 @@ pub mod json;
 mod msgpack;
 mod npy;
 mod npz;
-mod rationed;
 mod tenbin;
 pub mod text;
+mod value_limit;
 
 use std::borrow::Cow;
 use std::io::{Read, Write};
@@ -27,7 +27,7 @@ pub(crate) const MAX_NESTING: usize = 128;
 const MAX_VALUES: usize = 1 << 24;
 /// A parser looks for memory each time that it has made this many values, and for this much for each of the next.
 const VALUES_BETWEEN_CHECKS: usize = 1 << 14;
-const MOST_VALUE_BYTES: usize = 512;
+const MAX_VALUE_BYTES: usize = 512;
 /// The most that one field may grow to when it is decompressed.
 const MAX_INFLATED: u64 = 1 << 30;
 

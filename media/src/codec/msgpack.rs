@@ -2,7 +2,7 @@
 
 use rmpv::Value as Packed;
 
-use super::rationed::Rationed;
+use super::value_limit::ValueLimitReader;
 use super::{MAX_NESTING, cannot_store, deeper, invalid, too_deep};
 use tarfeed_base::error::Result;
 use tarfeed_base::value::Value;
@@ -10,11 +10,11 @@ use tarfeed_base::value::Value;
 const NAME: &str = "MessagePack";
 
 pub(super) fn decode(data: &[u8]) -> Result<Value> {
-    let (packed, _room) = Rationed::whole(NAME, data, parse)?;
+    let (packed, _room) = ValueLimitReader::whole(NAME, data, parse)?;
     unpack(packed, 0)
 }
 
-fn parse(input: &mut Rationed) -> Result<Packed> {
+fn parse(input: &mut ValueLimitReader) -> Result<Packed> {
     // The crate counts two levels for each list, and up to three for what is innermost.
     rmpv::decode::read_value_with_max_depth(input, 2 * MAX_NESTING + 3).map_err(|error| match error {
         rmpv::decode::Error::DepthLimitExceeded => too_deep(),

@@ -8,7 +8,7 @@ use tarfeed_base::value::array::{Array, DType};
 const NAME: &str = "tenbin";
 const MAGIC: &[u8] = b"~TenBin~";
 const CHUNK_ALIGNMENT: usize = 64;
-const MOST_DIMENSIONS: usize = 9;
+const MAX_DIMENSIONS: usize = 9;
 
 pub(super) fn decode(mut data: &[u8]) -> Result<Value> {
     let mut arrays = Vec::new();
@@ -47,7 +47,7 @@ pub(super) fn encode(value: &Value) -> Result<Vec<u8>> {
     for value in arrays {
         let array = value.to_array()?;
         let code = array.dtype().code().filter(|code| code.starts_with(['f', 'i', 'u']));
-        let code = code.filter(|_| array.shape().len() <= MOST_DIMENSIONS);
+        let code = code.filter(|_| array.shape().len() <= MAX_DIMENSIONS);
         let mut header = code.ok_or_else(|| cannot_store(value, NAME))?.as_bytes().to_vec();
         header.resize(16, 0);
         header.extend(

@@ -37,7 +37,7 @@ pub use whole::{decode_colours, decode_stored};
 use tarfeed_base::error::{Result, decoding};
 
 /// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
-const LARGEST_KEPT: usize = 64 << 20;
+const MAX_KEPT: usize = 64 << 20;
 
 /// One worker's scratch space, which is reused from picture to picture.
 #[derive(Default)]
@@ -102,7 +102,7 @@ impl Renderer {
 
     /// Frees the buffers if a huge picture has swollen them.
     fn trim(&mut self) {
-        if self.pixels.decoded.len().max(self.pixels.decoder.scratch_bytes()) > LARGEST_KEPT {
+        if self.pixels.decoded.len().max(self.pixels.decoder.scratch_bytes()) > MAX_KEPT {
             *self = Self::default();
         }
     }

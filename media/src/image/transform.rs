@@ -4,9 +4,9 @@ use super::pack::{Conversion, Normalisation};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::DType;
 
-const LONGEST_SIDE: u32 = 16_384;
+const MAX_SIDE: u32 = 16_384;
 /// A `std` of 2 halves the range on purpose. One of 57 is in units of 0 to 255.
-const LARGEST_STD: f32 = 10.0;
+const MAX_STD: f32 = 10.0;
 
 /// A size in pixels: one number for a square, or `(height, width)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,7 +167,7 @@ impl Transform {
         for (height, width) in
             [Some(self.size), self.resize].into_iter().flatten().map(Size::height_and_width)
         {
-            let sound = [height, width].iter().all(|side| (1..=LONGEST_SIDE).contains(side));
+            let sound = [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side));
             require(sound, &format!("an image cannot be {height} x {width}"), "use sides from 1 to 16384")?;
         }
         for (name, (low, high)) in [("scale", self.scale), ("ratio", self.ratio)] {
@@ -213,7 +213,7 @@ impl Transform {
                 &format!("{name} is {values:?}, for {} channels", self.channels()),
                 "give one finite number or one for each channel, and no std of zero",
             )?;
-            let largest = if name == "mean" { 1.0 } else { LARGEST_STD };
+            let largest = if name == "mean" { 1.0 } else { MAX_STD };
             require(
                 values.iter().all(|value| value.abs() <= largest),
                 &format!("{name} is {values:?}, and it applies to pixels from 0 to 1"),

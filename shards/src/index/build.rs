@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::{BufReader, Read};
 
-use super::format::{self, MAX_SHARD_SIZE, Stamp};
+use super::format::{self, FileVersion, MAX_SHARD_SIZE};
 use super::group::{Cut, Listing, SMALLER_SHARDS};
 use super::tables::Tables;
-use crate::io::Advance;
+use crate::io::ProgressFn;
 use crate::lines::{self, Lines};
-use crate::members::{Damage, Filter};
+use crate::members::{DamagePolicy, Filter};
 use crate::tar::{Entry, InOrder, Input, Scanner, Window};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::room::Room;
@@ -21,16 +21,16 @@ const COUNT_BETWEEN_CHECKS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scan<'a> {
-    pub(crate) stamp: Stamp,
+    pub(crate) stamp: FileVersion,
     /// Whether the file to scan is an unpacked copy of the shard.
     pub(crate) is_unpacked: bool,
     pub(crate) is_of_lines: bool,
     pub(crate) filter: &'a Filter,
-    pub(crate) advance: Advance<'a>,
+    pub(crate) progress: ProgressFn<'a>,
 }
 
 impl Scan<'_> {
-    pub(crate) fn file(self, file: &File, damage: &mut Damage) -> Result<Vec<u8>> {
+    pub(crate) fn file(self, file: &File, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
         let size = checked(file.metadata().map_err(|error| Error::io("read it", &error))?.len())?;
         if self.is_of_lines {
             self.lines(file, size, damage)
@@ -40,7 +40,7 @@ impl Scan<'_> {
     }
 
     /// For a shard that costs more to skip through than to read.
-    pub(crate) fn in_order(self, reader: impl Read, damage: &mut Damage) -> Result<Vec<u8>> {
+    pub(crate) fn in_order(self, reader: impl Read, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
         let size = checked(self.stamp.size())?;
         if self.is_of_lines {
             self.lines(reader, size, damage)
@@ -49,7 +49,7 @@ impl Scan<'_> {
         }
     }
 
-    pub(super) fn archive(self, input: impl Input, size: u64, damage: &mut Damage) -> Result<Vec<u8>> {
+    pub(super) fn archive(self, input: impl Input, size: u64, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
         let (mut scanner, mut listing) = (Scanner::new(input), Listing::default());
         if let Err(error) = self.list(&mut scanner, &mut listing) {
             damage.give_up(error)?;
@@ -78,7 +78,7 @@ impl Scan<'_> {
         Ok(())
     }
 
-    fn lines(self, reader: impl Read, size: u64, damage: &mut Damage) -> Result<Vec<u8>> {
+    fn lines(self, reader: impl Read, size: u64, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
         let (mut lines, mut reported) = (Lines::new(BufReader::with_capacity(256 << 10, reader)), 0);
         let mut tables = Tables::default();
         let field = tables.add_field(lines::FIELD)?;
@@ -105,8 +105,8 @@ impl Scan<'_> {
             return Ok(());
         }
         // An unpacked copy was counted as it was written.
-        (self.advance)((offset - std::mem::replace(reported, offset)) * u64::from(!self.is_unpacked));
-        tarfeed_base::cancel::check_stop()
+        (self.progress)((offset - std::mem::replace(reported, offset)) * u64::from(!self.is_unpacked));
+        tarfeed_base::cancel::check_cancelled()
     }
 
     fn finish(self, tables: &Tables, flags: u32, size: u64) -> Vec<u8> {

@@ -13,11 +13,11 @@ use crate::io::{free_space, private, replace};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Indexes of shards that are gone would otherwise stay until the disk is short.
-const LONGEST_UNUSED: Duration = DAY.saturating_mul(90);
+const MAX_UNUSED: Duration = DAY.saturating_mul(90);
 /// The folder may take one part in this many of the space that it could have.
 const SHARE_OF_DISK: u64 = 10;
 /// What a small file takes on disk.
-const SMALLEST_FILE: u64 = 4 << 10;
+const MIN_FILE: u64 = 4 << 10;
 
 /// tarfeed's part of the user's cache folder. It may not exist yet; if it does, it is closed to other users.
 pub fn cache_root() -> Option<PathBuf> {
@@ -53,7 +53,7 @@ impl IndexCache {
 
     /// Whether it could be saved.
     pub(super) fn save(&self, path: &Path, bytes: &[u8]) -> bool {
-        let (folder, size) = (path.parent().unwrap_or(path), (bytes.len() as u64).max(SMALLEST_FILE) as i64);
+        let (folder, size) = (path.parent().unwrap_or(path), (bytes.len() as u64).max(MIN_FILE) as i64);
         let saved = private::create_folder(folder).and_then(|()| {
             if self.room.fetch_sub(size, Relaxed) < size {
                 self.room.store(prune(folder)? as i64, Relaxed);
@@ -77,7 +77,7 @@ fn prune(folder: &Path) -> io::Result<u64> {
     let described = |entry: io::Result<fs::DirEntry>| {
         let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?))).ok()?;
         let age = metadata.modified().ok()?.elapsed().unwrap_or_default();
-        Some((age, metadata.len().max(SMALLEST_FILE), path))
+        Some((age, metadata.len().max(MIN_FILE), path))
     };
     let mut files: Vec<_> = fs::read_dir(folder)?.filter_map(described).collect();
     files.sort_unstable();
@@ -85,7 +85,7 @@ fn prune(folder: &Path) -> io::Result<u64> {
     let (room, mut total) = (limit / 16, 0);
     for (age, size, path) in files {
         total += size;
-        if total > limit - room || age > LONGEST_UNUSED {
+        if total > limit - room || age > MAX_UNUSED {
             _ = fs::remove_file(path);
         }
     }

@@ -8,24 +8,24 @@ use std::ops::Range;
 use zerocopy::little_endian::U64;
 
 use super::format::MemberRecord;
-use super::{Index, Stamp};
+use super::{FileVersion, Index};
 use crate::names;
-use crate::tar::{BLOCK, Entry, InOrder, MOST_USUAL_ZEROS, Scanner};
+use crate::tar::{BLOCK, Entry, InOrder, MAX_USUAL_ZEROS, Scanner};
 use tarfeed_base::error::Result;
 
 /// A gap between members that is no longer than this holds extension headers, and no download has so small a hole.
-const LONGEST_PLAIN_GAP: u64 = 3 << 10;
-const MOST_GAPS_READ: usize = 8;
-const LONGEST_GAP_READ: u64 = 64 << 10;
-const MOST_ENDS_READ: usize = 64;
-const MOST_SPARSE_READ: usize = 64;
+const MAX_PLAIN_GAP: u64 = 3 << 10;
+const MAX_GAPS_READ: usize = 8;
+const MAX_GAP_READ: u64 = 64 << 10;
+const MAX_ENDS_READ: usize = 64;
+const MAX_SPARSE_READ: usize = 64;
 
 /// A function that reads a range of the shard.
 pub(crate) type ReadRange<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
 
 impl Index {
     /// Whether it was made from this very version of the shard, and passed over no hole.
-    pub(super) fn is_current(&self, stamp: Stamp, read: ReadRange) -> Result<bool> {
+    pub(super) fn is_current(&self, stamp: FileVersion, read: ReadRange) -> Result<bool> {
         Ok(self.stamp == stamp && (self.zeros.is_some() || self.is_of_lines() || self.hides_no_hole(read)?))
     }
 
@@ -35,13 +35,13 @@ impl Index {
     /// misses is caught when the member is read, since every read compares the headers too.
     pub(super) fn into_copied(
         mut self,
-        stamp: Stamp,
+        stamp: FileVersion,
         checks: usize,
         read: ReadRange,
     ) -> Result<Option<Self>> {
         // Only a plain tar has headers to compare, and a read does not see those of a link.
         let is_comparable = !(self.is_of_lines() || self.is_of_unpacked() || self.has_links)
-            && self.sparse.len() <= MOST_SPARSE_READ
+            && self.sparse.len() <= MAX_SPARSE_READ
             && self.shard_size() == stamp.size();
         let Some(last) = self.sample_count().checked_sub(1).filter(|_| is_comparable) else {
             return Ok(None);
@@ -72,7 +72,7 @@ impl Index {
                 _ => return Ok(false),
             },
         };
-        if runs.len() > MOST_ENDS_READ || runs.iter().any(|run| run.end > self.data_size) {
+        if runs.len() > MAX_ENDS_READ || runs.iter().any(|run| run.end > self.data_size) {
             return Ok(false);
         }
         for run in runs.into_iter().filter(|run| !run.is_empty()) {
@@ -88,12 +88,12 @@ impl Index {
         // With links, a current index has no gaps to tell by, and a scan decides.
         let Some(mut gaps) = self.gaps() else { return Ok(false) };
         let len = |gap: &Range<u64>| gap.end - gap.start;
-        if gaps.pop().is_some_and(|tail| len(&tail) > MOST_USUAL_ZEROS) {
+        if gaps.pop().is_some_and(|tail| len(&tail) > MAX_USUAL_ZEROS) {
             return Ok(false);
         }
         gaps.sort_by_key(|gap| Reverse(len(gap)));
-        for gap in gaps.into_iter().take(MOST_GAPS_READ) {
-            if self.is_of_unpacked() || len(&gap) > LONGEST_GAP_READ || !holds_no_sample(&read(gap)?) {
+        for gap in gaps.into_iter().take(MAX_GAPS_READ) {
+            if self.is_of_unpacked() || len(&gap) > MAX_GAP_READ || !holds_no_sample(&read(gap)?) {
                 return Ok(false);
             }
         }
@@ -107,7 +107,7 @@ impl Index {
         members.sort_by_key(|member| member.start);
         let (mut gaps, mut end) = (Vec::new(), 0);
         for member in members {
-            if member.start.checked_sub(end)? > LONGEST_PLAIN_GAP {
+            if member.start.checked_sub(end)? > MAX_PLAIN_GAP {
                 gaps.push(end..member.start);
             }
             end = member.end.next_multiple_of(BLOCK);

@@ -47,13 +47,13 @@ pub(super) const HEAD_BYTES: u64 = 4 << 10;
 /// Which version of a shard an index was made from.
 #[derive(Clone, Copy, PartialEq, Eq, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-pub(crate) struct Stamp {
+pub(crate) struct FileVersion {
     size: U64,
     modified: I64,
     changed: I64,
 }
 
-impl Stamp {
+impl FileVersion {
     pub(crate) fn of(metadata: &Metadata) -> Self {
         let nanos = |seconds: i64, nanos| seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos).into();
         Self {
@@ -66,7 +66,7 @@ impl Stamp {
     /// The server's tag stands in for the time of the last change. Without one or a time, it matches no other.
     pub(crate) fn of_object(version: &Version) -> Self {
         let tag = match &version.tag {
-            _ if !version.is_telling() => RandomState::new().hash_one(()),
+            _ if !version.has_validator() => RandomState::new().hash_one(()),
             tag => xxh3_64(tag.as_deref().unwrap_or_default().as_bytes()),
         };
         Self {
@@ -97,7 +97,7 @@ struct Header {
     magic: [u8; 8],
     version: U32,
     flags: U32,
-    stamp: Stamp,
+    stamp: FileVersion,
     section_count: U64,
 }
 
@@ -150,7 +150,7 @@ impl MemberRecord {
     }
 }
 
-pub(super) fn write(stamp: Stamp, flags: u32, sections: &[(Tag, &[u8])]) -> Vec<u8> {
+pub(super) fn write(stamp: FileVersion, flags: u32, sections: &[(Tag, &[u8])]) -> Vec<u8> {
     let section_count = (sections.len() as u64).into();
     let header = Header { magic: MAGIC, version: VERSION.into(), flags: flags.into(), stamp, section_count };
     let mut bytes = header.as_bytes().to_vec();
@@ -187,7 +187,7 @@ impl<'a> Contents<'a> {
         (sound && header.magic == MAGIC && is_known).then_some(Self { bytes, header, sections })
     }
 
-    pub(super) fn stamp(&self) -> Stamp {
+    pub(super) fn stamp(&self) -> FileVersion {
         self.header.stamp
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::tables::Tables;
-use crate::members::{Damage, Filter, repeated};
+use crate::members::{DamagePolicy, Filter, repeated};
 use crate::names;
 use crate::tar::{Content, Stored};
 use tarfeed_base::error::{Error, Result, quoted};
@@ -48,7 +48,7 @@ impl Listing {
         self.cut = self.members.pop().map(|(path, _)| Cut::InMember(path));
     }
 
-    pub(super) fn group(mut self, filter: &Filter, damage: &mut Damage) -> Result<Tables> {
+    pub(super) fn group(mut self, filter: &Filter, damage: &mut DamagePolicy) -> Result<Tables> {
         self.ends.push(self.members.len());
         let cut_path = if let Some(Cut::InMember(path)) = &self.cut { Some(path) } else { None };
         let paths = self.members.iter().map(|(path, _)| path).chain(cut_path);
@@ -197,7 +197,7 @@ impl<'a> Samples<'a> {
 
     /// A key that returns with the same fields is a new sample. With others, it may as well be a
     /// correction appended to the first, and there is no telling which.
-    fn into_tables(mut self, damage: &mut Damage) -> Result<Tables> {
+    fn into_tables(mut self, damage: &mut DamagePolicy) -> Result<Tables> {
         for sample in self.list.iter().filter(|sample| !sample.members.is_empty()) {
             match sample.follows {
                 Some((earlier, path)) if self.list[earlier].fields() != sample.fields() => {

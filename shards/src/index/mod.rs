@@ -19,12 +19,12 @@ use std::ops::Range;
 pub(crate) use build::Scan;
 pub use cache::cache_root;
 
+pub(crate) use format::FileVersion;
 use format::MAGIC as INDEX_MAGIC;
-pub(crate) use format::Stamp;
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use remote::{object_beside, upload_beside};
 use seek::SeekSections;
-pub(crate) use store::Origin;
+pub(crate) use store::IndexOrigin;
 pub use store::path_beside;
 pub(crate) use store::{INDEX_SUFFIX, Store, write_beside};
 use zerocopy::little_endian::{I64, U32, U64};
@@ -37,7 +37,7 @@ use tarfeed_base::error::{Error, Result};
 /// The keys of one shard's samples, and where their members are.
 pub struct Index {
     storage: Storage,
-    stamp: Stamp,
+    stamp: FileVersion,
     flags: u32,
     /// Of the file that the offsets are in.
     data_size: u64,
@@ -238,13 +238,13 @@ mod tests {
         }
         let (archive, filter) = (builder.into_inner().unwrap(), Default::default());
         let scan = Scan {
-            stamp: Stamp::default(),
+            stamp: FileVersion::default(),
             is_unpacked: true,
             is_of_lines: false,
             filter: &filter,
-            advance: &drop,
+            progress: &drop,
         };
-        let mut damage = crate::members::Damage::new(std::path::Path::new("").into(), false);
+        let mut damage = crate::members::DamagePolicy::new(std::path::Path::new("").into(), false);
         scan.archive(crate::tar::InOrder::new(&archive[..]), archive.len() as u64, &mut damage).unwrap()
     }
 
@@ -283,6 +283,9 @@ mod tests {
         ];
         let mut sections = vec![(*b"unknown\0", &b"anything"[..])];
         sections.extend(known.map(|tag| (tag, &good[contents.section(tag).unwrap()])));
-        assert_eq!(load(format::write(Stamp::default(), 0, &sections)).unwrap(), load(good.clone()).unwrap());
+        assert_eq!(
+            load(format::write(FileVersion::default(), 0, &sections)).unwrap(),
+            load(good.clone()).unwrap()
+        );
     }
 }

@@ -6,18 +6,18 @@ use std::path::PathBuf;
 use tarfeed_remote::{Kind, Object};
 
 use super::fit::ReadRange;
-use super::{INDEX_MAGIC, INDEX_SUFFIX, Index, Origin, Stamp, Store, format};
+use super::{FileVersion, INDEX_MAGIC, INDEX_SUFFIX, Index, IndexOrigin, Store, format};
 use tarfeed_base::error::{Error, Result};
 
 impl Store {
     /// As [`Store::index`].
     pub(crate) fn remote_index(
         &self,
-        (shard, stamp, read): (&Object, Stamp, ReadRange),
+        (shard, stamp, read): (&Object, FileVersion, ReadRange),
         variant: &str,
         write_beside: bool,
         scan: impl FnOnce() -> Result<Vec<u8>>,
-    ) -> Result<(Index, Origin)> {
+    ) -> Result<(Index, IndexOrigin)> {
         let write_beside = write_beside && variant.is_empty();
         let beside = object_beside(shard);
         let cached = self.cache.path(shard.identity().as_bytes(), variant);
@@ -28,11 +28,11 @@ impl Store {
         if write_beside {
             beside.check_writable().map_err(|error| unwritten(&beside, &error))?;
         } else if let Some(index) = from_cache()? {
-            return Ok((index, Origin::Cache));
+            return Ok((index, IndexOrigin::Cache));
         }
         match variant.is_empty().then(|| fetch(&beside)).transpose()?.flatten() {
             Some(index) if index.is_current(stamp, read)? => {
-                return Ok((self.kept_as(cached, index), Origin::Beside));
+                return Ok((self.kept_as(cached, index), IndexOrigin::Beside));
             }
             Some(stale) if write_beside => stale.warn_of_replacement(&beside.name()),
             Some(index) => {
@@ -41,15 +41,15 @@ impl Store {
                     let by_content = self.cache.path(index.storage.bytes(), "");
                     return Ok((
                         Index { is_copied: true, ..self.kept_as(by_content, index) },
-                        Origin::Beside,
+                        IndexOrigin::Beside,
                     ));
                 }
             }
             None => {}
         }
         let (index, origin) = match from_cache()? {
-            Some(index) => (index, Origin::Cache),
-            None => (self.kept_as(cached, Index::of_new(scan()?)?), Origin::Scan),
+            Some(index) => (index, IndexOrigin::Cache),
+            None => (self.kept_as(cached, Index::of_new(scan()?)?), IndexOrigin::Scan),
         };
         if write_beside {
             // A cached index may list seek points, and does not hold them.

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::cache::IndexCache;
-use super::{Index, Stamp, format};
+use super::{FileVersion, Index, format};
 use crate::io::{self, Storage};
 use tarfeed_base::error::{Error, Result};
 
@@ -15,7 +15,7 @@ pub(crate) const INDEX_SUFFIX: &str = ".tfi";
 const SPOT_CHECKS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum IndexOrigin {
     Beside,
     Cache,
     Scan,
@@ -38,11 +38,11 @@ impl Store {
     /// beside the shard read, or with `write_beside` written in place of one in the cache.
     pub(crate) fn index(
         &self,
-        (path, file, stamp): (&Path, &File, Stamp),
+        (path, file, stamp): (&Path, &File, FileVersion),
         variant: &str,
         write_beside: bool,
         scan: impl FnOnce() -> Result<Vec<u8>>,
-    ) -> Result<(Index, Origin)> {
+    ) -> Result<(Index, IndexOrigin)> {
         let (beside, write_beside) = (path_beside(path), write_beside && variant.is_empty());
         let cached = path
             .canonicalize()
@@ -62,33 +62,34 @@ impl Store {
             }
             other => (None, other),
         };
-        let found = exact.map(|index| (index, Origin::Beside)).or_else(|| {
+        let found = exact.map(|index| (index, IndexOrigin::Beside)).or_else(|| {
             match (cached.as_deref().and_then(current), copied) {
                 (Some(own), Some(copied)) if copied.adds_seek_points_to(&own) => {
-                    Some((copied, Origin::Beside))
+                    Some((copied, IndexOrigin::Beside))
                 }
-                (Some(own), _) => Some((own, Origin::Cache)),
+                (Some(own), _) => Some((own, IndexOrigin::Cache)),
                 (None, copied) => {
-                    Some((copied?.into_copied(stamp, SPOT_CHECKS, &read).ok()??, Origin::Beside))
+                    Some((copied?.into_copied(stamp, SPOT_CHECKS, &read).ok()??, IndexOrigin::Beside))
                 }
             }
         });
         let (index, origin) = match found {
             Some(found) => found,
-            None => (Index::of_new(scan()?)?, Origin::Scan),
+            None => (Index::of_new(scan()?)?, IndexOrigin::Scan),
         };
 
         // The scan may have proved the index beside the shard, whose seek points are then used from the first run on.
         let proven = || self.load(&beside).filter(|beside| beside.adds_seek_points_to(&index));
-        let proven = (origin == Origin::Scan && variant.is_empty() && !write_beside).then(proven).flatten();
+        let proven =
+            (origin == IndexOrigin::Scan && variant.is_empty() && !write_beside).then(proven).flatten();
 
         let bytes = index.storage.bytes();
         let saved = match origin {
-            Origin::Cache | Origin::Scan if write_beside => {
+            IndexOrigin::Cache | IndexOrigin::Scan if write_beside => {
                 self::write_beside(path, bytes)?;
                 Some(beside)
             }
-            Origin::Scan => cached.filter(|cached| self.cache.save(cached, bytes)),
+            IndexOrigin::Scan => cached.filter(|cached| self.cache.save(cached, bytes)),
             _ => None,
         };
         // Mapped, the index is shared by the ranks of a machine and can be paged out.

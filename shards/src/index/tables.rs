@@ -3,7 +3,7 @@
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::{I64, U32, U64};
 
-use super::format::{self, MAX_FIELDS, MemberRecord, SampleRecord, Stamp};
+use super::format::{self, FileVersion, MAX_FIELDS, MemberRecord, SampleRecord};
 use super::group::SMALLER_SHARDS;
 use crate::tar::{Sparse, Stored};
 use tarfeed_base::error::{Error, Result};
@@ -53,7 +53,7 @@ impl Tables {
         Ok(())
     }
 
-    pub(super) fn write(&self, stamp: Stamp, mut flags: u32, unpacked_size: Option<u64>) -> Vec<u8> {
+    pub(super) fn write(&self, stamp: FileVersion, mut flags: u32, unpacked_size: Option<u64>) -> Vec<u8> {
         let unpacked_size = unpacked_size.map(U64::new);
         // Many writers give every member one time, which then takes no room.
         let last_change = self.times.windows(2).rposition(|pair| pair[0] != pair[1]);

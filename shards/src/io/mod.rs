@@ -21,12 +21,12 @@ pub use ring::{Request, Ring};
 pub use sigbus::arm as arm_sigbus_guard;
 
 /// Below this, a copy costs less than a mapping, of which a process may have only so many.
-const SMALLEST_MAPPED: u64 = 64 << 10;
+const MIN_MAPPED_BYTES: u64 = 64 << 10;
 /// The kernel reads ahead only so much for one request, and drops the rest without a word.
-const LARGEST_ADVICE: u64 = 512 << 10;
+const MAX_ADVICE_BYTES: u64 = 512 << 10;
 
 /// A function that is told how many more bytes have been worked through.
-pub(crate) type Advance<'a> = &'a dyn Fn(u64);
+pub(crate) type ProgressFn<'a> = &'a dyn Fn(u64);
 
 /// Shared bytes of a file, mapped or copied.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub enum Storage {
 impl Storage {
     /// The first `len` bytes of a file.
     pub(crate) fn read(file: &File, len: u64, maps_small: bool) -> std::io::Result<Self> {
-        match (maps_small || len >= SMALLEST_MAPPED).then(|| Mapping::new(file, len)).flatten() {
+        match (maps_small || len >= MIN_MAPPED_BYTES).then(|| Mapping::new(file, len)).flatten() {
             Some(mapping) => Ok(Self::Mapped(Arc::new(mapping))),
             None => Ok(read_range(file, 0..len)?.into()),
         }
@@ -71,6 +71,6 @@ impl From<Vec<u8>> for Storage {
 fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     range
         .clone()
-        .step_by(LARGEST_ADVICE as usize)
-        .map(move |start| start..range.end.min(start + LARGEST_ADVICE))
+        .step_by(MAX_ADVICE_BYTES as usize)
+        .map(move |start| start..range.end.min(start + MAX_ADVICE_BYTES))
 }

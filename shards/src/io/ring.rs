@@ -26,7 +26,7 @@ pub enum Request {
     Read(Arc<File>, Range<u64>),
 }
 
-enum Step {
+enum Operation {
     /// Populating alone would also read the pages around the range, so they are asked for first.
     Advise {
         mapping: Arc<Mapping>,
@@ -43,7 +43,7 @@ enum Step {
 /// Each request comes back with its tag `T`, and with its bytes unless it failed.
 pub struct Ring<T> {
     ring: IoUring,
-    in_flight: Vec<Option<(T, Step)>>,
+    in_flight: Vec<Option<(T, Operation)>>,
     free: Vec<usize>,
     reads: usize,
     max_reads: usize,
@@ -89,28 +89,28 @@ impl<T> Ring<T> {
                 let advice = pieces(pages.clone()).map(|piece| (piece, libc::MADV_WILLNEED));
                 let left =
                     advice.chain(pieces(pages).map(|piece| (piece, libc::MADV_POPULATE_READ))).collect();
-                Step::Advise { mapping, range, left }
+                Operation::Advise { mapping, range, left }
             }
             Request::Read(file, range) => match reserve((range.end - range.start) as usize) {
-                Ok(buffer) => Step::Read { file, range, buffer },
+                Ok(buffer) => Operation::Read { file, range, buffer },
                 Err(_) => return Err(tag),
             },
         };
         let Some(slot) = self.free.pop() else { return Err(tag) };
-        self.reads += usize::from(matches!(step, Step::Read { .. }));
+        self.reads += usize::from(matches!(step, Operation::Read { .. }));
         self.push(slot, tag, step);
         Ok(())
     }
 
-    fn push(&mut self, slot: usize, tag: T, mut step: Step) {
+    fn push(&mut self, slot: usize, tag: T, mut step: Operation) {
         let entry: squeue::Entry = match &mut step {
-            Step::Advise { mapping, range, left } => {
+            Operation::Advise { mapping, range, left } => {
                 let (piece, advice) =
                     left.pop_front().unwrap_or((range.start..range.start, libc::MADV_NORMAL));
                 let pages = &mapping.bytes()[piece.start as usize..piece.end as usize];
                 opcode::Madvise::new(pages.as_ptr().cast(), pages.len() as _, advice).build()
             }
-            Step::Read { file, range, buffer } => {
+            Operation::Read { file, range, buffer } => {
                 let offset = range.start + buffer.len() as u64;
                 let len = (range.end - offset).min(1 << 30) as u32;
                 let spare = buffer.spare_capacity_mut().as_mut_ptr();
@@ -132,8 +132,8 @@ impl<T> Ring<T> {
             let Some((tag, mut step)) = self.in_flight[slot].take() else { continue };
             let (failed, finished) = match &mut step {
                 // Kernels before 5.14 cannot populate, and leave it to the reader's faults.
-                Step::Advise { left, .. } => (result < 0 && result != -libc::EINVAL, left.is_empty()),
-                Step::Read { range, buffer, .. } => {
+                Operation::Advise { left, .. } => (result < 0 && result != -libc::EINVAL, left.is_empty()),
+                Operation::Read { range, buffer, .. } => {
                     // SAFETY: the kernel wrote that many bytes into the spare capacity.
                     unsafe { buffer.set_len(buffer.len() + result.max(0) as usize) };
                     (result <= 0, buffer.len() as u64 == range.end - range.start)
@@ -145,8 +145,8 @@ impl<T> Ring<T> {
             }
             self.free.push(slot);
             let storage = match step {
-                Step::Advise { mapping, .. } => Storage::Mapped(mapping),
-                Step::Read { buffer, .. } => {
+                Operation::Advise { mapping, .. } => Storage::Mapped(mapping),
+                Operation::Read { buffer, .. } => {
                     self.reads -= 1;
                     buffer.into()
                 }
@@ -159,7 +159,7 @@ impl<T> Ring<T> {
     pub fn abandon(mut self) -> Vec<T> {
         // The kernel may yet write to the buffers, so they are never freed.
         let leak = |(tag, step)| {
-            std::mem::forget::<Step>(step);
+            std::mem::forget::<Operation>(step);
             tag
         };
         self.free = (0..MAX_DEPTH).collect();

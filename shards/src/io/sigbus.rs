@@ -10,15 +10,15 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
 /// A quarter of the mappings that Linux allows a process by default.
 pub(super) const MAX_WATCHED: usize = 16_384;
 
-struct Slot {
+struct GuardedRange {
     /// Zero while the slot is free.
     start: AtomicUsize,
     len: AtomicUsize,
     faulted: AtomicBool,
 }
 
-static SLOTS: [Slot; MAX_WATCHED] = [const {
-    Slot { start: AtomicUsize::new(0), len: AtomicUsize::new(0), faulted: AtomicBool::new(false) }
+static SLOTS: [GuardedRange; MAX_WATCHED] = [const {
+    GuardedRange { start: AtomicUsize::new(0), len: AtomicUsize::new(0), faulted: AtomicBool::new(false) }
 }; MAX_WATCHED];
 static NEXT_SLOT: AtomicUsize = AtomicUsize::new(0);
 static PREVIOUS: AtomicPtr<libc::sigaction> = AtomicPtr::new(std::ptr::null_mut());
@@ -26,7 +26,7 @@ static PREVIOUS: AtomicPtr<libc::sigaction> = AtomicPtr::new(std::ptr::null_mut(
 static PASSING_ON: AtomicI32 = AtomicI32::new(0);
 
 /// Guards one mapping until dropped.
-pub(super) struct Watch(&'static Slot);
+pub(super) struct Watch(&'static GuardedRange);
 
 impl Watch {
     /// `None` if too many ranges are watched already.
@@ -36,8 +36,9 @@ impl Watch {
     pub(super) unsafe fn new(bytes: &[u8]) -> Option<Self> {
         arm();
         let first = NEXT_SLOT.fetch_add(1, SeqCst) % MAX_WATCHED;
-        let claim =
-            |slot: &&Slot| slot.start.compare_exchange(0, bytes.as_ptr() as usize, SeqCst, SeqCst).is_ok();
+        let claim = |slot: &&GuardedRange| {
+            slot.start.compare_exchange(0, bytes.as_ptr() as usize, SeqCst, SeqCst).is_ok()
+        };
         let slot = SLOTS[first..].iter().chain(&SLOTS[..first]).find(claim)?;
         slot.faulted.store(false, SeqCst);
         slot.len.store(bytes.len(), SeqCst);

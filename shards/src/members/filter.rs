@@ -84,7 +84,7 @@ impl Filter {
     /// The name that a member is grouped by, or `None` if it is no part of a sample.
     pub(crate) fn name<'a>(&self, path: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>> {
         let mut name = Cow::Borrowed(names::without_dot_slash(path));
-        if let Some(rename) = self.rename.as_ref().filter(|_| !names::is_litter(&name)) {
+        if let Some(rename) = self.rename.as_ref().filter(|_| !names::is_system_file(&name)) {
             name = rename(OsStr::from_bytes(&name))?.into_vec().into();
         }
         // Fields are in lower case whatever their members' names, so `*.jpg` is to take `a.JPG` too.

@@ -11,18 +11,18 @@ pub use filter::Selector;
 use tarfeed_base::error::{Error, Result, quoted};
 
 /// For one shard. The rest are only counted.
-const MOST_WARNINGS: u64 = 10;
-const MOST_FAULTS_KEPT: usize = 10_000;
+const MAX_WARNINGS: u64 = 10;
+const MAX_FAULTS_KEPT: usize = 10_000;
 
 /// Decides whether a fault of one shard is passed over, and tells the user if so.
-pub(crate) struct Damage {
+pub(crate) struct DamagePolicy {
     shard: Arc<Path>,
     is_skipped: bool,
     count: u64,
     faults: Vec<Error>,
 }
 
-impl Damage {
+impl DamagePolicy {
     pub(crate) fn new(shard: Arc<Path>, is_skipped: bool) -> Self {
         Self { shard, is_skipped, count: 0, faults: Vec::new() }
     }
@@ -34,10 +34,10 @@ impl Damage {
             return Err(error);
         }
         self.count += 1;
-        if self.count <= MOST_WARNINGS {
+        if self.count <= MAX_WARNINGS {
             tracing::warn!("skipped {lost}: {error}");
         }
-        if self.faults.len() < MOST_FAULTS_KEPT {
+        if self.faults.len() < MAX_FAULTS_KEPT {
             self.faults.push(error);
         }
         Ok(())
@@ -53,9 +53,9 @@ impl Damage {
     }
 }
 
-impl Drop for Damage {
+impl Drop for DamagePolicy {
     fn drop(&mut self) {
-        if self.count > MOST_WARNINGS {
+        if self.count > MAX_WARNINGS {
             tracing::warn!("skipped {} damaged parts of shard {:?} in all", self.count, self.shard);
         }
     }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::recent::Recent;
-use super::{Shard, Site, changed, unreadable};
-use crate::index::Stamp;
+use super::range_lru::RangeLru;
+use super::{Shard, ShardLocation, changed, unreadable};
+use crate::index::FileVersion;
 use crate::io::{self, OpenFiles};
 use crate::tar::Extent;
 use tarfeed_base::error::{Error, Result};
@@ -17,9 +17,9 @@ pub struct Archive {
     pub(super) shard: Shard,
     pub(super) number: usize,
     /// From before it was indexed.
-    pub(super) stamp: Stamp,
+    pub(super) stamp: FileVersion,
     pub(super) files: Arc<OpenFiles>,
-    pub(super) recent: Arc<Recent>,
+    pub(super) range_lru: Arc<RangeLru>,
 }
 
 /// What the index says of a member.
@@ -76,8 +76,8 @@ impl Archive {
 
     /// Whether reading would first have to unpack the shard.
     pub fn needs_unpacking(&self) -> bool {
-        self.shard.packed.as_ref().is_some_and(|packed| {
-            self.files.get(self.number, || packed.existing_copy(&self.shard.site).ok_or(())).is_err()
+        self.shard.compressed.as_ref().is_some_and(|compressed| {
+            self.files.get(self.number, || compressed.existing_copy(&self.shard.site).ok_or(())).is_err()
         })
     }
 
@@ -100,7 +100,7 @@ impl Archive {
             let part = part.start.min(size)..part.end.min(size);
             if let Some(remote) = self.shard.ranged() {
                 return self.read_part(
-                    |range| self.recent.read(remote, (member, extent), range),
+                    |range| self.range_lru.read(remote, (member, extent), range),
                     extent,
                     part,
                 );
@@ -117,7 +117,7 @@ impl Archive {
     /// Goes by the path, so that a replaced shard fails whether or not the old one is still open.
     fn check_file(&self) -> Result<()> {
         match &self.shard.site {
-            Site::File(path) if !stamp_now(path)?.has_content_of(self.stamp) => Err(changed()),
+            ShardLocation::File(path) if !stamp_now(path)?.has_content_of(self.stamp) => Err(changed()),
             _ => Ok(()),
         }
     }
@@ -163,6 +163,6 @@ impl AsRef<[u8]> for Suffix {
     }
 }
 
-pub(super) fn stamp_now(path: &Path) -> Result<Stamp> {
-    path.metadata().map(|metadata| Stamp::of(&metadata)).map_err(|error| Error::io("find it", &error))
+pub(super) fn stamp_now(path: &Path) -> Result<FileVersion> {
+    path.metadata().map(|metadata| FileVersion::of(&metadata)).map_err(|error| Error::io("find it", &error))
 }

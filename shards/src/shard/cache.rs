@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, SystemTime};
 
 use crate::io::Sharing::{self, Exclusive, Shared};
-use crate::io::{Advance, Lock, private};
-use tarfeed_base::cancel::check_stop;
+use crate::io::{Lock, ProgressFn, private};
+use tarfeed_base::cancel::check_cancelled;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 const WHOLE: &str = "unpacked";
@@ -26,7 +26,7 @@ const ROOM_LOCK: &str = ".tarfeed-room";
 /// Shared by all who unpack, and held alone by one who found no room beside the others.
 const TURN_LOCK: &str = ".tarfeed-turn";
 const PIECE: usize = 1 << 20;
-const LARGEST_RESERVE: u64 = 64 << 20;
+const MAX_RESERVE_BYTES: u64 = 64 << 20;
 const LOCK_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Cache {
@@ -111,7 +111,7 @@ impl Cache {
         &self,
         name: u128,
         source: impl Fn() -> Result<R>,
-        advance: Advance,
+        progress: ProgressFn,
     ) -> Result<File> {
         let [whole, partial] = [WHOLE, PARTIAL].map(|suffix| self.path(name, suffix));
         let make = || {
@@ -125,7 +125,7 @@ impl Cache {
                 let filled = match open_copy(&whole) {
                     Some(file) => Ok(Some(file)),
                     None => {
-                        self.fill(&own.0, source().map_err(io::Error::other)?, advance, [&partial, &whole])
+                        self.fill(&own.0, source().map_err(io::Error::other)?, progress, [&partial, &whole])
                     }
                 };
                 if own.is_at(&partial) {
@@ -147,7 +147,7 @@ impl Cache {
         &self,
         mut file: &File,
         mut source: impl Read,
-        advance: Advance,
+        progress: ProgressFn,
         [partial, whole]: [&Path; 2],
     ) -> io::Result<Option<File>> {
         file.set_len(0)?;
@@ -159,8 +159,8 @@ impl Cache {
                 reserved = len;
             }
             file.write_all(&piece[..count])?;
-            advance(count as u64);
-            check_stop().map_err(io::Error::other)?;
+            progress(count as u64);
+            check_cancelled().map_err(io::Error::other)?;
         }
         file.set_len(written)?;
         // Or a crash could leave a copy of the right size with zeros in it.
@@ -178,7 +178,7 @@ impl Cache {
             known => known,
         };
         let Some(others) = others else { return Ok(None) };
-        let len = needed + (self.limit - others - needed).min(self.slack()).min(LARGEST_RESERVE);
+        let len = needed + (self.limit - others - needed).min(self.slack()).min(MAX_RESERVE_BYTES);
         record_total(&room, others + len)?;
         file.set_len(len).map(|()| Some(len))
     }
@@ -278,7 +278,7 @@ fn wait_for_lock(path: &Path, sharing: Sharing) -> io::Result<Lock> {
         if let Some(lock) = Lock::attempt(path, &private::file(), sharing)? {
             return Ok(lock);
         }
-        check_stop().map_err(io::Error::other)?;
+        check_cancelled().map_err(io::Error::other)?;
         std::thread::sleep(LOCK_POLL);
     }
 }

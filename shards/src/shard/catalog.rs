@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use super::archive::stamp_now;
 use super::list::OPEN_WHEN_OVERFLOWING;
 use super::opener::probe;
-use super::recent::Recent;
-use super::{Archive, Opener, Site, open_file};
+use super::range_lru::RangeLru;
+use super::{Archive, Opener, ShardLocation, open_file};
 use crate::compression::Compression;
-use crate::index::{self, Stamp};
+use crate::index::{self, FileVersion};
 use crate::io::OpenFiles;
 use crate::source::{Listed, Location, Resolver};
 use tarfeed_base::error::{Error, Result, guarded};
@@ -18,30 +18,30 @@ use tarfeed_base::error::{Error, Result, guarded};
 /// The shards of a source, none of which has been read.
 pub struct Catalog {
     opener: Opener,
-    shards: Vec<Entry>,
+    shards: Vec<CatalogEntry>,
     plain: Arc<OpenFiles>,
     /// Which copies the cache will delete is not known ahead, so only a few are kept open.
     unpacked: Arc<OpenFiles>,
-    recent: Arc<Recent>,
+    range_lru: Arc<RangeLru>,
     /// In nanoseconds since 1970.
     made: i64,
 }
 
-struct Entry {
+struct CatalogEntry {
     name: Arc<Path>,
     /// Absolute, since the working directory may change.
     location: Location,
     /// Asking a server for each would take too long.
-    stamp: Option<Stamp>,
+    stamp: Option<FileVersion>,
 }
 
-impl Entry {
+impl CatalogEntry {
     fn find(location: &Location) -> Result<Self> {
         let Location::File(name) = location else {
             return Ok(Self { name: location.name().into(), location: location.clone(), stamp: None });
         };
         let path = lasting(name).map_err(|error| Error::io("open it", &error))?;
-        let stamp = Some(Stamp::of(&open_file(&path)?.1));
+        let stamp = Some(FileVersion::of(&open_file(&path)?.1));
         Ok(Self { name: path.as_path().into(), location: Location::File(path), stamp })
     }
 }
@@ -54,10 +54,10 @@ impl Catalog {
         sources: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> Result<Self> {
         let find = |Listed { location, .. }| {
-            Entry::find(&location).map_err(|error| error.in_shard(&location.name()))
+            CatalogEntry::find(&location).map_err(|error| error.in_shard(&location.name()))
         };
         let shards: Vec<_> = resolver.stored(sources)?.into_iter().map(find).collect::<Result<_>>()?;
-        if let Some(Entry { name, location: Location::Remote(object), .. }) =
+        if let Some(CatalogEntry { name, location: Location::Remote(object), .. }) =
             shards.iter().find(|it| it.location.is_remote())
         {
             probe(object).map_err(|error| error.in_shard(name))?;
@@ -67,7 +67,7 @@ impl Catalog {
         let [plain, unpacked] = [shards.len(); 2].map(OpenFiles::new).map(Arc::new);
         unpacked.limit_to(OPEN_WHEN_OVERFLOWING);
         let made = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-        Ok(Self { opener, shards, plain, unpacked, recent: Arc::default(), made })
+        Ok(Self { opener, shards, plain, unpacked, range_lru: Arc::default(), made })
     }
 
     /// The folders that opening and reading may write to.
@@ -82,12 +82,12 @@ impl Catalog {
 
     /// The size of all those that are local.
     pub fn bytes(&self) -> u64 {
-        self.shards.iter().filter_map(|shard| shard.stamp).map(Stamp::size).sum()
+        self.shards.iter().filter_map(|shard| shard.stamp).map(FileVersion::size).sum()
     }
 
     /// When a shard's file was last written, in nanoseconds since 1970. A remote one has the catalog's time.
     pub fn modified(&self, shard: usize) -> i64 {
-        self.shards[shard].stamp.map_or(self.made, Stamp::modified)
+        self.shards[shard].stamp.map_or(self.made, FileVersion::modified)
     }
 
     /// A shard's file name, less that of its compression and one more extension. A number is no extension.
@@ -101,13 +101,16 @@ impl Catalog {
 
     /// Finds or makes a shard's index.
     pub fn open(&self, number: usize) -> Result<Archive> {
-        let Entry { name, location, stamp } = &self.shards[number];
+        let CatalogEntry { name, location, stamp } = &self.shards[number];
         let before = stamp.map(|_| stamp_now(name).map_err(|error| error.in_shard(name))).transpose()?;
         let shard = guarded(|| self.opener.open(name, location, &drop))?;
-        let stamp =
-            if let Site::Remote(remote) = &shard.site { remote.stamp } else { before.unwrap_or_default() };
-        let files = if shard.packed.is_some() { &self.unpacked } else { &self.plain }.clone();
-        Ok(Archive { shard, number, stamp, files, recent: self.recent.clone() })
+        let stamp = if let ShardLocation::Remote(remote) = &shard.site {
+            remote.stamp
+        } else {
+            before.unwrap_or_default()
+        };
+        let files = if shard.compressed.is_some() { &self.unpacked } else { &self.plain }.clone();
+        Ok(Archive { shard, number, stamp, files, range_lru: self.range_lru.clone() })
     }
 }
 

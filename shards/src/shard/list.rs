@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::excerpt::FetchedMember;
 use super::index_budget::{INDEX_BUDGET, IndexAccount};
 use super::remote::SampleReader;
-use super::{MemberSelection, Opener, Piece, Shard, Slot, Span, open_all};
+use super::shard_bytes::FetchedMember;
+use super::{LocalRead, MemberSelection, Opener, RangeRequest, Shard, ShardSlot, open_all};
 use crate::io::OpenFiles;
 use tarfeed_base::error::Result;
-use tarfeed_base::value::{Blob, Entry, Progress, Sample, Value};
+use tarfeed_base::value::{Blob, Progress, Sample, SampleField, Value};
 
 /// Stands in for the size of a sample whose shard is not open yet.
 const UNKNOWN_BYTES: u64 = 64 << 10;
@@ -26,7 +26,7 @@ pub(super) const OPEN_WHEN_OVERFLOWING: usize = 4;
 /// The shards of one `open`.
 pub struct Shards {
     /// The shards, in order.
-    pub list: Vec<Slot>,
+    pub list: Vec<ShardSlot>,
     opener: Opener,
     /// The number of each shard's first sample, and then the total.
     pub starts: Arc<[u64]>,
@@ -55,7 +55,7 @@ pub struct Place {
 
 impl Shards {
     /// Each is open, or has a count.
-    pub fn new(list: Vec<Slot>, opener: Opener) -> Self {
+    pub fn new(list: Vec<ShardSlot>, opener: Opener) -> Self {
         let mut starts = vec![0];
         for slot in &list {
             starts.push(starts[starts.len() - 1] + slot.samples());
@@ -66,7 +66,7 @@ impl Shards {
             index_files: OpenFiles::new(list.len()),
             indexes: IndexAccount::new(&INDEX_BUDGET),
             passes: 0.into(),
-            are_plain: !are_remote && !list.iter().any(Slot::is_compressed),
+            are_plain: !are_remote && !list.iter().any(ShardSlot::is_compressed),
             starts: starts.into(),
             unpacked: 0.into(),
             overflows: false.into(),
@@ -108,7 +108,7 @@ impl Shards {
 
     /// Opens and unpacks it, so that its samples will not have to wait.
     pub fn prepare(&self, number: usize) -> Result<()> {
-        if self.shard(number)?.packed.is_some() { self.file(number).map(drop) } else { Ok(()) }
+        if self.shard(number)?.compressed.is_some() { self.file(number).map(drop) } else { Ok(()) }
     }
 
     /// Opens all shards for good.
@@ -124,8 +124,8 @@ impl Shards {
     }
 
     /// Adds a compressed shard's size to the total, once, and notices when that outgrows the cache.
-    fn count_in(&self, slot: &Slot, shard: &Shard) {
-        let Some(limit) = shard.packed.as_ref().map(|packed| packed.cache.limit) else { return };
+    fn count_in(&self, slot: &ShardSlot, shard: &Shard) {
+        let Some(limit) = shard.compressed.as_ref().map(|compressed| compressed.cache.limit) else { return };
         let size = if slot.is_first_to_ask() { shard.index.data_size() } else { 0 };
         if self.unpacked.fetch_add(size, Relaxed) + size > limit && !self.overflows.swap(true, Relaxed) {
             self.files.limit_to(OPEN_WHEN_OVERFLOWING);
@@ -152,34 +152,36 @@ impl Shards {
     }
 
     /// Adds the ranges of the members that are needed from a file, and returns their size.
-    pub fn add_spans(
+    pub fn add_reads(
         self: &Arc<Self>,
         number: u64,
-        needs: &impl MemberSelection,
-        spans: &mut Vec<Span>,
+        selection: &impl MemberSelection,
+        reads: &mut Vec<LocalRead>,
     ) -> u64 {
         let place = self.place(number);
         let Some(shard) = self.list[place.shard].get() else { return UNKNOWN_BYTES };
         let mut bytes = 0;
-        for (member, extent) in shard.needed(place.sample, needs) {
+        for (member, extent) in shard.needed(place.sample, selection) {
             bytes += extent.size;
             if shard.ranged().is_none() {
-                self.span(place.shard, extent.with_header()).add_to(spans);
+                self.local_read(place.shard, extent.with_header()).add_to(reads);
             }
-            if let Some(range) = shard.seek_points(member, needs).filter(|_| shard.remote_index().is_none()) {
-                Span { is_of_index: true, ..self.span(place.shard, range) }.add_to(spans);
+            if let Some(range) =
+                shard.seek_points(member, selection).filter(|_| shard.remote_index().is_none())
+            {
+                LocalRead { is_of_index: true, ..self.local_read(place.shard, range) }.add_to(reads);
             }
         }
         bytes
     }
 
-    /// A sample with the members that are needed, from `spans` or `pieces` if they are there. Time that is
+    /// A sample with the members that are needed, from `reads` or `requests` if they are there. Time that is
     /// spent waiting for them is added to `reading`.
     pub fn sample(
         self: &Arc<Self>,
         number: u64,
-        (needs, pieces): (&impl MemberSelection, &[Arc<Piece>]),
-        (spans, reading): (&mut [Span], &mut Duration),
+        (selection, requests): (&impl MemberSelection, &[Arc<RangeRequest>]),
+        (reads, reading): (&mut [LocalRead], &mut Duration),
     ) -> Result<Sample> {
         let place = self.place(number);
         let shard = match self.list[place.shard].get() {
@@ -187,57 +189,62 @@ impl Shards {
             None => timed(reading, || self.shard(place.shard))?,
         };
         let shard = &*shard;
-        let mut remote = shard.ranged().map(|shard| SampleReader { shard, pieces, last: None });
+        let mut remote = shard.ranged().map(|shard| SampleReader { shard, requests, last: None });
         let mut sample = Sample::new(OsStr::from_bytes(shard.index.key(place.sample)));
         sample.url = Some(shard.name.clone());
         let members = shard.index.members(place.sample);
         let names = members.clone().map(|(name, _)| name);
         for (member, (name, extent)) in shard.index.member_numbers(place.sample).zip(members) {
-            sample.entries.push(if needs.includes(name, names.clone()) {
-                let excerpt = match &mut remote {
+            sample.entries.push(if selection.includes(name, names.clone()) {
+                let shard_bytes = match &mut remote {
                     Some(remote) => timed(reading, || {
                         remote.read(
                             member,
                             extent,
-                            shard.needed(place.sample, needs).map(|(_, extent)| extent),
+                            shard.needed(place.sample, selection).map(|(_, extent)| extent),
                         )
                     }),
-                    None => self.span(place.shard, extent.with_header()).excerpt(spans, reading),
+                    None => self.local_read(place.shard, extent.with_header()).shard_bytes(reads, reading),
                 };
                 // The pixels are the same without seek points, so a failure to get them is none of the sample's.
-                let seek_points = shard.seek_points(member, needs).and_then(|range| {
-                    let excerpt = match shard.remote_index() {
-                        Some(index) => pieces.iter().find(|piece| piece.holds(index, &range))?.arrived()?,
+                let seek_points = shard.seek_points(member, selection).and_then(|range| {
+                    let shard_bytes = match shard.remote_index() {
+                        Some(index) => {
+                            requests.iter().find(|request| request.holds(index, &range))?.arrived()?
+                        }
                         None => {
-                            let span = Span { is_of_index: true, ..self.span(place.shard, range.clone()) };
-                            span.excerpt(spans, reading).ok()?
+                            let local_read = LocalRead {
+                                is_of_index: true,
+                                ..self.local_read(place.shard, range.clone())
+                            };
+                            local_read.shard_bytes(reads, reading).ok()?
                         }
                     };
-                    excerpt.part(&range).map(<[u8]>::to_vec)
+                    shard_bytes.part(&range).map(<[u8]>::to_vec)
                 });
-                let blob = excerpt.and_then(|excerpt| match shard.index.sparse(extent) {
-                    Some(sparse) => excerpt.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
+                let blob = shard_bytes.and_then(|shard_bytes| match shard.index.sparse(extent) {
+                    Some(sparse) => shard_bytes.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
                     None => Ok(Blob::lent_by(FetchedMember {
                         shard: shard.clone(),
                         sample: place.sample,
                         extent,
-                        excerpt,
+                        shard_bytes,
                         seek_points,
                     })),
                 });
-                Entry::new(
+                SampleField::new(
                     name,
                     Value::Bytes(blob.map_err(|error| shard.locate(error, place.sample, Some(name)))?),
                 )
             } else {
-                Entry { progress: Progress::Unread, ..Entry::new(name, Value::Null) }
+                SampleField { progress: Progress::Unread, ..SampleField::new(name, Value::Null) }
             });
         }
         shard.check_index().map(|()| sample)
     }
 
-    fn span(self: &Arc<Self>, shard: usize, range: Range<u64>) -> Span {
-        Span { shards: self.clone(), shard, is_of_index: false, range, fetched: None }
+    fn local_read(self: &Arc<Self>, shard: usize, range: Range<u64>) -> LocalRead {
+        LocalRead { shards: self.clone(), shard, is_of_index: false, range, fetched: None }
     }
 }
 

@@ -3,19 +3,19 @@
 mod archive;
 mod cache;
 mod catalog;
-mod excerpt;
+mod compressed;
+mod identity;
 mod index_budget;
-mod kept;
 mod list;
+mod local_read;
+mod member_cache;
 mod opener;
-mod original;
-mod packed;
-mod recent;
+mod parallel_open;
+mod range_lru;
 mod remote;
 mod seek_points;
+mod shard_bytes;
 mod slot;
-mod span;
-mod together;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -27,21 +27,21 @@ use std::sync::Arc;
 
 pub use archive::{Archive, Member};
 pub use catalog::Catalog;
-pub use excerpt::Excerpt;
+use compressed::Compressed;
+use identity::FileIdentity;
 pub use list::{Place, Shards};
+pub use local_read::LocalRead;
 pub use opener::Opener;
-use original::Original;
-use packed::Packed;
-pub use remote::{Piece, Remote};
+pub use parallel_open::OpenProgress;
+pub use parallel_open::open_all;
+pub use remote::{RangeRequest, Remote};
 pub use seek_points::SeekPoints;
 pub use seek_points::{SeekPointFinder, add_seek_points};
-pub use slot::Slot;
-pub use span::Span;
-pub use together::OpenProgress;
-pub use together::open_all;
+pub use shard_bytes::ShardBytes;
+pub use slot::ShardSlot;
 
 use crate::index::{self, Index};
-use crate::io::{self, Advance};
+use crate::io::{self, ProgressFn};
 use crate::tar::Extent;
 use tarfeed_base::error::{Error, Result};
 
@@ -57,19 +57,19 @@ pub trait MemberSelection {
 /// One tar or JSON Lines file of a dataset.
 pub struct Shard {
     name: Arc<Path>,
-    site: Site,
+    site: ShardLocation,
     /// Its index.
     #[doc(hidden)]
     pub index: Index,
     /// The object beside a remote shard, if that has seek points.
     remote_index: Option<Arc<Remote>>,
-    packed: Option<Packed>,
+    compressed: Option<Compressed>,
     /// The local file as it was opened.
-    original: Option<Original>,
+    identity: Option<FileIdentity>,
     faults: Vec<Error>,
 }
 
-enum Site {
+enum ShardLocation {
     /// Absolute, since the working directory may change.
     File(PathBuf),
     Remote(Arc<Remote>),
@@ -122,7 +122,7 @@ impl Shard {
     #[doc(hidden)]
     pub fn ranged(&self) -> Option<&Arc<Remote>> {
         match &self.site {
-            Site::Remote(remote) if self.packed.is_none() => Some(remote),
+            ShardLocation::Remote(remote) if self.compressed.is_none() => Some(remote),
             _ => None,
         }
     }
@@ -132,26 +132,26 @@ impl Shard {
     pub fn needed(
         &self,
         sample: usize,
-        needs: &impl MemberSelection,
+        selection: &impl MemberSelection,
     ) -> impl Iterator<Item = (usize, Extent)> {
         let members = self.index.members(sample);
         let names = members.clone().map(|(name, _)| name);
         (self.index.member_numbers(sample).zip(members))
-            .filter(move |(_, (name, _))| needs.includes(name, names.clone()))
+            .filter(move |(_, (name, _))| selection.includes(name, names.clone()))
             .map(|(number, (_, extent))| (number, extent))
     }
 
     /// Where in the index beside it a member's seek points are, if they are to be read.
     #[doc(hidden)]
-    pub fn seek_points(&self, member: usize, needs: &impl MemberSelection) -> Option<Range<u64>> {
-        needs.decodes_pictures().then(|| self.index.seek_points(member))?
+    pub fn seek_points(&self, member: usize, selection: &impl MemberSelection) -> Option<Range<u64>> {
+        selection.decodes_pictures().then(|| self.index.seek_points(member))?
     }
 
     /// The index beside it, for its seek points. By now it may be another one, which their checksums will show.
     fn open_index(&self) -> Result<File> {
         match &self.site {
-            Site::File(path) => Ok(open_file(&index::path_beside(path))?.0),
-            Site::Remote(_) => Err(Error::internal("a remote index was taken for a file")),
+            ShardLocation::File(path) => Ok(open_file(&index::path_beside(path))?.0),
+            ShardLocation::Remote(_) => Err(Error::internal("a remote index was taken for a file")),
         }
     }
 
@@ -163,17 +163,21 @@ impl Shard {
 
     /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
     fn reopen(&self) -> Result<File> {
-        let file = match (&self.packed, &self.site) {
-            (Some(packed), site) => packed.unpack(site, &drop)?,
-            (None, Site::File(path)) => match open_file(path)? {
+        let file = match (&self.compressed, &self.site) {
+            (Some(compressed), site) => compressed.unpack(site, &drop)?,
+            (None, ShardLocation::File(path)) => match open_file(path)? {
                 (_, now)
-                    if self.original.is_some_and(|original| original.was_replaced_by(Original::of(&now))) =>
+                    if self
+                        .identity
+                        .is_some_and(|identity| identity.was_replaced_by(FileIdentity::of(&now))) =>
                 {
                     return Err(changed());
                 }
                 (file, _) => file,
             },
-            (None, Site::Remote(_)) => return Err(Error::internal("a remote shard was taken for a file")),
+            (None, ShardLocation::Remote(_)) => {
+                return Err(Error::internal("a remote shard was taken for a file"));
+            }
         };
         let len = file.metadata().map_err(|error| Error::io("open it", &error))?.len();
         if len < self.index.data_size() { Err(truncated()) } else { Ok(file) }

@@ -10,14 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 use tarfeed_remote::Object;
 
-use super::Advance;
+use super::ProgressFn;
 use super::cache::Cache;
-use super::kept::Keeper;
-use super::{Original, Packed, Remote, Shard, Site, open_file};
+use super::member_cache::MemberCache;
+use super::{Compressed, FileIdentity, Remote, Shard, ShardLocation, open_file};
 use crate::compression::Compression;
-use crate::index::{self, Index, Origin, Scan, Stamp, Store};
+use crate::index::{self, FileVersion, Index, IndexOrigin, Scan, Store};
 use crate::lines;
-use crate::members::{Damage, Filter, warn_of_missing_end};
+use crate::members::{DamagePolicy, Filter, warn_of_missing_end};
 use crate::source::Location;
 use crate::tar::{SNIFFED_BYTES, compression_of};
 use tarfeed_base::error::{Error, ErrorKind, Result};
@@ -40,18 +40,18 @@ pub struct Opener {
     pub cache_size: Option<u64>,
     pub(super) store: Store,
     cache: OnceBox<Arc<Cache>>,
-    keeper: OnceBox<Arc<Keeper>>,
+    member_cache: OnceBox<Arc<MemberCache>>,
     has_warned_of_download: AtomicBool,
     has_warned_of_versions: AtomicBool,
 }
 
 impl Opener {
     /// `location` is absolute.
-    pub(crate) fn open(&self, name: &Arc<Path>, location: &Location, advance: Advance) -> Result<Shard> {
+    pub(crate) fn open(&self, name: &Arc<Path>, location: &Location, progress: ProgressFn) -> Result<Shard> {
         // What is left of a damaged shard is never stored, so that it cannot pass for the whole.
-        let opened = self.attempt(name.clone(), location, false, advance).or_else(|error| {
+        let opened = self.attempt(name.clone(), location, false, progress).or_else(|error| {
             if self.skips_damage && error.is_damage() {
-                self.attempt(name.clone(), location, true, advance)
+                self.attempt(name.clone(), location, true, progress)
             } else {
                 Err(error)
             }
@@ -64,16 +64,16 @@ impl Opener {
         name: Arc<Path>,
         location: &Location,
         is_salvage: bool,
-        advance: Advance,
+        progress: ProgressFn,
     ) -> Result<Shard> {
         let (mut site, file, stamp, compression) = match location {
             Location::File(path) => {
                 let (file, metadata) = open_file(path)?;
                 let compression = compression(&file)?;
                 (
-                    Site::File(path.clone()),
-                    Some((file, Original::of(&metadata))),
-                    Stamp::of(&metadata),
+                    ShardLocation::File(path.clone()),
+                    Some((file, FileIdentity::of(&metadata))),
+                    FileVersion::of(&metadata),
                     compression,
                 )
             }
@@ -86,21 +86,22 @@ impl Opener {
                     );
                 }
                 let stamp = remote.stamp;
-                (Site::Remote(remote.into()), None, stamp, compression)
+                (ShardLocation::Remote(remote.into()), None, stamp, compression)
             }
         };
-        let (file, original) = file.unzip();
-        let mut damage = Damage::new(name.clone(), is_salvage);
-        let packed_as = |kind| Ok(Packed { cache: self.cache()?, kind, stamp, keeps_cut_data: is_salvage });
-        let mut packed = compression.map(packed_as).transpose()?;
+        let (file, identity) = file.unzip();
+        let mut damage = DamagePolicy::new(name.clone(), is_salvage);
+        let compressed_as =
+            |kind| Ok(Compressed { cache: self.cache()?, kind, stamp, keeps_cut_data: is_salvage });
+        let mut compressed = compression.map(compressed_as).transpose()?;
 
         let mut scan = || {
-            let (is_unpacked, is_of_lines) = (packed.is_some(), lines::is_named_so(&name));
-            let scan = Scan { stamp, is_unpacked, is_of_lines, filter: &self.filter, advance };
-            match (packed.as_ref().map(|packed| packed.unpack(&site, advance)), &site, &file) {
+            let (is_unpacked, is_of_lines) = (compressed.is_some(), lines::is_named_so(&name));
+            let scan = Scan { stamp, is_unpacked, is_of_lines, filter: &self.filter, progress };
+            match (compressed.as_ref().map(|compressed| compressed.unpack(&site, progress)), &site, &file) {
                 (Some(Ok(unpacked)), ..) => scan.file(&unpacked, &mut damage),
                 (Some(Err(error)), ..) => damage.pass_over(error, "a shard").and_then(|()| scan.nothing()),
-                (None, Site::Remote(remote), _) => {
+                (None, ShardLocation::Remote(remote), _) => {
                     self.warn_of_download(&name, stamp);
                     scan.in_order(remote.download(), &mut damage)
                 }
@@ -109,53 +110,53 @@ impl Opener {
             }
         };
         let (index, origin) = match (self.filter.identity().filter(|_| !is_salvage), &site, &file) {
-            (Some(variant), Site::File(path), Some(file)) => {
+            (Some(variant), ShardLocation::File(path), Some(file)) => {
                 self.store.index((path, file, stamp), &variant, self.writes_indexes, scan)?
             }
-            (Some(variant), Site::Remote(remote), _) => self.store.remote_index(
+            (Some(variant), ShardLocation::Remote(remote), _) => self.store.remote_index(
                 (&remote.object, stamp, &|range| remote.read(range)),
                 &variant,
                 self.writes_indexes,
                 scan,
             )?,
-            _ => (Index::of_new(scan()?)?, Origin::Scan),
+            _ => (Index::of_new(scan()?)?, IndexOrigin::Scan),
         };
-        if origin == Origin::Scan {
+        if origin == IndexOrigin::Scan {
             tracing::info!("indexed {name:?}: {} samples", index.sample_count());
         }
         let mut faults = damage.into_faults();
         if is_salvage && faults.is_empty() {
             // The cut fell between two members or lines, so only the compression showed it.
-            let mut damage = Damage::new(name.clone(), true);
+            let mut damage = DamagePolicy::new(name.clone(), true);
             damage.give_up(Error::damaged("its compressed data is truncated"))?;
             faults = damage.into_faults();
         } else if index.lacks_end_blocks() {
             warn_of_missing_end(&name, index.sample_count() as u64);
         }
-        packed.take_if(|_| index.sample_count() == 0);
-        if let Site::Remote(remote) = &mut site
+        compressed.take_if(|_| index.sample_count() == 0);
+        if let ShardLocation::Remote(remote) = &mut site
             && let Some(remote) = Arc::get_mut(remote)
-            && packed.is_none()
+            && compressed.is_none()
             && (self.cache_dir.is_some() || self.cache_size.is_some())
         {
-            remote.kept = self.keeper.get_or_init(Box::default).keep(self.cache(), remote, &index);
+            remote.cached = self.member_cache.get_or_init(Box::default).keep(self.cache(), remote, &index);
         }
         let remote_index = match (&site, index.all_seek_points()) {
-            (Site::Remote(remote), Some(_)) => {
+            (ShardLocation::Remote(remote), Some(_)) => {
                 Some(Remote::of_any_version(index::object_beside(&remote.object)).into())
             }
             _ => None,
         };
-        Ok(Shard { name, site, index, remote_index, packed, original, faults })
+        Ok(Shard { name, site, index, remote_index, compressed, identity, faults })
     }
 
     /// Returns whether opening the shard again would find its index, and not have to scan it.
     pub(super) fn has_stored_index_of(&self, shard: &Shard) -> bool {
-        let is_versioned = !matches!(&shard.site, Site::Remote(remote) if !remote.is_versioned());
+        let is_versioned = !matches!(&shard.site, ShardLocation::Remote(remote) if !remote.is_versioned());
         is_versioned && shard.faults.is_empty() && self.filter.identity().is_some()
     }
 
-    fn warn_of_download(&self, name: &Path, stamp: Stamp) {
+    fn warn_of_download(&self, name: &Path, stamp: FileVersion) {
         if stamp.size() >= LARGE_DOWNLOAD
             && !self.writes_indexes
             && !self.has_warned_of_download.swap(true, Relaxed)

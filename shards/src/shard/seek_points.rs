@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Excerpt, Shard, Site};
+use super::{Shard, ShardBytes, ShardLocation};
 use crate::index;
 use crate::io::{self, Storage};
 use crate::tar::Extent;
@@ -36,25 +36,25 @@ impl SeekPoints {
     }
 }
 
-/// `shard` was opened so that its index is beside it. `advance` is told of each member's bytes, on any thread.
+/// `shard` was opened so that its index is beside it. `progress` is told of each member's bytes, on any thread.
 pub fn add_seek_points<F: SeekPointFinder>(
     shard: &Shard,
-    advance: &(dyn Fn(u64) + Sync),
+    progress: &(dyn Fn(u64) + Sync),
 ) -> Result<SeekPoints> {
     let members = 0..shard.index.member_count();
     if shard.has_sound_seek_points() {
         let ranges = members.filter_map(|member| shard.index.seek_points(member));
         return Ok(SeekPoints::of(ranges.map(|range| range.end - range.start)));
     }
-    let found = shard.find_seek_points::<F>(advance).map_err(|error| error.in_shard(&shard.name))?;
+    let found = shard.find_seek_points::<F>(progress).map_err(|error| error.in_shard(&shard.name))?;
     let total = SeekPoints::of(found.iter().map(|points| points.len() as u64));
     if total.pictures > 0 {
         let bytes = shard.index.with_seek_points(&found);
         shard.check_index()?;
         let bytes = bytes.ok_or_else(|| Error::internal("an index in use is unreadable"))?;
         match &shard.site {
-            Site::File(path) => index::write_beside(path, &bytes)?,
-            Site::Remote(remote) => index::upload_beside(&remote.object, bytes)?,
+            ShardLocation::File(path) => index::write_beside(path, &bytes)?,
+            ShardLocation::Remote(remote) => index::upload_beside(&remote.object, bytes)?,
         }
     }
     Ok(total)
@@ -63,23 +63,23 @@ pub fn add_seek_points<F: SeekPointFinder>(
 impl Shard {
     fn has_sound_seek_points(&self) -> bool {
         let bytes = self.index.all_seek_points().and_then(|range| match &self.site {
-            Site::File(_) => io::read_range(&self.open_index().ok()?, range).ok(),
-            Site::Remote(_) => self.remote_index()?.read(range).ok(),
+            ShardLocation::File(_) => io::read_range(&self.open_index().ok()?, range).ok(),
+            ShardLocation::Remote(_) => self.remote_index()?.read(range).ok(),
         });
         bytes.is_some_and(|bytes| self.index.has_seek_points_like(&bytes))
     }
 
     /// Some bytes, or none, for each member.
-    fn find_seek_points<F: SeekPointFinder>(&self, advance: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
+    fn find_seek_points<F: SeekPointFinder>(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
         let file = once_cell::sync::OnceCell::new();
         let read = |range: &Range<u64>| match self.ranged() {
-            Some(remote) => Ok(Excerpt::new(Storage::from(remote.read(range.clone())?), range)),
-            None => Excerpt::read(file.get_or_try_init(|| self.reopen())?, range),
+            Some(remote) => Ok(ShardBytes::new(Storage::from(remote.read(range.clone())?), range)),
+            None => ShardBytes::read(file.get_or_try_init(|| self.reopen())?, range),
         };
         let work = |finder: &mut F, member| {
             let Some((name, extent)) = self.index.member(member) else { return Ok(Vec::new()) };
             let points = self.seek_points_of((name, extent), read, finder);
-            advance(extent.size);
+            progress(extent.size);
             points
                 .map(Option::unwrap_or_default)
                 .map_err(|error| self.locate(error, self.index.sample_of(member), Some(name)))
@@ -91,7 +91,7 @@ impl Shard {
     fn seek_points_of<F: SeekPointFinder>(
         &self,
         (name, extent): (&str, Extent),
-        read: impl Fn(&Range<u64>) -> Result<Excerpt>,
+        read: impl Fn(&Range<u64>) -> Result<ShardBytes>,
         finder: &mut F,
     ) -> Result<Option<Vec<u8>>> {
         let start = extent.offset..extent.offset + F::MAGIC.len() as u64;

@@ -11,19 +11,19 @@ use arc_swap::ArcSwapOption;
 use once_cell::race::OnceBox;
 use tarfeed_base::fork::PerProcess;
 
-use super::original::ShardVersion;
-use super::{Advance, Opener, Shard, changed};
+use super::identity::ShardVersion;
+use super::{Opener, ProgressFn, Shard, changed};
 use crate::compression::Compression;
 use crate::source::{Listed, Location};
-use tarfeed_base::cancel::check_stop;
+use tarfeed_base::cancel::check_cancelled;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 /// How long a failure to open a shard is remembered, so that not each of its samples tries again.
-const FAILURE_STANDS: Duration = Duration::from_secs(5);
+const FAILURE_TTL: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(2);
 
 /// A place in a list of shards, which holds the shard once that is open.
-pub struct Slot {
+pub struct ShardSlot {
     /// The shard's name, fit to show.
     pub name: Arc<Path>,
     /// Absolute.
@@ -45,7 +45,7 @@ pub struct Slot {
     failure: PerProcess<Mutex<Option<(Instant, Error)>>>,
 }
 
-impl Slot {
+impl ShardSlot {
     /// Returns the place of a shard that is not open.
     pub fn new(Listed { location, samples }: Listed) -> Result<Self> {
         let name: Arc<Path> = location.name().into();
@@ -115,8 +115,8 @@ impl Slot {
     }
 
     /// Opens the shard for good.
-    pub(super) fn pin(&self, opener: &Opener, advance: Advance) -> Result<()> {
-        let shard = self.open_with(opener, advance, |shard| _ = self.pinned.set(shard.into()))?;
+    pub(super) fn pin(&self, opener: &Opener, progress: ProgressFn) -> Result<()> {
+        let shard = self.open_with(opener, progress, |shard| _ = self.pinned.set(shard.into()))?;
         _ = self.pinned.set(shard.into());
         Ok(())
     }
@@ -145,23 +145,23 @@ impl Slot {
     fn open_with(
         &self,
         opener: &Opener,
-        advance: Advance,
+        progress: ProgressFn,
         keep: impl FnOnce(Arc<Shard>),
     ) -> Result<Arc<Shard>> {
         let mut failure = loop {
             match self.failure.get(Mutex::default).try_lock() {
                 Ok(failure) => break failure,
                 Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
-                Err(TryLockError::WouldBlock) => check_stop().map(|()| std::thread::sleep(POLL))?,
+                Err(TryLockError::WouldBlock) => check_cancelled().map(|()| std::thread::sleep(POLL))?,
             }
         };
-        if let Some((_, error)) = failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_STANDS) {
+        if let Some((_, error)) = failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_TTL) {
             return Err(error.clone());
         }
         if let Some(shard) = self.get() {
             return Ok(shard.into_owned());
         }
-        let opened = opener.open(&self.name, &self.location, advance).and_then(|shard| self.checked(shard));
+        let opened = opener.open(&self.name, &self.location, progress).and_then(|shard| self.checked(shard));
         opened.inspect(|shard| keep(shard.clone())).inspect_err(|error| {
             *failure = (error.kind() != ErrorKind::Interrupted).then(|| (Instant::now(), error.clone()));
         })

@@ -29,7 +29,7 @@ use tarfeed_base::error::{Error, Result};
 const STDIN: &str = "-";
 pub(crate) const PIPE: &str = "pipe:";
 /// A longer run of URLs is taken to be of files, without asking whether each is a folder.
-const MOST_FOLDERS: usize = 16;
+const MAX_FOLDERS: usize = 16;
 
 /// One shard. What a glob, a folder or a manifest lists is never a command, whatever its name.
 pub enum Named {
@@ -135,7 +135,7 @@ impl Resolver {
                     Location::File(path) => Location::File(in_home(path)),
                     remote => remote,
                 };
-                self.add(location, split, names.len() <= MOST_FOLDERS, shards)?;
+                self.add(location, split, names.len() <= MAX_FOLDERS, shards)?;
             }
         }
         Ok(())

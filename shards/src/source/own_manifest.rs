@@ -13,7 +13,7 @@ const DEFAULT_NAME: &str = "manifest.json";
 const HEAD: &str = r#"{"__kind__": "wids-shard-index-v1", "wids_version": 1, "tarfeed_version":"#;
 const OTHER_NAMES: [&str; 2] = ["sizes.json", "_info.json"];
 /// Among more JSON files than this, as when each shard has one, only those with the usual names are looked at.
-const MOST_LOOKED_AT: usize = 64;
+const MAX_LOOKED_AT: usize = 64;
 
 /// A shard that has been indexed.
 pub struct Counted {
@@ -78,7 +78,7 @@ pub(crate) fn manifests_describing(
     let is_named = |file: &Location, names: &[&str]| names.iter().any(|name| file.name().ends_with(name));
     let mut files = first.neighbours()?;
     files.retain(manifest::is_named_so);
-    if files.len() > MOST_LOOKED_AT {
+    if files.len() > MAX_LOOKED_AT {
         files.retain(|file| is_named(file, &[DEFAULT_NAME]) || is_named(file, &OTHER_NAMES));
     }
     let describing = |file: Location| {

@@ -12,36 +12,36 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_base::sync::Unpoisoned;
 
 const READ_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const EXIT_POLL: Duration = Duration::from_millis(1);
 /// More than any error message that a failing command prints in place of a shard.
-const LONGEST_COMPLAINT: u64 = 1 << 20;
+const MAX_ERROR_OUTPUT: u64 = 1 << 20;
 
 /// Clones read from the same place.
 #[derive(Clone)]
 pub(super) struct Bytes {
     file: Arc<File>,
     command: Option<Arc<Mutex<Running>>>,
-    stop: Stop,
+    stop: CancellationToken,
 }
 
 impl Bytes {
     /// A named pipe is opened at once, and waited for when it is read.
-    pub(super) fn of_file(path: &Path, stop: Stop) -> io::Result<Self> {
+    pub(super) fn of_file(path: &Path, stop: CancellationToken) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         Ok(Self { file: Arc::new(file), command: None, stop })
     }
 
-    pub(super) fn of_stdin(stop: Stop) -> io::Result<Self> {
+    pub(super) fn of_stdin(stop: CancellationToken) -> io::Result<Self> {
         Ok(Self { file: Arc::new(io::stdin().as_fd().try_clone_to_owned()?.into()), command: None, stop })
     }
 
     /// The command gets a process group of its own, so that all of a pipeline can be ended.
-    pub(super) fn of_command(command: &str, stop: Stop) -> io::Result<Self> {
+    pub(super) fn of_command(command: &str, stop: CancellationToken) -> io::Result<Self> {
         // Any program that fails is to fail the command, which an old dash cannot do. Braces have been expanded.
         let start = |shell: &str, options: &[&str]| {
             let mut shell = Command::new(shell);
@@ -59,7 +59,7 @@ impl Bytes {
     /// What a failing command prints looks like a damaged shard. This finds out which it is.
     pub(super) fn failure_of_command(self) -> Option<Error> {
         self.command.as_ref()?;
-        io::copy(&mut self.take(LONGEST_COMPLAINT), &mut io::sink())
+        io::copy(&mut self.take(MAX_ERROR_OUTPUT), &mut io::sink())
             .err()
             .map(|error| Error::io("read it", &error))
     }

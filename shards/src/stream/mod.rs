@@ -1,7 +1,7 @@
 //! Reads shards front to back, with no index and no use of the disk.
 
 mod bytes;
-mod neighbours;
+mod grouper;
 
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
@@ -10,15 +10,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use neighbours::Neighbours;
+use grouper::SampleGrouper;
 use tarfeed_remote::Object;
 
 use crate::compression::Decompressor;
 use crate::lines::{self, Lines};
-use crate::members::{Damage, Filter, warn_of_missing_end};
+use crate::members::{DamagePolicy, Filter, warn_of_missing_end};
 use crate::source::{Command, Download, Listed, Location, Named, PIPE};
 use crate::tar::{SNIFFED_BYTES, compression_of};
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::text::without_bom;
 use tarfeed_base::value::Sample;
@@ -27,7 +27,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 type Reader = Box<dyn BufRead + Send>;
 
-enum Origin {
+enum StreamInput {
     /// Absolute, since the working directory may change.
     File(PathBuf),
     Remote(Object),
@@ -38,7 +38,7 @@ enum Origin {
 
 /// The shards of one `stream`, and how to read them.
 pub struct Streams {
-    shards: Vec<(Arc<Path>, Origin)>,
+    shards: Vec<(Arc<Path>, StreamInput)>,
     filter: Filter,
     skips_damage: bool,
 }
@@ -49,13 +49,15 @@ impl Streams {
         let shard = |source: Named| {
             let name: Arc<Path> = source.name().into();
             let origin = match source {
-                Named::Stored(Listed { location: Location::Remote(object), .. }) => Origin::Remote(object),
+                Named::Stored(Listed { location: Location::Remote(object), .. }) => {
+                    StreamInput::Remote(object)
+                }
                 Named::Stored(Listed { location: Location::File(path), .. }) => {
-                    (path.metadata().and_then(|_| std::path::absolute(&path)).map(Origin::File))
+                    (path.metadata().and_then(|_| std::path::absolute(&path)).map(StreamInput::File))
                         .map_err(|error| Error::io("open it", &error).in_shard(&name))?
                 }
-                Named::Stdin => Origin::Stdin(AtomicBool::new(false)),
-                Named::Command(command) => Origin::Command(command),
+                Named::Stdin => StreamInput::Stdin(AtomicBool::new(false)),
+                Named::Command(command) => StreamInput::Command(command),
             };
             Ok((name, origin))
         };
@@ -70,7 +72,7 @@ impl Streams {
     /// What stands for each shard in a loader's state.
     pub fn identities(&self) -> impl Iterator<Item = PathBuf> {
         self.shards.iter().map(|(name, origin)| match origin {
-            Origin::Command(command) => command.identity(),
+            StreamInput::Command(command) => command.identity(),
             _ => name.to_path_buf(),
         })
     }
@@ -78,25 +80,29 @@ impl Streams {
     /// With the credentials that they were given with.
     pub fn secret_names(&self) -> impl Iterator<Item = PathBuf> {
         self.shards.iter().map(|(name, origin)| match origin {
-            Origin::Remote(object) => object.secret_url().into(),
-            Origin::Command(command) => format!("{PIPE}{}", command.text).into(),
-            Origin::File(_) | Origin::Stdin(_) => name.to_path_buf(),
+            StreamInput::Remote(object) => object.secret_url().into(),
+            StreamInput::Command(command) => format!("{PIPE}{}", command.text).into(),
+            StreamInput::File(_) | StreamInput::Stdin(_) => name.to_path_buf(),
         })
     }
 
     /// One shard's samples, up to and including the first error. Nothing is opened before the first is asked for.
-    pub fn read(self: Arc<Self>, shard: usize, stop: Stop) -> impl Iterator<Item = Result<Sample>> + Send {
+    pub fn read(
+        self: Arc<Self>,
+        shard: usize,
+        stop: CancellationToken,
+    ) -> impl Iterator<Item = Result<Sample>> + Send {
         let name = self.shards[shard].0.clone();
-        let mut damage = Some(Damage::new(name.clone(), self.skips_damage));
+        let mut damage = Some(DamagePolicy::new(name.clone(), self.skips_damage));
         let (mut bytes, mut reading, mut count) = (None, None, 0);
         std::iter::from_fn(move || {
-            let mut next = |damage: &mut Damage| {
+            let mut next = |damage: &mut DamagePolicy| {
                 let reading = match &mut reading {
                     Some(reading) => reading,
                     None => reading.insert(self.start(shard, self.open(shard, &stop, &mut bytes)?)?),
                 };
                 let sample = reading.next(damage)?;
-                if let (None, Reading::Tar(tar)) = (&sample, reading)
+                if let (None, OpenStream::Tar(tar)) = (&sample, reading)
                     && !tar.has_ended_well()
                 {
                     warn_of_missing_end(&name, count);
@@ -119,41 +125,46 @@ impl Streams {
     }
 
     /// `local` gets a second handle on any source but a server.
-    fn open(&self, shard: usize, stop: &Stop, local: &mut Option<Bytes>) -> Result<Box<dyn Read + Send>> {
+    fn open(
+        &self,
+        shard: usize,
+        stop: &CancellationToken,
+        local: &mut Option<Bytes>,
+    ) -> Result<Box<dyn Read + Send>> {
         let opened = match &self.shards[shard].1 {
-            Origin::Remote(object) => return Ok(Box::new(Download::new(object, None))),
-            Origin::File(path) => Bytes::of_file(path, stop.clone()),
-            Origin::Stdin(was_read) if was_read.swap(true, Relaxed) => {
+            StreamInput::Remote(object) => return Ok(Box::new(Download::new(object, None))),
+            StreamInput::File(path) => Bytes::of_file(path, stop.clone()),
+            StreamInput::Stdin(was_read) if was_read.swap(true, Relaxed) => {
                 let cause = "standard input can be read only once, and this is another pass over it";
                 return Err(Error::usage(
                     cause,
                     "save it to a file, or give the command as \"pipe:COMMAND\"",
                 ));
             }
-            Origin::Stdin(_) => Bytes::of_stdin(stop.clone()),
-            Origin::Command(command) => Bytes::of_command(&command.text, stop.clone()),
+            StreamInput::Stdin(_) => Bytes::of_stdin(stop.clone()),
+            StreamInput::Command(command) => Bytes::of_command(&command.text, stop.clone()),
         };
         Ok(Box::new(local.insert(opened.map_err(|error| Error::io("open it", &error))?).clone()))
     }
 
-    fn start(&self, shard: usize, bytes: Box<dyn Read + Send>) -> Result<Reading> {
+    fn start(&self, shard: usize, bytes: Box<dyn Read + Send>) -> Result<OpenStream> {
         let (mut start, mut reader) = peek(bytes)?;
         if let Some(kind) = compression_of(&start) {
             (start, reader) = peek(Decompressor::new(kind, reader)?)?;
         }
         let is_lines = match &self.shards[shard] {
-            (name, Origin::File(_) | Origin::Remote(_)) => lines::is_named_so(name),
-            (_, Origin::Stdin(_)) => {
+            (name, StreamInput::File(_) | StreamInput::Remote(_)) => lines::is_named_so(name),
+            (_, StreamInput::Stdin(_)) => {
                 !start.contains(&0) && without_bom(&start).trim_ascii().starts_with(b"{")
             }
-            (_, Origin::Command(command)) => {
+            (_, StreamInput::Command(command)) => {
                 !start.contains(&0) && lines::SUFFIXES.iter().any(|suffix| command.text.contains(suffix))
             }
         };
         Ok(if is_lines {
-            Reading::Lines(Lines::new(reader))
+            OpenStream::Lines(Lines::new(reader))
         } else {
-            Reading::Tar(Box::new(Neighbours::new(reader, self.filter.clone())))
+            OpenStream::Tar(Box::new(SampleGrouper::new(reader, self.filter.clone())))
         })
     }
 }
@@ -178,15 +189,15 @@ impl Read for Failed {
     }
 }
 
-enum Reading {
-    Tar(Box<Neighbours<Reader>>),
+enum OpenStream {
+    Tar(Box<SampleGrouper<Reader>>),
     Lines(Lines<Reader>),
 }
 
-impl Reading {
-    fn next(&mut self, damage: &mut Damage) -> Result<Option<Sample>> {
+impl OpenStream {
+    fn next(&mut self, damage: &mut DamagePolicy) -> Result<Option<Sample>> {
         match self {
-            Self::Tar(neighbours) => neighbours.next(damage),
+            Self::Tar(grouper) => grouper.next(damage),
             Self::Lines(lines) => Ok(lines
                 .next(damage)?
                 .map(|line| Sample::new(line.key).with(lines::FIELD, line.bytes.to_vec()))),

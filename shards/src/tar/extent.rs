@@ -28,17 +28,17 @@ pub(crate) struct LongName {
 
 impl LongName {
     /// A header has 100 bytes for a name, which may begin with `./`.
-    const LONGEST_SHORT: usize = 96;
+    const MAX_SHORT: usize = 96;
     /// What extension headers may take besides the name, for times and attributes.
-    const MOST_OTHER_BYTES: u64 = 16 << 10;
+    const MAX_OTHER_BYTES: u64 = 16 << 10;
 
     pub(crate) fn is_needed(key: &[u8], field: &str) -> bool {
-        key.len() + 1 + field.len() > Self::LONGEST_SHORT || !key.is_ascii() || !field.is_ascii()
+        key.len() + 1 + field.len() > Self::MAX_SHORT || !key.is_ascii() || !field.is_ascii()
     }
 
     /// `gap` is the most bytes that lie between the member before and this one's header.
     pub(crate) fn new(key: &[u8], field: &str, gap: u64) -> Self {
-        let blocks = gap.min((key.len() + field.len()) as u64 + Self::MOST_OTHER_BYTES) / BLOCK;
+        let blocks = gap.min((key.len() + field.len()) as u64 + Self::MAX_OTHER_BYTES) / BLOCK;
         Self { blocks: blocks.try_into().unwrap_or(u8::MAX), hash: Self::hash(key, field) }
     }
 

@@ -1,6 +1,6 @@
 //! One 512-byte tar header, and the PAX records that may amend it.
 
-use super::sparse::MOST_PIECES;
+use super::sparse::MAX_PIECES;
 
 pub(crate) const BLOCK: u64 = 512;
 
@@ -155,7 +155,7 @@ impl Overrides {
                 (b"GNU.sparse.map" | b"GNU.sparse.offset" | b"GNU.sparse.numbytes", value) => {
                     let (_, numbers) = self.sparse.get_or_insert_default();
                     // One past the limit is enough for the member to be refused.
-                    let room = 2 * MOST_PIECES + 1 - numbers.len();
+                    let room = 2 * MAX_PIECES + 1 - numbers.len();
                     for number in value.split(|&byte| byte == b',').take(room) {
                         numbers.push(decimal(number)?);
                     }

@@ -9,7 +9,7 @@ const LARGEST: usize = 512 << 10;
 /// Reading through a shorter gap costs less than another system call.
 const NEAR: u64 = 8 << 10;
 /// A header may state any size, so more memory than this is taken only as the bytes arrive.
-const LARGEST_RESERVED: u64 = 64 << 20;
+const MAX_RESERVED: u64 = 64 << 20;
 
 /// Bytes from front to back. Each call gives less than it was asked for only at the end.
 pub(crate) trait Input {
@@ -68,7 +68,7 @@ impl<R: Read> InOrder<R> {
 
     pub(super) fn read_owned(&mut self, len: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len.min(LARGEST_RESERVED) as usize)?;
+        bytes.try_reserve_exact(len.min(MAX_RESERVED) as usize)?;
         self.reader.by_ref().take(len).read_to_end(&mut bytes).map(|_| bytes)
     }
 }

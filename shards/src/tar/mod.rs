@@ -21,8 +21,8 @@ use header::{Header, Overrides, until_nul};
 pub(crate) use header::{SIGNATURE_BITS, begins_with_header, signature, signature_of_line};
 pub(crate) use input::InOrder;
 pub(crate) use input::{Input, Window};
-pub(crate) use padding::MOST_USUAL_ZEROS;
-use padding::{MOST_ZEROS, Padding, Zeros};
+pub(crate) use padding::MAX_USUAL_ZEROS;
+use padding::{MAX_ZEROS, Padding, Zeros};
 pub(crate) use sniff::{SNIFFED_BYTES, compression_of};
 pub(crate) use sparse::Sparse;
 
@@ -181,7 +181,7 @@ impl<I: Input> Scanner<I> {
     fn end_of_archive(&mut self, start: u64) -> Result<Entry> {
         self.at_end_block = true;
         let mut next = Some(ZERO_BLOCK);
-        while next == Some(ZERO_BLOCK) && self.offset - start <= MOST_ZEROS {
+        while next == Some(ZERO_BLOCK) && self.offset - start <= MAX_ZEROS {
             next = self.next_block()?;
         }
         self.ahead = next.filter(|block| *block != ZERO_BLOCK);
@@ -198,7 +198,7 @@ impl<I: Input> Scanner<I> {
 
     fn fail_at(&mut self, zeros: Zeros) -> Error {
         let amount =
-            if zeros.len() > MOST_ZEROS { "over 4 MiB".into() } else { format!("{} bytes", zeros.len()) };
+            if zeros.len() > MAX_ZEROS { "over 4 MiB".into() } else { format!("{} bytes", zeros.len()) };
         let cause = format!(
             "it has {amount} of zeros at byte {}, which are not tar's padding, as when a download is unfinished",
             zeros.range.start

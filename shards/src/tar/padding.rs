@@ -10,13 +10,13 @@ use super::BLOCK;
 
 const END_BLOCKS: u64 = 2 * BLOCK;
 const USUAL_RECORD: u64 = 20 * BLOCK;
-const LARGEST_RECORD: u64 = 4 << 20;
+const MAX_RECORD: u64 = 4 << 20;
 /// Downloads are written in multiples of this.
 const PAGE: u64 = 4 << 10;
 /// The most zeros that end an archive of the usual records.
-pub(crate) const MOST_USUAL_ZEROS: u64 = USUAL_RECORD + BLOCK;
+pub(crate) const MAX_USUAL_ZEROS: u64 = USUAL_RECORD + BLOCK;
 /// No longer run of zeros can be explained.
-pub(super) const MOST_ZEROS: u64 = LARGEST_RECORD + BLOCK;
+pub(super) const MAX_ZEROS: u64 = MAX_RECORD + BLOCK;
 
 /// A run of zeros where a header should be.
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl Padding {
         }
         self.common_len = greatest_common_divisor(self.common_len, len);
         let Some((first, most)) = &self.unusual else { return Ok(()) };
-        let mut records = ((most - BLOCK).next_multiple_of(BLOCK)..=LARGEST_RECORD).step_by(BLOCK as usize);
+        let mut records = ((most - BLOCK).next_multiple_of(BLOCK)..=MAX_RECORD).step_by(BLOCK as usize);
         if records.any(|record| {
             self.common_len.is_multiple_of(record) && (is_common(record) || !self.looks_like_hole)
         }) {

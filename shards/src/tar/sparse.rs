@@ -7,7 +7,7 @@ use super::{BLOCK, Block, Input, Scanner, damaged, refusal, truncated};
 use tarfeed_base::error::{Error, Result};
 
 /// Each takes memory.
-pub(super) const MOST_PIECES: usize = 1 << 20;
+pub(super) const MAX_PIECES: usize = 1 << 20;
 
 /// Where the stored bytes go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl<I: Input> Scanner<I> {
 
     /// Each piece has two numbers.
     fn check_pieces(&self, numbers: usize) -> Result<()> {
-        if numbers <= 2 * MOST_PIECES {
+        if numbers <= 2 * MAX_PIECES {
             return Ok(());
         }
         Err(refusal(

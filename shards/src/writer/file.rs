@@ -15,12 +15,11 @@ use tarfeed_base::error::Error;
 
 /// The end-of-archive blocks.
 pub const END_BYTES: u64 = 2 * BLOCK;
-const LONGEST_PLAIN_NAME: usize = 100;
+const MAX_PLAIN_NAME: usize = 100;
 
 /// What a member adds to an archive, given the lengths of its name and its data.
 pub fn archive_bytes(name: usize, data: u64) -> u64 {
-    let long_name =
-        if name > LONGEST_PLAIN_NAME { BLOCK + (name as u64 + 1).next_multiple_of(BLOCK) } else { 0 };
+    let long_name = if name > MAX_PLAIN_NAME { BLOCK + (name as u64 + 1).next_multiple_of(BLOCK) } else { 0 };
     long_name + BLOCK + data.next_multiple_of(BLOCK)
 }
 
@@ -77,7 +76,7 @@ impl ShardFile {
                 _ = fs::remove_file(crate::index::path_beside(&path));
                 Ok(temporary.persist(&path)?)
             }
-            Target::Remote(_) if is_draft && output.get_ref().metadata()?.len() > Object::LARGEST_COPY => {
+            Target::Remote(_) if is_draft && output.get_ref().metadata()?.len() > Object::MAX_COPY => {
                 let cause = "it is over 5 GiB, and so cannot be renamed in a bucket to replace an old shard";
                 Err(io::Error::other(Error::usage(cause, "lower max_bytes, or delete the old shards first")))
             }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::value::Value;
 
 /// NumPy's own limit, before version 2.
-const MOST_DIMENSIONS: usize = 32;
+const MAX_DIMENSIONS: usize = 32;
 
 /// Elements of one type, dense and in row-major order.
 ///
@@ -32,7 +32,7 @@ pub struct Array {
 pub fn byte_len(dtype: DType, shape: &[usize]) -> Option<usize> {
     // Sides of zero are left out of the check, so that no product of some of the sides can overflow.
     let bound = shape.iter().try_fold(dtype.size(), |len, &side| len.checked_mul(side.max(1)))?;
-    (shape.len() <= MOST_DIMENSIONS && isize::try_from(bound).is_ok()).then_some(if shape.contains(&0) {
+    (shape.len() <= MAX_DIMENSIONS && isize::try_from(bound).is_ok()).then_some(if shape.contains(&0) {
         0
     } else {
         bound

@@ -11,13 +11,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use tarfeed_base::call_lock::Function;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::sync::Unpoisoned;
-use tarfeed_base::value::{Entry, Sample, Str, Value};
+use tarfeed_base::value::{Sample, SampleField, Str, Value};
 use tarfeed_shards::lines;
 
 /// How many keys are remembered. Keys that repeat at all, as where each shard counts from 0, do so early.
 pub(crate) const KEYS_CHECKED: usize = 1 << 20;
 
-pub(crate) type Lookup = Function<dyn Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync>;
+pub(crate) type KeyLookup = Function<dyn Fn(&OsStr) -> Result<Vec<(Str, Value)>> + Send + Sync>;
 
 /// The source in which each key was first seen, both as hashes.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Owners {
 }
 
 pub(crate) struct Associate {
-    pub(super) look_up: Arc<Lookup>,
+    pub(super) look_up: Arc<KeyLookup>,
     /// Hashes of the keys that the indexes have in several shards.
     repeated: HashSet<u64>,
     /// Whether there are several JSON Lines files, whose keys all count from 0.
@@ -46,7 +46,7 @@ pub(crate) struct Associate {
 impl Associate {
     /// `keys` are those that are known already, each with the name of its shard.
     pub(crate) fn new<'a>(
-        look_up: Arc<Lookup>,
+        look_up: Arc<KeyLookup>,
         keys: impl Iterator<Item = (&'a [u8], &'a Path)>,
         line_files: HashSet<&Path>,
     ) -> Self {
@@ -66,7 +66,7 @@ impl Associate {
             ));
         }
         let found = (self.look_up.call)(&sample.key)?;
-        found.into_iter().for_each(|(name, value)| sample.put(Entry::new(name, value)));
+        found.into_iter().for_each(|(name, value)| sample.put(SampleField::new(name, value)));
         Ok(())
     }
 

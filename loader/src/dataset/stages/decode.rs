@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Chunk;
 use tarfeed_base::call_lock::CallLocks;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::value::{Entry, Progress, Sample, Value};
+use tarfeed_base::value::{Progress, Sample, SampleField, Value};
 use tarfeed_media::codec::{self, Format};
 use tarfeed_media::image::{self, Viewing};
 
@@ -152,7 +152,7 @@ impl Decode {
         self.after.iter().for_each(|hook| hook.apply(chunk, false));
     }
 
-    fn decode(&self, entry: &mut Entry, is_for_specs: bool, has_lost_values: &mut bool) -> Result<()> {
+    fn decode(&self, entry: &mut SampleField, is_for_specs: bool, has_lost_values: &mut bool) -> Result<()> {
         let (Value::Bytes(bytes), Some(format)) = (&entry.value, Format::of(&entry.name)) else {
             return Ok(());
         };
@@ -177,16 +177,16 @@ impl Decode {
     }
 }
 
-fn is_open(entry: &Entry) -> bool {
+fn is_open(entry: &SampleField) -> bool {
     entry.progress == Progress::Read && !entry.name.starts_with("__")
 }
 
-fn each_open_entry(sample: &mut Sample, mut step: impl FnMut(&mut Entry) -> Result<()>) -> Result<()> {
+fn each_open_entry(sample: &mut Sample, mut step: impl FnMut(&mut SampleField) -> Result<()>) -> Result<()> {
     let mut open = sample.entries.iter_mut().filter(|entry| is_open(entry));
     open.try_for_each(|entry| step(entry).map_err(|error| error.in_field(&entry.name)))
 }
 
-fn inflate(entry: &mut Entry, is_for_specs: bool) -> Result<()> {
+fn inflate(entry: &mut SampleField, is_for_specs: bool) -> Result<()> {
     let Value::Bytes(bytes) = &entry.value else { return Ok(()) };
     if is_for_specs {
         entry.stored.get_or_insert_with(|| bytes.clone());
@@ -202,10 +202,10 @@ fn inflate(entry: &mut Entry, is_for_specs: bool) -> Result<()> {
 impl Hook {
     fn apply(&self, chunk: &mut Chunk, takes_only_bytes: bool) {
         let Self(wants, call, locks) = self;
-        let is_offered = |entry: &Entry| {
+        let is_offered = |entry: &SampleField| {
             (!takes_only_bytes || matches!(entry.value, Value::Bytes(_))) && wants(&entry.name, &entry.value)
         };
-        let offer = |entry: &mut Entry| {
+        let offer = |entry: &mut SampleField| {
             if is_offered(entry)
                 && let Some(value) = call(&entry.name, &entry.value)?
             {
@@ -235,7 +235,8 @@ fn expand_json(sample: &mut Sample) -> Result<()> {
                     .in_field(&entry.name));
             }
             // Of equal keys in one object, the last counts.
-            let field = Entry { progress: Progress::Decoded, ..Entry::new(name.clone(), value.clone()) };
+            let field =
+                SampleField { progress: Progress::Decoded, ..SampleField::new(name.clone(), value.clone()) };
             if place < added.len() { added[place] = field } else { added.push(field) }
         }
     }

@@ -3,10 +3,10 @@
 mod ahead;
 mod associate;
 mod decode;
-mod memo;
-mod needs;
 mod pipeline;
+mod projection;
 mod rename;
+mod sample_cache;
 
 use std::sync::Arc;
 
@@ -14,16 +14,16 @@ pub(crate) use ahead::ReadAhead;
 pub(crate) use associate::{Associate, KEYS_CHECKED};
 pub use decode::Decode;
 pub(crate) use decode::PictureUse;
-pub(crate) use memo::Memo;
-pub(crate) use needs::Needs;
-pub(crate) use pipeline::{Body, Item, Origin, Pipeline, Route};
+pub(crate) use pipeline::{Body, Item, Origin, Pipeline, StageChain};
+pub(crate) use projection::Projection;
 pub(crate) use rename::Rename;
+pub(crate) use sample_cache::SampleCache;
 use xxhash_rust::xxh3::xxh3_64;
 
 use tarfeed_base::call_lock::{CallLock, CallLocks, Function};
 use tarfeed_base::error::{Error, Result, guarded};
-use tarfeed_base::random::{Luck, Purpose};
-use tarfeed_base::value::{Entry, Sample, Value};
+use tarfeed_base::random::{RngDomain, SampleSeed};
+use tarfeed_base::value::{Sample, SampleField, Value};
 
 pub(crate) type MapFunction = Function<dyn Fn(Sample) -> Result<Sample> + Send + Sync>;
 pub(crate) type Predicate = Function<dyn Fn(&Sample) -> Result<bool> + Send + Sync>;
@@ -38,7 +38,7 @@ pub(crate) enum Stage {
     Associate(Arc<Associate>, u64),
     Trace(Arc<str>),
     /// Keeps each result by its number in the origin.
-    Cache(Arc<Memo>),
+    Cache(Arc<SampleCache>),
     /// Copies what a stream's cache holds, so that later stages and the caller cannot change it.
     Copy,
 }
@@ -58,17 +58,17 @@ pub(crate) struct Stored {
 }
 
 /// One sample on its way through the stages.
-struct Passenger {
+struct InFlightSample {
     sample: Result<Sample>,
     stored: Stored,
-    luck: Option<Luck>,
+    sample_seed: Option<SampleSeed>,
     /// The first step that it has yet to take: 0 fetches a row, and `n + 1` is stage `n`.
     step: usize,
 }
 
 /// Passengers that are at the same stage.
 pub(crate) struct Chunk<'a, 'b> {
-    passengers: Vec<&'a mut Passenger>,
+    all_in_flight: Vec<&'a mut InFlightSample>,
     /// False once the work has been cancelled.
     is_wanted: &'b dyn Fn() -> bool,
     /// The reader's own lock on the user's functions.
@@ -77,12 +77,13 @@ pub(crate) struct Chunk<'a, 'b> {
 
 impl Chunk<'_, '_> {
     /// Applies `step` to each sample that is still good.
-    fn each(&mut self, mut step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>) {
-        for Passenger { sample: outcome, stored, luck, .. } in self.passengers.iter_mut().map(|it| &mut **it)
+    fn each(&mut self, mut step: impl FnMut(&mut Sample, Stored, Option<SampleSeed>) -> Result<()>) {
+        for InFlightSample { sample: outcome, stored, sample_seed, .. } in
+            self.all_in_flight.iter_mut().map(|it| &mut **it)
         {
             let Ok(sample) = outcome else { continue };
             let done = if (self.is_wanted)() {
-                guarded(|| step(sample, *stored, *luck))
+                guarded(|| step(sample, *stored, *sample_seed))
             } else {
                 Err(Error::stopped())
             };
@@ -97,9 +98,9 @@ impl Chunk<'_, '_> {
         &mut self,
         locks: &CallLocks,
         needs_user: impl Fn(&Sample) -> bool,
-        step: impl FnMut(&mut Sample, Stored, Option<Luck>) -> Result<()>,
+        step: impl FnMut(&mut Sample, Stored, Option<SampleSeed>) -> Result<()>,
     ) {
-        if !self.passengers.iter().any(|passenger| passenger.sample.as_ref().is_ok_and(&needs_user)) {
+        if !self.all_in_flight.iter().any(|in_flight| in_flight.sample.as_ref().is_ok_and(&needs_user)) {
             return self.each(step);
         }
         if let Err(error) = locks.during(Some(self.turn), self.is_wanted, || self.each(step)) {
@@ -123,9 +124,9 @@ impl Chunk<'_, '_> {
             |sample, _, _| (keep.call)(sample).map(|is_kept| answers.push(is_kept)),
         );
         let mut answers = answers.into_iter();
-        self.passengers
+        self.all_in_flight
             .iter()
-            .map(|passenger| passenger.sample.is_ok() && answers.next() == Some(false))
+            .map(|in_flight| in_flight.sample.is_ok() && answers.next() == Some(false))
             .collect()
     }
 
@@ -138,16 +139,17 @@ impl Chunk<'_, '_> {
             Stage::Map(map, maps_before) => self.each_calling(
                 &map.locks,
                 |_| true,
-                |sample, Stored { number, .. }, luck| {
+                |sample, Stored { number, .. }, sample_seed| {
                     // What a cache keeps must not depend on where in a run it was first needed.
                     let is_cached = later.iter().any(|stage| matches!(stage, Stage::Cache(_)));
-                    let luck = if is_cached {
-                        Some(Luck([0, xxh3_64(sample.key.as_encoded_bytes()), number]))
+                    let sample_seed = if is_cached {
+                        Some(SampleSeed([0, xxh3_64(sample.key.as_encoded_bytes()), number]))
                     } else {
-                        luck
+                        sample_seed
                     };
-                    let seed =
-                        luck.map(|luck| (luck.random(Purpose::MapSeed, *maps_before).bits() >> 32) as u32);
+                    let seed = sample_seed.map(|sample_seed| {
+                        (sample_seed.random(RngDomain::MapSeed, *maps_before).bits() >> 32) as u32
+                    });
                     apply_map(map, sample, seed)
                 },
             ),
@@ -162,8 +164,8 @@ impl Chunk<'_, '_> {
                 tracing::warn!("{label}: {sample:?}");
                 Ok(())
             }),
-            Stage::Cache(memo) => self.each_touching(|sample, stored| {
-                sample.independent().map(|copy| memo.put(stored.number, (copy, stored.size)))
+            Stage::Cache(cache) => self.each_touching(|sample, stored| {
+                sample.independent().map(|copy| cache.put(stored.number, (copy, stored.size)))
             }),
             Stage::Copy => self.each_touching(|sample, _| sample.independent().map(|copy| *sample = copy)),
         }
@@ -173,8 +175,8 @@ impl Chunk<'_, '_> {
 /// Calls the function, and gives its result back what the sample knew of its origin.
 fn apply_map(map: &MapFunction, sample: &mut Sample, seed: Option<u32>) -> Result<()> {
     let entries = std::mem::take(&mut sample.entries);
-    let has_more_than_bytes = |entry: &&Entry| matches!(&entry.value, Value::Bytes(bytes) if entry.stored_as.is_some() || bytes.seek_points().is_some());
-    let files: Vec<Entry> = entries.iter().filter(has_more_than_bytes).cloned().collect();
+    let has_more_than_bytes = |entry: &&SampleField| matches!(&entry.value, Value::Bytes(bytes) if entry.stored_as.is_some() || bytes.seek_points().is_some());
+    let files: Vec<SampleField> = entries.iter().filter(has_more_than_bytes).cloned().collect();
     let mut mapped = (map.call)(Sample { entries, seed, ..sample.clone() })?;
     for new in &mut mapped.entries {
         let Value::Bytes(after) = &mut new.value else { continue };

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::memo::Kept;
-use super::{Chunk, Needs, Passenger, Stage, Stored};
+use super::sample_cache::CachedSample;
+use super::{Chunk, InFlightSample, Projection, Stage, Stored};
 use tarfeed_base::call_lock::{CallLock, Function};
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::Luck;
+use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::Sample;
-use tarfeed_shards::shard::{Piece, Place, Shards, Span};
+use tarfeed_shards::shard::{LocalRead, Place, RangeRequest, Shards};
 
 /// Stands in for the size of a row, so that rows share a task as small samples do.
 const BYTES_OF_A_ROW: u64 = 2 << 10;
@@ -26,7 +26,7 @@ pub(crate) enum Origin {
 
 /// One source of a dataset, and the stages between it and the dataset's end.
 #[derive(Clone)]
-pub(crate) struct Route {
+pub(crate) struct StageChain {
     pub(crate) origin: Origin,
     pub(crate) stages: Vec<Stage>,
 }
@@ -43,63 +43,68 @@ pub(crate) enum Body {
 /// A sample that has yet to be made. Making it again gives the same.
 #[derive(Clone)]
 pub(crate) struct Item {
-    pub(crate) route: usize,
+    pub(crate) chain: usize,
     pub(crate) body: Body,
     /// In a stream: a hash of where it is stored.
     pub(crate) id: u64,
     /// `None` until its place in a pass is known.
-    pub(crate) luck: Option<Luck>,
+    pub(crate) sample_seed: Option<SampleSeed>,
     /// The stored bytes that it holds or was made from.
     pub(crate) size: u64,
     /// What has been asked of a server for it.
-    pub(crate) pieces: Vec<Arc<Piece>>,
+    pub(crate) requests: Vec<Arc<RangeRequest>>,
 }
 
 impl Item {
     pub(crate) fn new(body: Body) -> Self {
-        Self { route: 0, body, id: 0, luck: None, size: 0, pieces: Vec::new() }
+        Self { chain: 0, body, id: 0, sample_seed: None, size: 0, requests: Vec::new() }
     }
 }
 
 /// A dataset's routes, with what one consumer needs of them.
 pub(crate) struct Pipeline {
-    routes: Vec<(Route, Needs)>,
+    chains: Vec<(StageChain, Projection)>,
     is_for_specs: bool,
     /// The consumer's lock on the user's functions, which all its pipelines share.
     pub(crate) turn: Arc<CallLock>,
 }
 
 impl Pipeline {
-    pub(crate) fn new(routes: &[Route], wanted: &Needs, is_for_specs: bool, turn: Arc<CallLock>) -> Self {
-        let needs = |route: &Route| route.stages.iter().rfold(wanted.clone(), Needs::before);
+    pub(crate) fn new(
+        chains: &[StageChain],
+        wanted: &Projection,
+        is_for_specs: bool,
+        turn: Arc<CallLock>,
+    ) -> Self {
+        let projection = |chain: &StageChain| chain.stages.iter().rfold(wanted.clone(), Projection::before);
         Self {
-            routes: routes.iter().map(|route| (route.clone(), needs(route))).collect(),
+            chains: chains.iter().map(|chain| (chain.clone(), projection(chain))).collect(),
             is_for_specs,
             turn,
         }
     }
 
     pub(crate) fn is_remote(&self) -> bool {
-        self.routes
+        self.chains
             .iter()
-            .any(|(route, _)| matches!(&route.origin, Origin::Shards(shards) if shards.are_remote))
+            .any(|(chain, _)| matches!(&chain.origin, Origin::Shards(shards) if shards.are_remote))
     }
 
     /// Where an item is, and what is needed of it, if that has to come from a server.
-    pub(super) fn remote(&self, item: &Item) -> Option<(&Arc<Shards>, Place, &Needs)> {
-        let (route, needs) = &self.routes[item.route];
-        let (Origin::Shards(shards), &Body::At(number)) = (&route.origin, &item.body) else { return None };
+    pub(super) fn remote(&self, item: &Item) -> Option<(&Arc<Shards>, Place, &Projection)> {
+        let (chain, projection) = &self.chains[item.chain];
+        let (Origin::Shards(shards), &Body::At(number)) = (&chain.origin, &item.body) else { return None };
         let place = shards.place(number);
-        (shards.list[place.shard].location.is_remote() && kept(route, number).is_none())
-            .then_some((shards, place, needs))
+        (shards.list[place.shard].location.is_remote() && cached(chain, number).is_none())
+            .then_some((shards, place, projection))
     }
 
     /// Adds the ranges that an item needs, and returns about how many bytes it takes in.
-    pub(crate) fn add_spans(&self, item: &Item, spans: &mut Vec<Span>) -> u64 {
-        let (route, needs) = &self.routes[item.route];
-        match (&route.origin, &item.body) {
-            (Origin::Shards(shards), &Body::At(number)) if kept(route, number).is_none() => {
-                shards.add_spans(number, needs, spans)
+    pub(crate) fn add_reads(&self, item: &Item, reads: &mut Vec<LocalRead>) -> u64 {
+        let (chain, projection) = &self.chains[item.chain];
+        match (&chain.origin, &item.body) {
+            (Origin::Shards(shards), &Body::At(number)) if cached(chain, number).is_none() => {
+                shards.add_reads(number, projection, reads)
             }
             (_, Body::At(_)) => BYTES_OF_A_ROW,
             _ => item.size,
@@ -111,73 +116,78 @@ impl Pipeline {
     pub(crate) fn run<'a>(
         &self,
         items: impl Iterator<Item = &'a Item> + Clone,
-        (spans, reading): (&mut [Span], &mut Duration),
+        (reads, reading): (&mut [LocalRead], &mut Duration),
         is_wanted: &dyn Fn() -> bool,
         finish: impl FnOnce(&mut Chunk),
     ) -> Vec<(Result<Sample>, u64)> {
-        let mut passengers: Vec<_> = items.clone().map(|item| self.board(item, (spans, reading))).collect();
-        let mut used: Vec<usize> = items.clone().map(|item| item.route).collect();
+        let mut all_in_flight: Vec<_> = items.clone().map(|item| self.load(item, (reads, reading))).collect();
+        let mut used: Vec<usize> = items.clone().map(|item| item.chain).collect();
         used.sort_unstable();
         used.dedup();
         for number in used {
-            let own = passengers.iter_mut().zip(items.clone()).filter(|(_, item)| item.route == number);
-            self.travel(&self.routes[number].0, own.map(|(passenger, _)| passenger).collect(), is_wanted);
+            let own = all_in_flight.iter_mut().zip(items.clone()).filter(|(_, item)| item.chain == number);
+            self.run_stages(&self.chains[number].0, own.map(|(in_flight, _)| in_flight).collect(), is_wanted);
         }
-        finish(&mut Chunk { passengers: passengers.iter_mut().collect(), is_wanted, turn: &self.turn });
-        passengers.into_iter().map(|passenger| (passenger.sample, passenger.stored.size)).collect()
+        finish(&mut Chunk { all_in_flight: all_in_flight.iter_mut().collect(), is_wanted, turn: &self.turn });
+        all_in_flight.into_iter().map(|in_flight| (in_flight.sample, in_flight.stored.size)).collect()
     }
 
-    fn board(&self, item: &Item, io: (&mut [Span], &mut Duration)) -> Passenger {
-        let (route, needs) = &self.routes[item.route];
-        let passenger = |sample, number, size, step| Passenger {
+    fn load(&self, item: &Item, io: (&mut [LocalRead], &mut Duration)) -> InFlightSample {
+        let (chain, projection) = &self.chains[item.chain];
+        let in_flight = |sample, number, size, step| InFlightSample {
             sample,
             stored: Stored { number, size },
-            luck: item.luck,
+            sample_seed: item.sample_seed,
             step,
         };
         match &item.body {
-            Body::Held(sample) => passenger(Ok(Sample::clone(sample)), 0, item.size, 1),
-            Body::Bad(error) => passenger(Err(error.clone()), 0, item.size, 1),
-            &Body::At(number) => match (kept(route, number), &route.origin) {
+            Body::Held(sample) => in_flight(Ok(Sample::clone(sample)), 0, item.size, 1),
+            Body::Bad(error) => in_flight(Err(error.clone()), 0, item.size, 1),
+            &Body::At(number) => match (cached(chain, number), &chain.origin) {
                 (Some((stage, (sample, size))), _) => {
-                    passenger(sample.independent(), number, *size, stage + 2)
+                    in_flight(sample.independent(), number, *size, stage + 2)
                 }
                 (None, Origin::Shards(shards)) => {
-                    let sample = shards.sample(number, (needs, &item.pieces), io);
+                    let sample = shards.sample(number, (projection, &item.requests), io);
                     let size = sample.as_ref().map_or(0, Sample::stored_size);
-                    passenger(sample, number, size, 1)
+                    in_flight(sample, number, size, 1)
                 }
-                (None, _) => passenger(Ok(Sample::new(number.to_string())), number, 0, 0),
+                (None, _) => in_flight(Ok(Sample::new(number.to_string())), number, 0, 0),
             },
         }
     }
 
-    fn travel(&self, route: &Route, mut passengers: Vec<&mut Passenger>, is_wanted: &dyn Fn() -> bool) {
-        fn at<'a>(passengers: &'a mut [&mut Passenger], step: usize) -> Vec<&'a mut Passenger> {
-            let arrived = passengers.iter_mut().filter(|passenger| passenger.step <= step);
-            arrived.map(|passenger| &mut **passenger).collect()
+    fn run_stages(
+        &self,
+        chain: &StageChain,
+        mut all_in_flight: Vec<&mut InFlightSample>,
+        is_wanted: &dyn Fn() -> bool,
+    ) {
+        fn at<'a>(all_in_flight: &'a mut [&mut InFlightSample], step: usize) -> Vec<&'a mut InFlightSample> {
+            let arrived = all_in_flight.iter_mut().filter(|in_flight| in_flight.step <= step);
+            arrived.map(|in_flight| &mut **in_flight).collect()
         }
         let turn = &*self.turn;
-        if let Origin::Rows(_, row) = &route.origin {
+        if let Origin::Rows(_, row) = &chain.origin {
             let fetch =
                 |sample: &mut Sample, stored: Stored, _| (row.call)(stored.number).map(|row| *sample = row);
-            Chunk { passengers: at(&mut passengers, 0), is_wanted, turn }.each_calling(
+            Chunk { all_in_flight: at(&mut all_in_flight, 0), is_wanted, turn }.each_calling(
                 &row.locks,
                 |_| true,
                 fetch,
             );
         }
-        for number in 0..route.stages.len() {
-            let mut chunk = Chunk { passengers: at(&mut passengers, number + 1), is_wanted, turn };
-            chunk.apply(&route.stages, number, self.is_for_specs);
+        for number in 0..chain.stages.len() {
+            let mut chunk = Chunk { all_in_flight: at(&mut all_in_flight, number + 1), is_wanted, turn };
+            chunk.apply(&chain.stages, number, self.is_for_specs);
         }
     }
 }
 
 /// The last cache of a route that holds the sample, and the sample.
-fn kept(route: &Route, number: u64) -> Option<(usize, &Kept)> {
-    route.stages.iter().enumerate().rev().find_map(|(at, stage)| match stage {
-        Stage::Cache(memo) => Some((at, memo.get(number)?)),
+fn cached(chain: &StageChain, number: u64) -> Option<(usize, &CachedSample)> {
+    chain.stages.iter().enumerate().rev().find_map(|(at, stage)| match stage {
+        Stage::Cache(cache) => Some((at, cache.get(number)?)),
         _ => None,
     })
 }

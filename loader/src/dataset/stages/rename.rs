@@ -4,7 +4,7 @@ use glob::Pattern;
 
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::FieldSelector;
-use tarfeed_base::value::{Entry, Sample, Str};
+use tarfeed_base::value::{Sample, SampleField, Str};
 use tarfeed_shards::names;
 
 pub(super) enum From {
@@ -45,12 +45,12 @@ impl Rename {
     pub(super) fn apply(&self, sample: &mut Sample) -> Result<()> {
         let (mut renamed, mut used) = (Vec::with_capacity(self.pairs.len()), Vec::new());
         for (new, from) in &self.pairs {
-            let Entry { name, stored_as, value, progress, stored } = match from {
+            let SampleField { name, stored_as, value, progress, stored } = match from {
                 From::Names(source) => source.find(sample)?.into_owned(),
                 From::Glob(glob) => only_match(glob, sample)?.clone(),
             };
             let stored_as = stored_as.or_else(|| Some(name.clone()));
-            renamed.push(Entry { name: new.clone(), stored_as, value, progress, stored });
+            renamed.push(SampleField { name: new.clone(), stored_as, value, progress, stored });
             used.push(name);
         }
         sample.entries.retain(|entry| self.keeps_others && !used.contains(&entry.name));
@@ -59,7 +59,7 @@ impl Rename {
     }
 }
 
-fn only_match<'a>(glob: &Pattern, sample: &'a Sample) -> Result<&'a Entry> {
+fn only_match<'a>(glob: &Pattern, sample: &'a Sample) -> Result<&'a SampleField> {
     let mut found = sample.entries.iter().filter(|entry| matches(glob, &entry.name));
     match (found.next(), found.next()) {
         (Some(only), None) => Ok(only),

@@ -11,7 +11,7 @@ use tarfeed_base::error::{Error, Result};
 
 /// Larger buffers are mapped, and reused so that their pages are faulted in only once. Smaller ones
 /// come from the heap, since a program may keep more of them than it can have mappings.
-const SMALLEST_MAPPED: usize = 1 << 20;
+const MIN_MAPPED_BYTES: usize = 1 << 20;
 
 pub(crate) struct HostMemory;
 
@@ -33,7 +33,7 @@ struct HostPool {
 impl BufferPool for HostPool {
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
         let len = rows.saturating_mul(self.row_bytes);
-        if len < SMALLEST_MAPPED {
+        if len < MIN_MAPPED_BYTES {
             let lines = Line::new_vec_zeroed(len.div_ceil(size_of::<Line>()));
             return Ok(Box::new(Small(lines.map_err(|_| Error::out_of_memory(len))?)));
         }

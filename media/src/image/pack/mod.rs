@@ -68,7 +68,7 @@ impl Packer<'_> {
     #[inline(always)]
     fn look_up(&mut self, first: usize, pixels: &[u8]) {
         let planar = self.conversion.is_some_and(|it| it.planar);
-        let source = Source { first, pixels, format: self.format, channels: self.channels, planar };
+        let source = PackInput { first, pixels, format: self.format, channels: self.channels, planar };
         match self.conversion {
             Some(Conversion { element_size: 2, table, .. }) => source.look_up::<2>(table, self.row),
             Some(Conversion { element_size: 4, table, .. }) => source.look_up::<4>(table, self.row),
@@ -85,7 +85,7 @@ fn planes<T>(row: &mut [T], first: usize) -> [&mut [T]; 3] {
     [&mut reds[first..], &mut greens[first..], &mut blues[first..]]
 }
 
-struct Source<'a> {
+struct PackInput<'a> {
     first: usize,
     pixels: &'a [u8],
     format: Format,
@@ -93,7 +93,7 @@ struct Source<'a> {
     planar: bool,
 }
 
-impl Source<'_> {
+impl PackInput<'_> {
     #[inline(always)]
     fn look_up<const SIZE: usize>(&self, table: &[u8], row: &mut [u8]) {
         let tables = table.as_chunks::<SIZE>().0.as_chunks::<256>().0;

@@ -17,7 +17,7 @@ const BLOCK: usize = VECTOR / PIXEL;
 
 /// Rows of pixels that begin `stride` bytes apart.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
+pub(super) struct InputPixels<'a> {
     pub(super) pixels: &'a [u8],
     pub(super) stride: usize,
     pub(super) width: usize,
@@ -62,7 +62,7 @@ impl Bilinear {
     /// Resizes the part `[x, y]` of `source` to a width and a height, and hands it over row by row.
     pub(super) fn resize(
         &mut self,
-        source: Source,
+        source: InputPixels,
         window: &[Range<f64>; 2],
         mirror: bool,
         size: (usize, usize),
@@ -75,7 +75,7 @@ impl Bilinear {
     #[target_feature(enable = "avx2")]
     fn resize_with_avx2(
         &mut self,
-        source: Source,
+        source: InputPixels,
         [x, y]: &[Range<f64>; 2],
         mirror: bool,
         (width, height): (usize, usize),
@@ -132,7 +132,7 @@ impl Bilinear {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn tap<'a>(&self, source: Source<'a>, number: usize, pair: usize) -> Tap<'a> {
+    fn tap<'a>(&self, source: InputPixels<'a>, number: usize, pair: usize) -> Tap<'a> {
         let row =
             |at: usize| &source.pixels[at.min(source.height - 1) * source.stride..][..source.width * PIXEL];
         let first = self.rows.start(number) + 2 * pair;
@@ -141,7 +141,7 @@ impl Bilinear {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn taps<'a, const PAIRS: usize>(&self, source: Source<'a>, number: usize) -> [Tap<'a>; PAIRS] {
+    fn taps<'a, const PAIRS: usize>(&self, source: InputPixels<'a>, number: usize) -> [Tap<'a>; PAIRS] {
         let mut taps = [self.tap(source, number, 0); PAIRS];
         for (pair, tap) in taps.iter_mut().enumerate().skip(1) {
             *tap = self.tap(source, number, pair);

@@ -65,7 +65,7 @@ impl Resizer {
         (region, pixels): (Region, &[u8]),
         sink: Sink,
     ) -> Result<()> {
-        let job = Job { geometry, needed: needed(geometry, interpolation), held: region.rect };
+        let job = ResizeJob { geometry, needed: needed(geometry, interpolation), held: region.rect };
         let pixels = &pixels[..region.rect.area() * region.format.pixel_size()];
         let (width, height) = (geometry.x.output as usize, geometry.y.output as usize);
         let is_padded =
@@ -78,7 +78,7 @@ impl Resizer {
         {
             let (stride, (left, top)) = (job.held.width as usize * 4, job.corner());
             let pixels = &pixels[top as usize * stride + left as usize * 4..];
-            let source = avx2::Source {
+            let source = avx2::InputPixels {
                 pixels,
                 stride,
                 width: job.needed.width as usize,
@@ -119,7 +119,7 @@ impl Resizer {
         plane: &[u16],
     ) -> Result<Vec<u16>> {
         let needed = needed(geometry, interpolation);
-        let job = Job { geometry, needed, held: needed };
+        let job = ResizeJob { geometry, needed, held: needed };
         let mut output = vec![0_u16; geometry.x.output as usize * geometry.y.output as usize];
         match filter(interpolation) {
             Some((filter, _)) => {
@@ -139,13 +139,13 @@ fn mirror<P>(pixels: &mut [P], width: usize) {
 }
 
 #[derive(Clone, Copy)]
-struct Job {
+struct ResizeJob {
     geometry: Geometry,
     needed: Rect,
     held: Rect,
 }
 
-impl Job {
+impl ResizeJob {
     /// Where the needed pixels begin among those held.
     fn corner(self) -> (u32, u32) {
         (self.needed.left - self.held.left, self.needed.top - self.held.top)
@@ -226,7 +226,7 @@ fn nearest(axis: Axis, end: u32) -> impl Iterator<Item = u32> {
 mod tests {
     use super::*;
     use crate::image::{Choice, Crop, Transform};
-    use tarfeed_base::random::{Purpose, Random};
+    use tarfeed_base::random::{Random, RngDomain};
 
     #[test]
     fn the_avx2_path_gives_the_bytes_of_the_general_one() {
@@ -246,7 +246,7 @@ mod tests {
                 flip: true,
                 ..Transform::new((height, width))
             };
-            let choice = Choice::Draw(Random::new(Purpose::Augmentation, &[seed]));
+            let choice = Choice::Draw(Random::new(RngDomain::Augmentation, &[seed]));
             let geometry = Geometry::new(&spec, choice, rect.width, rect.height);
             let [fast, general] = [&mut fast, &mut general].map(|resizer| {
                 let mut output = vec![0; (height * width * 4) as usize];

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use zerocopy::transmute;
 
-const MOST_FRACTION_BITS: i32 = 21;
+const MAX_FRACTION_BITS: i32 = 21;
 /// Output pixels in a vector of exact weights.
 const GROUP: usize = 4;
 
@@ -61,7 +61,7 @@ impl Weights {
     fn round(&mut self, largest: f64) {
         let overflows = |bits: i32| (largest * f64::from(1 << bits)).round() > i16::MAX.into();
         self.fraction_bits =
-            (1..MOST_FRACTION_BITS).find(|&bits| overflows(bits + 1)).unwrap_or(MOST_FRACTION_BITS);
+            (1..MAX_FRACTION_BITS).find(|&bits| overflows(bits + 1)).unwrap_or(MAX_FRACTION_BITS);
         let (one, half) =
             (_mm256_set1_pd(f64::from(1 << self.fraction_bits)), _mm256_set1_pd(0.5_f64.next_down()));
         let fixed = |weights| _mm256_cvttpd_epi32(_mm256_add_pd(_mm256_mul_pd(weights, one), half));

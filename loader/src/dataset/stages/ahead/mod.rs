@@ -11,26 +11,26 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use openers::Openers;
-use requests::{Requests, Wish};
+use requests::{Requests, WantedRange};
 use seek_pages::SeekPages;
 
 use super::{Item, Pipeline};
-use crate::dataset::Flow;
+use crate::dataset::ItemIter;
 use tarfeed_base::error::{Error, Result};
 
 /// A round is as large as all that was taken before it, within these limits, so a peek fetches little. The next
 /// one is planned when no more than its size is left.
-const SMALLEST_ROUND: u64 = 4 << 20;
-const LARGEST_ROUND: u64 = 64 << 20;
-const MOST_ROUND_ITEMS: usize = 16_384;
+const MIN_ROUND_BYTES: u64 = 4 << 20;
+const MAX_ROUND_BYTES: u64 = 64 << 20;
+const MAX_ROUND_ITEMS: usize = 16_384;
 /// How far beyond the planned items their shards are opened.
-const SIGHTED_ITEMS: usize = 1024;
+const LOOKAHEAD_ITEMS: usize = 1024;
 
 pub(crate) struct ReadAhead {
     pipeline: Arc<Pipeline>,
     planned: Queue,
     /// They follow the planned ones.
-    sighted: Queue,
+    lookahead: Queue,
     /// It follows those.
     failure: Option<Error>,
     taken_bytes: u64,
@@ -62,11 +62,11 @@ impl ReadAhead {
     /// `None` if no item can be remote.
     pub(crate) fn new(pipeline: &Arc<Pipeline>) -> Option<Self> {
         pipeline.is_remote().then(|| {
-            let (planned, sighted, requests, seek_pages, openers) = Default::default();
+            let (planned, lookahead, requests, seek_pages, openers) = Default::default();
             Self {
                 pipeline: pipeline.clone(),
                 planned,
-                sighted,
+                lookahead,
                 failure: None,
                 taken_bytes: 0,
                 gap_bytes: 0,
@@ -78,50 +78,50 @@ impl ReadAhead {
     }
 
     /// The first `unwanted` items will be thrown away, and nothing is fetched for them.
-    pub(crate) fn over(pipeline: &Arc<Pipeline>, flow: Flow, mut unwanted: u64) -> Flow {
-        let Some(mut ahead) = Self::new(pipeline) else { return flow };
-        let mut flow = flow.fuse();
+    pub(crate) fn over(pipeline: &Arc<Pipeline>, item_iter: ItemIter, mut unwanted: u64) -> ItemIter {
+        let Some(mut ahead) = Self::new(pipeline) else { return item_iter };
+        let mut item_iter = item_iter.fuse();
         Box::new(std::iter::from_fn(move || match unwanted.checked_sub(1) {
-            Some(left) => flow.next().inspect(|_| unwanted = left),
-            None => ahead.next(&mut flow),
+            Some(left) => item_iter.next().inspect(|_| unwanted = left),
+            None => ahead.next(&mut item_iter),
         }))
     }
 
     /// Drops the items that it has taken from its input and not given out.
     pub(crate) fn forget(&mut self) {
-        (self.planned, self.sighted, self.failure) = Default::default();
+        (self.planned, self.lookahead, self.failure) = Default::default();
     }
 
     pub(crate) fn next(&mut self, input: &mut impl Iterator<Item = Result<Item>>) -> Option<Result<Item>> {
-        if self.planned.items.is_empty() && self.sighted.items.is_empty() && self.failure.is_none() {
+        if self.planned.items.is_empty() && self.lookahead.items.is_empty() && self.failure.is_none() {
             // The input may be slow, so it is read ahead only for the sake of remote items.
             match input.next()? {
-                Ok(item) if self.pipeline.remote(&item).is_some() => self.sight(item),
+                Ok(item) if self.pipeline.remote(&item).is_some() => self.look_at(item),
                 other => return Some(other),
             }
         }
-        let round = self.taken_bytes.clamp(SMALLEST_ROUND, LARGEST_ROUND);
-        if self.planned.bytes <= round && self.planned.items.len() <= MOST_ROUND_ITEMS {
+        let round = self.taken_bytes.clamp(MIN_ROUND_BYTES, MAX_ROUND_BYTES);
+        if self.planned.bytes <= round && self.planned.items.len() <= MAX_ROUND_ITEMS {
             self.plan(input, round);
         }
         let item = self.planned.pop().inspect(|item| self.taken_bytes += item.size);
         item.map(Ok).or_else(|| self.failure.take().map(Err))
     }
 
-    fn sight(&mut self, item: Item) {
+    fn look_at(&mut self, item: Item) {
         if let Some((shards, place, _)) = self.pipeline.remote(&item) {
             self.openers.ask(shards, place.shard);
         }
-        self.sighted.push(item);
+        self.lookahead.push(item);
     }
 
-    fn sight_more(&mut self, input: &mut impl Iterator<Item = Result<Item>>) {
-        while self.sighted.items.len() < SIGHTED_ITEMS
-            && self.sighted.bytes < LARGEST_ROUND
+    fn look_further(&mut self, input: &mut impl Iterator<Item = Result<Item>>) {
+        while self.lookahead.items.len() < LOOKAHEAD_ITEMS
+            && self.lookahead.bytes < MAX_ROUND_BYTES
             && self.failure.is_none()
         {
             match input.next() {
-                Some(Ok(item)) => self.sight(item),
+                Some(Ok(item)) => self.look_at(item),
                 Some(Err(error)) => self.failure = Some(error),
                 None => break,
             }
@@ -130,14 +130,14 @@ impl ReadAhead {
 
     /// A shard that is not open yet ends the round, unless there is nothing else to hand on.
     fn plan(&mut self, input: &mut impl Iterator<Item = Result<Item>>, round: u64) {
-        let (pipeline, mut wishes) = (self.pipeline.clone(), Vec::new());
+        let (pipeline, mut wanted_ranges) = (self.pipeline.clone(), Vec::new());
         let (most_bytes, most_items) =
-            (self.planned.bytes + round, self.planned.items.len() + MOST_ROUND_ITEMS);
+            (self.planned.bytes + round, self.planned.items.len() + MAX_ROUND_ITEMS);
         while self.planned.bytes < most_bytes && self.planned.items.len() < most_items {
-            self.sight_more(input);
-            let Some(front) = self.sighted.items.front() else { break };
-            let (mut size, mut pieces) = (front.size, Vec::new());
-            if let Some((shards, place, needs)) = pipeline.remote(front) {
+            self.look_further(input);
+            let Some(front) = self.lookahead.items.front() else { break };
+            let (mut size, mut requests) = (front.size, Vec::new());
+            if let Some((shards, place, projection)) = pipeline.remote(front) {
                 let shard = match shards.list[place.shard].get() {
                     // If this fails, so will the worker, which can report it.
                     None if self.planned.items.is_empty() => shards.shard(place.shard).ok(),
@@ -145,27 +145,27 @@ impl ReadAhead {
                     open => open,
                 };
                 let shard = shard.as_deref();
-                let members = shard.into_iter().flat_map(|shard| shard.needed(place.sample, needs));
+                let members = shard.into_iter().flat_map(|shard| shard.needed(place.sample, projection));
                 for (member, extent) in members {
                     let (range, item) = (extent.with_header(), self.planned.items.len());
                     size += range.end - range.start + self.gap_bytes;
                     if let Some(shard) =
-                        shard.and_then(|it| it.ranged()).filter(|it| !it.has_kept(member, extent))
+                        shard.and_then(|it| it.ranged()).filter(|it| !it.has_cached(member, extent))
                     {
-                        wishes.push(Wish { shard: shard.clone(), range, item });
+                        wanted_ranges.push(WantedRange { shard: shard.clone(), range, item });
                     }
-                    pieces.extend(shard.and_then(|shard| self.seek_pages.get(shard, member, needs)));
+                    requests.extend(shard.and_then(|shard| self.seek_pages.get(shard, member, projection)));
                 }
             }
-            self.sighted.pop().into_iter().for_each(|item| {
-                self.planned.push(Item { size, pieces: std::mem::take(&mut pieces), ..item })
+            self.lookahead.pop().into_iter().for_each(|item| {
+                self.planned.push(Item { size, requests: std::mem::take(&mut requests), ..item })
             });
         }
-        let members = wishes.len() as u64;
-        let gaps = self.requests.grant(wishes, |item, piece| {
-            let pieces = &mut self.planned.items[item].pieces;
-            if !pieces.last().is_some_and(|last| Arc::ptr_eq(last, piece)) {
-                pieces.push(piece.clone());
+        let members = wanted_ranges.len() as u64;
+        let gaps = self.requests.coalesce(wanted_ranges, |item, request| {
+            let requests = &mut self.planned.items[item].requests;
+            if !requests.last().is_some_and(|last| Arc::ptr_eq(last, request)) {
+                requests.push(request.clone());
             }
         });
         self.gap_bytes = gaps.checked_div(members).unwrap_or(0);

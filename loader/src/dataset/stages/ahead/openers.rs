@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use tarfeed_base::cancel::Stop;
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::threads;
 use tarfeed_shards::shard::Shards;
 
@@ -17,7 +17,7 @@ pub(super) struct Openers {
     /// The pass in which each shard was last asked for, by the address of its list and its number.
     asked: HashMap<(usize, usize), u64>,
     threads: usize,
-    stop: Stop,
+    stop: CancellationToken,
 }
 
 impl Default for Openers {
@@ -26,7 +26,7 @@ impl Default for Openers {
             requests: crossbeam_channel::unbounded(),
             asked: HashMap::new(),
             threads: 0,
-            stop: Stop::default(),
+            stop: CancellationToken::default(),
         }
     }
 }
@@ -44,10 +44,10 @@ impl Openers {
             self.threads += 1;
             let (requests, stop) = (self.requests.1.clone(), self.stop.clone());
             _ = threads::spawn("tarfeed-index", move || {
-                let _watch = stop.watch();
+                let _watch = stop.enter();
                 requests
                     .iter()
-                    .take_while(|_| !stop.is_raised())
+                    .take_while(|_| !stop.is_cancelled())
                     .for_each(|(shards, shard)| _ = shards.prepare(shard));
             });
         }
@@ -56,6 +56,6 @@ impl Openers {
 
 impl Drop for Openers {
     fn drop(&mut self) {
-        self.stop.raise();
+        self.stop.cancel();
     }
 }

@@ -4,31 +4,31 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use tarfeed_remote::Lane;
+use tarfeed_remote::RequestLimiter;
 use tarfeed_shards::coalesce::Coalescing;
-use tarfeed_shards::shard::{Piece, Remote};
+use tarfeed_shards::shard::{RangeRequest, Remote};
 
 /// A member that an item needs.
-pub(super) struct Wish {
+pub(super) struct WantedRange {
     pub(super) shard: Arc<Remote>,
     pub(super) range: Range<u64>,
     pub(super) item: usize,
 }
 
 /// A shard's address, and an offset in it.
-type Spot = (usize, u64);
+type RangeKey = (usize, u64);
 
-impl Wish {
-    fn spot(&self) -> Spot {
+impl WantedRange {
+    fn key(&self) -> RangeKey {
         (Arc::as_ptr(&self.shard) as usize, self.range.start)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Requests {
-    lane: Lane,
+    limiter: RequestLimiter,
     /// The pieces that items still hold, by their starts. What one has fetched in passing may be wanted next.
-    live: BTreeMap<Spot, Weak<Piece>>,
+    live: BTreeMap<RangeKey, Weak<RangeRequest>>,
     /// How many there were when the dead ones were last removed.
     swept_len: usize,
 }
@@ -36,21 +36,26 @@ pub(super) struct Requests {
 impl Requests {
     /// Calls `give` with each wish's item, and a piece that holds its range. Returns how many bytes of the new
     /// pieces no wish has asked for.
-    pub(super) fn grant(&mut self, mut wishes: Vec<Wish>, mut give: impl FnMut(usize, &Arc<Piece>)) -> u64 {
+    pub(super) fn coalesce(
+        &mut self,
+        mut wanted_ranges: Vec<WantedRange>,
+        mut give: impl FnMut(usize, &Arc<RangeRequest>),
+    ) -> u64 {
         if self.live.len() > 2 * self.swept_len {
-            self.live.retain(|_, piece| piece.strong_count() > 0);
+            self.live.retain(|_, request| request.strong_count() > 0);
             self.swept_len = self.live.len();
         }
-        wishes.retain(|wish| self.holder(wish).inspect(|piece| give(wish.item, piece)).is_none());
-        wishes.sort_by_key(Wish::spot);
+        wanted_ranges
+            .retain(|wanted| self.holder(wanted).inspect(|request| give(wanted.item, request)).is_none());
+        wanted_ranges.sort_by_key(WantedRange::key);
 
-        let (mut groups, mut rest) = (Vec::new(), &wishes[..]);
+        let (mut groups, mut rest) = (Vec::new(), &wanted_ranges[..]);
         while let Some(first) = rest.first() {
             let mut range = first.range.clone();
-            let joins = |wish: &&Wish| {
-                Arc::ptr_eq(&wish.shard, &first.shard)
-                    && !self.has_start_in(wish, range.end)
-                    && Coalescing::REMOTE.join(&mut range, &wish.range)
+            let joins = |wanted: &&WantedRange| {
+                Arc::ptr_eq(&wanted.shard, &first.shard)
+                    && !self.has_start_in(wanted, range.end)
+                    && Coalescing::REMOTE.join(&mut range, &wanted.range)
             };
             let group;
             (group, rest) = rest.split_at(1 + rest[1..].iter().take_while(joins).count());
@@ -58,28 +63,28 @@ impl Requests {
         }
 
         // What is needed first is asked for first.
-        groups.sort_by_cached_key(|(_, group)| group.iter().map(|wish| wish.item).min());
+        groups.sort_by_cached_key(|(_, group)| group.iter().map(|wanted| wanted.item).min());
         let len = |range: &Range<u64>| range.end - range.start;
         let fetched: u64 = groups.iter().map(|(range, _)| len(range)).sum();
         for (range, group) in groups {
-            let piece = Piece::start(&self.lane, &group[0].shard, range);
-            self.live.insert(group[0].spot(), Arc::downgrade(&piece));
-            group.iter().for_each(|wish| give(wish.item, &piece));
+            let request = RangeRequest::start(&self.limiter, &group[0].shard, range);
+            self.live.insert(group[0].key(), Arc::downgrade(&request));
+            group.iter().for_each(|wanted| give(wanted.item, &request));
         }
-        fetched.saturating_sub(wishes.iter().map(|wish| len(&wish.range)).sum())
+        fetched.saturating_sub(wanted_ranges.iter().map(|wanted| len(&wanted.range)).sum())
     }
 
-    fn holder(&self, wish: &Wish) -> Option<Arc<Piece>> {
-        let (shard, start) = wish.spot();
+    fn holder(&self, wanted: &WantedRange) -> Option<Arc<RangeRequest>> {
+        let (shard, start) = wanted.key();
         let near = (shard, start.saturating_sub(Coalescing::REMOTE.max_len))..=(shard, start);
-        let nearest = self.live.range(near).rev().find_map(|(_, piece)| piece.upgrade());
-        nearest.filter(|piece| piece.holds(&wish.shard, &wish.range))
+        let nearest = self.live.range(near).rev().find_map(|(_, request)| request.upgrade());
+        nearest.filter(|request| request.holds(&wanted.shard, &wanted.range))
     }
 
     /// Whether the gap from `from` up to the wish holds bytes that are here already.
-    fn has_start_in(&self, wish: &Wish, from: u64) -> bool {
-        let (shard, start) = wish.spot();
+    fn has_start_in(&self, wanted: &WantedRange, from: u64) -> bool {
+        let (shard, start) = wanted.key();
         from < start
-            && self.live.range((shard, from)..(shard, start)).any(|(_, piece)| piece.strong_count() > 0)
+            && self.live.range((shard, from)..(shard, start)).any(|(_, request)| request.strong_count() > 0)
     }
 }

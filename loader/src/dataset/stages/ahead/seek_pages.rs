@@ -6,25 +6,25 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use tarfeed_remote::Lane;
+use tarfeed_remote::RequestLimiter;
 
-use crate::dataset::stages::Needs;
-use tarfeed_shards::shard::{Piece, Shard};
+use crate::dataset::stages::Projection;
+use tarfeed_shards::shard::{RangeRequest, Shard};
 
 const PAGE_BYTES: u64 = 128 << 10;
 /// A page goes on this far, so that it holds all the points that begin in it, unless a picture is large.
 const OVERLAP: u64 = 8 << 10;
 /// Enough for the open windows of a window shuffle on one rank.
-const MOST_PAGES: usize = 1024;
+const MAX_PAGES: usize = 1024;
 /// Pages may come to this many times the points that were asked for.
-const MOST_WASTE: u64 = 2;
+const MAX_WASTE: u64 = 2;
 
 /// The index's address, and the page's number.
 type Key = (usize, u64);
 
 pub(super) struct SeekPages {
-    lane: Lane,
-    pages: HashMap<Key, Arc<Piece>>,
+    limiter: RequestLimiter,
+    pages: HashMap<Key, Arc<RangeRequest>>,
     oldest_first: VecDeque<Key>,
     /// Bytes that may still be fetched.
     budget: u64,
@@ -32,17 +32,22 @@ pub(super) struct SeekPages {
 
 impl Default for SeekPages {
     fn default() -> Self {
-        let (lane, pages, oldest_first) = Default::default();
-        Self { lane, pages, oldest_first, budget: 4 * PAGE_BYTES }
+        let (limiter, pages, oldest_first) = Default::default();
+        Self { limiter, pages, oldest_first, budget: 4 * PAGE_BYTES }
     }
 }
 
 impl SeekPages {
     /// A piece of a remote shard's index that holds a member's seek points.
-    pub(super) fn get(&mut self, shard: &Shard, member: usize, needs: &Needs) -> Option<Arc<Piece>> {
+    pub(super) fn get(
+        &mut self,
+        shard: &Shard,
+        member: usize,
+        projection: &Projection,
+    ) -> Option<Arc<RangeRequest>> {
         let (index, all) = shard.remote_index().zip(shard.index.all_seek_points())?;
-        let points = shard.seek_points(member, needs)?;
-        self.budget += (points.end - points.start) * MOST_WASTE;
+        let points = shard.seek_points(member, projection)?;
+        self.budget += (points.end - points.start) * MAX_WASTE;
         let number = (points.start - all.start) / PAGE_BYTES;
         let key = (Arc::as_ptr(index) as usize, number);
         if let Some(page) = self.pages.get(&key).filter(|page| page.holds(index, &points)) {
@@ -51,11 +56,11 @@ impl SeekPages {
         let start = all.start + number * PAGE_BYTES;
         let end = start.saturating_add(PAGE_BYTES + OVERLAP).clamp(points.end, all.end);
         self.budget = self.budget.checked_sub(end - start)?;
-        let page = Piece::start(&self.lane, index, start..end);
+        let page = RangeRequest::start(&self.limiter, index, start..end);
         // A page that had to grow serves few pictures, and would take more than its share of memory.
         if end - start <= PAGE_BYTES + OVERLAP && self.pages.insert(key, page.clone()).is_none() {
             self.oldest_first.push_back(key);
-            if self.oldest_first.len() > MOST_PAGES {
+            if self.oldest_first.len() > MAX_PAGES {
                 self.oldest_first.pop_front().and_then(|oldest| self.pages.remove(&oldest));
             }
         }

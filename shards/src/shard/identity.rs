@@ -4,19 +4,19 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use super::{Shard, Site};
-use crate::index::Stamp;
+use super::{Shard, ShardLocation};
+use crate::index::FileVersion;
 
 #[derive(Clone, Copy)]
-pub(super) struct Original {
-    stamp: Stamp,
+pub(super) struct FileIdentity {
+    stamp: FileVersion,
     /// With its time of birth, since numbers are used again.
     inode: (u64, Option<SystemTime>),
 }
 
-impl Original {
+impl FileIdentity {
     pub(super) fn of(metadata: &Metadata) -> Self {
-        Self { stamp: Stamp::of(metadata), inode: (metadata.ino(), metadata.created().ok()) }
+        Self { stamp: FileVersion::of(metadata), inode: (metadata.ino(), metadata.created().ok()) }
     }
 
     /// Another shard may have the same headers, so reads would not notice. Neither sign is enough alone: people
@@ -28,15 +28,15 @@ impl Original {
 
 /// What is remembered of a shard whose index is dropped, to tell whether a later opening finds the same samples.
 pub(super) struct ShardVersion {
-    file: Option<Original>,
-    object: Option<Stamp>,
+    file: Option<FileIdentity>,
+    object: Option<FileVersion>,
     members_hash: u64,
 }
 
 impl ShardVersion {
     pub(super) fn of(shard: &Shard) -> Self {
-        let object = if let Site::Remote(remote) = &shard.site { Some(remote.stamp) } else { None };
-        Self { file: shard.original, object, members_hash: shard.index.members_hash() }
+        let object = if let ShardLocation::Remote(remote) = &shard.site { Some(remote.stamp) } else { None };
+        Self { file: shard.identity, object, members_hash: shard.index.members_hash() }
     }
 
     pub(super) fn is_still(&self, now: &Self) -> bool {

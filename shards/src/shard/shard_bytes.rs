@@ -12,13 +12,13 @@ use tarfeed_base::value::ByteOwner;
 
 /// Some of a shard's bytes, in memory.
 #[derive(Clone)]
-pub struct Excerpt {
+pub struct ShardBytes {
     storage: Storage,
     /// Where in the shard `storage` begins.
     start: u64,
 }
 
-impl Excerpt {
+impl ShardBytes {
     /// `storage` is a mapping of the whole shard, or a copy of `range`.
     pub fn new(storage: Storage, range: &Range<u64>) -> Self {
         let start = if matches!(storage, Storage::Mapped(_)) { 0 } else { range.start };
@@ -66,7 +66,7 @@ pub(super) struct FetchedMember {
     pub(super) shard: Arc<Shard>,
     pub(super) sample: usize,
     pub(super) extent: Extent,
-    pub(super) excerpt: Excerpt,
+    pub(super) shard_bytes: ShardBytes,
     pub(super) seek_points: Option<Vec<u8>>,
 }
 
@@ -76,7 +76,7 @@ impl ByteOwner for FetchedMember {
     }
 
     fn lend(&self, read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        self.excerpt.with(self.extent, read).map_err(|error| {
+        self.shard_bytes.with(self.extent, read).map_err(|error| {
             let field = self.shard.index.members(self.sample).find(|(_, other)| *other == self.extent);
             self.shard.locate(error, self.sample, field.map(|(name, _)| name))
         })

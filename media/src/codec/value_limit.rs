@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::{MAX_VALUES, MOST_VALUE_BYTES, VALUES_BETWEEN_CHECKS, invalid, too_many_values};
+use super::{MAX_VALUE_BYTES, MAX_VALUES, VALUES_BETWEEN_CHECKS, invalid, too_many_values};
 use tarfeed_base::error::Result;
 use tarfeed_base::room::Room;
 
@@ -10,14 +10,14 @@ use tarfeed_base::room::Room;
 const MOVED_VALUE_BYTES: usize = 96;
 
 /// It counts reads of a single byte, which is how a parser gets the type of each value.
-pub(super) struct Rationed<'a> {
+pub(super) struct ValueLimitReader<'a> {
     rest: &'a [u8],
     values: usize,
     /// For what the parser may allocate before the next check.
     room: Result<Room>,
 }
 
-impl<'a> Rationed<'a> {
+impl<'a> ValueLimitReader<'a> {
     /// `parse` has to take all of `data`. The result comes with the memory to convert it.
     pub(super) fn whole<T>(
         format: &str,
@@ -37,7 +37,7 @@ impl<'a> Rationed<'a> {
     }
 }
 
-impl Read for Rationed<'_> {
+impl Read for ValueLimitReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.rest.read(buffer)
     }
@@ -48,7 +48,7 @@ impl Read for Rationed<'_> {
             // The last promise ends first, or it would count against the new one.
             self.room = Room::for_bytes(0);
             self.room =
-                Room::for_bytes(VALUES_BETWEEN_CHECKS * MOST_VALUE_BYTES + self.values * MOVED_VALUE_BYTES);
+                Room::for_bytes(VALUES_BETWEEN_CHECKS * MAX_VALUE_BYTES + self.values * MOVED_VALUE_BYTES);
         }
         if self.values > MAX_VALUES || self.room.is_err() {
             Err(io::ErrorKind::QuotaExceeded.into())

@@ -5,17 +5,17 @@ use crate::order::Step;
 use tarfeed_base::error::Result;
 
 /// Says which samples make a step. It runs on the prefetcher's thread.
-pub(crate) trait Dealer: Send {
+pub(crate) trait BatchSampler: Send {
     /// Returns a step's rows, or `None` if the pass turns out to have ended before it. The caller has yet to take
     /// `steps_behind` earlier steps, and may ask for those again.
-    fn deal(&mut self, step: Step, steps_behind: u64) -> Result<Option<Hand>>;
+    fn next_batch(&mut self, step: Step, steps_behind: u64) -> Result<Option<BatchPlan>>;
 }
 
 /// Another item to try for a row that is bad, given the row's number, the row, and the number of the attempt.
 type Substitute = dyn Fn(usize, &Row, u64) -> Item + Send + Sync;
 
 /// This rank's part of a step.
-pub(crate) struct Hand {
+pub(crate) struct BatchPlan {
     /// As it turned out to be.
     pub(crate) step: Step,
     pub(crate) rows: Vec<Row>,

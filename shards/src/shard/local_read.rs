@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::list::timed;
-use super::{Excerpt, Shard, Shards};
+use super::{Shard, ShardBytes, Shards};
 use crate::coalesce::Coalescing;
 use tarfeed_base::error::Result;
 
 /// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first use.
-pub struct Span {
+pub struct LocalRead {
     /// The list that its shard is in.
     pub shards: Arc<Shards>,
     /// The number of its shard in that list.
@@ -22,10 +22,10 @@ pub struct Span {
     /// The bytes that are needed.
     pub range: Range<u64>,
     /// Those bytes, once they have been fetched.
-    pub fetched: Option<Excerpt>,
+    pub fetched: Option<ShardBytes>,
 }
 
-impl Span {
+impl LocalRead {
     /// Returns the file that the range is in.
     pub fn file(&self) -> Result<Arc<File>> {
         match self.is_of_index {
@@ -50,27 +50,27 @@ impl Span {
     }
 
     /// Joins the last span of the same file if that is near. Those of shards and of indexes alternate.
-    pub(super) fn add_to(self, spans: &mut Vec<Self>) {
+    pub(super) fn add_to(self, reads: &mut Vec<Self>) {
         let takes_it = |last: &mut Self| {
             last.is_in_file_of(&self) && Coalescing::LOCAL.join(&mut last.range, &self.range)
         };
-        if !spans.iter_mut().rev().take(2).any(takes_it) {
-            spans.push(self);
+        if !reads.iter_mut().rev().take(2).any(takes_it) {
+            reads.push(self);
         }
     }
 
-    /// Its bytes, from one of `spans` if that has them. Time that is spent reading is added to `reading`.
-    pub(super) fn excerpt(mut self, spans: &mut [Self], reading: &mut Duration) -> Result<Excerpt> {
-        let holds = |span: &&mut Self| {
-            span.range.start <= self.range.start
-                && self.range.end <= span.range.end
-                && span.is_in_file_of(&self)
+    /// Its bytes, from one of `reads` if that has them. Time that is spent reading is added to `reading`.
+    pub(super) fn shard_bytes(mut self, reads: &mut [Self], reading: &mut Duration) -> Result<ShardBytes> {
+        let holds = |local_read: &&mut Self| {
+            local_read.range.start <= self.range.start
+                && self.range.end <= local_read.range.end
+                && local_read.is_in_file_of(&self)
         };
-        let span = spans.iter_mut().find(holds).unwrap_or(&mut self);
-        if let Some(excerpt) = &span.fetched {
-            return Ok(excerpt.clone());
+        let local_read = reads.iter_mut().find(holds).unwrap_or(&mut self);
+        if let Some(shard_bytes) = &local_read.fetched {
+            return Ok(shard_bytes.clone());
         }
-        let read = timed(reading, || Excerpt::read(&*span.file()?, &span.range))?;
-        Ok(span.fetched.insert(read).clone())
+        let read = timed(reading, || ShardBytes::read(&*local_read.file()?, &local_read.range))?;
+        Ok(local_read.fetched.insert(read).clone())
     }
 }

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use crate::names;
 
 #[derive(Default)]
-pub(crate) struct Shelf {
+pub(crate) struct RootDir {
     /// Each shard's number and name.
     entries: Vec<(u32, Vec<u8>)>,
     by_name: HashMap<Vec<u8>, u32>,
 }
 
-impl Shelf {
+impl RootDir {
     /// The first to want a usable name gets it, unless something else in the folder `is_taken` to have it.
     pub(crate) fn new(mut entries: Vec<(u32, Vec<u8>)>, is_taken: impl Fn(&[u8]) -> bool) -> Self {
         let (mut by_name, mut unnamed) = (HashMap::new(), Vec::new());

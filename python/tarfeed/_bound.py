@@ -30,7 +30,7 @@ class _Reader:
         self.thread = threading.get_ident()
 
 
-class Feed:
+class BoundLoader:
     """A native loader whose ranks and device are settled.
 
     A `batch_size` of `None` means the next step of the pass, and a number means a read of that size.
@@ -51,7 +51,7 @@ class Feed:
         """Batches that have been handed over since the last loop began."""
         self.loops = 0
         """Counts up when a loop begins and when the loader is closed, which ends the loops before."""
-        _FEEDS.add(self)
+        _BOUND_LOADERS.add(self)
 
     def begin_pass(self) -> "Batches":
         self._finish_bar()
@@ -150,9 +150,9 @@ class Feed:
 class Batches:
     """One pass, for `for` or `async for`. Unlike a generator, it can go on after a Ctrl-C or an error."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed: Feed | None = feed
-        self._loop = feed.loops
+    def __init__(self, bound: BoundLoader) -> None:
+        self._bound: BoundLoader | None = bound
+        self._loop = bound.loops
 
     def __iter__(self) -> "Batches":
         return self
@@ -161,26 +161,26 @@ class Batches:
         return self
 
     def __next__(self) -> Any:
-        feed = self._feed
-        return self._or_end(feed.take(None, self._loop) if feed else None, StopIteration)
+        bound = self._bound
+        return self._or_end(bound.take(None, self._loop) if bound else None, StopIteration)
 
     async def __anext__(self) -> Any:
-        feed = self._feed
-        return self._or_end(await feed.take_async(None, self._loop) if feed else None, StopAsyncIteration)
+        bound = self._bound
+        return self._or_end(await bound.take_async(None, self._loop) if bound else None, StopAsyncIteration)
 
     def _or_end(self, batch: Any, end: type[Exception]) -> Any:
         if batch is None:
-            self._feed = None
+            self._bound = None
             raise end
         return batch
 
 
-_FEEDS: "weakref.WeakSet[Feed]" = weakref.WeakSet()
+_BOUND_LOADERS: "weakref.WeakSet[BoundLoader]" = weakref.WeakSet()
 
 
 def _forget_parents_readers() -> None:
-    for feed in list(_FEEDS):
-        feed.forget_readers()
+    for bound in list(_BOUND_LOADERS):
+        bound.forget_readers()
 
 
 os.register_at_fork(after_in_child=_forget_parents_readers)
@@ -189,5 +189,5 @@ os.register_at_fork(after_in_child=_forget_parents_readers)
 @atexit.register
 def _close_all() -> None:
     """Threads must not be in the CUDA driver while it shuts down, and totals can still be logged now."""
-    for feed in list(_FEEDS):
-        feed.native.close()
+    for bound in list(_BOUND_LOADERS):
+        bound.native.close()

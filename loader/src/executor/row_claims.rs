@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::output::memory::Buffer;
 
-struct Slot<T> {
+struct SharedBatch<T> {
     buffers: Vec<Box<dyn Buffer>>,
     /// The start of each buffer, and the bytes in one of its rows.
     layout: Vec<(NonNull<u8>, usize)>,
@@ -17,13 +17,13 @@ struct Slot<T> {
 }
 
 // SAFETY: the pointers lead into `buffers`, which are `Send`, and each row is reached by one claim only.
-unsafe impl<T: Send> Send for Slot<T> {}
+unsafe impl<T: Send> Send for SharedBatch<T> {}
 // SAFETY: as above.
-unsafe impl<T: Sync> Sync for Slot<T> {}
+unsafe impl<T: Sync> Sync for SharedBatch<T> {}
 
 /// The sole right to write some rows of a batch, and shared access to a `T`.
 pub(super) struct Claim<T> {
-    slot: Arc<Slot<T>>,
+    slot: Arc<SharedBatch<T>>,
     rows: Range<usize>,
 }
 
@@ -35,7 +35,7 @@ impl<T> Claim<T> {
             (NonNull::from(&mut buffer.bytes_mut()[..rows * row_bytes]).cast(), row_bytes)
         };
         let layout = buffers.iter_mut().zip(row_bytes).map(start).collect();
-        Self { slot: Arc::new(Slot { buffers, layout, shared }), rows: 0..rows }
+        Self { slot: Arc::new(SharedBatch { buffers, layout, shared }), rows: 0..rows }
     }
 
     pub(super) fn shared(&self) -> &T {

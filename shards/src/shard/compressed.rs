@@ -6,49 +6,51 @@ use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use super::Advance;
+use super::ProgressFn;
 use super::cache::Cache;
-use super::{Site, changed, open_file};
+use super::{ShardLocation, changed, open_file};
 use crate::compression::{Compression, Decompressor};
-use crate::index::Stamp;
+use crate::index::FileVersion;
 use tarfeed_base::error::Result;
 
-pub(super) struct Packed {
+pub(super) struct Compressed {
     pub(super) cache: Arc<Cache>,
     pub(super) kind: Compression,
-    pub(super) stamp: Stamp,
+    pub(super) stamp: FileVersion,
     /// Whether a cut ends the data instead of failing. Other damage may have spoilt any byte.
     pub(super) keeps_cut_data: bool,
 }
 
-impl Packed {
-    fn name_in_cache(&self, site: &Site) -> u128 {
+impl Compressed {
+    fn name_in_cache(&self, site: &ShardLocation) -> u128 {
         let place = match site {
-            Site::File(path) => path.canonicalize().unwrap_or_else(|_| path.clone()),
-            Site::Remote(remote) => remote.object.identity().into(),
+            ShardLocation::File(path) => path.canonicalize().unwrap_or_else(|_| path.clone()),
+            ShardLocation::Remote(remote) => remote.object.identity().into(),
         };
         let identity =
             [place.as_os_str().as_encoded_bytes(), self.stamp.as_bytes(), self.keeps_cut_data.as_bytes()];
         xxhash_rust::xxh3::xxh3_128(&identity.concat())
     }
 
-    pub(super) fn existing_copy(&self, site: &Site) -> Option<File> {
+    pub(super) fn existing_copy(&self, site: &ShardLocation) -> Option<File> {
         self.cache.existing(self.name_in_cache(site))
     }
 
-    pub(super) fn unpack(&self, site: &Site, advance: Advance) -> Result<File> {
+    pub(super) fn unpack(&self, site: &ShardLocation, progress: ProgressFn) -> Result<File> {
         let source = || {
             let stored: Box<dyn Read> = match site {
-                Site::File(path) => match open_file(path)? {
-                    (file, metadata) if Stamp::of(&metadata).has_content_of(self.stamp) => Box::new(file),
+                ShardLocation::File(path) => match open_file(path)? {
+                    (file, metadata) if FileVersion::of(&metadata).has_content_of(self.stamp) => {
+                        Box::new(file)
+                    }
                     _ => return Err(changed()),
                 },
-                Site::Remote(remote) => Box::new(remote.download()),
+                ShardLocation::Remote(remote) => Box::new(remote.download()),
             };
             let reader = Decompressor::new(self.kind, BufReader::with_capacity(256 << 10, stored))?;
             Ok(UpToCut { reader, is_lenient: self.keeps_cut_data })
         };
-        self.cache.copy(self.name_in_cache(site), source, advance)
+        self.cache.copy(self.name_in_cache(site), source, progress)
     }
 }
 

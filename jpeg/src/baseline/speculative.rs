@@ -11,7 +11,7 @@ use super::points::Point;
 
 /// What a run adds to a point.
 #[derive(Clone, Copy)]
-struct Hop {
+struct SyncRun {
     run: Run,
     end: usize,
     dc: [i16; 3],
@@ -25,21 +25,21 @@ struct Stretch {
     mcus: usize,
 }
 
-struct Scouts<'a, S> {
+struct SpeculativeDecoders<'a, S> {
     frame: &'a Frame<'a>,
-    hop_mcus: usize,
+    run_mcus: usize,
     waiting: S,
     stretches: [Stretch; LANES],
-    hops: [Vec<Hop>; LANES],
+    sync_runs: [Vec<SyncRun>; LANES],
 }
 
-impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
+impl<S: Iterator<Item = Stretch>> Work for SpeculativeDecoders<'_, S> {
     fn next(&mut self, lane: usize) -> Option<Run> {
         let stretch = &mut self.stretches[lane];
         while stretch.bit >= stretch.end || stretch.mcus == 0 {
             *stretch = self.waiting.next()?;
         }
-        Some(Run { bit: stretch.bit, mcus: stretch.mcus.min(self.hop_mcus) })
+        Some(Run { bit: stretch.bit, mcus: stretch.mcus.min(self.run_mcus) })
     }
 
     fn take(&mut self, lane: usize, run: Run, Decoded { end, blocks }: Decoded) {
@@ -47,14 +47,14 @@ impl<S: Iterator<Item = Stretch>> Work for Scouts<'_, S> {
         stretch.bit = end.max(run.bit + 1);
         if let Some(blocks) = blocks {
             stretch.mcus -= run.mcus;
-            self.hops[lane].push(Hop { run, end, dc: self.frame.sum_dc(blocks, [0; 3]) });
+            self.sync_runs[lane].push(SyncRun { run, end, dc: self.frame.sum_dc(blocks, [0; 3]) });
         }
     }
 }
 
 impl Scan {
-    /// Fills `self.points`, at most `hop_mcus` apart. `None` if libjpeg-turbo might find fault with the scan.
-    pub(super) fn survey(&mut self, frame: &Frame, hop_mcus: usize) -> Option<()> {
+    /// Fills `self.points`, at most `run_mcus` apart. `None` if libjpeg-turbo might find fault with the scan.
+    pub(super) fn search_seek_points(&mut self, frame: &Frame, run_mcus: usize) -> Option<()> {
         self.bits.fill(frame.scan, usize::MAX)?;
         let (len, mcus, restarts) = (self.bits.len(), frame.mcus, self.bits.restarts().to_vec());
         if restarts.len() != (mcus - 1) / frame.interval {
@@ -67,22 +67,23 @@ impl Scan {
         let ends = starts.iter().skip(1).chain([&len]);
         let stretches =
             starts.iter().zip(ends).map(|(&bit, &end)| Stretch { bit, end, mcus: frame.interval });
-        self.lanes.set_leaping(true);
-        let mut hops = self.scout(frame, hop_mcus, stretches);
-        hops.sort_by_key(|hop| hop.run.bit);
+        self.lanes.set_skipping(true);
+        let mut sync_runs = self.speculate(frame, run_mcus, stretches);
+        sync_runs.sort_by_key(|sync_run| sync_run.run.bit);
 
-        let (mut at, mut hops, mut restarts) =
-            (Point::default(), hops.into_iter().peekable(), restarts.into_iter());
+        let (mut at, mut sync_runs, mut restarts) =
+            (Point::default(), sync_runs.into_iter().peekable(), restarts.into_iter());
         self.points.clear();
         while at.mcu < mcus {
             self.points.push(at);
             let interval_end = frame.interval_end(at.mcu);
-            while hops.next_if(|hop| hop.run.bit < at.bit).is_some() {}
-            let hop = hops.next_if(|hop| hop.run.bit == at.bit && at.mcu + hop.run.mcus <= interval_end);
+            while sync_runs.next_if(|sync_run| sync_run.run.bit < at.bit).is_some() {}
+            let sync_run = sync_runs
+                .next_if(|sync_run| sync_run.run.bit == at.bit && at.mcu + sync_run.run.mcus <= interval_end);
             let one_mcu = Stretch { bit: at.bit, end: at.bit + 1, mcus: 1 };
-            let hop = hop.or_else(|| self.scout(frame, 1, [one_mcu].into_iter()).pop())?;
-            let dc = std::array::from_fn(|n| at.dc[n].wrapping_add(hop.dc[n]));
-            at = Point { mcu: at.mcu + hop.run.mcus, bit: hop.end, dc };
+            let sync_run = sync_run.or_else(|| self.speculate(frame, 1, [one_mcu].into_iter()).pop())?;
+            let dc = std::array::from_fn(|n| at.dc[n].wrapping_add(sync_run.dc[n]));
+            at = Point { mcu: at.mcu + sync_run.run.mcus, bit: sync_run.end, dc };
             if at.mcu == interval_end && at.mcu < mcus {
                 at = Some(at.restarted()).filter(|at| restarts.next() == Some(at.bit))?;
             }
@@ -90,10 +91,20 @@ impl Scan {
         Some(())
     }
 
-    fn scout(&mut self, frame: &Frame, hop_mcus: usize, waiting: impl Iterator<Item = Stretch>) -> Vec<Hop> {
-        let mut scouts =
-            Scouts { frame, hop_mcus, waiting, stretches: Default::default(), hops: Default::default() };
-        self.lanes.run(self.kernels, &self.bits, &mut scouts);
-        scouts.hops.concat()
+    fn speculate(
+        &mut self,
+        frame: &Frame,
+        run_mcus: usize,
+        waiting: impl Iterator<Item = Stretch>,
+    ) -> Vec<SyncRun> {
+        let mut decoders = SpeculativeDecoders {
+            frame,
+            run_mcus,
+            waiting,
+            stretches: Default::default(),
+            sync_runs: Default::default(),
+        };
+        self.lanes.run(self.kernels, &self.bits, &mut decoders);
+        decoders.sync_runs.concat()
     }
 }

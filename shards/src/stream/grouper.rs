@@ -7,38 +7,38 @@ use std::os::unix::ffi::OsStrExt;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::members::{Damage, Filter, repeated};
+use crate::members::{DamagePolicy, Filter, repeated};
 use crate::names;
 use crate::tar::{self, Content, InOrder, Scanner};
 use tarfeed_base::error::{Error, ErrorKind, Result, quoted};
-use tarfeed_base::value::{Entry, Sample};
+use tarfeed_base::value::{Sample, SampleField};
 
 /// Keys are remembered to notice scattered members. An endless stream forgets them now and then.
-const MOST_KEYS_REMEMBERED: usize = 1 << 21;
+const MAX_KEYS_REMEMBERED: usize = 1 << 21;
 /// Past this many fields, a sample's names are looked up by their hashes.
 const FEW_FIELDS: usize = 32;
 
 /// A member whose header has been read, and whose data has not.
-struct Member {
+struct BufferedMember {
     path: Vec<u8>,
     /// After renaming.
     name: Vec<u8>,
     content: Content,
 }
 
-pub(super) struct Neighbours<R> {
+pub(super) struct SampleGrouper<R> {
     scanner: Scanner<InOrder<R>>,
     filter: Filter,
     current: Option<Sample>,
     many_fields: std::collections::HashSet<u64>,
     /// The member that ended the last sample, or the failure that did.
-    ahead: Option<Result<Member>>,
+    ahead: Option<Result<BufferedMember>>,
     /// For each key's hash, the hash of its fields' names.
     seen: HashMap<u64, u64>,
     last_fields: Option<u64>,
 }
 
-impl<R: Read> Neighbours<R> {
+impl<R: Read> SampleGrouper<R> {
     pub(super) fn new(reader: R, filter: Filter) -> Self {
         let (scanner, (many_fields, seen)) = (Scanner::new(InOrder::new(reader)), Default::default());
         Self { scanner, filter, current: None, many_fields, ahead: None, seen, last_fields: None }
@@ -48,7 +48,7 @@ impl<R: Read> Neighbours<R> {
         self.scanner.has_ended_well()
     }
 
-    pub(super) fn next(&mut self, damage: &mut Damage) -> Result<Option<Sample>> {
+    pub(super) fn next(&mut self, damage: &mut DamagePolicy) -> Result<Option<Sample>> {
         loop {
             let member = match self.ahead.take().map_or_else(|| self.next_member(), |ahead| ahead.map(Some)) {
                 Ok(Some(member)) => member,
@@ -81,17 +81,17 @@ impl<R: Read> Neighbours<R> {
             let stored = self.scanner.read_data()?;
             let data = sparse.as_ref().map(|sparse| sparse.expand(&stored)).transpose()?.unwrap_or(stored);
             let sample = self.current.get_or_insert_with(|| Sample::new(OsStr::from_bytes(key)));
-            sample.entries.push(Entry::new(field, data.into()));
+            sample.entries.push(SampleField::new(field, data.into()));
         }
     }
 
     /// `None` at the end of the input, or at the end of an archive that a sample is waiting on.
-    fn next_member(&mut self) -> Result<Option<Member>> {
+    fn next_member(&mut self) -> Result<Option<BufferedMember>> {
         loop {
             match self.scanner.next()? {
                 Some(tar::Entry::Member { path, content }) => {
                     if let Some(name) = self.filter.applying(|| self.filter.name(&path))? {
-                        return Ok(Some(Member { name: name.into_owned(), path, content }));
+                        return Ok(Some(BufferedMember { name: name.into_owned(), path, content }));
                     }
                 }
                 Some(tar::Entry::ZeroBlock) if self.scanner.ends_in_data() && self.is_like_last() => {
@@ -119,7 +119,7 @@ impl<R: Read> Neighbours<R> {
     fn finish_sample(&mut self) -> Result<Option<Sample>> {
         let Some(sample) = self.current.take() else { return Ok(None) };
         self.many_fields.clear();
-        if self.seen.len() == MOST_KEYS_REMEMBERED {
+        if self.seen.len() == MAX_KEYS_REMEMBERED {
             self.seen.clear();
         }
         let fields = *self.last_fields.insert(fields_hash(&sample));

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 use zerocopy::IntoBytes;
 
 use super::cache::Cache;
-use super::{Excerpt, Remote};
+use super::{Remote, ShardBytes};
 use crate::index::Index;
 use crate::io::{self, OpenFiles};
 use crate::tar::Extent;
@@ -23,26 +23,26 @@ use tarfeed_base::error::{Error, Result};
 const CHECKSUM_BYTES: u64 = 8;
 
 /// What the kept files of one `open` share.
-pub(super) struct Keeper {
+pub(super) struct MemberCache {
     files: OpenFiles,
     count: AtomicUsize,
     has_warned: AtomicBool,
 }
 
-impl Default for Keeper {
+impl Default for MemberCache {
     fn default() -> Self {
         Self { files: OpenFiles::new(usize::MAX), count: 0.into(), has_warned: false.into() }
     }
 }
 
-impl Keeper {
+impl MemberCache {
     /// `None` if the shard is to be fetched each time, which is no error.
     pub(super) fn keep(
         self: &Arc<Self>,
         cache: Result<Arc<Cache>>,
         shard: &Remote,
         index: &Index,
-    ) -> Option<Kept> {
+    ) -> Option<CachedMembers> {
         // Another selection of members numbers them otherwise.
         let mut name = Xxh3Default::new();
         name.update(shard.object.identity().as_bytes());
@@ -62,7 +62,12 @@ impl Keeper {
             cache.sparse(name.digest128(), len).map_err(|error| Error::io("write to it", &error))
         };
         let path = cache.and_then(claim).inspect_err(|error| self.warn(error.cause())).ok()??;
-        Some(Kept { keeper: self.clone(), number: self.count.fetch_add(1, Relaxed), path, checksums })
+        Some(CachedMembers {
+            member_cache: self.clone(),
+            number: self.count.fetch_add(1, Relaxed),
+            path,
+            checksums,
+        })
     }
 
     fn warn(&self, cause: &str) {
@@ -74,20 +79,20 @@ impl Keeper {
     }
 }
 
-pub(super) struct Kept {
-    keeper: Arc<Keeper>,
+pub(super) struct CachedMembers {
+    member_cache: Arc<MemberCache>,
     number: usize,
     path: PathBuf,
     /// Where they start.
     checksums: u64,
 }
 
-impl Kept {
+impl CachedMembers {
     /// `None` if another process has needed the room.
     fn file(&self) -> Option<Arc<File>> {
         let open =
             || File::options().read(true).write(true).open(&self.path).or_else(|_| File::open(&self.path));
-        self.keeper.files.get(self.number, open).ok()
+        self.member_cache.files.get(self.number, open).ok()
     }
 
     fn place(&self, member: usize) -> u64 {
@@ -105,20 +110,20 @@ impl Kept {
         self.stored_checksum(member).map(|(file, _)| io::will_need(&file, extent.with_header())).is_some()
     }
 
-    pub(super) fn read(&self, member: usize, extent: Extent) -> Option<Excerpt> {
+    pub(super) fn read(&self, member: usize, extent: Extent) -> Option<ShardBytes> {
         let ((file, stored), range) = (self.stored_checksum(member)?, extent.with_header());
         let bytes = io::read_range(&file, range.clone()).ok().filter(|bytes| checksum(bytes) == stored)?;
-        Some(Excerpt::new(bytes.into(), &range))
+        Some(ShardBytes::new(bytes.into(), &range))
     }
 
-    pub(super) fn write(&self, member: usize, extent: Extent, fetched: &Excerpt) {
+    pub(super) fn write(&self, member: usize, extent: Extent, fetched: &ShardBytes) {
         let range = extent.with_header();
         let Some((file, bytes)) = self.file().zip(fetched.part(&range)) else { return };
         let written = file
             .write_all_at(bytes, range.start)
             .and_then(|()| file.write_all_at(&checksum(bytes).to_le_bytes(), self.place(member)));
         if let Err(error) = written {
-            self.keeper.warn(&error.to_string());
+            self.member_cache.warn(&error.to_string());
         }
     }
 }

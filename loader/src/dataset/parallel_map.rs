@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::{Dataset, Flow, Pass, Workers};
-use crate::dataset::stages::{Body, Chunk, Item, Needs, Pipeline, Predicate, ReadAhead};
-use tarfeed_base::cancel::Stop;
+use super::{Dataset, EpochContext, ItemIter, Workers};
+use crate::dataset::stages::{Body, Chunk, Item, Pipeline, Predicate, Projection, ReadAhead};
+use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result, guarded};
 use tarfeed_base::sync::Unpoisoned;
 use tarfeed_base::threads;
 use tarfeed_base::value::Sample;
-use tarfeed_shards::shard::Span;
+use tarfeed_shards::shard::LocalRead;
 
-const MOST_CHUNK_ITEMS: usize = 128;
-const MOST_CHUNK_BYTES: u64 = 256 << 10;
+const MAX_CHUNK_ITEMS: usize = 128;
+const MAX_CHUNK_BYTES: u64 = 256 << 10;
 /// Chunks shrink until they take no longer, so that slow functions spread over the threads.
-const LONGEST_CHUNK: Duration = Duration::from_millis(20);
+const MAX_CHUNK_TIME: Duration = Duration::from_millis(20);
 /// How long a worker waits for a chunk to fill.
 const PATIENCE: Duration = Duration::from_millis(1);
 const QUEUED_CHUNKS: usize = 4;
@@ -29,7 +29,7 @@ const QUEUED_CHUNKS: usize = 4;
 const MAX_BYTES_UNDER_WAY: u64 = 256 << 20;
 
 /// The outer error ends the pass, and the inner one is of that sample.
-pub(crate) type Made = Result<(Item, Result<Sample>)>;
+pub(crate) type Mapped = Result<(Item, Result<Sample>)>;
 
 #[derive(Default)]
 struct Queue {
@@ -37,7 +37,7 @@ struct Queue {
     bytes: u64,
     is_closed: bool,
     /// Where chunks go to be made, and then in order to the consumer. It is dropped after the last one.
-    outlet: Option<(Workers, Sender<Receiver<Vec<Made>>>)>,
+    outlet: Option<(Workers, Sender<Receiver<Vec<Mapped>>>)>,
     /// Whether a worker has been asked to cut the next chunk.
     has_cutter: bool,
     /// The sizes of the chunks that have been cut and not taken, oldest first.
@@ -47,7 +47,7 @@ struct Queue {
 
 impl Queue {
     fn holds(&self, chunks: usize) -> bool {
-        self.items.len() >= chunks * MOST_CHUNK_ITEMS || self.bytes >= chunks as u64 * MOST_CHUNK_BYTES
+        self.items.len() >= chunks * MAX_CHUNK_ITEMS || self.bytes >= chunks as u64 * MAX_CHUNK_BYTES
     }
 }
 
@@ -56,36 +56,36 @@ struct Shared {
     changed: Condvar,
     pipeline: Arc<Pipeline>,
     keep: Option<Arc<Predicate>>,
-    stop: Stop,
+    stop: CancellationToken,
 }
 
 /// The finished samples of a pass, in order. Dropping it stops the work.
-pub(crate) struct Evaluation {
+pub(crate) struct OrderedParallelMap {
     shared: Arc<Shared>,
-    chunks: Receiver<Receiver<Vec<Made>>>,
-    awaited: Option<Receiver<Vec<Made>>>,
-    ready: std::vec::IntoIter<Made>,
+    chunks: Receiver<Receiver<Vec<Mapped>>>,
+    awaited: Option<Receiver<Vec<Mapped>>>,
+    ready: std::vec::IntoIter<Mapped>,
     has_ended: bool,
 }
 
-impl Evaluation {
+impl OrderedParallelMap {
     pub(crate) fn start(
         data: &Dataset,
-        pass: &Pass,
-        needs: &Needs,
+        pass: &EpochContext,
+        projection: &Projection,
         keep: Option<Arc<Predicate>>,
     ) -> Result<Self> {
-        let pass = Pass { stop: pass.stop.child(), ..pass.clone() };
+        let pass = EpochContext { stop: pass.stop.child(), ..pass.clone() };
         let (order, chunks) = crossbeam_channel::unbounded();
         let queue = Queue { outlet: Some((pass.workers.clone(), order)), chunk_items: 1, ..Queue::default() };
         let shared = Arc::new(Shared {
             queue: queue.into(),
             changed: Condvar::new(),
-            pipeline: data.pipeline(needs, false, pass.turn.clone()),
+            pipeline: data.pipeline(projection, false, pass.turn.clone()),
             keep,
             stop: pass.stop.clone(),
         });
-        let evaluation = Self {
+        let parallel_map = Self {
             shared: shared.clone(),
             chunks,
             awaited: None,
@@ -94,11 +94,11 @@ impl Evaluation {
         };
         let data = data.clone();
         threads::spawn("tarfeed-read", move || {
-            let _watch = shared.stop.watch();
-            let flow = Box::new(std::iter::once_with(move || data.flow(&pass)).flatten());
-            shared.feed(ReadAhead::over(&shared.pipeline, flow, 0))
+            let _watch = shared.stop.enter();
+            let item_iter = Box::new(std::iter::once_with(move || data.item_iter(&pass)).flatten());
+            shared.feed(ReadAhead::over(&shared.pipeline, item_iter, 0))
         })?;
-        Ok(evaluation)
+        Ok(parallel_map)
     }
 
     /// Waits at most `timeout`, and says whether `next` would then return at once.
@@ -136,18 +136,18 @@ impl Evaluation {
     }
 }
 
-impl Iterator for Evaluation {
-    type Item = Made;
+impl Iterator for OrderedParallelMap {
+    type Item = Mapped;
 
-    fn next(&mut self) -> Option<Made> {
+    fn next(&mut self) -> Option<Mapped> {
         while !self.wait(Duration::from_secs(3600)) {}
         self.ready.next()
     }
 }
 
-impl Drop for Evaluation {
+impl Drop for OrderedParallelMap {
     fn drop(&mut self) {
-        self.shared.stop.raise();
+        self.shared.stop.cancel();
         self.shared.queue().outlet = None;
         self.shared.close();
     }
@@ -165,8 +165,8 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    fn feed(self: &Arc<Self>, mut flow: Flow) {
-        while let Some(item) = guarded(|| flow.next().transpose()).transpose() {
+    fn feed(self: &Arc<Self>, mut item_iter: ItemIter) {
+        while let Some(item) = guarded(|| item_iter.next().transpose()).transpose() {
             let (mut queue, has_failed) = (self.queue(), item.is_err());
             let was_short = !queue.holds(1);
             queue.bytes += item.as_ref().map_or(0, |item| item.size);
@@ -200,7 +200,7 @@ impl Shared {
 
     /// Cuts a chunk and makes its samples, and returns the time that it spent in plain reads.
     fn work(self: &Arc<Self>) -> Duration {
-        let (_watch, mut reading) = (self.stop.watch(), Duration::ZERO);
+        let (_watch, mut reading) = (self.stop.enter(), Duration::ZERO);
         let is_short =
             |queue: &mut Queue| queue.items.len() < queue.chunk_items && !queue.holds(1) && !queue.is_closed;
         let waited = self.changed.wait_timeout_while(self.queue(), PATIENCE, is_short);
@@ -210,44 +210,44 @@ impl Shared {
         if queue.outlet.as_ref().is_none_or(|(_, order)| order.send(receiver).is_err()) {
             return reading;
         }
-        let ((items, mut spans), chunk_items) = (self.cut_chunk(&mut queue), queue.chunk_items);
+        let ((items, mut reads), chunk_items) = (self.cut_chunk(&mut queue), queue.chunk_items);
         queue.has_cutter = false;
         self.schedule(&mut queue);
         drop(queue);
         self.changed.notify_all();
 
         let started = Instant::now();
-        let made = self.make(items, &mut spans, &mut reading);
-        let next_items = if started.elapsed() < LONGEST_CHUNK { chunk_items * 2 } else { chunk_items / 2 };
-        self.queue().chunk_items = next_items.clamp(1, MOST_CHUNK_ITEMS);
+        let made = self.make(items, &mut reads, &mut reading);
+        let next_items = if started.elapsed() < MAX_CHUNK_TIME { chunk_items * 2 } else { chunk_items / 2 };
+        self.queue().chunk_items = next_items.clamp(1, MAX_CHUNK_ITEMS);
         _ = result.send(made);
         reading
     }
 
-    fn cut_chunk(&self, queue: &mut Queue) -> (Vec<Result<Item>>, Vec<Span>) {
-        let (mut items, mut spans, mut bytes) = (Vec::new(), Vec::new(), 0);
+    fn cut_chunk(&self, queue: &mut Queue) -> (Vec<Result<Item>>, Vec<LocalRead>) {
+        let (mut items, mut reads, mut bytes) = (Vec::new(), Vec::new(), 0);
         while items.len() < queue.chunk_items
-            && bytes < MOST_CHUNK_BYTES
+            && bytes < MAX_CHUNK_BYTES
             && let Some(mut item) = queue.items.pop_front()
         {
             if let Ok(item) = &mut item {
                 queue.bytes -= item.size;
-                item.size = self.pipeline.add_spans(item, &mut spans);
+                item.size = self.pipeline.add_reads(item, &mut reads);
                 bytes += item.size;
             }
             items.push(item);
         }
         queue.under_way.push_back(bytes);
-        (items, spans)
+        (items, reads)
     }
 
-    fn make(&self, items: Vec<Result<Item>>, spans: &mut [Span], reading: &mut Duration) -> Vec<Made> {
+    fn make(&self, items: Vec<Result<Item>>, reads: &mut [LocalRead], reading: &mut Duration) -> Vec<Mapped> {
         let mut refused = Vec::new();
         let ask = |chunk: &mut Chunk| {
             refused = self.keep.as_ref().map_or(Vec::new(), |keep| chunk.refused_by(keep))
         };
-        let is_wanted = || !self.stop.is_raised();
-        let samples = self.pipeline.run(items.iter().flatten(), (spans, reading), &is_wanted, ask);
+        let is_wanted = || !self.stop.is_cancelled();
+        let samples = self.pipeline.run(items.iter().flatten(), (reads, reading), &is_wanted, ask);
         // A failure of the flow can only be its last item.
         let failure = items.last().and_then(|last| last.as_ref().err()).cloned();
         let made = items
@@ -257,7 +257,7 @@ impl Shared {
             .enumerate()
             .filter(|(at, _)| refused.get(*at) != Some(&true));
         // A shuffle buffer goes by the size, so the guess that cut the chunk must not stay.
-        let emptied = |item, size| Item { body: Body::At(0), pieces: Vec::new(), size, ..item };
+        let emptied = |item, size| Item { body: Body::At(0), requests: Vec::new(), size, ..item };
         let made = made.map(|(_, (item, (sample, size)))| Ok((emptied(item, size), sample)));
         made.chain(failure.map(Err)).collect()
     }

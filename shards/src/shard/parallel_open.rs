@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
 
-use super::{Opener, Slot};
+use super::{Opener, ShardSlot};
 use tarfeed_base::error::{Error, ErrorKind, Result, guarded};
 use tarfeed_base::threads;
 
@@ -28,7 +28,7 @@ pub struct OpenProgress {
 
 /// Calls `report` on this thread several times a second. Of several bad shards, the error names the first.
 pub fn open_all(
-    slots: &[&Slot],
+    slots: &[&ShardSlot],
     opener: &Opener,
     mut report: impl FnMut(OpenProgress) -> ControlFlow<()>,
 ) -> Result<()> {
@@ -62,7 +62,7 @@ pub fn open_all(
 }
 
 struct Work<'a> {
-    slots: &'a [&'a Slot],
+    slots: &'a [&'a ShardSlot],
     opener: &'a Opener,
     failures: Vec<OnceLock<Error>>,
     next: AtomicUsize,
@@ -80,9 +80,9 @@ impl Work<'_> {
             if is_unwanted() {
                 return;
             }
-            let _watch = tarfeed_base::cancel::stop_when(is_unwanted);
-            let advance = |bytes| _ = self.scanned.fetch_add(bytes, Relaxed);
-            if let Err(error) = guarded(|| self.slots[number].pin(self.opener, &advance)) {
+            let _watch = tarfeed_base::cancel::cancel_when(is_unwanted);
+            let progress = |bytes| _ = self.scanned.fetch_add(bytes, Relaxed);
+            if let Err(error) = guarded(|| self.slots[number].pin(self.opener, &progress)) {
                 self.wanted.fetch_min(number, Relaxed);
                 _ = self.failures[number].set(error);
             }

@@ -10,7 +10,7 @@ use tarfeed_shards::shard::MemberSelection;
 
 /// It may take in more than is needed, and never less.
 #[derive(Clone, Default)]
-pub(crate) struct Needs {
+pub(crate) struct Projection {
     all: bool,
     /// The first alternative of each that a sample has.
     sources: Vec<FieldSelector>,
@@ -20,7 +20,7 @@ pub(crate) struct Needs {
     pictures: bool,
 }
 
-impl Needs {
+impl Projection {
     pub(crate) fn all() -> Self {
         Self { all: true, ..Self::default() }
     }
@@ -61,7 +61,7 @@ impl Needs {
     }
 }
 
-impl MemberSelection for Needs {
+impl MemberSelection for Projection {
     fn decodes_pictures(&self) -> bool {
         self.pictures
     }

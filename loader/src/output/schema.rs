@@ -7,14 +7,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{ArrayLayout, Binding, Field, Output, Ragged, RowWriter, Rows, Scratch};
-use crate::dataset::stages::{Chunk, Needs, PictureUse};
+use crate::dataset::stages::{Chunk, PictureUse, Projection};
 use crate::output::batch::Column;
 use crate::output::memory::{BatchMemory, BufferPool};
 use tarfeed_base::call_lock::CallLocks;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::Luck;
+use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::array::{Array, DType};
-use tarfeed_base::value::{Entry, KEY, Sample, Value};
+use tarfeed_base::value::{KEY, Sample, SampleField, Value};
 
 const VALID_COLUMN: &str = "__valid__";
 
@@ -38,7 +38,7 @@ struct NamedOutput {
 }
 
 /// The outputs of a loader, and the arrays that each of its batches has.
-pub(crate) struct Recipe {
+pub(crate) struct BatchSchema {
     outputs: Vec<NamedOutput>,
     pub(crate) arrays: Vec<ArrayLayout>,
     /// The array that marks padding.
@@ -61,7 +61,7 @@ pub(crate) struct Pools {
     pub(crate) ragged: Vec<Box<dyn BufferPool>>,
 }
 
-impl Recipe {
+impl BatchSchema {
     pub(crate) fn new(fields: &[(String, Field)], form: BatchForm) -> Result<Self> {
         let (mut outputs, mut arrays, mut leaders) = (Vec::new(), Vec::new(), Vec::new());
         for (number, (name, field)) in fields.iter().enumerate() {
@@ -121,9 +121,9 @@ impl Recipe {
         self.outputs.iter().filter(|output| output.arrays.is_empty())
     }
 
-    pub(crate) fn needs(&self) -> Needs {
+    pub(crate) fn projection(&self) -> Projection {
         let selectors = self.outputs.iter().map(|output| output.field.spec().selector().clone());
-        if self.keeps_samples { Needs::all() } else { Needs::of(selectors) }
+        if self.keeps_samples { Projection::all() } else { Projection::of(selectors) }
             .with_pictures(self.picture_uses().next().is_some())
     }
 
@@ -158,7 +158,7 @@ impl Recipe {
 
     /// Turns the foreign values that specs have to look into into native ones.
     pub(crate) fn make_native(&self, chunk: &mut Chunk) {
-        let is_due = |entry: &Entry| {
+        let is_due = |entry: &SampleField| {
             let mut specs = self.outputs.iter().map(|output| output.field.spec());
             matches!(entry.value, Value::Foreign(_))
                 && specs.any(|spec| !spec.takes_foreign() && spec.selector().has(&entry.name))
@@ -181,7 +181,7 @@ impl Recipe {
     pub(crate) fn fill(
         &self,
         sample: &Sample,
-        seed: Luck,
+        seed: SampleSeed,
         scratch: &mut Scratch,
         rows: &mut dyn Rows,
     ) -> Result<Vec<Ragged>> {

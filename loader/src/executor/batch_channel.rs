@@ -21,7 +21,7 @@ pub(crate) struct Finished {
 }
 
 /// The makers' end. Dropping it wakes whoever waits.
-pub(super) struct Promise {
+pub(super) struct BatchSender {
     result: Sender<Result<Option<Finished>>>,
     /// Never sent on, only dropped, and after `result` has been filled.
     _ended: Sender<()>,
@@ -43,7 +43,7 @@ impl Interest {
     }
 }
 
-impl Promise {
+impl BatchSender {
     /// False once the request has been dropped, after which work on it is wasted.
     pub(super) fn is_wanted(&self) -> bool {
         self.wanted.strong_count() > 0
@@ -53,13 +53,13 @@ impl Promise {
         self.interest.clone()
     }
 
-    pub(super) fn fulfil(self, result: Result<Option<Finished>>) {
+    pub(super) fn send(self, result: Result<Option<Finished>>) {
         _ = self.result.send(result);
     }
 }
 
 /// The caller's end. Dropping it cancels the work.
-pub(crate) struct Pending {
+pub(crate) struct BatchHandle {
     pub(crate) step: Step,
     result: Receiver<Result<Option<Finished>>>,
     pub(crate) ready: Ready,
@@ -67,18 +67,18 @@ pub(crate) struct Pending {
     _interested: Sender<()>,
 }
 
-impl Pending {
-    pub(super) fn new(step: Step) -> (Self, Promise) {
+impl BatchHandle {
+    pub(super) fn new(step: Step) -> (Self, BatchSender) {
         let (result_sender, result) = crossbeam_channel::bounded(1);
         let (ended, ready) = crossbeam_channel::bounded(0);
         let (wanted, (interested, interest)) = (Arc::new(()), crossbeam_channel::bounded(0));
-        let promise = Promise {
+        let sender = BatchSender {
             result: result_sender,
             _ended: ended,
             wanted: Arc::downgrade(&wanted),
             interest: Interest(interest),
         };
-        (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted, _interested: interested }, promise)
+        (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted, _interested: interested }, sender)
     }
 
     /// `None` if a stream ended before the step.

@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, TryRecvError};
 use tarfeed_base::sync::Unpoisoned;
 
 /// A failure stands for this long, or for this many times what it took to find.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 10;
 
 /// Nothing is sent on it. It is disconnected when an attempt ends, in whatever way.
@@ -46,7 +46,7 @@ impl Attempts {
         spawn("tarfeed-index", move || {
             let started = Instant::now();
             if !succeeds() {
-                _ = next_allowed.set(Instant::now() + SHORTEST_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
+                _ = next_allowed.set(Instant::now() + MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
             }
             drop(running);
         });

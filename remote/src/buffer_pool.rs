@@ -9,18 +9,18 @@ use tarfeed_base::sync::Unpoisoned;
 
 /// The allocator keeps smaller ones itself.
 const SMALLEST: usize = 16 << 10;
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 /// Empty buffers, by capacity.
 #[derive(Default)]
-pub(crate) struct Spares(Mutex<BTreeMap<usize, Vec<Vec<u8>>>>);
+pub(crate) struct BufferPool(Mutex<BTreeMap<usize, Vec<Vec<u8>>>>);
 
 /// There are four capacities to each doubling, so that a buffer fits many ranges and wastes little.
 fn capacity_for(len: usize) -> Option<usize> {
-    (SMALLEST..=MOST_BYTES).contains(&len).then(|| len.next_multiple_of(len.next_power_of_two() / 8))
+    (SMALLEST..=MAX_BYTES).contains(&len).then(|| len.next_multiple_of(len.next_power_of_two() / 8))
 }
 
-impl Spares {
+impl BufferPool {
     /// An empty buffer, which may still have to grow to `len`.
     pub(crate) fn take(&self, len: usize) -> Vec<u8> {
         let Some(capacity) = capacity_for(len) else { return Vec::new() };
@@ -34,10 +34,10 @@ impl Spares {
     pub(crate) fn give_back(&self, mut buffer: Vec<u8>) {
         let Some(capacity) = capacity_for(buffer.capacity()) else { return };
         buffer.clear();
-        let mut spares = self.0.lock().unpoisoned();
-        spares.entry(capacity).or_default().push(buffer);
-        while spares.iter().map(|(capacity, buffers)| capacity * buffers.len()).sum::<usize>() > MOST_BYTES {
-            let fullest = spares.iter_mut().max_by_key(|(capacity, buffers)| *capacity * buffers.len());
+        let mut buffers = self.0.lock().unpoisoned();
+        buffers.entry(capacity).or_default().push(buffer);
+        while buffers.iter().map(|(capacity, buffers)| capacity * buffers.len()).sum::<usize>() > MAX_BYTES {
+            let fullest = buffers.iter_mut().max_by_key(|(capacity, buffers)| *capacity * buffers.len());
             fullest.and_then(|(_, buffers)| buffers.pop());
         }
     }
@@ -49,25 +49,25 @@ mod tests {
 
     #[test]
     fn a_buffer_comes_back_empty_for_a_range_of_about_its_size() {
-        let spares = Spares::default();
-        let mut buffer = spares.take(100_000);
+        let buffers = BufferPool::default();
+        let mut buffer = buffers.take(100_000);
         buffer.resize(100_000, 1);
         let address = buffer.as_ptr();
-        spares.give_back(buffer);
-        assert!(spares.take(50_000).capacity() < 100_000);
-        let again = spares.take(110_000);
+        buffers.give_back(buffer);
+        assert!(buffers.take(50_000).capacity() < 100_000);
+        let again = buffers.take(110_000);
         assert_eq!((again.as_ptr(), again.len()), (address, 0));
         assert!((110_000..125_000).contains(&again.capacity()));
     }
 
     #[test]
     fn a_size_that_is_no_longer_asked_for_makes_room() {
-        let spares = Spares::default();
+        let buffers = BufferPool::default();
         for len in [1 << 20, 2 << 20] {
-            let buffers: Vec<_> = (0..100).map(|_| spares.take(len)).collect();
-            buffers.into_iter().for_each(|buffer| spares.give_back(buffer));
+            let taken: Vec<_> = (0..100).map(|_| buffers.take(len)).collect();
+            taken.into_iter().for_each(|buffer| buffers.give_back(buffer));
         }
-        let counts: Vec<_> = spares.0.lock().unwrap().values().map(Vec::len).collect();
+        let counts: Vec<_> = buffers.0.lock().unwrap().values().map(Vec::len).collect();
         assert_eq!(counts, [32, 16]);
     }
 }

@@ -3,21 +3,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Course, Streamed};
-use super::{Dealer, Hand, Row};
+use super::{BatchPlan, BatchSampler, Row};
+use super::{Sampler, Streamed};
 use crate::dataset::stages::{Item, Pipeline, ReadAhead};
-use crate::dataset::{Flow, Pass};
+use crate::dataset::{EpochContext, ItemIter};
 use crate::order::{Cursor, Step, Tail};
 use tarfeed_base::error::{Error, ErrorKind, Result};
-use tarfeed_base::random::{Luck, Purpose};
+use tarfeed_base::random::{RngDomain, SampleSeed};
 
 /// A bad sample's substitute is at most this far from it.
 pub(super) const SUBSTITUTE_REACH: u64 = 32;
-const MOST_EMPTY_EPOCHS: u64 = 30;
+const MAX_EMPTY_EPOCHS: u64 = 30;
 
 /// The stretch of the stream that steps are cut from. It reaches back far enough to redo them.
 #[derive(Default)]
-struct Window {
+struct ItemWindow {
     origin: u64,
     /// The position of the first item.
     start: u64,
@@ -25,14 +25,14 @@ struct Window {
     items: VecDeque<(Item, [u64; 2])>,
     /// The same of the item that is to be read next.
     next: [u64; 2],
-    flow: Option<Flow>,
+    item_iter: Option<ItemIter>,
     /// How many in a row had no samples for this rank.
     empty_epochs: u64,
     /// What follows the items, once nothing more does.
     ending: Option<Result<()>>,
 }
 
-impl Window {
+impl ItemWindow {
     fn end(&self) -> u64 {
         self.start + self.items.len() as u64
     }
@@ -48,34 +48,35 @@ impl Window {
     }
 }
 
-pub(super) struct StreamDealer {
-    course: Streamed,
+pub(super) struct StreamBatchSampler {
+    sampler: Streamed,
     pipeline: Arc<Pipeline>,
-    pass: Pass,
-    window: Window,
+    pass: EpochContext,
+    window: ItemWindow,
 }
 
-impl StreamDealer {
-    pub(super) fn new(course: Streamed, pipeline: Arc<Pipeline>, pass: Pass) -> Self {
-        Self { course, pipeline, pass, window: Window::default() }
+impl StreamBatchSampler {
+    pub(super) fn new(sampler: Streamed, pipeline: Arc<Pipeline>, pass: EpochContext) -> Self {
+        Self { sampler, pipeline, pass, window: ItemWindow::default() }
     }
 
     /// Reads up to `end`, or as far as there is. Nothing before `keep_from` is held on to.
     fn read_to(&mut self, end: u64, keep_from: u64, first_needed: u64) {
-        let (Streamed { data, schedule, seed, layout, .. }, window) = (&self.course, &mut self.window);
+        let (Streamed { data, schedule, seed, layout, .. }, window) = (&self.sampler, &mut self.window);
         // A rank that drew only a damaged shard will draw another in the next epoch.
-        let most_empty_epochs = if layout.spans_epochs && layout.shuffles { MOST_EMPTY_EPOCHS } else { 0 };
+        let most_empty_epochs = if layout.spans_epochs && layout.shuffles { MAX_EMPTY_EPOCHS } else { 0 };
         while window.end() < end && window.ending.is_none() {
             let ([epoch, count], unwanted) = (window.next, first_needed.saturating_sub(window.end()));
             let begin = || {
-                let pass = Pass { luck: [*seed, epoch], order: [*seed, epoch], ..self.pass.clone() };
-                ReadAhead::over(&self.pipeline, data.flow(&pass), unwanted)
+                let pass =
+                    EpochContext { sample_seed: [*seed, epoch], order: [*seed, epoch], ..self.pass.clone() };
+                ReadAhead::over(&self.pipeline, data.item_iter(&pass), unwanted)
             };
             match self
                 .pass
                 .stop
                 .check()
-                .and_then(|()| window.flow.get_or_insert_with(begin).next().transpose())
+                .and_then(|()| window.item_iter.get_or_insert_with(begin).next().transpose())
             {
                 Ok(Some(item)) => {
                     window.items.push_back((item, window.next));
@@ -93,23 +94,23 @@ impl StreamDealer {
                 }
                 Ok(None) => {
                     window.empty_epochs = if count == 0 { window.empty_epochs + 1 } else { 0 };
-                    (window.flow, window.next) = (None, [epoch + 1, 0]);
+                    (window.item_iter, window.next) = (None, [epoch + 1, 0]);
                     let goes_on =
                         schedule.spans_epochs() && schedule.epochs.is_none_or(|epochs| epoch + 1 < epochs);
                     window.ending = (!goes_on).then_some(Ok(()));
                 }
-                Err(error) => (window.flow, window.ending) = (None, Some(Err(error))),
+                Err(error) => (window.item_iter, window.ending) = (None, Some(Err(error))),
             }
         }
     }
 }
 
-impl Dealer for StreamDealer {
-    fn deal(&mut self, asked: Step, steps_behind: u64) -> Result<Option<Hand>> {
-        let (Streamed { schedule, reach, .. }, size) = (self.course.clone(), asked.end - asked.start);
+impl BatchSampler for StreamBatchSampler {
+    fn next_batch(&mut self, asked: Step, steps_behind: u64) -> Result<Option<BatchPlan>> {
+        let (Streamed { schedule, reach, .. }, size) = (self.sampler.clone(), asked.end - asked.start);
         let (origin, first_needed) = (asked.next.origin, asked.start.saturating_sub(reach));
         if origin != self.window.origin || first_needed < self.window.start {
-            self.window = Window { origin, next: [origin, 0], ..Window::default() };
+            self.window = ItemWindow { origin, next: [origin, 0], ..ItemWindow::default() };
         }
         // A step is known to be the last only if too little follows it.
         let least = if schedule.tail == Tail::Drop { size } else { 1 };
@@ -141,7 +142,7 @@ impl Dealer for StreamDealer {
         let has_ended = matches!(window.ending, Some(Ok(()))) && window.end() < end + least;
         let reached = window.item(end).filter(|_| !has_ended).map_or(window.next, |(_, place)| *place);
         let next = Cursor { position: end, reached, ..asked.next };
-        let next = if has_ended { self.course.after_pass(next) } else { next };
+        let next = if has_ended { self.sampler.after_pass(next) } else { next };
         let padded_end = if schedule.tail == Tail::Pad { asked.end } else { end };
         let step = Step { end, padded_end, next, is_last: asked.is_last || has_ended, ..asked };
 
@@ -153,7 +154,7 @@ impl Dealer for StreamDealer {
         let near = |position| window.item(position).filter(|_| reach > 0).cloned();
         let nearby =
             Nearby { start: first_needed, items: (first_needed..end + reach).map_while(near).collect() };
-        Ok(Some(Hand {
+        Ok(Some(BatchPlan {
             step,
             rows,
             substitute: Box::new(move |_, row, attempt| nearby.substitute(row, attempt)),
@@ -174,10 +175,11 @@ impl Nearby {
         let (_, [epoch, in_epoch]) = self.items[at as usize];
         let epoch_end = self.items.partition_point(|(_, [other, _])| *other <= epoch) as u64;
         let (first, last) = (at - in_epoch.min(SUBSTITUTE_REACH), (at + SUBSTITUTE_REACH).min(epoch_end - 1));
-        let draw = |luck: Luck| luck.random(Purpose::Substitute, attempt).below(last - first);
-        let pick = first + row.item.luck.map_or(0, draw);
+        let draw =
+            |sample_seed: SampleSeed| sample_seed.random(RngDomain::Substitute, attempt).below(last - first);
+        let pick = first + row.item.sample_seed.map_or(0, draw);
         Item {
-            luck: row.item.luck,
+            sample_seed: row.item.sample_seed,
             ..self.items[(pick + u64::from(pick >= at)).min(last) as usize].0.clone()
         }
     }
