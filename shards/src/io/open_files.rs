@@ -15,8 +15,8 @@ use tarfeed_base::fork::PerProcess;
 
 const MAX_PLACES: usize = 8192;
 
-/// A place in the table holds an open file, with the file's number in the whole process.
-type TableEntry = Mutex<Option<(usize, Arc<File>)>>;
+/// A place in the table holds an open file, with the first place of its set and its number in that set.
+type TableEntry = Mutex<Option<((usize, usize), Arc<File>)>>;
 
 /// How many files the live sets that have been used would keep open.
 static WANTED_PLACES: AtomicUsize = AtomicUsize::new(0);
@@ -28,19 +28,21 @@ fn table() -> &'static [TableEntry] {
 
 /// A set of numbered files, which stay open as far as the table has room. Dropping it closes them.
 pub(crate) struct OpenFiles {
+    /// How many files the set has, as far as that matters to a table.
     count: usize,
     /// The part of the table that is used, which follows `ulimit -n`.
     table_len: usize,
     /// The most files of this set that are kept open.
     width: AtomicUsize,
-    /// The process-wide number of the first file. It is taken on first use, so that an idle set needs no room.
+    /// The place of the first file, which no other set ever has. It is taken on first use, so that an idle set needs no room.
     first: OnceBox<usize>,
 }
 
 impl OpenFiles {
     pub(crate) fn new(count: usize) -> Self {
         let table_len = (open_file_limit() / 8).clamp(8, MAX_PLACES as u64) as usize;
-        Self { count, table_len, width: count.clamp(1, table_len).into(), first: OnceBox::new() }
+        let count = count.clamp(1, table_len + 1);
+        Self { count, table_len, width: count.min(table_len).into(), first: OnceBox::new() }
     }
 
     /// Keeps at most `width` of the files open from now on.
@@ -64,20 +66,20 @@ impl OpenFiles {
         let first = self.first();
         let place = &table()[(first + number % self.width.load(Relaxed)) % self.table_len];
         if let Ok(Some((held, file))) = place.try_lock().as_deref()
-            && *held == first + number
+            && *held == (first, number)
         {
             return Ok(file.clone());
         }
         let file = Arc::new(open()?);
         // Closing can wait for a server, so the file that was there goes only after the lock.
-        let _replaced = place.try_lock().map(|mut place| place.replace((first + number, file.clone())));
+        let _replaced = place.try_lock().map(|mut place| place.replace(((first, number), file.clone())));
         Ok(file)
     }
 
     fn first(&self) -> usize {
-        static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(0);
+        static NEXT_PLACE: AtomicUsize = AtomicUsize::new(0);
         if self.first.get().is_none()
-            && self.first.set(NEXT_NUMBER.fetch_add(self.count, Relaxed).into()).is_ok()
+            && self.first.set(NEXT_PLACE.fetch_add(self.count, Relaxed).into()).is_ok()
         {
             WANTED_PLACES.fetch_add(self.count, Relaxed);
         }
@@ -86,10 +88,9 @@ impl OpenFiles {
 
     fn close_all(&self) {
         let Some(&first) = self.first.get() else { return };
-        let own = first..first + self.count;
-        for number in own.clone().take(self.table_len) {
+        for number in first..first + self.count {
             let place = table()[number % self.table_len].lock();
-            drop(place.map(|mut place| place.take_if(|(held, _)| own.contains(held))));
+            drop(place.map(|mut place| place.take_if(|((set, _), _)| *set == first)));
         }
     }
 }
@@ -111,12 +112,12 @@ mod tests {
 
     #[test]
     fn sets_share_the_table_without_getting_each_others_files() {
-        let small = || {
-            let mut set = OpenFiles::new(6);
+        let small = |count| {
+            let mut set = OpenFiles::new(count);
             set.table_len = 8;
             set
         };
-        let sets = [small(), small(), small()];
+        let sets = [small(6), small(usize::MAX), small(6)];
         let mut opened: Vec<Weak<File>> = Vec::new();
         for (mark, (set, number)) in (0..18).map(|at| (&sets[at / 6], at % 6)).enumerate().cycle().take(54) {
             let open = || tempfile::tempfile().and_then(|file| file.set_len(mark as u64).map(|()| file));
