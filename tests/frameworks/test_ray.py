@@ -35,7 +35,7 @@ def test_on_a_real_ray():
             "-p",
             "no:cacheprovider",
             "--show-capture=no",
-            ROOT / "tests/ray_cases.py",
+            ROOT / "tests/support/ray_cases.py",
         ]
         assert " passed" in output_of(run(*UNSHARE, *cases, env=environment))
 

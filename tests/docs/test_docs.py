@@ -14,7 +14,9 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 
 
 def test_every_sample_is_run():
-    tests = "".join((ROOT / "tests" / name).read_text() for name in ("test_manual.py", "ray_cases.py"))
+    tests = "".join(
+        (ROOT / "tests" / name).read_text() for name in ("docs/test_docs.py", "support/ray_cases.py")
+    )
     run = re.findall(r'run_sample\(\s*"([\w/]+\.md)"', tests)
     found = [
         str(page.relative_to(ROOT)) for page in PAGES for _ in range(page.read_text().count("```python"))

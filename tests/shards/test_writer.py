@@ -14,8 +14,7 @@ import tarfeed
 import torch
 import webdataset
 from PIL import Image
-from support import counted, fields_of, keys, output_of, photo, run, run_python, same
-from test_decode import GRID, random_value
+from support import GRID, counted, fields_of, keys, output_of, photo, random_value, run, run_python, same
 
 PIXELS = np.asarray(photo(0, 21, 13))
 GREY = PIXELS[..., [0, 0, 0]]

@@ -14,7 +14,8 @@ import numpy as np
 import tarfeed
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
+GRID = np.arange(24).reshape(2, 3, 4) * 5
 TARFEED = Path(sys.executable).with_name("tarfeed")
 NUMBER = {"n": tarfeed.Int("cls")}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -115,6 +116,19 @@ def same(got, expected):
     if isinstance(expected, list):
         return type(got) is list and len(got) == len(expected) and all(map(same, got, expected))
     return type(got) is type(expected) and repr(got) == repr(expected)
+
+
+def random_value(draws, depth=0):
+    makers = [
+        lambda: draws.choice(
+            [None, True, False, 0, -0.0, 1e308, 5e-324, 1e16, 2**63 - 1, -(2**63), 2**64 - 1]
+        ),
+        lambda: draws.uniform(-1, 1) * 10 ** draws.randint(-30, 30),
+        lambda: "".join(draws.choices('a"\\/\n\x00\x7fé猫🐈', k=draws.randint(0, 30))),
+        lambda: [random_value(draws, depth + 1) for _ in range(draws.randint(0, 4))],
+        lambda: {f"{draws.random():.1}é": random_value(draws, depth + 1) for _ in range(draws.randint(0, 4))},
+    ]
+    return draws.choice(makers[: 3 if depth > 3 else 5])()
 
 
 def npy(array, **options):

@@ -16,11 +16,10 @@ import tarfeed
 import torch
 import webdataset
 from PIL import Image
-from support import encode, fields_of, npy, photo, same, write_tar
+from support import GRID, encode, fields_of, npy, photo, random_value, same, write_tar
 from webdataset import tenbin
 
 BOM = "\ufeff".encode()
-GRID = np.arange(24).reshape(2, 3, 4) * 5
 DTYPES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]
 
 
@@ -31,19 +30,6 @@ def decoded(field, data, **options):
 def saved(save, *arguments, **options):
     save(out := io.BytesIO(), *arguments, **options)
     return out.getvalue()
-
-
-def random_value(draws, depth=0):
-    makers = [
-        lambda: draws.choice(
-            [None, True, False, 0, -0.0, 1e308, 5e-324, 1e16, 2**63 - 1, -(2**63), 2**64 - 1]
-        ),
-        lambda: draws.uniform(-1, 1) * 10 ** draws.randint(-30, 30),
-        lambda: "".join(draws.choices('a"\\/\n\x00\x7fé猫🐈', k=draws.randint(0, 30))),
-        lambda: [random_value(draws, depth + 1) for _ in range(draws.randint(0, 4))],
-        lambda: {f"{draws.random():.1}é": random_value(draws, depth + 1) for _ in range(draws.randint(0, 4))},
-    ]
-    return draws.choice(makers[: 3 if depth > 3 else 5])()
 
 
 def test_random_values_in_every_structured_format():

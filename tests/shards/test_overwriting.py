@@ -28,7 +28,12 @@ def killer(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_kill_at_any_step_leaves_the_old_set_the_new_set_or_a_refusal(tmp_path, killer, seed, writer):
     done = run(
-        sys.executable, ROOT / "tests/killed_writers.py", tmp_path, seed, writer, env={"LD_PRELOAD": killer}
+        sys.executable,
+        ROOT / "tests/support/killed_writers.py",
+        tmp_path,
+        seed,
+        writer,
+        env={"LD_PRELOAD": killer},
     )
     old, new, (*killed, last) = json.loads(output_of(done).splitlines()[-1]).values()
     assert len(killed) > 8 and last["status"] == 0 and new in last["views"]

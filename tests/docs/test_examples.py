@@ -24,7 +24,7 @@ def shards(tmp_path_factory):
 
 def journalled(folder, script, *arguments, stall=0):
     folder.mkdir()
-    return [ROOT / "tests/journal.py", folder, stall, ROOT / "examples" / script, *arguments]
+    return [ROOT / "tests/support/journal.py", folder, stall, ROOT / "examples" / script, *arguments]
 
 
 def entries(folder):

@@ -13,7 +13,7 @@ def on_two_ranks(tmp_path_factory, launcher, program):
     folder = tmp_path_factory.mktemp("run")
     shards = write_numbers(folder / "shards", [12] * 4)
     env = LOOPBACK | {"XDG_CACHE_HOME": folder, "HF_HUB_OFFLINE": 1}
-    output_of(run(*launcher, ROOT / "tests/frameworks" / program, shards, folder, env=env))
+    output_of(run(*launcher, ROOT / "tests/frameworks/programs" / program, shards, folder, env=env))
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
 
