@@ -9,14 +9,15 @@ pub fn read_at_most(reader: impl Read, most: u64, bytes: &mut Vec<u8>) -> io::Re
     in_steps(reader, most, bytes, |reader, bytes| reader.read_to_end(bytes).map(|_| false))
 }
 
-/// As [`read_at_most`], but no further than a line feed.
+/// Appends as [`read_at_most`] does, but no further than a line feed.
 pub fn read_line(reader: impl BufRead, most: u64, line: &mut Vec<u8>) -> io::Result<()> {
     in_steps(reader, most, line, |reader, line| {
         Ok(reader.read_until(b'\n', line)? > 0 && line.ends_with(b"\n"))
     })
 }
 
-/// `read` always has room for what it is allowed to take, and says whether it has found the end.
+/// Calls `read` in growing steps, for up to `most` bytes. `read` always has room for what it is allowed to take, and
+/// says whether it has found the end.
 fn in_steps<R: Read>(
     reader: R,
     most: u64,

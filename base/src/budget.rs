@@ -11,9 +11,9 @@ use crate::error::Result;
 use crate::fork::PerProcess;
 use crate::sync::Unpoisoned;
 
-/// Work that takes less than this never waits.
+/// The least memory that counts against the budget. Work that takes less never waits.
 const MIN_COUNTED_BYTES: u64 = 32 << 20;
-/// The budget grows with the CPUs that can work at once, and not with the threads that ask.
+/// The budget for each CPU. It grows with the CPUs that can work at once, and not with the threads that ask.
 const BYTES_PER_CPU: u64 = 64 << 20;
 const MIN_BYTES: u64 = 768 << 20;
 const POLL: Duration = Duration::from_millis(50);

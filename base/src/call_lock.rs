@@ -21,7 +21,7 @@ thread_local! {
     static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// How long this thread has waited for locks since it last asked.
+/// Returns how long this thread has waited for locks since it last asked.
 pub fn take_time_waited() -> Duration {
     WAITED.take()
 }
@@ -36,7 +36,7 @@ struct Holder {
     left: Condvar,
 }
 
-/// Frees the lock when it is dropped.
+/// A guard that frees the lock when it is dropped.
 struct Held<'a>(&'a Holder);
 
 impl Drop for Held<'_> {
@@ -47,7 +47,7 @@ impl Drop for Held<'_> {
 }
 
 impl CallLock {
-    /// `None` if this thread holds it already.
+    /// Waits for the lock and returns its guard, or `None` if this thread holds it already.
     fn take(&self, is_wanted: &dyn Fn() -> bool) -> Result<Option<Held<'_>>> {
         let (holder, own) = (self.0.get(Holder::default), std::thread::current().id());
         loop {
@@ -72,7 +72,7 @@ impl CallLock {
 pub struct CallLocks(Arc<[Arc<CallLock>]>);
 
 impl FromIterator<Arc<CallLock>> for CallLocks {
-    /// All threads take them in one order, so none waits for another in a circle.
+    /// Sorts the locks, so that all threads take them in one order and none waits for another in a circle.
     fn from_iter<I: IntoIterator<Item = Arc<CallLock>>>(locks: I) -> Self {
         let mut locks = Vec::from_iter(locks);
         locks.sort_by_key(Arc::as_ptr);

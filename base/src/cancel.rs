@@ -11,12 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
 
-/// Tells the threads of a pass that nobody wants their work any more.
+/// A shared flag that tells the threads of a pass that nobody wants their work any more.
 #[derive(Clone, Default)]
 pub struct CancellationToken(Arc<AtomicBool>, Option<Arc<CancellationToken>>);
 
 impl CancellationToken {
-    /// One that is also raised whenever this is.
+    /// Returns a token that is also cancelled whenever this one is.
     pub fn child(&self) -> Self {
         Self(Arc::default(), Some(Arc::new(self.clone())))
     }
@@ -31,7 +31,7 @@ impl CancellationToken {
         self.0.load(Relaxed) || self.1.as_ref().is_some_and(|parent| parent.is_cancelled())
     }
 
-    /// While the result lives, raising it also ends this thread's waits for servers and for shards to open.
+    /// Returns a scope in which cancelling the token also ends this thread's waits for servers and for shards to open.
     pub fn enter(&self) -> CancelScope {
         let stop = self.clone();
         cancel_when(move || stop.is_cancelled())
@@ -47,13 +47,13 @@ thread_local! {
     static CONDITIONS: RefCell<Vec<Rc<dyn Fn() -> bool>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// While the result lives, this thread's waits ask `is_cancelled` several times a second.
+/// Returns a scope in which this thread's waits ask `is_cancelled` several times a second.
 pub fn cancel_when(is_cancelled: impl Fn() -> bool + 'static) -> CancelScope {
     CONDITIONS.with_borrow_mut(|conditions| conditions.push(Rc::new(is_cancelled)));
     CancelScope(PhantomData)
 }
 
-/// From [`cancel_when`].
+/// A guard that keeps a condition given to [`cancel_when`] in force until it is dropped.
 #[must_use]
 pub struct CancelScope(PhantomData<Rc<()>>);
 
@@ -63,7 +63,7 @@ impl Drop for CancelScope {
     }
 }
 
-/// Fails if [`cancel_when`] says that this thread should stop waiting.
+/// Fails if [`cancel_when`] says that this thread's work has been cancelled.
 pub fn check_cancelled() -> Result<()> {
     // They are called with nothing borrowed, since a signal handler of Python's may come back here.
     let mut conditions =

@@ -53,7 +53,7 @@ struct Details {
 type Cause = std::sync::Arc<dyn std::error::Error + Send + Sync>;
 
 impl Error {
-    /// An error with no place. In a stage, the kind [`ErrorKind::Sample`] marks the sample as bad.
+    /// Returns an error with no place. In a stage, the kind [`ErrorKind::Sample`] marks the sample as bad.
     pub fn new(kind: ErrorKind, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         // Other people's words end up here: a library's, a server's, or those of the user's function.
         let cause = escaped(crate::redact::redacted(&cause.into()).as_bytes());
@@ -112,13 +112,13 @@ impl Error {
         Self::new(ErrorKind::Io, format!("cannot allocate {bytes} bytes"), remedy)
     }
 
-    /// The error that one of our own readers has wrapped.
+    /// Returns the error that one of our own readers has wrapped.
     #[doc(hidden)]
     pub fn inside(error: &io::Error) -> Option<&Self> {
         error.get_ref()?.downcast_ref()
     }
 
-    /// `action` completes "cannot ...".
+    /// Returns the error for a failed I/O operation. `action` completes "cannot ...".
     #[doc(hidden)]
     pub fn io(action: &str, error: &io::Error) -> Self {
         if let Some(wrapped) = Self::inside(error) {
@@ -176,40 +176,40 @@ impl Error {
         self
     }
 
-    /// The same fault, as one that fails its step and that no `on_error` passes over.
+    /// Returns the same fault, as one that fails its step and that no `on_error` passes over.
     #[doc(hidden)]
     pub fn of_batch(mut self) -> Self {
         self.0.kind = ErrorKind::Batch;
         self
     }
 
-    /// Damage that `on_error="skip"` may pass over, as opposed to a failure to read.
+    /// Returns whether this is damage that `on_error="skip"` may pass over, as opposed to a failure to read.
     #[doc(hidden)]
     pub fn is_damage(&self) -> bool {
         self.kind() == ErrorKind::Shard
     }
 
-    /// What is wrong, without the place and the remedy.
+    /// Returns what is wrong, without the place and the remedy.
     pub fn cause(&self) -> &str {
         &self.0.cause
     }
 
-    /// What sort of thing went wrong.
+    /// Returns what sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The shard at fault, if any.
+    /// Returns the shard at fault, if any.
     pub fn shard(&self) -> Option<&Path> {
         self.0.shard.as_deref()
     }
 
-    /// The key of the sample at fault, if any.
+    /// Returns the key of the sample at fault, if any.
     pub fn key(&self) -> Option<&str> {
         self.0.key.as_deref()
     }
 
-    /// The field at fault, if any.
+    /// Returns the field at fault, if any.
     pub fn field(&self) -> Option<&str> {
         self.0.field.as_deref()
     }
@@ -265,7 +265,7 @@ pub fn decoding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// The result of `work`, or the message of its panic.
+/// Returns the result of `work`, or the message of its panic.
 fn caught<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str);
@@ -273,7 +273,7 @@ fn caught<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
     })
 }
 
-/// Bytes from a file, fit to show in a message: quoted, escaped and not too long.
+/// Returns bytes from a file, fit to show in a message: quoted, escaped and not too long.
 pub fn quoted(bytes: &[u8]) -> String {
     const LONGEST: usize = 200;
     let ellipsis = if bytes.len() > LONGEST { "..." } else { "" };

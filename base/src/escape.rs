@@ -1,11 +1,11 @@
 //! Names come from files, and must not be able to drive a terminal or break a line.
 
-/// Control characters, line separators, and those that turn the direction of the text after them.
+/// Returns whether `c` is a control character or a line separator, or turns the direction of the text after it.
 pub fn drives_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
-/// With such characters, and bytes that are not UTF-8, as Rust would write them.
+/// Returns the name with such characters, and bytes that are not UTF-8, escaped as Rust would write them.
 pub fn escaped(name: &[u8]) -> String {
     let mut text = String::new();
     for chunk in name.utf8_chunks() {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use once_cell::race::OnceBox;
 
-/// A number that changes in the child of a fork. Unlike the process's id, it takes no system call to read.
+/// Returns a number that changes in the child of a fork. Unlike the process's id, it takes no system call to read.
 pub fn fork_generation() -> u32 {
     static FORKS: AtomicU32 = AtomicU32::new(0);
     static IS_WATCHED: AtomicBool = AtomicBool::new(false);
@@ -25,12 +25,12 @@ pub fn fork_generation() -> u32 {
 pub struct PerProcess<T>(OnceBox<(u32, T, PerProcess<T>)>);
 
 impl<T> PerProcess<T> {
-    /// With no value yet.
+    /// Returns one that has no value yet.
     pub const fn new() -> Self {
         Self(OnceBox::new())
     }
 
-    /// This process's value. Threads that race may each call `make`, and all get the same one.
+    /// Returns this process's value. Threads that race may each call `make`, and all get the same one.
     pub fn get(&self, make: impl Fn() -> T) -> &T {
         let (process, mut link) = (fork_generation(), self);
         loop {

@@ -12,24 +12,24 @@ const MPI_RANKS: [[&str; 3]; 2] = [
     ["PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"],
 ];
 
-/// Looks up an environment variable. An empty one counts as unset.
+/// A function that looks up environment variables. An empty one counts as unset.
 struct Environment<F>(F);
 
 fn own() -> Environment<impl Fn(&str) -> Option<String>> {
     Environment(|name: &str| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
-/// This process's rank and the world size, if a launcher has started it as one of several.
+/// Returns this process's rank and the world size, if a launcher has started it as one of several.
 pub fn ranks() -> Result<Option<(usize, usize)>> {
     own().ranks()
 }
 
-/// The CPUs that this process can use without taking them from the other ranks of its machine.
+/// Returns the CPUs that this process can use without taking them from the other ranks of its machine.
 pub(crate) fn cpu_share() -> usize {
     own().cpu_share(available_parallelism().map_or(1, usize::from), cpus_of_machine)
 }
 
-/// The CPUs that the cgroup allows, whichever of them this process is bound to.
+/// Returns the CPUs that the cgroup allows, whichever of them this process is bound to.
 fn cpus_of_machine() -> Option<usize> {
     let count_unbound = || {
         let mut all = CpuSet::new();
@@ -46,7 +46,7 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
         self.0(name)?.parse().ok()
     }
 
-    /// The first of these that is set. Of Slurm's lists, such as `8(x3),4`, it takes the first number.
+    /// Returns the first of these that is set. Of Slurm's lists, such as `8(x3),4`, it takes the first number.
     fn count(&self, names: &[&str]) -> Option<usize> {
         let count = |name| self.0(name)?.split(['(', ',']).next()?.parse().ok().filter(|&count| count > 0);
         names.iter().copied().find_map(count)
@@ -68,33 +68,36 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
         }
     }
 
-    /// Lightning's own launcher sets no `RANK`. Past the first node this is a guess, until there is a process group.
+    /// Returns the rank and the world size under Lightning. Lightning's own launcher sets no `RANK`. Past the first
+    /// node this is a guess, until there is a process group.
     fn of_lightning(&self) -> Option<(usize, usize)> {
         let (size, node) = (self.count(&["WORLD_SIZE"])?, self.number("NODE_RANK")?);
         let rank = node.saturating_mul(self.local_ranks()).saturating_add(self.number("LOCAL_RANK")?);
         self.0("RANK").is_none().then_some((rank.min(size - 1), size))
     }
 
-    /// Slurm sets `PMI_RANK` too, but no local size.
+    /// Returns the rank and the world size under MPI. It takes a local size, since Slurm sets `PMI_RANK` too but not
+    /// that.
     fn of_mpi(&self) -> Option<(usize, usize)> {
         let of =
             |[rank, size, local]: [&str; 3]| self.number(local).and(self.number(rank).zip(self.number(size)));
         MPI_RANKS.into_iter().find_map(of)
     }
 
-    /// Slurm's tasks are often separate runs. They are ranks only if they have an address to meet at.
+    /// Returns the rank and the world size under Slurm. Slurm's tasks are often separate runs. They are ranks only if
+    /// they have an address to meet at.
     fn of_slurm(&self) -> Option<(usize, usize)> {
         self.0("MASTER_ADDR").and(self.number("SLURM_PROCID").zip(self.number("SLURM_STEP_NUM_TASKS")))
     }
 
-    /// How many processes of the job share this machine.
+    /// Returns how many processes of the job share this machine.
     fn local_ranks(&self) -> usize {
         let stated = self.count(&["LOCAL_WORLD_SIZE", "LOCAL_SIZE", MPI_RANKS[0][2], MPI_RANKS[1][2]]);
         let tasks = self.count(&["SLURM_STEP_TASKS_PER_NODE"]).filter(|&tasks| tasks > 1);
         stated.or(tasks).or_else(|| self.guessed_local_ranks()).unwrap_or(1)
     }
 
-    /// Without a local size, all ranks are here if they meet at a loopback address, and else one for each GPU.
+    /// Guesses a missing local size: all ranks if they meet at a loopback address, and else one for each GPU.
     fn guessed_local_ranks(&self) -> Option<usize> {
         let size = self.number("LOCAL_RANK").and(self.count(&["WORLD_SIZE"]))?;
         if self.0("MASTER_ADDR").is_none_or(|host| ["127.0.0.1", "localhost", "::1"].contains(&&*host)) {
@@ -105,7 +108,8 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
         Some(gpus?.clamp(1, size))
     }
 
-    /// Only what is shared is divided. `usable` is this process's own, since a launcher may have bound it.
+    /// Returns this rank's share of the CPUs. Only what is shared is divided. `usable` is this process's own, since a
+    /// launcher may have bound it.
     fn cpu_share(&self, usable: usize, of_machine: impl FnOnce() -> Option<usize>) -> usize {
         let of_task = self.count(&["SLURM_CPUS_PER_TASK"]);
         let tasks =

@@ -2,7 +2,7 @@
 //!
 //! Saved positions depend on its exact output, so it must never change.
 
-/// Keeps the draws for one purpose unrelated to those for another.
+/// What a draw is for. It keeps the draws of one domain unrelated to those of another.
 #[derive(Clone, Copy)]
 pub enum RngDomain {
     /// The permutation of all samples.
@@ -56,7 +56,7 @@ pub fn hash(first: u64, second: u64) -> u64 {
 pub struct SampleSeed(pub [u64; 3]);
 
 impl SampleSeed {
-    /// `subject` tells choices of a purpose apart.
+    /// Returns the generator for one choice about the sample. `subject` tells the choices of a domain apart.
     pub fn random(self, domain: RngDomain, subject: u64) -> Random {
         let Self([seed, epoch, sample]) = self;
         Random::new(domain, &[seed, epoch, sample, subject])
@@ -67,7 +67,8 @@ impl SampleSeed {
 pub struct Random(u64);
 
 impl Random {
-    /// The parts are hashed in turn, not summed, so seed 1 in epoch 2 is unrelated to seed 2 in epoch 1.
+    /// Returns the generator for a domain and the parts of a seed. The parts are hashed in turn, not summed, so seed 1
+    /// in epoch 2 is unrelated to seed 2 in epoch 1.
     pub fn new(domain: RngDomain, parts: &[u64]) -> Self {
         Self(parts.iter().fold(mix(domain as u64), |hash, &part| mix(hash.wrapping_add(GOLDEN_GAMMA) ^ part)))
     }
@@ -78,12 +79,12 @@ impl Random {
         mix(self.0)
     }
 
-    /// Uniform in `0..bound`.
+    /// Returns a number that is uniform in `0..bound`.
     pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.bits()) * u128::from(bound)) >> 64) as u64
     }
 
-    /// Uniform from `low` to `high`.
+    /// Returns a number that is uniform from `low` to `high`.
     pub fn between(&mut self, low: f64, high: f64) -> f64 {
         low + (high - low) * ((self.bits() >> 11) as f64 / (1_u64 << 53) as f64)
     }

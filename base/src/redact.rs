@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-/// `text` without the user, password and query of each URL in it, and without the bearer tokens and
-/// passwords of a `curl` command.
+/// Returns `text` without the user, password and query of each URL in it, and without the bearer tokens and passwords
+/// of a `curl` command.
 pub fn redacted(text: &str) -> Cow<'_, str> {
     let mut secrets: Vec<_> = text.match_indices("://").flat_map(|(at, _)| of_url(text, at)).collect();
     if text.contains(' ') {
@@ -23,7 +23,7 @@ pub fn redacted(text: &str) -> Cow<'_, str> {
     (kept + &text[from..]).into()
 }
 
-/// `at` is where the scheme ends.
+/// Returns the ranges of a URL's credentials and of its query. `at` is where the scheme ends.
 fn of_url(text: &str, at: usize) -> [Range<usize>; 2] {
     let (scheme, start) =
         (text[..at].rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or(""), at + 3);
@@ -40,7 +40,7 @@ fn of_url(text: &str, at: usize) -> [Range<usize>; 2] {
     [start..start + user, start + query.unwrap_or(rest.len())..start + rest.len()]
 }
 
-/// How much of what follows `://` is a user and a password, with their `@`.
+/// Returns how much of what follows `://` is a user and a password, with their `@`.
 pub fn user_len(scheme: &str, rest: &str) -> usize {
     let authority = rest.split(['/', '?']).next().unwrap_or(rest);
     let is_port = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
 
-/// Less than this is not worth two system calls. A process that lacks so little is lost in any case.
+/// The smallest allocation that is checked. Less is not worth two system calls, and a process that lacks so little is
+/// lost in any case.
 const MIN_CHECKED: usize = 1 << 20;
 
 /// What all threads are about to allocate, so that they do not each count on the same memory.
@@ -16,12 +17,12 @@ static PROMISED: AtomicUsize = AtomicUsize::new(0);
 pub struct Room(usize);
 
 impl Room {
-    /// For allocations in Rust, whose allocator may also have kept some memory.
+    /// Checks for room for allocations in Rust, whose allocator may also have kept some memory.
     pub fn for_bytes(bytes: usize) -> Result<Self> {
         Self::new(bytes, |total| system_has(total) || with_capacity::<u8>(total).is_ok())
     }
 
-    /// For allocations by another allocator, such as Python's.
+    /// Checks for room for allocations by another allocator, such as Python's.
     pub fn from_system(bytes: usize) -> Result<Self> {
         Self::new(bytes, system_has)
     }
@@ -61,14 +62,14 @@ pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
-/// `items` are no more than `len`.
+/// Collects `items`, which are no more than `len`, or fails for want of memory.
 pub fn collected<T>(len: usize, items: impl Iterator<Item = T>) -> Result<Vec<T>> {
     let mut all = with_capacity(len)?;
     all.extend(items);
     Ok(all)
 }
 
-/// As `to_vec`.
+/// Does what `to_vec` does, or fails.
 pub fn copy_of(bytes: &[u8]) -> Result<Vec<u8>> {
     let mut copy = with_capacity(bytes.len())?;
     copy.extend_from_slice(bytes);

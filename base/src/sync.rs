@@ -5,7 +5,7 @@
 
 use std::sync::{LockResult, PoisonError};
 
-/// Takes the guard out of the result of a lock or a wait.
+/// A way to take the guard out of the result of a lock or a wait.
 pub trait Unpoisoned<T> {
     /// Returns the guard, whether or not an earlier holder has panicked.
     fn unpoisoned(self) -> T;

@@ -8,7 +8,7 @@ pub fn without_bom(data: &[u8]) -> &[u8] {
     data.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(data)
 }
 
-/// Whether it begins with UTF-16's byte-order mark, as files from Windows PowerShell do.
+/// Returns whether it begins with UTF-16's byte-order mark, as files from Windows PowerShell do.
 pub fn is_utf16(data: &[u8]) -> bool {
     matches!(data, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
 }

@@ -8,10 +8,10 @@ use std::thread::{Builder, JoinHandle};
 use crate::cancel::CancellationToken;
 use crate::error::{Error, Result, check_range, guarded};
 
-/// For work that mostly waits for a server.
+/// The number of threads for work that mostly waits for a server.
 pub const FOR_NETWORK: usize = 32;
 const MAX_THREADS: usize = 4096;
-/// Users' functions run on these threads, and expect what a Python thread has.
+/// The size of a thread's stack. Users' functions run on these threads, and expect what a Python thread has.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Returns a builder for a thread of this name, with room for the user's functions on its stack.
@@ -58,7 +58,7 @@ pub fn map<State: Default, T: Send + Sync>(
         .map_or_else(|| Ok(results.into_iter().filter_map(OnceLock::into_inner).collect()), Err)
 }
 
-/// For work that mostly waits for the disk, where it pays to have more threads than CPUs.
+/// Returns the number of threads for work that mostly waits for the disk, where it pays to have more than CPUs.
 pub fn for_disk() -> usize {
     (std::thread::available_parallelism().map_or(1, usize::from) * 2).clamp(8, 32)
 }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, TryRecvError};
 use tarfeed_base::sync::Unpoisoned;
 
-/// A failure stands for this long, or for this many times what it took to find.
+/// The least time for which a failure stands. It also stands for `PAUSE_FACTOR` times what it took to find.
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 10;
 
-/// Nothing is sent on it. It is disconnected when an attempt ends, in whatever way.
+/// A channel that is disconnected when an attempt ends, in whatever way. Nothing is sent on it.
 pub(crate) type Ended = Receiver<()>;
 
 /// The attempts at one piece of work.
@@ -19,7 +19,7 @@ pub(crate) struct Attempts(Mutex<Option<Attempt>>);
 
 struct Attempt {
     ended: Ended,
-    /// Set by a failure.
+    /// When the next attempt may begin. It is set by a failure.
     next_allowed: Arc<OnceLock<Instant>>,
 }
 
@@ -54,7 +54,8 @@ impl Attempts {
     }
 }
 
-/// If there is no thread to be had, `work` is dropped, which fails the request that it was for.
+/// Runs `work` on a new thread. If there is no thread to be had, `work` is dropped, which fails the request that it
+/// was for.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     if let Err(error) = std::thread::Builder::new().name(name.into()).spawn(work) {
         tracing::error!("cannot start a thread: {error}; raise the process's limits");

@@ -11,10 +11,10 @@ use crossbeam_channel::RecvTimeoutError;
 use crate::background_task::Ended;
 
 const POLL: Duration = Duration::from_millis(50);
-/// Any signal that is fatal becomes a SIGKILL for each thread.
+/// The signals that stop a caller. Any signal that is fatal becomes a SIGKILL for each thread.
 const STOPPING: u64 = 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGINT - 1) | 1 << (libc::SIGTERM - 1);
 
-/// False if the thread of this number was told to stop first.
+/// Waits for an attempt to end, and returns false if the thread of this number was told to stop first.
 pub(crate) fn waits_for(caller: u32, ended: &Ended) -> bool {
     while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
         if is_told_to_stop(caller) {

@@ -6,6 +6,7 @@
 /// The most shards that the numbers have room for.
 pub(crate) const MAX_SHARDS: usize = 1 << 30;
 
+/// A file or a folder of the mount, as its number spells it out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Inode {
     Root,
@@ -18,7 +19,7 @@ pub(crate) enum Inode {
         shard: u32,
         member: u32,
     },
-    /// Stands in a merged tree for a shard that could not be opened.
+    /// What stands in a merged tree for a shard that could not be opened.
     Unreadable {
         shard: u32,
     },
@@ -46,11 +47,12 @@ impl Inode {
     }
 }
 
+/// What `stat` says of a file or a folder.
 #[derive(Clone, Copy)]
 pub(crate) struct Status {
     pub(crate) inode: Inode,
     pub(crate) size: u64,
-    /// In nanoseconds since 1970.
+    /// The time of the last change, in nanoseconds since 1970.
     pub(crate) modified: i64,
 }
 

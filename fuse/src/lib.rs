@@ -1,6 +1,15 @@
 //! Shows WebDataset shards as a read-only file system, one directory per sample.
 //!
 //! It serves `tarfeed mount`, and is no part of the stable interface. docs/mount.md describes the tree.
+//!
+//! - `mount` starts and ends a mount, with `options` for its settings, `mount_point` for its folder, and `mountinfo`
+//!   for the kernel's table of mounts.
+//! - `server` answers the kernel's requests from `view`, which has all that is in the mount by its `inode`.
+//! - `root_dir` lists the shards, `tree` has their folders and files, and `names` gives stand-ins for unusable names.
+//! - `background_task` indexes and unpacks on other threads, and `caller` lets a program that waits be stopped.
+//!
+//! Invariant: nothing in a mount ever changes, and a request that waits for a shard to be indexed, unpacked or fetched
+//! does not keep the other shards from being read.
 
 mod background_task;
 mod caller;

@@ -27,25 +27,25 @@ pub struct Mount {
     view: Arc<View>,
     shards: usize,
     session: SessionUnmounter,
-    /// Taken by unmounting.
+    /// The mount's device number, which unmounting takes.
     device: Option<String>,
     is_served: Arc<AtomicBool>,
     ends: (Sender<io::Result<()>>, Receiver<io::Result<()>>),
     point: MountPoint,
 }
 
-/// Makes [`Mount::wait`] unmount and return.
+/// A handle that makes [`Mount::wait`] unmount and return.
 pub struct Unmounter(Sender<io::Result<()>>);
 
 impl Unmounter {
-    /// It returns at once.
+    /// Asks for the folder to be unmounted, and returns at once.
     pub fn unmount(&self) {
         _ = self.0.send(Ok(()));
     }
 }
 
 impl Mount {
-    /// Returns when the folder can be read. No shard has been read by then.
+    /// Mounts the shards, and returns when the folder can be read. No shard has been read by then.
     pub fn new(catalog: Catalog, folder: &Path, options: Options) -> Result<Self> {
         let point = MountPoint::prepare(folder)?;
         catalog.cache_folders().try_for_each(|cache| point.check_is_not_above(&cache))?;
@@ -81,28 +81,28 @@ impl Mount {
         Ok(Self { view, shards, session: unmounter, device, is_served, ends, point })
     }
 
-    /// The folder, as an absolute path.
+    /// Returns the folder, as an absolute path.
     pub fn path(&self) -> &Path {
         &self.point.path
     }
 
-    /// How many shards it has.
+    /// Returns how many shards it has.
     pub fn shards(&self) -> usize {
         self.shards
     }
 
-    /// For another thread.
+    /// Returns a handle with which another thread can unmount it.
     pub fn unmounter(&self) -> Unmounter {
         Unmounter(self.ends.0.clone())
     }
 
-    /// Until it is unmounted, from outside or by an [`Unmounter`].
+    /// Waits until it is unmounted, from outside or by an [`Unmounter`].
     pub fn wait(mut self) -> Result<()> {
         let served = self.ends.1.recv().unwrap_or(Ok(()));
         served.and(self.unmount()).map_err(|error| failed(&error))
     }
 
-    /// It succeeds even while the folder is in use.
+    /// Unmounts the folder, which succeeds even while it is in use.
     fn unmount(&mut self) -> io::Result<()> {
         self.view.close();
         // It may have been moved with a folder above it. After a lazy `umount`, another may be in its place.
@@ -124,7 +124,8 @@ impl Drop for Mount {
     }
 }
 
-/// FUSE itself allows 128 KiB, which leaves a large file's reader waiting between requests. Only root may ask for more.
+/// Asks the kernel to read 1 MiB ahead. FUSE itself allows 128 KiB, which leaves a large file's reader waiting between
+/// requests. Only root may ask for more.
 fn read_further_ahead(device: &str) {
     _ = std::fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), "1024");
 }

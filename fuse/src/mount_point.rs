@@ -38,7 +38,7 @@ impl MountPoint {
         }
     }
 
-    /// The server would wait for itself there.
+    /// Refuses a cache folder inside the mount, where the server would wait for itself.
     pub(crate) fn check_is_not_above(&self, cache: &Path) -> Result<()> {
         let resolved = cache.ancestors().find_map(|above| above.canonicalize().ok());
         if resolved.is_some_and(|it| it.starts_with(&self.path)) {
@@ -52,7 +52,7 @@ impl MountPoint {
         Ok(())
     }
 
-    /// For an error of mounting itself.
+    /// Turns an error of mounting itself into one with a cause and a remedy.
     pub(crate) fn explain(&self, error: &io::Error) -> Error {
         let (message, device) = (error.to_string(), fs::File::options().read(true).write(true).open(DEVICE));
         let (cause, remedy) = match device.map_err(|error| (error.raw_os_error(), error)) {
@@ -112,7 +112,7 @@ fn cannot_mount(folder: &Path, cause: &str) -> String {
     format!("cannot mount on {folder:?}: {cause}")
 }
 
-/// Whether a mount is there that has lost its server.
+/// Returns whether a mount is there that has lost its server.
 pub(crate) fn is_stale(folder: &Path) -> bool {
     is_fuse(folder)
         .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOTCONN | libc::ECONNABORTED)))

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Each mount's device number and folder, the latest first.
+/// Returns each mount's device number and folder, the latest first.
 fn mounts() -> Vec<(String, PathBuf)> {
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     let row = |line: &[u8]| {
@@ -26,12 +26,12 @@ fn unescaped(column: &[u8]) -> PathBuf {
     OsString::from_vec(path).into()
 }
 
-/// The device number of what was mounted on a folder last, if anything is.
+/// Returns the device number of what was mounted on a folder last, if anything is.
 pub(crate) fn device_at(folder: &Path) -> Option<String> {
     mounts().into_iter().find(|(_, point)| point == folder).map(|(device, _)| device)
 }
 
-/// Where a device is mounted now, unless something has been mounted over it.
+/// Returns where a device is mounted now, unless something has been mounted over it.
 pub(crate) fn folder_of(device: &str) -> Option<PathBuf> {
     let (_, folder) = mounts().into_iter().rfind(|(it, _)| it == device)?;
     (device_at(&folder)? == device).then_some(folder)

@@ -9,23 +9,23 @@ use std::fmt::Write;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) const LONGEST: usize = 255;
-/// What is kept of a name that is too long. The end has the extension.
+/// The bytes that are kept of the start and the end of a name that is too long. The end has the extension.
 const HEAD: usize = 160;
 const TAIL: usize = 60;
 
-/// Whether a part of a path can be shown as it is.
+/// Returns whether a part of a path can be shown as it is.
 pub(crate) fn is_usable(name: &[u8]) -> bool {
     let is_text = || name.is_ascii() || str::from_utf8(name).is_ok();
     !matches!(name, b"" | b"." | b"..") && name.len() <= LONGEST && !name.contains(&0) && is_text()
 }
 
-/// The name itself if it is usable, and otherwise its stand-in.
+/// Returns the name itself if it is usable, and otherwise its stand-in.
 pub(crate) fn shown<'a>(name: impl Into<Cow<'a, [u8]>>) -> Cow<'a, [u8]> {
     let name = name.into();
     if is_usable(&name) { name } else { numbered(&name, 1).into() }
 }
 
-/// The name of a copy. They count from 1, which has no number.
+/// Returns the name of a copy. They count from 1, which has no number.
 pub(crate) fn numbered(name: &[u8], copy: u32) -> Vec<u8> {
     let mut text = escaped(name);
     if copy > 1 {
@@ -34,7 +34,7 @@ pub(crate) fn numbered(name: &[u8], copy: u32) -> Vec<u8> {
     shortened(text).into_bytes()
 }
 
-/// The first copy after `last` whose name is free.
+/// Returns the first copy after `last` whose name is free.
 pub(crate) fn next_free(name: &[u8], last: u32, is_taken: impl Fn(&[u8]) -> bool) -> u32 {
     (last + 1..u32::MAX).find(|&copy| !is_taken(&numbered(name, copy))).unwrap_or(u32::MAX)
 }

@@ -3,10 +3,10 @@
 /// What the tree looks like, and who may see it.
 #[derive(Clone, Copy)]
 pub struct Options {
-    /// Leaves out the shards' own folders.
+    /// Whether the shards' own folders are left out.
     pub merge: bool,
-    /// Names files `<base>.<field>`.
+    /// Whether files are named `<base>.<field>`.
     pub file_names: bool,
-    /// Lets other users in.
+    /// Whether other users are let in.
     pub allow_other: bool,
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::names;
 
+/// The shards that the top folder lists, each under a name of its own.
 #[derive(Default)]
 pub(crate) struct RootDir {
     /// Each shard's number and name.
@@ -12,7 +13,8 @@ pub(crate) struct RootDir {
 }
 
 impl RootDir {
-    /// The first to want a usable name gets it, unless something else in the folder `is_taken` to have it.
+    /// Gives each shard a name of its own. The first to want a usable name gets it, unless something else in the
+    /// folder `is_taken` to have it.
     pub(crate) fn new(mut entries: Vec<(u32, Vec<u8>)>, is_taken: impl Fn(&[u8]) -> bool) -> Self {
         let (mut by_name, mut unnamed) = (HashMap::new(), Vec::new());
         for (shard, name) in &mut entries {

@@ -19,13 +19,14 @@ use crate::inode::{Inode, Status};
 use crate::view::{Answer, View};
 use crate::{background_task, caller, names};
 
-/// Nothing in the mount ever changes.
+/// How long the kernel may cache an answer. Nothing in the mount ever changes.
 const FOR_EVER: &Duration = &Duration::from_secs(1 << 30);
 const BLOCK: u32 = 4096;
-/// Programs size their buffers by it.
+/// The block size that `stat` reports. Programs size their buffers by it.
 const BEST_READ: u32 = 128 << 10;
 const READS_AHEAD: u16 = 64;
 
+/// The FUSE file system, which passes the kernel's requests to a view.
 pub(crate) struct Server {
     view: Arc<View>,
     owner: Owner,
@@ -92,7 +93,8 @@ impl Server {
         });
     }
 
-    /// There is nothing to keep for an open file, so a kernel that can do without asking is told to.
+    /// Answers a request to open. There is nothing to keep for an open file, so a kernel that can do without asking is
+    /// told to.
     fn open_with(&self, no_need: InitFlags, flags: FopenFlags, reply: ReplyOpen) {
         if self.kernel.contains(no_need) {
             reply.error(Errno::ENOSYS)

@@ -24,13 +24,14 @@ const LOGGED_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) type Answer<T> = Result<T, Errno>;
 
+/// The content of a mount. Each shard's tree is loaded when it is first looked into.
 pub(crate) struct View {
     catalog: Catalog,
     options: Options,
-    /// Empty if the shards are merged.
+    /// The top folder's list of shards, which is empty if they are merged.
     root_dir: RootDir,
     trees: Box<[(OnceLock<Box<Tree>>, Attempts)]>,
-    /// For each shard.
+    /// The attempts to unpack each shard.
     unpackings: Box<[Attempts]>,
     modified: i64,
     /// The files and folders known so far.
@@ -57,17 +58,17 @@ impl View {
         }
     }
 
-    /// The shards' bytes, and the files and folders in those that have been entered.
+    /// Returns the shards' bytes, and the files and folders in those that have been entered.
     pub(crate) fn totals(&self) -> (u64, u64) {
         (self.catalog.bytes(), self.count.load(Relaxed))
     }
 
-    /// Stops the indexing that is under way.
+    /// Cancels the indexing that is under way.
     pub(crate) fn close(&self) {
         self.closed.cancel();
     }
 
-    /// The tree that a folder's entries are in, and its node there. `None` for the list of shards.
+    /// Returns the tree that a folder's entries are in and its node there, or `None` for the list of shards.
     fn inside(&self, folder: Inode) -> Answer<Option<(u32, u32)>> {
         match folder {
             Inode::Root => Ok(self.options.merge.then_some((0, 0))),
@@ -85,7 +86,7 @@ impl View {
         self.tree(if self.options.merge { 0 } else { shard })?.archive(shard).ok_or(Errno::EIO)
     }
 
-    /// If a folder cannot be looked into yet, sees to that and returns what to wait for.
+    /// Starts to load a folder's tree if it cannot be looked into yet, and returns what to wait for.
     pub(crate) fn prepare(self: &Arc<Self>, folder: Inode) -> Option<Ended> {
         let number = self.inside(folder).ok()??.0 as usize;
         let (_, attempts) = self.trees.get(number).filter(|(tree, _)| tree.get().is_none())?;
@@ -120,7 +121,8 @@ impl View {
         Ok(threads::map(self.catalog.count(), threads::for_disk(), open)?.into_iter().flatten().collect())
     }
 
-    /// Each fault of a shard is logged once a minute at most, however many of its files are tried.
+    /// Turns a fault into EIO. Each fault of a shard is logged once a minute at most, however many of its files are
+    /// tried.
     fn checked<T>(&self, result: tarfeed_base::error::Result<T>) -> Answer<T> {
         result.map_err(|error: Error| {
             let fault = format!("{:?} {}", error.shard(), error.cause());
@@ -138,7 +140,7 @@ impl View {
         Status::of_folder(Inode::Folder { tree: shard, node: 0 }, self.catalog.modified(shard as usize))
     }
 
-    /// It never takes a shard to be indexed.
+    /// Returns what `stat` says of an inode. It never takes a shard to be indexed.
     pub(crate) fn status(&self, inode: Inode) -> Answer<Status> {
         match inode {
             Inode::Root => Ok(Status::of_folder(inode, self.modified)),
@@ -189,7 +191,7 @@ impl View {
         }
     }
 
-    /// If a file's shard has to be unpacked before it can be read, sees to that and returns what to wait for.
+    /// Starts to unpack a file's shard if reading needs that, and returns what to wait for.
     pub(crate) fn unpack(self: &Arc<Self>, file: Inode) -> Option<Ended> {
         let Inode::File { shard, .. } = file else { return None };
         self.archive(shard).ok().filter(|archive| archive.needs_unpacking())?;

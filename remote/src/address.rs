@@ -3,7 +3,8 @@
 use crate::error::{Error, Result};
 use tarfeed_base::redact::{redacted, user_len};
 
-/// The ways to sign a URL: the parameters that show that one is in use, and all of its own. A last `-` stands for any ending.
+/// The ways to sign a URL: the parameters that show that one is in use, and all of its own. A last `-` stands for any
+/// ending.
 ///
 /// Each name may mean something else to another server, so it counts only beside those that show the way.
 const SIGNING_SCHEMES: [(&[&str], &[&str]); 6] = [
@@ -43,26 +44,26 @@ impl Scheme {
     }
 }
 
-/// Whether URLs that start with this name can be read.
+/// Returns whether URLs that start with this name can be read.
 pub fn is_scheme(name: &str) -> bool {
     Scheme::named(name).is_some()
 }
 
-/// Whether a source has a scheme, known or not.
+/// Returns whether a source has a scheme, known or not.
 pub fn is_url(text: &str) -> bool {
     let is_scheme = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
     text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
 }
 
-/// It may hold credentials, and so cannot be printed.
+/// A parsed URL. It may hold credentials, and so cannot be printed.
 #[derive(Clone)]
 pub(crate) struct Address {
     pub(crate) scheme: Scheme,
     /// The server, bucket or repository, with the scheme and without a last slash.
     pub(crate) root: Box<str>,
-    /// Percent-encoded only on a web server.
+    /// The path below the root. It is percent-encoded only on a web server.
     pub(crate) path: Box<str>,
-    /// With its question mark.
+    /// The query, with its question mark.
     query: Box<str>,
 }
 
@@ -101,7 +102,7 @@ impl Address {
         Ok(Self { scheme, root, path: path.into(), query: query.into() })
     }
 
-    /// The root without its scheme.
+    /// Returns the root without its scheme.
     pub(crate) fn host(&self) -> &str {
         self.root.split_once("://").map_or("", |(_, host)| host)
     }
@@ -110,7 +111,7 @@ impl Address {
         format!("{}/{}{}", self.root, self.path, self.query)
     }
 
-    /// The URL without what only grants access, and so changes while the object does not.
+    /// Returns the URL without what only grants access, and so changes while the object does not.
     pub(crate) fn unsigned_url(&self) -> String {
         let name_of = |pair: &str| pair.split('=').next().unwrap_or(pair).to_ascii_lowercase();
         let names: Vec<_> = self.query.split(['?', '&']).map(name_of).collect();
@@ -131,8 +132,8 @@ impl Address {
         Self { scheme: self.scheme, root: self.root.clone(), path: path.into(), query: self.query.clone() }
     }
 
-    /// `name` is a file's path from this one's folder, or with a leading slash from the root. On a web server it
-    /// may have a query of its own.
+    /// Returns the address of another file. `name` is a file's path from this one's folder, or with a leading slash
+    /// from the root. On a web server it may have a query of its own.
     pub(crate) fn beside(&self, name: &str) -> Self {
         let own_query = name.find('?').filter(|&at| self.scheme == Scheme::Web && name[at..].contains('='));
         let (name, query) = own_query.map_or((name, &*self.query), |at| name.split_at(at));

@@ -17,23 +17,23 @@ use tarfeed_base::budget::open_file_limit;
 use tarfeed_base::fork::PerProcess;
 use tarfeed_base::sync::Unpoisoned;
 
-/// A lane carries up to this many small requests at once, or fewer large ones.
+/// The most permits of a limiter, which lets this many small requests run at once, or fewer large ones.
 const MAX_PERMITS: u64 = 256;
 const BYTES_PER_PERMIT: u64 = 512 << 10;
-/// An older failure may be of an outage that has ended since.
+/// How long a failed fetch stands. An older failure may be of an outage that has ended since.
 const FAILURE_TTL: Duration = Duration::from_secs(5);
 
 type Fetched = Result<Arc<Vec<u8>>>;
 
-/// Starts requests in the order in which they were asked for, and not too many at once.
+/// A queue that starts requests in the order in which they were asked for, and not too many at once.
 pub struct RequestLimiter {
     permits: Arc<Semaphore>,
     width: u64,
     buffers: Arc<BufferPool>,
 }
 
-/// Returns the permits for the requests of all lanes. There are more than one lane can take, so that a server that
-/// has stalled does not hold up the others.
+/// Returns the permits for the requests of all limiters. There are more than one limiter can take, so that a server
+/// that has stalled does not hold up the others.
 fn sockets() -> &'static Semaphore {
     static SOCKETS: PerProcess<Semaphore> = PerProcess::new();
     SOCKETS.get(|| Semaphore::new((open_file_limit() / 3).clamp(1, 16 * MAX_PERMITS) as usize))
@@ -49,7 +49,7 @@ impl Default for RequestLimiter {
 
 #[derive(Default)]
 struct Outcome {
-    /// With when it came.
+    /// The result, with when it came.
     result: Mutex<Option<(Fetched, Instant)>>,
     arrived: Condvar,
 }
@@ -85,14 +85,14 @@ impl RequestLimiter {
 }
 
 impl Fetch {
-    /// The bytes, if they are here already.
+    /// Returns the bytes, if they are here already.
     pub fn arrived(&self) -> Option<Arc<Vec<u8>>> {
         self.outcome.result.lock().unpoisoned().as_ref()?.0.as_ref().ok().cloned()
     }
 
-    /// `None` if the range is better asked for again.
+    /// Waits for the bytes or the failure, and returns `None` if the range is better asked for again.
     pub fn wait(&self) -> Option<Fetched> {
-        // A thread that has been stopped may have many of these before it.
+        // A thread that has been cancelled may have many of these before it.
         let mut patience = Duration::ZERO;
         loop {
             let has_ended = self.task.as_ref().is_none_or(AbortHandle::is_finished);

@@ -8,9 +8,9 @@ use crate::error::Result;
 /// What tells one content of an object from another.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Version {
-    /// In bytes, if the server says.
+    /// The size in bytes, if the server says.
     pub size: Option<u64>,
-    /// In seconds since 1970.
+    /// The time of the last change, in seconds since 1970.
     pub modified: Option<i64>,
     /// The server's own name for the content.
     pub tag: Option<Box<str>>,
@@ -21,7 +21,7 @@ impl Version {
         Self { size, modified, tag: tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"').into()) }
     }
 
-    /// Whether a new content of the same size would show.
+    /// Returns whether a new content of the same size would show.
     pub fn has_validator(&self) -> bool {
         self.tag.is_some() || self.modified.is_some()
     }
@@ -42,7 +42,7 @@ impl Version {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Part {
     pub(crate) start: u64,
-    /// `None` for the end of the object.
+    /// Where it ends, or `None` for the end of the object.
     pub(crate) end: Option<u64>,
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::options::variable;
 
-/// The settings of a profile in `~/.aws/config` and `~/.aws/credentials`, or `None` if neither has it.
+/// Returns the settings of a profile in `~/.aws/config` and `~/.aws/credentials`, or `None` if neither has it.
 pub(crate) fn read(name: &str) -> Option<HashMap<String, String>> {
     let mut settings = None::<HashMap<_, _>>;
     for (own_variable, file) in

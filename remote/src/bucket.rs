@@ -25,6 +25,7 @@ pub(crate) trait Store: ObjectStore + PaginatedListStore + MultipartStore {}
 
 impl<T: ObjectStore + PaginatedListStore + MultipartStore> Store for T {}
 
+/// A client for one bucket, which is made anew if S3 names another region.
 pub(crate) struct Bucket {
     setup: Setup,
     store: RwLock<Arc<dyn Store>>,
@@ -157,8 +158,9 @@ impl Setup {
         self.settings().fold(builder, |builder, (key, value)| set(builder, key, value.into()))
     }
 
-    /// Storage options come before the environment, and that before a profile unless an option names it. Keys
-    /// are taken whole from one of them, since a session token is of no use with another's keys.
+    /// Returns a builder with the settings for S3. Storage options come before the environment, and that before a
+    /// profile unless an option names it. Keys are taken whole from one of them, since a session token is of no use
+    /// with another's keys.
     fn s3(&self) -> Result<AmazonS3Builder> {
         let name = self.options.profile.clone().or_else(|| variable("AWS_PROFILE"));
         let profile = aws_profile::read(name.as_deref().unwrap_or("default"));

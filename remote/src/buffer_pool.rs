@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use tarfeed_base::sync::Unpoisoned;
 
-/// The allocator keeps smaller ones itself.
+/// The size of the smallest buffer that is pooled. The allocator keeps smaller ones itself.
 const SMALLEST: usize = 16 << 10;
 const MAX_BYTES: usize = 64 << 20;
 
@@ -15,13 +15,14 @@ const MAX_BYTES: usize = 64 << 20;
 #[derive(Default)]
 pub(crate) struct BufferPool(Mutex<BTreeMap<usize, Vec<Vec<u8>>>>);
 
-/// There are four capacities to each doubling, so that a buffer fits many ranges and wastes little.
+/// Returns the capacity of a pooled buffer for `len` bytes, if that size is pooled. There are four capacities to each
+/// doubling, so that a buffer fits many ranges and wastes little.
 fn capacity_for(len: usize) -> Option<usize> {
     (SMALLEST..=MAX_BYTES).contains(&len).then(|| len.next_multiple_of(len.next_power_of_two() / 8))
 }
 
 impl BufferPool {
-    /// An empty buffer, which may still have to grow to `len`.
+    /// Returns an empty buffer, which may still have to grow to `len`.
     pub(crate) fn take(&self, len: usize) -> Vec<u8> {
         let Some(capacity) = capacity_for(len) else { return Vec::new() };
         let spare = self.0.lock().unpoisoned().get_mut(&capacity).and_then(Vec::pop);

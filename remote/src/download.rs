@@ -18,28 +18,28 @@ use crate::runtime::{block_on, check_cancelled};
 
 /// The beginning of an object, and what its server can do.
 pub struct Start {
-    /// Fewer than were asked for only if the object has no more.
+    /// The first bytes. They are fewer than were asked for only if the object has no more.
     pub bytes: Vec<u8>,
-    /// Of the object.
+    /// The object's version.
     pub version: Version,
     /// Whether [`Object::read`] will work.
     pub has_ranges: bool,
 }
 
 impl Object {
-    /// Up to `len` bytes from its beginning.
+    /// Reads up to `len` bytes from its beginning.
     pub fn start(&self, len: u64) -> Result<Start> {
         check_cancelled()?;
         block_on(Download::start(self, len))
     }
 
-    /// Exactly `range`, of just this version if one is given.
+    /// Reads exactly `range`, of just this version if one is given.
     pub fn read(&self, range: Range<u64>, version: Option<&Version>) -> Result<Vec<u8>> {
         check_cancelled()?;
         block_on(Download::range(self, range, version, Vec::new()))
     }
 
-    /// All of this version, or else of the one that is there at the first read.
+    /// Returns a reader of all of this version, or else of the one that is there at the first read.
     pub fn reader(&self, version: Option<&Version>) -> Reader {
         Reader::new(Download::new(self, Part::default(), version))
     }
@@ -57,7 +57,7 @@ struct Progress {
     /// What is still to come.
     left: Part,
     version: Option<Version>,
-    /// With where in the object its next byte is.
+    /// The open reply, with where in the object its next byte is.
     body: Option<(BoxStream<'static, Result<Bytes>>, u64)>,
     has_ranges: bool,
     has_delivered: bool,
@@ -69,7 +69,7 @@ impl Download {
         Self { object: object.clone(), retry: Retry::default(), progress }
     }
 
-    /// `None` at the end.
+    /// Returns the next chunk, or `None` at the end.
     async fn next(&mut self) -> Result<Option<Bytes>> {
         let Self { object, retry, progress } = self;
         loop {
@@ -91,7 +91,7 @@ impl Download {
         Ok(bytes)
     }
 
-    /// Exactly these bytes, in `buffer`, which is empty.
+    /// Reads exactly these bytes into `buffer`, which is empty.
     pub(crate) async fn range(
         object: &Object,
         range: Range<u64>,
@@ -117,7 +117,7 @@ impl Download {
 }
 
 impl Progress {
-    /// Gives at least a byte, or the end.
+    /// Returns at least a byte, or `None` at the end.
     async fn advance(&mut self, object: &Object, timeout: Duration) -> Result<Option<Bytes>> {
         let size = self.version.as_ref().and_then(|version| version.size);
         if self.left.end.into_iter().chain(size).min().is_some_and(|end| self.left.start >= end) {
@@ -167,7 +167,7 @@ impl Progress {
     }
 }
 
-/// All of an object, from front to back. Its errors wrap an [`Error`].
+/// A reader of all of an object, from front to back. Its errors wrap an [`Error`].
 pub struct Reader {
     download: Download,
     chunk: Bytes,

@@ -29,7 +29,7 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RetryAction {
     None,
-    /// With the least pause that the server has asked for.
+    /// Try again, after at least the pause that the server has asked for.
     Retry(Duration),
     /// The bucket may be in this region instead.
     Region(String),
@@ -72,7 +72,7 @@ impl Error {
         Self::new(Kind::Failed, "it was replaced on the server while it was being read", remedy)
     }
 
-    /// `code` is the server's own name for the fault.
+    /// Returns the error for an HTTP status. `code` is the server's own name for the fault.
     pub(crate) fn of_status(status: StatusCode, code: Option<&str>, pause: Duration) -> Self {
         let cause =
             format!("the server answered {status}{}", code.map_or(String::new(), |it| format!(" ({it})")));
@@ -107,7 +107,7 @@ pub fn failed_to(action: &str, error: &Error) -> tarfeed_base::error::Error {
     Error::new(kind, format!("cannot {action}: {}", error.cause), error.remedy)
 }
 
-/// An error and all that led to it.
+/// Returns an error and all that led to it.
 pub(crate) fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {

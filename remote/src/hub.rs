@@ -13,10 +13,11 @@ use crate::options::{Options, variable};
 use crate::transport::{header, send};
 use crate::{redirect, web};
 
+/// One revision of a data set on the Hub, and the token to read it with.
 pub(crate) struct Hub {
     endpoint: String,
     pub(crate) token: Option<String>,
-    /// `datasets/OWNER/NAME`.
+    /// The repository, as `datasets/OWNER/NAME`.
     repository: String,
     revision: String,
 }
@@ -40,7 +41,7 @@ impl Hub {
         format!("{}/{}/resolve/{}/{}", self.endpoint, self.repository, self.revision, encoded(path))
     }
 
-    /// It lists whole folders, and so may give paths that do not start with `prefix`.
+    /// Returns one page of a listing. It lists whole folders, and so may give paths that do not start with `prefix`.
     pub(crate) async fn list(
         &self,
         prefix: &str,
@@ -73,7 +74,7 @@ impl Hub {
     }
 }
 
-/// Where `hf auth login` leaves it.
+/// Returns the token that `hf auth login` has saved.
 fn saved_token() -> Option<String> {
     let folder = |name| variable(name).map(PathBuf::from);
     let cache = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));

@@ -1,7 +1,15 @@
 //! Reads and writes objects in buckets and on web servers.
 //!
-//! Every call blocks, is safe after a fork, and can be stopped through [`cancel_when`](tarfeed_base::cancel::cancel_when). All requests follow one
-//! retry policy, and no error or name that leaves this crate holds a credential.
+//! - `object` is what a URL names, with `address` parsing the URL and `options` the user's settings.
+//! - `download` reads objects, `upload` writes them, and `listing` lists them.
+//! - `ahead` fetches ranges in the background, into buffers from `buffer_pool`.
+//! - `bucket` (with `aws_profile`), `hub` and `web` are the protocols, and `answer` is what they all return.
+//! - `transport` sends one request on the threads of `runtime`, and `redirect` says where it may lead.
+//! - `error` tells which failures may pass, `retry` tries again, and `health` records how each server has fared.
+//!
+//! Invariant: every wait blocks, is safe after a fork, and can be cancelled through
+//! [`cancel_when`](tarfeed_base::cancel::cancel_when). All requests follow one retry policy, and no error or name that
+//! leaves this crate holds a credential, but for an object's `secret_url` and `identity`, which are never shown.
 
 mod address;
 mod ahead;

@@ -8,8 +8,8 @@ use crate::retry::retried;
 use crate::runtime::{block_on, check_cancelled};
 
 impl Object {
-    /// The paths of all objects whose paths start with `prefix`, in order. Unless `is_deep`, only
-    /// of those with no further slash.
+    /// Returns the paths of all objects whose paths start with `prefix`, in order. Unless `is_deep`, only of those
+    /// with no further slash.
     pub fn list(&self, prefix: &str, is_deep: bool) -> Result<Vec<String>> {
         let (server, mut files, mut next) = (self.server(), Vec::new(), None);
         loop {

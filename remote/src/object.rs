@@ -22,13 +22,13 @@ pub struct Storage(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     options: Arc<Options>,
-    /// By the root of their addresses.
+    /// The servers, by the root of their addresses.
     servers: PerProcess<Mutex<HashMap<Box<str>, Arc<Server>>>>,
 }
 
 pub(crate) struct Server {
     pub(crate) health: Arc<Health>,
-    /// An error if the options make no sense for it.
+    /// How to talk to it, or an error if the options make no sense for it.
     protocol: Result<Protocol>,
 }
 
@@ -39,12 +39,12 @@ pub(crate) enum Protocol {
 }
 
 impl Storage {
-    /// Refuses an option that no provider knows.
+    /// Takes the user's storage options, and refuses one that no provider knows.
     pub fn new(options: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         Ok(Self(Arc::new(Shared { options: Arc::new(Options::new(options)?), servers: PerProcess::new() })))
     }
 
-    /// Makes no request.
+    /// Returns the object that a URL names. It makes no request.
     pub fn object(&self, url: &str) -> Result<Object> {
         Ok(self.at(Address::parse(url)?))
     }
@@ -95,37 +95,37 @@ struct Inner {
 }
 
 impl Object {
-    /// Its URL without credentials or query, which is fit to show.
+    /// Returns its URL without credentials or query, which is fit to show.
     pub fn name(&self) -> String {
         redacted(&self.secret_url()).into_owned()
     }
 
-    /// Its whole URL, which is not.
+    /// Returns its whole URL, which is not fit to show.
     pub fn secret_url(&self) -> String {
         self.0.address.url()
     }
 
-    /// The same for every signed URL of one object. It is to be hashed, and never shown.
+    /// Returns a name that is the same for every signed URL of one object. It is to be hashed, and never shown.
     pub fn identity(&self) -> String {
         self.0.address.unsigned_url()
     }
 
-    /// What follows the host, the bucket or the repository.
+    /// Returns what follows the host, the bucket or the repository.
     pub fn path(&self) -> &str {
         &self.0.address.path
     }
 
-    /// The object of the same server and query that has this [`path`](Self::path).
+    /// Returns the object of the same server and query that has this [`path`](Self::path).
     pub fn with_path(&self, path: &str) -> Self {
         self.0.storage.at(self.0.address.with_path(path))
     }
 
-    /// The object of the same server and query that a file name leads to from this one's folder.
+    /// Returns the object of the same server and query that a file name leads to from this one's folder.
     pub fn beside(&self, name: &str) -> Self {
         self.0.storage.at(self.0.address.beside(name))
     }
 
-    /// A web server has no listings.
+    /// Returns whether its server has listings, which a web server does not.
     pub fn can_be_listed(&self) -> bool {
         self.0.address.scheme != Scheme::Web
     }
@@ -145,7 +145,7 @@ impl Object {
         }
     }
 
-    /// One attempt.
+    /// Makes one attempt to request a part of it.
     pub(crate) async fn get(&self, part: Part) -> Result<Answer> {
         let (server, cached_redirect) = (self.server(), &self.0.cached_redirect);
         match server.protocol()? {

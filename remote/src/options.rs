@@ -11,10 +11,10 @@ use crate::error::{Error, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
-/// A shorter value would be found in ordinary words.
+/// The length of the shortest secret that is scrubbed from messages. A shorter value would be found in ordinary words.
 const MIN_SECRET: usize = 6;
 
-/// It holds credentials, and so cannot be printed.
+/// The parsed storage options. They hold credentials, and so cannot be printed.
 pub(crate) struct Options {
     pub(crate) is_anonymous: bool,
     /// How long a server may be silent.
@@ -22,10 +22,11 @@ pub(crate) struct Options {
     /// How long a request may go on failing.
     pub(crate) deadline: Duration,
     pub(crate) profile: Option<String>,
-    /// The Hub has names of its own, or one set of options would send it S3's token, and S3 the Hub's.
+    /// The Hub's token. The Hub has option names of its own, or one set of options would send it S3's token, and S3
+    /// the Hub's.
     pub(crate) hub_token: Option<String>,
     pub(crate) hub_endpoint: Option<String>,
-    /// By object_store's names. Each provider takes those that it knows.
+    /// The remaining options, by object_store's names. Each provider takes those that it knows.
     pub(crate) others: Vec<(String, String)>,
 }
 
@@ -83,7 +84,7 @@ impl Options {
         self.others.iter().rfind(|(other, _)| other == name).map(|(_, value)| &**value)
     }
 
-    /// For the messages of other crates, which may quote a value that they could not use.
+    /// Takes the secrets out of another crate's message, which may quote a value that it could not use.
     pub(crate) fn scrubbed(&self, message: String) -> String {
         let is_secret = |name: &str| ["key", "secret", "token"].iter().any(|word| name.contains(word));
         let secrets = self.others.iter().filter(|(name, value)| is_secret(name) && value.len() >= MIN_SECRET);
@@ -91,7 +92,8 @@ impl Options {
     }
 }
 
-/// object_store's settings for its own HTTP client would have no effect.
+/// Returns whether a provider knows an option. object_store's settings for its own HTTP client do not count, since
+/// they would have no effect.
 fn is_known(name: &str) -> bool {
     let bare =
         ["aws_", "google_", "azure_"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
@@ -119,7 +121,7 @@ fn seconds(name: &str, value: &str, least: f64) -> Result<Duration> {
     })
 }
 
-/// Unset if it is empty.
+/// Returns an environment variable. An empty one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -9,11 +9,12 @@ use reqwest::{Client, Request, Response};
 use crate::error::{Error, Kind, Result, broken};
 
 pub(crate) const MAX_REDIRECTS: usize = 10;
-/// All that another origin gets. Providers name their secrets as they like, so the harmless headers are listed.
+/// The only headers that another origin gets. Providers name their secrets as they like, so the harmless ones are
+/// listed.
 const HARMLESS: [HeaderName; 5] =
     [header::ACCEPT, header::ACCEPT_ENCODING, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::RANGE];
 
-/// The request that follows `sent`, if `response` is a redirect.
+/// Returns the request that follows `sent`, if `response` is a redirect.
 pub(crate) fn following(client: &Client, mut sent: Request, response: &Response) -> Result<Option<Request>> {
     let keeps_method =
         matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
@@ -45,7 +46,8 @@ pub(crate) fn following(client: &Client, mut sent: Request, response: &Response)
     Ok(Some(next))
 }
 
-/// For the schemes of a URL and of the one that its server points to.
+/// Refuses a step from HTTPS to HTTP, or to another scheme. `from` is the scheme of a URL, and `to` that of the one
+/// that its server points to.
 pub(crate) fn check_secure(from: &str, to: &str) -> Result<()> {
     match (from, to) {
         (_, "https") | ("http", "http") => Ok(()),

@@ -8,12 +8,13 @@ use crate::object::Object;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
-/// The timeout doubles with each failure, so that a slow server gets its chance.
+/// How often the timeout may double. It does so with each failure, so that a slow server gets its chance.
 const MAX_DOUBLINGS: u32 = 2;
-/// Fewer are the everyday noise of a large store.
+/// How many failures it takes to warn. Fewer are the everyday noise of a large store.
 const FAILURES_BEFORE_WARNING: u32 = 5;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
-/// After one request has waited out an outage, those that were queued behind it do not wait again.
+/// How long an outage is remembered. After one request has waited out an outage, those that were queued behind it do
+/// not wait again.
 const OUTAGE_TTL: Duration = Duration::from_secs(1);
 
 /// The attempts at one request since it last got anywhere.
@@ -25,7 +26,8 @@ pub(crate) struct Retry {
 }
 
 impl Retry {
-    /// Gives `attempt` the time that it may wait for the server at a stretch. Call until the result is `Some`.
+    /// Makes one attempt, giving it the time that it may wait for the server at a stretch. Call until the result is
+    /// `Some`.
     pub(crate) async fn attempt<T, F: Future<Output = Result<T>>>(
         &mut self,
         object: &Object,
@@ -53,7 +55,7 @@ impl Retry {
         }
     }
 
-    /// Gives the error back if it is final.
+    /// Returns the pause before the next attempt, or gives the error back if it is final.
     fn pause_after(
         &mut self,
         error: Error,

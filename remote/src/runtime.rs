@@ -9,13 +9,13 @@ use tokio::runtime::{Builder, Runtime};
 use crate::error::{Error, Kind, Result};
 use tarfeed_base::fork::PerProcess;
 
-/// How long a wait goes on before it asks whether it should stop.
+/// How long a wait goes on before it asks whether it has been cancelled.
 pub(crate) const STOP_POLL: Duration = Duration::from_millis(50);
-/// One thread decrypts and copies about as much as this many decode.
+/// The CPUs for each network thread. One thread decrypts and copies about as much as this many decode.
 const CPUS_PER_THREAD: usize = 8;
 const MAX_THREADS: usize = 8;
 
-/// Fails if this thread has been told to stop waiting.
+/// Fails if this thread's work has been cancelled.
 pub(crate) fn check_cancelled() -> Result<()> {
     tarfeed_base::cancel::check_cancelled()
         .map_err(|_| Error::new(Kind::Stopped, "the wait for the server was stopped", "start it again"))
@@ -42,7 +42,7 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
     })
 }
 
-/// Unlike tokio's own, it may be called from a program's asynchronous code.
+/// Waits for `work`, unless it is cancelled. Unlike tokio's own, it may be called from a program's asynchronous code.
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let (_inside, mut work) = (runtime()?.enter(), pin!(work));
     pollster::block_on(tokio::task::unconstrained(async {

@@ -19,7 +19,7 @@ use crate::health::Health;
 use crate::redirect::{self, MAX_REDIRECTS};
 use tarfeed_base::fork::PerProcess;
 
-/// Less than S3 keeps an idle connection.
+/// How long an idle connection is kept, which is less than S3 keeps it.
 const IDLE_CONNECTION: Duration = Duration::from_secs(15);
 const METADATA_CONNECT: Duration = Duration::from_secs(1);
 const MAX_ERROR_OUTPUT: usize = 64 << 10;
@@ -43,13 +43,13 @@ pub(crate) fn client() -> Result<Client> {
     CLIENT.get(OnceLock::new).get_or_init(|| build(|builder| builder)).clone()
 }
 
-/// A client that uses no proxy.
+/// Returns a client that uses no proxy.
 fn direct_client() -> Result<Client> {
     static CLIENT: PerProcess<OnceLock<Result<Client>>> = PerProcess::new();
     CLIENT.get(OnceLock::new).get_or_init(|| build(reqwest::ClientBuilder::no_proxy)).clone()
 }
 
-/// The first answer that is no redirect to be followed.
+/// Returns the first answer that is no redirect to be followed.
 async fn final_answer(request: RequestBuilder, health: &Health) -> Result<Response> {
     let (client, request) = request.build_split();
     let mut request = request.map_err(broken)?;
@@ -68,7 +68,7 @@ async fn final_answer(request: RequestBuilder, health: &Health) -> Result<Respon
     Err(redirect::refusal("more than 10 times"))
 }
 
-/// Any status but a success is an error.
+/// Sends a request and returns its answer. Any status but a success is an error.
 pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Response> {
     let mut response = final_answer(request, health).await?;
     let status = response.status();
@@ -99,7 +99,7 @@ pub(crate) fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName)
     headers.get(name)?.to_str().ok()
 }
 
-/// Gives object_store our client. Our errors come back out of its own, as their causes.
+/// What gives object_store our client. Our errors come back out of its own, as their causes.
 #[derive(Debug)]
 pub(crate) struct Connector {
     pub(crate) health: Arc<Health>,
@@ -138,7 +138,8 @@ struct Service {
 }
 
 impl Service {
-    /// Requests for credentials are plain HTTP within the machine, and a proxy would see the secrets both ways.
+    /// Returns the client for a URL, with no proxy if it asks for credentials. Requests for credentials are plain HTTP
+    /// within the machine, and a proxy would see the secrets both ways.
     fn client_for(&self, url: &str) -> Result<Client> {
         let is_for_credentials = Url::parse(url).is_ok_and(|url| {
             let address = url.host_str().and_then(|host| host.parse::<Ipv4Addr>().ok());

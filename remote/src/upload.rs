@@ -15,12 +15,12 @@ use crate::retry::{retried, within};
 use crate::runtime::block_on;
 
 const MIN_PART: u64 = 8 << 20;
-/// S3 takes 10,000.
+/// The most parts of one upload. S3 takes 10,000.
 const MAX_PARTS: u64 = 9000;
 const PARTS_AT_ONCE: usize = 4;
-/// In bytes a second. An upload shows no progress, so one that is slower is taken to have stalled.
+/// The lowest rate, in bytes a second. An upload shows no progress, so one that is slower is taken to have stalled.
 const SLOWEST_UPLOAD: u64 = 100 << 10;
-/// For a server to join the parts, or to copy an object.
+/// The extra time that a server gets to join the parts, or to copy an object.
 const JOINING: Duration = Duration::from_secs(120);
 
 impl Object {
@@ -92,7 +92,7 @@ impl Object {
         block_on(retried(self, JOINING, || bucket.request(|store| async move { store.copy(from, to).await })))
     }
 
-    /// It is no fault if there is no such object.
+    /// Deletes the object. It is no fault if there is no such object.
     pub fn delete(&self) -> Result<()> {
         let (server, path) = (self.server(), &key(self.path())?);
         let bucket = server.bucket()?;

@@ -84,7 +84,7 @@ fn answer(response: Response) -> Result<Answer> {
     Ok(Answer { version, start, body: futures_util::stream::try_unfold(response, next).boxed() })
 }
 
-/// Where the range starts, and the size of the whole.
+/// Returns where the range starts, and the size of the whole.
 fn content_range(text: &str) -> Option<(Option<u64>, Option<u64>)> {
     let (range, size) = text.trim().strip_prefix("bytes ")?.split_once('/')?;
     Some((Some(range.split_once('-')?.0.trim().parse().ok()?), size.parse().ok()))

@@ -12,7 +12,7 @@ pub(crate) fn expand(pattern: &str) -> Result<Vec<String>> {
     expand_as(pattern, || quoted(redacted(pattern).as_bytes()))
 }
 
-/// `name` gives what an error calls the pattern.
+/// Expands a pattern. `name` gives what an error calls the pattern.
 pub(crate) fn expand_as(pattern: &str, name: impl Fn() -> String) -> Result<Vec<String>> {
     let fail = |cause: &str, remedy| Error::usage(format!("{} {cause}", name()), remedy);
     expand_within(pattern, MAX_DEPTH).map_err(|fault| match fault {
@@ -57,7 +57,7 @@ fn check_size(names: usize, bytes: usize) -> std::result::Result<(), Fault> {
     if names > MAX_NAMES || bytes > MAX_BYTES { Err(Fault::TooMany) } else { Ok(()) }
 }
 
-/// The text up to the next group, without its escapes, and what follows it.
+/// Returns the text up to the next group, without its escapes, and what follows it.
 fn literal(text: &str) -> std::result::Result<(String, &str), Fault> {
     let mut plain = String::new();
     let mut chars = text.char_indices().peekable();
@@ -109,7 +109,7 @@ fn expand_group(mut inside: &str, depth: usize) -> Names {
     }
 }
 
-/// `None` if `text` is not a range.
+/// Expands a range such as `000..127`, or returns `None` if `text` is not one.
 fn range(text: &str) -> Option<Names> {
     let (first, last, step) = match *text.split("..").collect::<Vec<_>>() {
         [first, last] => (first, last, 1),

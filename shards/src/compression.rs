@@ -4,10 +4,11 @@ use std::io::{self, BufRead, Read, Write};
 
 use tarfeed_base::error::{Error, Result};
 
-/// `zstd --long=31`, the most that the format's own tool makes.
+/// The log of the largest zstd window: that of `zstd --long=31`, the most that the format's own tool makes.
 const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 const MAX_XZ_MEMORY: u64 = 2 << 30;
 
+/// A kind of compression that a shard may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
     Gzip,
@@ -42,7 +43,7 @@ impl Compression {
         }
     }
 
-    /// What a name says, and the name that the content would have: `a.tgz` holds `a.tar`.
+    /// Returns what a name says, and the name that the content would have: `a.tgz` holds `a.tar`.
     pub(crate) fn of_name(name: &[u8]) -> (Option<Self>, Vec<u8>) {
         let name = name.to_ascii_lowercase();
         let found = SUFFIXES.iter().find_map(|&(suffix, kind)| {
@@ -62,7 +63,7 @@ impl Compression {
     }
 }
 
-/// Tar programs pad their compressed output to a whole record.
+/// The most zeros that may follow a part. Tar programs pad their compressed output to a whole record.
 const MAX_PADDING: usize = 1 << 20;
 
 /// One of the parts that a compressed file may be joined from.
@@ -109,12 +110,12 @@ impl<R: BufRead> Part<R> {
     }
 }
 
-/// Reads every part of a compressed file, passing over the zeros that tar programs pad them with.
+/// A reader of every part of a compressed file, which passes over the zeros that tar programs pad them with.
 ///
 /// Its errors wrap an [`Error`], which [`Error::io`] gives back.
 pub(crate) struct Decompressor<R> {
     kind: Compression,
-    /// `None` at the end.
+    /// The part that is being read, or `None` at the end.
     part: Option<Part<R>>,
 }
 
@@ -167,7 +168,7 @@ impl<R: BufRead> Read for Decompressor<R> {
     }
 }
 
-/// Which is no fault of the data, and may strike one rank alone.
+/// Returns whether a decoder ran out of memory, which is no fault of the data, and may strike one rank alone.
 fn is_out_of_memory(error: &io::Error) -> bool {
     let of_xz = error.get_ref().and_then(|inner| inner.downcast_ref());
     // zstd's errors come as their text alone.
@@ -177,7 +178,8 @@ fn is_out_of_memory(error: &io::Error) -> bool {
         || error.kind() == io::ErrorKind::OutOfMemory
 }
 
-/// Compresses at each tool's default level, with no name or time, so the bytes depend on the input alone.
+/// A writer that compresses at each tool's default level, with no name or time, so the bytes depend on the input
+/// alone.
 pub(crate) enum Compressor<W: Write> {
     Plain(W),
     Gzip(Box<flate2::write::GzEncoder<W>>),
@@ -227,7 +229,7 @@ impl<W: Write> Write for Compressor<W> {
         }
     }
 
-    /// Only [`Compressor::finish`] flushes, since flushing would change the bytes.
+    /// Does nothing. Only [`Compressor::finish`] flushes, since flushing would change the bytes.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }

@@ -13,16 +13,18 @@ pub(crate) const FIELD: &str = "json";
 pub(crate) const SUFFIXES: [&str; 2] = [".jsonl", ".ndjson"];
 const MAX_LINE: u64 = 1 << 30;
 
-/// Goes by the name, since a shard that begins like JSON is more likely a server's error message.
+/// Returns whether a file is JSON Lines. It goes by the name, since a shard that begins like JSON is more likely a
+/// server's error message.
 pub fn is_named_so(path: &Path) -> bool {
     let (_, name) = Compression::of_name(path.as_os_str().as_encoded_bytes());
     SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()))
 }
 
+/// One line that is valid JSON, and so a sample.
 pub(crate) struct Line<'a> {
-    /// Counts the lines that are not blank, so that a file's layout does not change its keys.
+    /// The key, which counts the lines that are not blank, so that a file's layout does not change its keys.
     pub(crate) key: String,
-    /// Without the space around it.
+    /// The line, without the space around it.
     pub(crate) bytes: &'a [u8],
     offset: u64,
 }
@@ -41,6 +43,7 @@ impl Line<'_> {
     }
 }
 
+/// A reader of JSON Lines, which checks each line's syntax.
 pub(crate) struct Lines<R> {
     reader: R,
     line: Vec<u8>,
@@ -54,12 +57,12 @@ impl<R: BufRead> Lines<R> {
         Self { reader, line: Vec::new(), offset: 0, lines: 0, records: 0 }
     }
 
-    /// How much has been read.
+    /// Returns how much has been read.
     pub(crate) fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// The next line that is valid JSON.
+    /// Returns the next line that is valid JSON.
     pub(crate) fn next(&mut self, damage: &mut DamagePolicy) -> Result<Option<Line<'_>>> {
         loop {
             self.line.clear();

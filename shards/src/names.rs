@@ -9,7 +9,7 @@ pub(crate) fn without_dot_slash(mut path: &[u8]) -> &[u8] {
     path
 }
 
-/// Metadata, and what file managers leave behind. `path` has no leading `./`.
+/// Returns whether a member is metadata, or something that file managers leave behind. `path` has no leading `./`.
 pub fn is_system_file(path: &[u8]) -> bool {
     let mut parts = path.split(|&byte| byte == b'/');
     let (top, base) = (parts.clone().next().unwrap_or_default(), parts.next_back().unwrap_or_default());
@@ -20,12 +20,12 @@ pub fn is_system_file(path: &[u8]) -> bool {
         || parts.any(|folder| folder == b"__MACOSX")
 }
 
-/// A field's name, from the part of a path that spells it.
+/// Returns a field's name, from the part of a path that spells it.
 pub fn field(spelling: &[u8]) -> String {
     String::from_utf8_lossy(spelling).to_lowercase()
 }
 
-/// The same for the same names in any order.
+/// Returns a hash that is the same for the same names in any order.
 pub fn hash_of_all<'a>(names: impl Iterator<Item = &'a [u8]>) -> u64 {
     names.fold(0, |sum, name| sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(name)))
 }
@@ -39,7 +39,7 @@ pub(crate) fn invalid_glob(text: &str, error: &glob::PatternError) -> Error {
     Error::usage(format!("{text:?} is not a valid glob: {}", error.msg), "correct it")
 }
 
-/// The key and the field, before lower-casing. `None` for members that are no part of a sample.
+/// Returns the key and the field, before lower-casing, or `None` for members that are no part of a sample.
 pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
     let path = Some(without_dot_slash(path)).filter(|path| !is_system_file(path))?;
     let base = path.rsplit(|&byte| byte == b'/').next()?;
@@ -47,7 +47,7 @@ pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((&path[..path.len() - base.len() + dot], &base[dot + 1..]))
 }
 
-/// `path` without empty parts, `.` and `..`, so that two names of one member compare equal.
+/// Returns `path` without empty parts, `.` and `..`, so that two names of one member compare equal.
 pub fn normalise(path: &[u8]) -> Vec<u8> {
     let mut parts: Vec<&[u8]> = Vec::new();
     for part in path.split(|&byte| byte == b'/') {
@@ -60,7 +60,7 @@ pub fn normalise(path: &[u8]) -> Vec<u8> {
     parts.join(&b'/')
 }
 
-/// The normalised path that a symbolic link at `path` points to.
+/// Returns the normalised path that a symbolic link at `path` points to.
 pub(crate) fn follow(path: &[u8], target: &[u8]) -> Vec<u8> {
     if target.starts_with(b"/") { normalise(target) } else { normalise(&[path, b"/../", target].concat()) }
 }

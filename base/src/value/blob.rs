@@ -73,7 +73,7 @@ impl Blob {
         }
     }
 
-    /// The number of bytes.
+    /// Returns the number of bytes.
     pub fn len(&self) -> usize {
         match &self.0 {
             Storage::Owned(bytes) => bytes.len(),
@@ -81,7 +81,7 @@ impl Blob {
         }
     }
 
-    /// Whether there are no bytes.
+    /// Returns whether there are no bytes.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -98,7 +98,7 @@ impl Blob {
         }
     }
 
-    /// A copy of the bytes.
+    /// Returns a copy of the bytes.
     pub fn to_vec(&self) -> Result<Vec<u8>> {
         self.read(crate::room::copy_of)?
     }

@@ -8,22 +8,23 @@ use crate::value::Value;
 
 /// A value of the other language, which is carried along as it is unless a spec has to look inside.
 pub trait Object: Any + Send + Sync {
-    /// The same as a native value, with only such parts left foreign as have no native form.
+    /// Returns the same as a native value, with only such parts left foreign as have no native form.
     fn to_native(&self) -> Result<Value>;
 
-    /// A copy that can be changed without changing this one.
+    /// Returns a copy that can be changed without changing this one.
     fn duplicate(&self) -> Result<Value>;
 
-    /// A few words for a message.
+    /// Returns a few words for a message.
     fn describe(&self) -> String;
 }
 
-/// Calls its argument while holding the language's lock, or not at all if the language has shut down.
+/// A function that calls its argument while holding the language's lock, or not at all if the language has shut down.
 pub type Enter = fn(&mut dyn FnMut());
 
 static ENTER: OnceLock<Enter> = OnceLock::new();
 
-/// Taking Python's lock can mean a wait of 5 ms, so threads make many calls for each `enter`.
+/// Sets the function that takes the language's lock. Taking Python's lock can mean a wait of 5 ms, so threads make
+/// many calls for each `enter`.
 pub fn set_runtime(enter: Enter) {
     _ = ENTER.set(enter);
 }
@@ -36,7 +37,7 @@ pub fn within<T>(work: impl FnOnce() -> T) -> Result<T> {
     result.ok_or_else(shut_down)
 }
 
-/// The error for work that needs the language after it has shut down.
+/// Returns the error for work that needs the language after it has shut down.
 pub fn shut_down() -> Error {
     Error::new(ErrorKind::Interrupted, "the program is ending", "read before it ends")
 }

@@ -38,7 +38,7 @@ pub enum Value {
     Text(Str),
     Bytes(Blob),
     List(Vec<Value>),
-    /// In stored order. Of equal keys, the last counts.
+    /// Keys and their values, in stored order. Of equal keys, the last counts.
     Map(Vec<(Value, Value)>),
     Array(Arc<Array>),
     #[doc(hidden)]
@@ -46,7 +46,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// A map's value for a key, or a list's item at a position.
+    /// Returns a map's value for a key, or a list's item at a position.
     pub fn get(&self, part: &str) -> Option<&Self> {
         let is_part = |key: &Self| match key {
             Self::Text(text) => text == part,
@@ -67,7 +67,7 @@ impl Value {
         number.try_into().map_or_else(|_| Self::BigInt(number.to_string()), Self::Int)
     }
 
-    /// A copy that holds on to no shard, and that nobody else can change.
+    /// Returns a copy that holds on to no shard, and that nobody else can change.
     pub(crate) fn independent(&self) -> Result<Self> {
         match self {
             Self::Bytes(bytes) => bytes.owned().map(Self::Bytes),

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::value::array::{Array, DType};
 
 impl Value {
-    /// An array as it is, or a number or nested lists as NumPy would take them: bool, int64 or float64.
+    /// Returns an array as it is, or a number or nested lists as NumPy would take them: bool, int64 or float64.
     #[doc(hidden)]
     pub fn to_array(&self) -> Result<Arc<Array>> {
         let mut shape = Vec::new();
@@ -59,7 +59,8 @@ impl Value {
         Ok(())
     }
 
-    /// An array of real numbers as nested lists, or as a number if it has no dimensions. Others stay as they are.
+    /// Returns an array of real numbers as nested lists, or as a number if it has no dimensions. Others stay as they
+    /// are.
     #[doc(hidden)]
     pub fn plain(&self) -> Cow<'_, Self> {
         let Self::Array(array) = self else { return Cow::Borrowed(self) };

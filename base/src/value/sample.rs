@@ -18,7 +18,7 @@ pub enum Progress {
     Unread,
     /// It has been read, and may still be decoded.
     Read,
-    /// Even if it is bytes again, it is not to be decoded further.
+    /// It has been decoded. Even if it is bytes again, it is not to be decoded further.
     Decoded,
 }
 
@@ -68,27 +68,27 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// A sample with no fields yet.
+    /// Returns a sample with no fields yet.
     pub fn new(key: impl Into<OsString>) -> Self {
         Self { key: key.into(), ..Self::default() }
     }
 
-    /// The members' path, up to the first dot of its last part.
+    /// Returns the members' path, up to the first dot of its last part.
     pub fn key(&self) -> &OsStr {
         &self.key
     }
 
-    /// The shard that it came from, if any.
+    /// Returns the shard that it came from, if any.
     pub fn url(&self) -> Option<&Path> {
         self.url.as_deref()
     }
 
-    /// In a `map`: a seed for the function's own random choices.
+    /// Returns, in a `map`, a seed for the function's own random choices.
     pub fn seed(&self) -> Option<u32> {
         self.seed
     }
 
-    /// The field of this name.
+    /// Returns the field of this name.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.entry(name).map(|entry| &entry.value)
     }
@@ -100,13 +100,13 @@ impl Sample {
         self
     }
 
-    /// The same fields under another key.
+    /// Returns the same fields under another key.
     #[must_use]
     pub fn with_key(self, key: impl Into<OsString>) -> Self {
         Self { key: key.into(), ..self }
     }
 
-    /// The same sample, as if from another shard.
+    /// Returns the same sample, as if from another shard.
     #[must_use]
     pub fn with_url(self, url: impl AsRef<Path>) -> Self {
         Self { url: Some(url.as_ref().into()), ..self }
@@ -118,12 +118,12 @@ impl Sample {
         Some(self.entries.remove(at).value)
     }
 
-    /// Each field with its name, in order.
+    /// Returns each field with its name, in order.
     pub fn fields(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
         self.entries.iter().map(|entry| (entry.name.as_str(), &entry.value))
     }
 
-    /// As [`Sample::fields`], by value.
+    /// Returns what [`Sample::fields`] does, by value.
     pub fn into_fields(self) -> impl Iterator<Item = (Str, Value)> {
         self.entries.into_iter().map(|entry| (entry.name, entry.value))
     }
@@ -152,7 +152,7 @@ impl Sample {
         self.entries.iter().any(|entry| matches!(entry.value, Value::Foreign(_)))
     }
 
-    /// The size of the fields that are bytes.
+    /// Returns the size of the fields that are bytes.
     #[doc(hidden)]
     pub fn stored_size(&self) -> u64 {
         self.fields()
@@ -160,7 +160,7 @@ impl Sample {
             .sum()
     }
 
-    /// The error for wanting a field that it does not have.
+    /// Returns the error for wanting a field that it does not have.
     #[doc(hidden)]
     pub fn lacks(&self, field: &str) -> Error {
         const MAX_LISTED: usize = 20;
@@ -171,7 +171,7 @@ impl Sample {
         Error::bad_sample(cause, "name one of those as the source, or remove the sample").in_field(field)
     }
 
-    /// `__key__` or `__url__`, as if it were a field.
+    /// Returns `__key__` or `__url__`, as if it were a field.
     pub(crate) fn label(&self, name: &str) -> Option<SampleField> {
         let text = match name {
             KEY => self.key.to_string_lossy(),
@@ -190,7 +190,7 @@ impl Sample {
         }
     }
 
-    /// See [`Value::independent`].
+    /// Returns a copy in which each value is a [`Value::independent`] one.
     #[doc(hidden)]
     pub fn independent(&self) -> Result<Self> {
         let mut copy = self.clone();

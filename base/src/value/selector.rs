@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct FieldSelector {
     written: String,
-    /// Each as it was written and then in lower case, which is how a shard's fields are named.
+    /// The alternatives, each as it was written and then in lower case, which is how a shard's fields are named.
     names: Vec<String>,
 }
 
@@ -37,7 +37,7 @@ impl FieldSelector {
         Ok(())
     }
 
-    /// A source for each of the alternatives.
+    /// Returns a selector for each of the alternatives.
     pub fn one_by_one(&self) -> Vec<Self> {
         self.names.iter().map(|name| Self { written: name.clone(), names: vec![name.clone()] }).collect()
     }

@@ -10,7 +10,7 @@ use compact_str::CompactString;
 pub struct Str(CompactString);
 
 impl Str {
-    /// The text.
+    /// Returns the text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -15,14 +15,15 @@ use crate::names;
 
 pub(crate) const TOP: u32 = 0;
 
+/// One folder, whose name is a part of a key.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Node {
     pub(super) parent: u32,
-    /// With `sample`, the key that has this folder's name in it, from `start` on.
+    /// The archive that, with `sample`, gives the key which has this folder's name in it, from `start` on.
     pub(super) archive: u32,
     pub(super) sample: u32,
     start: u32,
-    /// Zero if the name is shown as it is.
+    /// The number of its copy of the name, or zero if the name is shown as it is.
     copy: u32,
 }
 
@@ -46,15 +47,17 @@ impl Node {
     }
 }
 
+/// All folders of a tree, which can be looked up by name and by parent.
 pub(super) struct Folders {
     nodes: Vec<Node>,
     by_name: HashTable<u32>,
-    /// Those of one parent are in the order of the shards.
+    /// The nodes' numbers, sorted by parent. Those of one parent are in the order of the shards.
     by_parent: Vec<u32>,
 }
 
 impl Folders {
-    /// `files_of` gives the names of a sample's files, to which its subfolders give way.
+    /// Builds the folders of all keys. `files_of` gives the names of a sample's files, to which its subfolders give
+    /// way.
     pub(super) fn new<'a, Files: Iterator<Item = Cow<'a, [u8]>>>(
         archives: &'a [Archive],
         files_of: impl Fn(Node) -> Files,
@@ -77,7 +80,7 @@ impl Folders {
         self.nodes.len()
     }
 
-    /// `None` for the top, which has no name and is no sample.
+    /// Returns a node, or `None` for the top, which has no name and is no sample.
     pub(super) fn get(&self, node: u32) -> Option<Node> {
         self.nodes.get(node as usize).copied().filter(|_| node != TOP)
     }
@@ -108,7 +111,7 @@ impl Folders {
 struct Builder<'a> {
     archives: &'a [Archive],
     folders: Folders,
-    /// By parent and spelling, those whose names cannot be shown as they are.
+    /// The nodes whose names cannot be shown as they are, by parent and spelling.
     unusable: HashMap<(u32, &'a [u8]), u32>,
     unnamed: Vec<u32>,
 }

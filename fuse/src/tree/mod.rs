@@ -15,11 +15,12 @@ use crate::root_dir::RootDir;
 
 const UNREADABLE_SUFFIX: &[u8] = b".unreadable";
 
+/// The folders and files of one shard, or of all shards merged.
 pub(crate) struct Tree {
     number: u32,
     top: Inode,
     has_file_names: bool,
-    /// In the order of their numbers.
+    /// The opened shards, in the order of their numbers.
     archives: Vec<Archive>,
     folders: Folders,
     unreadable: RootDir,
@@ -31,7 +32,8 @@ impl Tree {
         Self::new(number, Inode::Folder { tree: number, node: TOP }, vec![archive], has_file_names)
     }
 
-    /// Each shard of the catalog that is not among `archives` gets a folder that says so.
+    /// Returns one tree of all shards. Each shard of the catalog that is not among `archives` gets a folder that says
+    /// so.
     pub(crate) fn merged(catalog: &Catalog, archives: Vec<Archive>, has_file_names: bool) -> Result<Self> {
         let mut tree = Self::new(0, Inode::Root, archives, has_file_names)?;
         let missing = (0..catalog.count() as u32).filter(|&shard| tree.archive(shard).is_none());
@@ -50,7 +52,7 @@ impl Tree {
         Ok(Self { number, top, has_file_names, archives, folders, unreadable: RootDir::default() })
     }
 
-    /// How many folders and files there are.
+    /// Returns how many folders and files there are.
     pub(crate) fn count(&self) -> u64 {
         let files = |archive: &Archive| archive.members(archive.samples().saturating_sub(1)).end;
         (self.folders.count() - 1 + self.archives.iter().map(files).sum::<usize>()) as u64
@@ -73,7 +75,8 @@ impl Tree {
         Some(Files::of(sample, &self.archives, self.has_file_names))
     }
 
-    /// A folder has the time of the first member of the sample that it is, or else of the first one in it.
+    /// Returns a folder's status. It has the time of the first member of the sample that it is, or else of the first
+    /// one in it.
     pub(crate) fn folder_status(&self, number: u32) -> Result<Option<Status>> {
         let Some(node) = self.folders.get(number) else { return Ok(None) };
         let archive = &self.archives[node.archive as usize];

@@ -19,6 +19,7 @@ const MEMBER_BYTES: usize = 400;
 const LINE_BYTES: usize = 100;
 const COUNT_BETWEEN_CHECKS: usize = 4096;
 
+/// The settings for scanning one shard into an index.
 #[derive(Clone, Copy)]
 pub(crate) struct Scan<'a> {
     pub(crate) stamp: FileVersion,
@@ -39,7 +40,7 @@ impl Scan<'_> {
         }
     }
 
-    /// For a shard that costs more to skip through than to read.
+    /// Scans from front to back, for a shard that costs more to skip through than to read.
     pub(crate) fn in_order(self, reader: impl Read, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
         let size = checked(self.stamp.size())?;
         if self.is_of_lines {
@@ -95,7 +96,7 @@ impl Scan<'_> {
         Ok(self.finish(&tables, format::IS_OF_LINES, size))
     }
 
-    /// The index of a shard of which nothing can be read.
+    /// Returns the index of a shard of which nothing can be read.
     pub(crate) fn nothing(self) -> Result<Vec<u8>> {
         Ok(self.finish(&Tables::default(), 0, 0))
     }

@@ -12,14 +12,14 @@ use super::INDEX_SUFFIX;
 use crate::io::{free_space, private, replace};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Indexes of shards that are gone would otherwise stay until the disk is short.
+/// How long an unused index is kept. Indexes of shards that are gone would otherwise stay until the disk is short.
 const MAX_UNUSED: Duration = DAY.saturating_mul(90);
-/// The folder may take one part in this many of the space that it could have.
+/// The folder's limit: it may take one part in this many of the space that it could have.
 const SHARE_OF_DISK: u64 = 10;
 /// What a small file takes on disk.
 const MIN_FILE: u64 = 4 << 10;
 
-/// tarfeed's part of the user's cache folder. It may not exist yet; if it does, it is closed to other users.
+/// Returns tarfeed's part of the user's cache folder. It may not exist yet; if it does, it is closed to other users.
 pub fn cache_root() -> Option<PathBuf> {
     let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let root = configured.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("tarfeed");
@@ -51,7 +51,7 @@ impl IndexCache {
         }
     }
 
-    /// Whether it could be saved.
+    /// Saves an index, and returns whether it could.
     pub(super) fn save(&self, path: &Path, bytes: &[u8]) -> bool {
         let (folder, size) = (path.parent().unwrap_or(path), (bytes.len() as u64).max(MIN_FILE) as i64);
         let saved = private::create_folder(folder).and_then(|()| {
@@ -72,7 +72,8 @@ impl IndexCache {
     }
 }
 
-/// Deletes files until a sixteenth of the limit is free, and returns that amount. A process that has one mapped keeps it.
+/// Deletes files until a sixteenth of the limit is free, and returns that amount. A process that has one mapped keeps
+/// it.
 fn prune(folder: &Path) -> io::Result<u64> {
     let described = |entry: io::Result<fs::DirEntry>| {
         let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?))).ok()?;

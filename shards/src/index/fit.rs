@@ -13,7 +13,7 @@ use crate::names;
 use crate::tar::{BLOCK, Entry, InOrder, MAX_USUAL_ZEROS, Scanner};
 use tarfeed_base::error::Result;
 
-/// A gap between members that is no longer than this holds extension headers, and no download has so small a hole.
+/// The longest gap between members that is taken to hold extension headers. No download has so small a hole.
 const MAX_PLAIN_GAP: u64 = 3 << 10;
 const MAX_GAPS_READ: usize = 8;
 const MAX_GAP_READ: u64 = 64 << 10;
@@ -24,12 +24,12 @@ const MAX_SPARSE_READ: usize = 64;
 pub(crate) type ReadRange<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
 
 impl Index {
-    /// Whether it was made from this very version of the shard, and passed over no hole.
+    /// Returns whether it was made from this very version of the shard, and passed over no hole.
     pub(super) fn is_current(&self, stamp: FileVersion, read: ReadRange) -> Result<bool> {
         Ok(self.stamp == stamp && (self.zeros.is_some() || self.is_of_lines() || self.hides_no_hole(read)?))
     }
 
-    /// The index, if it fits a shard whose times have changed, as when both were copied.
+    /// Returns the index, if it fits a shard whose times have changed, as when both were copied.
     ///
     /// This compares the archives' ends and the headers of `checks` samples, from the last one back. What it
     /// misses is caught when the member is read, since every read compares the headers too.
@@ -61,7 +61,8 @@ impl Index {
         Ok(self.has_same_ends(read)?.then_some(self))
     }
 
-    /// Members may have come where there were zeros: by a download, or by adding a few within the padding.
+    /// Returns whether the zeros that end its archives are still there. Members may have come where there were zeros:
+    /// by a download, or by adding a few within the padding.
     fn has_same_ends(&self, read: ReadRange) -> Result<bool> {
         let runs: Vec<Range<u64>> = match &self.zeros {
             Some(zeros) => {
@@ -83,7 +84,8 @@ impl Index {
         Ok(true)
     }
 
-    /// For an index that does not list the zeros. Most leave no room for a hole, and then nothing is read.
+    /// Returns whether the gaps between members hide no hole, for an index that does not list the zeros. Most leave no
+    /// room for a hole, and then nothing is read.
     fn hides_no_hole(&self, read: ReadRange) -> Result<bool> {
         // With links, a current index has no gaps to tell by, and a scan decides.
         let Some(mut gaps) = self.gaps() else { return Ok(false) };
@@ -100,7 +102,8 @@ impl Index {
         Ok(true)
     }
 
-    /// The long stretches between members, and last the one after them. `None` if members share bytes, as links do.
+    /// Returns the long stretches between members and last the one after them, or `None` if members share bytes, as
+    /// links do.
     fn gaps(&self) -> Option<Vec<Range<u64>>> {
         let records = self.records::<MemberRecord>(&self.members);
         let mut members: Vec<_> = records.iter().map(|record| record.extent(false).with_header()).collect();
@@ -117,7 +120,7 @@ impl Index {
     }
 }
 
-/// Whether a gap has only folders, litter and the extension headers of the next member.
+/// Returns whether a gap has only folders, system files and the extension headers of the next member.
 fn holds_no_sample(gap: &[u8]) -> bool {
     let mut scanner = Scanner::new(InOrder::new(gap));
     loop {

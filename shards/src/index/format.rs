@@ -19,7 +19,8 @@ pub(super) const LACKS_END_BLOCKS: u32 = 1;
 pub(super) const HAS_SPARSE: u32 = 2;
 pub(super) const IS_OF_LINES: u32 = 4;
 pub(super) const IS_OF_UNPACKED: u32 = 8;
-/// A flag changes what the sections mean, so an index with another one cannot be used.
+/// All flags that this version knows. A flag changes what the sections mean, so an index with another one cannot be
+/// used.
 const KNOWN_FLAGS: u32 = 15;
 
 const FIELD_BITS: u32 = 20;
@@ -38,10 +39,10 @@ pub(super) const UNPACKED: Tag = *b"unpacked";
 pub(super) const ZEROS: Tag = *b"zeros\0\0\0";
 pub(super) const LINKS: Tag = *b"links\0\0\0";
 pub(super) const SEEK_ENDS: Tag = *b"jpegend\0";
-/// It comes last, and is not loaded with the rest.
+/// The section of JPEG seek points. It comes last, and is not loaded with the rest.
 pub(super) const SEEK_POINTS: Tag = *b"jpeg\0\0\0\0";
 
-/// Holds the table of sections of any index.
+/// How much of an index file is read first. It holds the table of sections of any index.
 pub(super) const HEAD_BYTES: u64 = 4 << 10;
 
 /// Which version of a shard an index was made from.
@@ -63,7 +64,8 @@ impl FileVersion {
         }
     }
 
-    /// The server's tag stands in for the time of the last change. Without one or a time, it matches no other.
+    /// Returns the version of a remote shard. The server's tag stands in for the time of the last change. Without one
+    /// or a time, it matches no other.
     pub(crate) fn of_object(version: &Version) -> Self {
         let tag = match &version.tag {
             _ if !version.has_validator() => RandomState::new().hash_one(()),
@@ -76,7 +78,7 @@ impl FileVersion {
         }
     }
 
-    /// As equality, but for changes of owner, permissions or name.
+    /// Returns whether the two are equal but for changes of owner, permissions or name.
     pub(crate) fn has_content_of(self, other: Self) -> bool {
         (self.size, self.modified) == (other.size, other.modified)
     }
@@ -85,7 +87,7 @@ impl FileVersion {
         self.size.get()
     }
 
-    /// In nanoseconds since 1970.
+    /// Returns the time of the last write, in nanoseconds since 1970.
     pub(crate) fn modified(self) -> i64 {
         self.modified.get()
     }
@@ -101,7 +103,8 @@ struct Header {
     section_count: U64,
 }
 
-/// Each section has its own checksum, so that a large optional one costs nothing until it is used.
+/// An entry in the table of sections. Each section has its own checksum, so that a large optional one costs nothing
+/// until it is used.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 struct Section {
@@ -111,7 +114,7 @@ struct Section {
     checksum: U64,
 }
 
-/// A sample's key and members start where those of the one before it end.
+/// Where a sample's key and members end. They start where those of the one before it end.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 pub(super) struct SampleRecord {
@@ -127,7 +130,7 @@ pub(super) struct MemberRecord {
 }
 
 impl MemberRecord {
-    /// `field` must be below [`MAX_FIELDS`], and the extent within [`MAX_SHARD_SIZE`].
+    /// Packs a member's record. `field` must be below [`MAX_FIELDS`], and the extent within [`MAX_SHARD_SIZE`].
     pub(super) fn new(field: u32, extent: Extent) -> Self {
         Self {
             offset_and_field: (extent.offset << FIELD_BITS | u64::from(field)).into(),
@@ -199,7 +202,7 @@ impl<'a> Contents<'a> {
         self.sections.iter().find(|section| section.tag == tag)
     }
 
-    /// Where a section is said to be.
+    /// Returns where a section is said to be.
     pub(super) fn extent(&self, tag: Tag) -> Option<Range<u64>> {
         let section = self.entry(tag)?;
         Some(section.offset.get()..section.offset.get().checked_add(section.len.get())?)
@@ -209,21 +212,21 @@ impl<'a> Contents<'a> {
         self.entry(tag).is_some_and(|section| section.checksum.get() == xxh3_64(body))
     }
 
-    /// Where a section is, if it is present and sound.
+    /// Returns where a section is, if it is present and sound.
     pub(super) fn section(&self, tag: Tag) -> Option<Range<usize>> {
         let extent = self.extent(tag)?;
         let range = extent.start.try_into().ok()?..extent.end.try_into().ok()?;
         self.vouches_for(tag, self.bytes.get(range.clone())?).then_some(range)
     }
 
-    /// `None` if one of them is unsound.
+    /// Returns all sections but those `left_out`, or `None` if one of them is unsound.
     pub(super) fn all_but(&self, left_out: &[Tag]) -> Option<Vec<(Tag, &'a [u8])>> {
         let tags = self.sections.iter().map(|section| section.tag).filter(|tag| !left_out.contains(tag));
         tags.map(|tag| Some((tag, &self.bytes[self.section(tag)?]))).collect()
     }
 }
 
-/// How much of an index file that begins with `head` has to be loaded.
+/// Returns how much of an index file that begins with `head` has to be loaded.
 pub(super) fn loaded_len(head: &[u8]) -> u64 {
     Contents::read(head)
         .and_then(|contents| contents.extent(SEEK_POINTS))

@@ -18,6 +18,7 @@ pub(super) enum Cut {
     InHeader,
 }
 
+/// The members that a scan has found, before they are grouped.
 #[derive(Default)]
 pub(super) struct Listing {
     members: Vec<(Vec<u8>, Content)>,
@@ -75,7 +76,7 @@ impl Listing {
         samples.into_tables(damage)
     }
 
-    /// A member's data, after following links.
+    /// Returns a member's data, after following links.
     fn destination(&self, member: usize, by_path: &mut Option<ByPath>) -> Result<&Stored> {
         let broken = |fault: String| {
             let cause = format!("member {} is a link {fault}", quoted(&self.members[member].0));
@@ -112,9 +113,10 @@ impl Listing {
 
 struct Sample<'a> {
     key: &'a [u8],
-    /// Empty if the sample has been dropped.
+    /// Its members with their fields' numbers. There are none if the sample has been dropped.
     members: Vec<(u32, &'a Stored)>,
-    /// Fields tend to come in the order of their numbers, which saves searching a long sample.
+    /// Its highest field number. Fields tend to come in the order of their numbers, which saves searching a long
+    /// sample.
     highest_field: u32,
     /// The earlier sample with this key, and the member that could not join it.
     follows: Option<(usize, &'a [u8])>,
@@ -141,7 +143,7 @@ struct Samples<'a> {
     current: usize,
     tables: Tables,
     field_numbers: HashMap<String, u32>,
-    /// Saves lower-casing each member's field.
+    /// The field numbers by spelling, which saves lower-casing each member's field.
     spellings: HashMap<&'a [u8], u32>,
 }
 
@@ -195,8 +197,8 @@ impl<'a> Samples<'a> {
         }
     }
 
-    /// A key that returns with the same fields is a new sample. With others, it may as well be a
-    /// correction appended to the first, and there is no telling which.
+    /// Puts the samples into an index's tables. A key that returns with the same fields is a new sample. With others,
+    /// it may as well be a correction appended to the first, and there is no telling which.
     fn into_tables(mut self, damage: &mut DamagePolicy) -> Result<Tables> {
         for sample in self.list.iter().filter(|sample| !sample.members.is_empty()) {
             match sample.follows {

@@ -39,9 +39,9 @@ pub struct Index {
     storage: Storage,
     stamp: FileVersion,
     flags: u32,
-    /// Of the file that the offsets are in.
+    /// The size of the file that the offsets are in.
     data_size: u64,
-    /// By the offset of the stored bytes.
+    /// The maps of sparse members, by the offset of their stored bytes.
     sparse: HashMap<u64, Sparse>,
     samples: Range<usize>,
     members: Range<usize>,
@@ -49,7 +49,8 @@ pub struct Index {
     times: Range<usize>,
     fields: Vec<Box<str>>,
     seek: Option<SeekSections>,
-    /// The first release's indexes lack this section, and were made without looking for holes.
+    /// The section that lists the zeros which end archives. The first release's indexes lack it, and were made without
+    /// looking for holes.
     zeros: Option<Range<usize>>,
     has_links: bool,
     /// Whether only some headers have shown it to be its shard's, so that each read checks long names too.
@@ -61,7 +62,7 @@ impl Index {
         Self::new(bytes.into()).ok_or_else(|| Error::internal("a new index is unreadable"))
     }
 
-    /// `None` if the bytes are damaged or of another version.
+    /// Reads an index, or returns `None` if the bytes are damaged or of another version.
     fn new(storage: Storage) -> Option<Self> {
         let bytes = storage.bytes();
         let contents = Contents::read(bytes)?;
@@ -102,7 +103,7 @@ impl Index {
         <[T]>::ref_from_bytes(&self.storage.bytes()[section.clone()]).unwrap_or_default()
     }
 
-    /// A sample's share of the section whose ends `end` reads.
+    /// Returns a sample's share of the section whose ends `end` reads.
     fn share(&self, sample: usize, end: impl Fn(&SampleRecord) -> U32) -> Range<usize> {
         let records = self.records::<SampleRecord>(&self.samples);
         let end_of = |sample| records.get(sample).map_or(0, |record| end(record).get() as usize);
@@ -149,12 +150,12 @@ impl Index {
         self.sparse.get(&member.offset)
     }
 
-    /// With the zeros, if it is sparse.
+    /// Returns a member's size, with the zeros if it is sparse.
     pub(crate) fn size(&self, member: Extent) -> u64 {
         self.sparse(member).map_or(member.size, |sparse| sparse.size)
     }
 
-    /// False once the file of a mapped index has been cut, after which lookups find nothing.
+    /// Returns false once the file of a mapped index has been cut, after which lookups find nothing.
     pub(crate) fn is_intact(&self) -> bool {
         self.storage.is_intact()
     }
@@ -164,14 +165,14 @@ impl Index {
         self.storage.bytes()[self.keys.clone()].get(self.share(sample, |it| it.key_end)).unwrap_or_default()
     }
 
-    /// A sample's fields, in the order of the shard.
+    /// Returns a sample's fields, in the order of the shard.
     pub(crate) fn members(&self, sample: usize) -> impl Iterator<Item = (&str, Extent)> + Clone {
         let (all, numbers) = (self.records::<MemberRecord>(&self.members), self.member_numbers(sample));
         let own = all.get(numbers.clone()).unwrap_or_default();
         numbers.zip(own).filter_map(|(number, record)| self.field_and_extent(number, record))
     }
 
-    /// Members are numbered through the whole shard, sample by sample.
+    /// Returns the numbers of a sample's members. They are numbered through the whole shard, sample by sample.
     pub(crate) fn member_numbers(&self, sample: usize) -> Range<usize> {
         self.share(sample, |it| it.members_end)
     }
@@ -207,7 +208,7 @@ impl Index {
             .partition_point(|it: &SampleRecord| it.members_end.get() as usize <= member)
     }
 
-    /// In nanoseconds since 1970. Lines have none.
+    /// Returns a member's time, in nanoseconds since 1970. Lines have none.
     pub(crate) fn modified(&self, member: usize) -> Option<i64> {
         let times = self.records::<I64>(&self.times);
         times.get(member).or(times.last()).map(|time| time.get())

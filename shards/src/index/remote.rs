@@ -10,7 +10,7 @@ use super::{FileVersion, INDEX_MAGIC, INDEX_SUFFIX, Index, IndexOrigin, Store, f
 use tarfeed_base::error::{Error, Result};
 
 impl Store {
-    /// As [`Store::index`].
+    /// Does what [`Store::index`] does, for a remote shard.
     pub(crate) fn remote_index(
         &self,
         (shard, stamp, read): (&Object, FileVersion, ReadRange),
@@ -60,7 +60,8 @@ impl Store {
         Ok((index, origin))
     }
 
-    /// Mapped from the cache, an index is shared by the ranks of a machine and can be paged out.
+    /// Saves an index in the cache and returns that copy, if it can. Mapped from the cache, an index is shared by the
+    /// ranks of a machine and can be paged out.
     fn kept_as(&self, path: Option<PathBuf>, index: Index) -> Index {
         let Some(path) = path else { return index };
         let same = || self.load(&path).filter(|kept| kept.storage.bytes() == index.storage.bytes());
@@ -89,7 +90,8 @@ pub(crate) fn object_beside(shard: &Object) -> Object {
     shard.with_path(&format!("{}{INDEX_SUFFIX}", shard.path()))
 }
 
-/// A bucket that may not be listed, or a URL that was signed for the shard alone, refuses what is not there.
+/// Fetches an index, or returns `None` if it is missing, refused or unsound. A bucket that may not be listed, or a URL
+/// that was signed for the shard alone, refuses what is not there.
 fn fetch(index: &Object) -> Result<Option<Index>> {
     let (mut reader, mut bytes) = (index.reader(None), Vec::new());
     // Some servers give a page, or the shard itself, for any name.

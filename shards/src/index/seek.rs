@@ -27,12 +27,12 @@ impl SeekSections {
 }
 
 impl Index {
-    /// Where in the index file all seek points are, if it was made with them.
+    /// Returns where in the index file all seek points are, if it was made with them.
     pub fn all_seek_points(&self) -> Option<Range<u64>> {
         self.seek.as_ref().map(|sections| sections.points.clone())
     }
 
-    /// Where in the index file a member's seek points are. Their own checksum tells whether they are right.
+    /// Returns where in the index file a member's seek points are. Their own checksum tells whether they are right.
     pub(crate) fn seek_points(&self, member: usize) -> Option<Range<u64>> {
         let SeekSections { ends, points } = self.seek.as_ref()?;
         let ends = self.records::<U64>(ends);
@@ -43,7 +43,7 @@ impl Index {
             .filter(|range| sizes.contains(&range.end.wrapping_sub(range.start)) && range.end <= points.end)
     }
 
-    /// Whether this index says all that `other` does, and has seek points.
+    /// Returns whether this index says all that `other` does, and has seek points.
     pub(super) fn adds_seek_points_to(&self, other: &Self) -> bool {
         let is_same = |tag| {
             let [own, other] = [self, other].map(|index| {
@@ -72,13 +72,13 @@ impl Index {
         }
     }
 
-    /// Whether `bytes` are those that [`Self::all_seek_points`] had when they were written.
+    /// Returns whether `bytes` are those that [`Self::all_seek_points`] had when they were written.
     pub(crate) fn has_seek_points_like(&self, bytes: &[u8]) -> bool {
         Contents::read(self.storage.bytes())
             .is_some_and(|contents| contents.vouches_for(format::SEEK_POINTS, bytes))
     }
 
-    /// The whole file of this index with other seek points: some bytes for each member, or no members.
+    /// Returns the whole file of this index with other seek points: some bytes for each member, or no members. Returns
     /// `None` if its own file has been cut.
     pub(crate) fn with_seek_points(&self, members: &[Vec<u8>]) -> Option<Vec<u8>> {
         let contents = Contents::read(self.storage.bytes())?;

@@ -11,9 +11,10 @@ use tarfeed_base::error::{Error, Result};
 
 pub(crate) const INDEX_SUFFIX: &str = ".tfi";
 
-/// Samples whose headers are compared when an index was copied along with its shard.
+/// The number of samples whose headers are compared when an index was copied along with its shard.
 const SPOT_CHECKS: usize = 32;
 
+/// Where an index came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IndexOrigin {
     Beside,
@@ -21,6 +22,7 @@ pub(crate) enum IndexOrigin {
     Scan,
 }
 
+/// What finds, makes and saves indexes.
 pub(crate) struct Store {
     pub(super) cache: IndexCache,
     /// Whether small indexes are mapped too, for a process that has no other use for its mappings.
@@ -34,8 +36,9 @@ impl Default for Store {
 }
 
 impl Store {
-    /// `variant` names the selection of members, and is empty for all of them; only then is an index
-    /// beside the shard read, or with `write_beside` written in place of one in the cache.
+    /// Finds or makes the index of a local shard, and says where it came from. `variant` names the selection of
+    /// members, and is empty for all of them; only then is an index beside the shard read, or with `write_beside`
+    /// written in place of one in the cache.
     pub(crate) fn index(
         &self,
         (path, file, stamp): (&Path, &File, FileVersion),
@@ -96,7 +99,7 @@ impl Store {
         Ok((proven.or_else(|| current(&saved?)).unwrap_or(index), origin))
     }
 
-    /// An index that a crash has damaged fails its checksums.
+    /// Loads an index file, if it is there and sound. An index that a crash has damaged fails its checksums.
     pub(super) fn load(&self, path: &Path) -> Option<Index> {
         let (file, metadata) = io::open_regular(path).ok()?;
         let size = metadata.len();
@@ -106,14 +109,15 @@ impl Store {
     }
 }
 
-/// The index lists the shard's keys, so nobody may read it who may not read the shard.
+/// Writes an index beside its shard. The index lists the shard's keys, so nobody may read it who may not read the
+/// shard.
 pub(crate) fn write_beside(shard: &Path, index: &[u8]) -> Result<()> {
     let beside = path_beside(shard);
     (shard.metadata().and_then(|metadata| io::replace(&beside, index, metadata.mode() & 0o666 | 0o600)))
         .map_err(|error| Error::io(&format!("write {beside:?}"), &error))
 }
 
-/// Where `tarfeed index` puts the index of a local shard.
+/// Returns where `tarfeed index` puts the index of a local shard.
 pub fn path_beside(shard: &Path) -> PathBuf {
     let mut path = shard.as_os_str().to_owned();
     path.push(INDEX_SUFFIX);

@@ -8,6 +8,7 @@ use super::group::SMALLER_SHARDS;
 use crate::tar::{Sparse, Stored};
 use tarfeed_base::error::{Error, Result};
 
+/// The sections of an index that is being built.
 #[derive(Default)]
 pub(super) struct Tables {
     samples: Vec<SampleRecord>,
@@ -23,7 +24,7 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Returns the field's number.
+    /// Adds a field's name, and returns its number.
     pub(super) fn add_field(&mut self, name: &str) -> Result<u32> {
         if self.field_ends.len() == MAX_FIELDS {
             let remedy = "a field is all that follows the first dot of a name, so keep dots out of keys";

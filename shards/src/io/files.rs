@@ -60,7 +60,7 @@ pub fn will_need(file: &File, range: Range<u64>) {
     }
 }
 
-/// The bytes that can still be written to the file system of `folder`.
+/// Returns the bytes that can still be written to the file system of `folder`.
 pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
     let found = rustix::fs::statvfs(folder)?;
     Ok(found.f_bavail.saturating_mul(found.f_frsize))

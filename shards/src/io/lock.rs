@@ -14,10 +14,11 @@ pub(crate) enum Sharing {
     Exclusive,
 }
 
+/// An open file on which a `flock` is held until this is dropped.
 pub(crate) struct Lock(pub File);
 
 impl Lock {
-    /// `None` if another has the lock, or its last holder has just renamed or deleted the file.
+    /// Takes the lock, or returns `None` if another has it, or its last holder has just renamed or deleted the file.
     pub(crate) fn attempt(path: &Path, options: &OpenOptions, sharing: Sharing) -> io::Result<Option<Self>> {
         let file = options.open(path)?;
         let operation = match sharing {
@@ -36,7 +37,7 @@ impl Lock {
 }
 
 impl Drop for Lock {
-    /// Closing the file is not enough if the process has forked meanwhile.
+    /// Unlocks the file. Closing the file is not enough if the process has forked meanwhile.
     fn drop(&mut self) {
         _ = flock(&self.0, FlockOperation::Unlock);
     }

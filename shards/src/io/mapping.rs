@@ -20,7 +20,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// `None` if the file is better read than mapped, or cannot be mapped.
+    /// Maps a file, or returns `None` if it is better read than mapped, or cannot be mapped.
     pub fn new(file: &File, len: u64) -> Option<Self> {
         let len = usize::try_from(len).ok().filter(|&len| len > 0 && is_local(file))?;
         let budget = tarfeed_base::budget::mapping_limit() as usize;
@@ -46,12 +46,12 @@ impl Mapping {
         &self.map
     }
 
-    /// Where the last page starts. A cut within that page raises no signal, so it cannot be noticed.
+    /// Returns where the last page starts. A cut within that page raises no signal, so it cannot be noticed.
     pub fn guarded_len(&self) -> usize {
         (self.map.len() - 1) / page_size() * page_size()
     }
 
-    /// Whether all that was read so far, below [`Mapping::guarded_len`], came from the file.
+    /// Returns whether all that was read so far, below [`Mapping::guarded_len`], came from the file.
     pub(crate) fn is_intact(&self) -> bool {
         fence(SeqCst);
         // The rest of the page in which a file was cut reads as zeros with no signal; the last page faults.
@@ -68,7 +68,8 @@ impl Drop for Mapping {
     }
 }
 
-/// Over a network a fault can stall or fail where a read would be retried, and pages come one by one.
+/// Returns whether a file is on a local file system. Over a network a fault can stall or fail where a read would be
+/// retried, and pages come one by one.
 fn is_local(file: &File) -> bool {
     const EXT4: u32 = 0xEF53;
     const XFS: u32 = 0x5846_5342;

@@ -20,9 +20,10 @@ pub(crate) use open_files::OpenFiles;
 pub use ring::{Request, Ring};
 pub use sigbus::arm as arm_sigbus_guard;
 
-/// Below this, a copy costs less than a mapping, of which a process may have only so many.
+/// The size of the smallest file that is mapped. Below it, a copy costs less than a mapping, of which a process may
+/// have only so many.
 const MIN_MAPPED_BYTES: u64 = 64 << 10;
-/// The kernel reads ahead only so much for one request, and drops the rest without a word.
+/// The most bytes in one request to read ahead. The kernel reads only so much, and drops the rest without a word.
 const MAX_ADVICE_BYTES: u64 = 512 << 10;
 
 /// A function that is told how many more bytes have been worked through.
@@ -38,7 +39,7 @@ pub enum Storage {
 }
 
 impl Storage {
-    /// The first `len` bytes of a file.
+    /// Returns the first `len` bytes of a file.
     pub(crate) fn read(file: &File, len: u64, maps_small: bool) -> std::io::Result<Self> {
         match (maps_small || len >= MIN_MAPPED_BYTES).then(|| Mapping::new(file, len)).flatten() {
             Some(mapping) => Ok(Self::Mapped(Arc::new(mapping))),
@@ -53,7 +54,7 @@ impl Storage {
         }
     }
 
-    /// See [`Mapping::is_intact`].
+    /// Returns what [`Mapping::is_intact`] does, or true for a copy.
     pub(crate) fn is_intact(&self) -> bool {
         match self {
             Self::Mapped(mapping) => mapping.is_intact(),

@@ -12,7 +12,7 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Options to read and write a file, which is made if it does not exist.
+/// Returns options to read and write a file, which is made if it does not exist.
 pub fn file() -> OpenOptions {
     let mut options = File::options();
     options.read(true).write(true).create(true).truncate(false).mode(FILE_MODE);

@@ -27,7 +27,8 @@ pub enum Request {
 }
 
 enum Operation {
-    /// Populating alone would also read the pages around the range, so they are asked for first.
+    /// Advice that brings pages into memory. Populating alone would also read the pages around the range, so they are
+    /// asked for first.
     Advise {
         mapping: Arc<Mapping>,
         range: Range<u64>,
@@ -40,7 +41,8 @@ enum Operation {
     },
 }
 
-/// Each request comes back with its tag `T`, and with its bytes unless it failed.
+/// An io_uring and its requests in flight. Each request comes back with its tag `T`, and with its bytes unless it
+/// failed.
 pub struct Ring<T> {
     ring: IoUring,
     in_flight: Vec<Option<(T, Operation)>>,
@@ -50,7 +52,8 @@ pub struct Ring<T> {
 }
 
 impl<T> Ring<T> {
-    /// Fails where io_uring is refused. Some sandboxes allow a ring but no work on it, so this tries a read.
+    /// Makes a ring, or fails where io_uring is refused. Some sandboxes allow a ring but no work on it, so this tries
+    /// a read.
     pub fn new() -> io::Result<Self> {
         let mut ring = IoUring::new(MAX_DEPTH as u32)?;
         let zeros = File::open("/dev/zero")?;

@@ -7,11 +7,11 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
 
-/// A quarter of the mappings that Linux allows a process by default.
+/// The most ranges that are watched: a quarter of the mappings that Linux allows a process by default.
 pub(super) const MAX_WATCHED: usize = 16_384;
 
 struct GuardedRange {
-    /// Zero while the slot is free.
+    /// The range's address, or zero while the slot is free.
     start: AtomicUsize,
     len: AtomicUsize,
     faulted: AtomicBool,
@@ -25,11 +25,11 @@ static PREVIOUS: AtomicPtr<libc::sigaction> = AtomicPtr::new(std::ptr::null_mut(
 /// The thread that is inside the previous handler.
 static PASSING_ON: AtomicI32 = AtomicI32::new(0);
 
-/// Guards one mapping until dropped.
+/// A guard over one mapping, which lasts until it is dropped.
 pub(super) struct Watch(&'static GuardedRange);
 
 impl Watch {
-    /// `None` if too many ranges are watched already.
+    /// Watches a mapping, or returns `None` if too many ranges are watched already.
     ///
     /// # Safety
     /// `bytes` must be a whole read-only mapping that outlives the result: a fault replaces it.

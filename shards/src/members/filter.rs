@@ -50,16 +50,18 @@ impl Selector {
     }
 }
 
+/// The user's renaming and selection of members.
 #[derive(Clone, Default)]
 pub struct Filter {
     pub rename: Option<OfName<OsString>>,
     pub select: Option<Selector>,
-    /// What calls of those two take.
+    /// The locks that calls of those two take.
     pub locks: CallLocks,
 }
 
 impl Filter {
-    /// Equal for filters that do the same, and empty for one that does nothing. `None` if there is no telling.
+    /// Returns text that is equal for filters that do the same and empty for one that does nothing, or `None` if there
+    /// is no telling.
     pub(crate) fn identity(&self) -> Option<String> {
         match (&self.rename, &self.select) {
             (None, None) => Some(String::new()),
@@ -70,7 +72,7 @@ impl Filter {
         }
     }
 
-    /// Whether every member stays, under its own name.
+    /// Returns whether every member stays, under its own name.
     pub fn keeps_all(&self) -> bool {
         self.identity().is_some_and(|variant| variant.is_empty())
     }
@@ -81,7 +83,7 @@ impl Filter {
         if has_function { self.locks.during(None, &|| true, work)? } else { work() }
     }
 
-    /// The name that a member is grouped by, or `None` if it is no part of a sample.
+    /// Returns the name that a member is grouped by, or `None` if it is no part of a sample.
     pub(crate) fn name<'a>(&self, path: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>> {
         let mut name = Cow::Borrowed(names::without_dot_slash(path));
         if let Some(rename) = self.rename.as_ref().filter(|_| !names::is_system_file(&name)) {

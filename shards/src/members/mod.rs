@@ -10,11 +10,11 @@ pub use filter::Selector;
 
 use tarfeed_base::error::{Error, Result, quoted};
 
-/// For one shard. The rest are only counted.
+/// The most faults of one shard that are warned of. The rest are only counted.
 const MAX_WARNINGS: u64 = 10;
 const MAX_FAULTS_KEPT: usize = 10_000;
 
-/// Decides whether a fault of one shard is passed over, and tells the user if so.
+/// What decides whether a fault of one shard is passed over, and tells the user if so.
 pub(crate) struct DamagePolicy {
     shard: Arc<Path>,
     is_skipped: bool,
@@ -43,7 +43,7 @@ impl DamagePolicy {
         Ok(())
     }
 
-    /// For a fault that reading cannot get past.
+    /// Passes over the rest of the shard or gives the error back, for a fault that reading cannot get past.
     pub(crate) fn give_up(&mut self, error: Error) -> Result<()> {
         self.pass_over(error, "the rest of a shard")
     }

@@ -16,7 +16,7 @@ use tarfeed_base::error::{Error, Result};
 pub struct Archive {
     pub(super) shard: Shard,
     pub(super) number: usize,
-    /// From before it was indexed.
+    /// The file's version from before it was indexed.
     pub(super) stamp: FileVersion,
     pub(super) files: Arc<OpenFiles>,
     pub(super) range_lru: Arc<RangeLru>,
@@ -25,36 +25,36 @@ pub struct Archive {
 /// What the index says of a member.
 #[derive(Clone, Copy, Default)]
 pub struct Member<'a> {
-    /// In lower case.
+    /// The field's name, in lower case.
     pub field: &'a str,
-    /// In bytes, with the zeros if it is sparse.
+    /// The size in bytes, with the zeros if it is sparse.
     pub size: u64,
-    /// In nanoseconds since 1970. A line has the time of its file.
+    /// The time of the last change, in nanoseconds since 1970. A line has the time of its file.
     pub modified: i64,
 }
 
 impl Archive {
-    /// Its number in the catalog.
+    /// Returns its number in the catalog.
     pub fn number(&self) -> usize {
         self.number
     }
 
-    /// How many samples there are.
+    /// Returns how many samples there are.
     pub fn samples(&self) -> usize {
         self.shard.index.sample_count()
     }
 
-    /// A sample's key.
+    /// Returns a sample's key.
     pub fn key(&self, sample: usize) -> &[u8] {
         self.shard.index.key(sample)
     }
 
-    /// The numbers of a sample's members.
+    /// Returns the numbers of a sample's members.
     pub fn members(&self, sample: usize) -> Range<usize> {
         self.shard.index.member_numbers(sample)
     }
 
-    /// The member of this number.
+    /// Returns the member of this number.
     pub fn member(&self, number: usize) -> Member<'_> {
         let index = &self.shard.index;
         index.member(number).map_or_else(Member::default, |(field, extent)| Member {
@@ -69,12 +69,12 @@ impl Archive {
         self.shard.check_index()
     }
 
-    /// Whether reading may have to wait for a server.
+    /// Returns whether reading may have to wait for a server.
     pub fn is_remote(&self) -> bool {
         self.shard.ranged().is_some()
     }
 
-    /// Whether reading would first have to unpack the shard.
+    /// Returns whether reading would first have to unpack the shard.
     pub fn needs_unpacking(&self) -> bool {
         self.shard.compressed.as_ref().is_some_and(|compressed| {
             self.files.get(self.number, || compressed.existing_copy(&self.shard.site).ok_or(())).is_err()
@@ -114,7 +114,8 @@ impl Archive {
         self.check_index().map(|()| bytes)
     }
 
-    /// Goes by the path, so that a replaced shard fails whether or not the old one is still open.
+    /// Fails if a local shard has changed. It goes by the path, so that a replaced shard fails whether or not the old
+    /// one is still open.
     fn check_file(&self) -> Result<()> {
         match &self.shard.site {
             ShardLocation::File(path) if !stamp_now(path)?.has_content_of(self.stamp) => Err(changed()),
@@ -139,7 +140,7 @@ impl Archive {
                 let bytes = sparse.expand_part(part, extent.size, read_piece)?;
                 (bytes, 0, extent.has_header(&read(header..extent.offset)?))
             }
-            // The index of lines is used only for the very file that it was made from, so the stamp is enough.
+            // The index of lines is used only for the very file that it was made from, so the file version is enough.
             None if extent.is_line => (read(stored)?, 0, true),
             None if part.start == 0 => {
                 let bytes = read(header..stored.end)?;

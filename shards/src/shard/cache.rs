@@ -21,20 +21,21 @@ use tarfeed_base::error::{Error, ErrorKind, Result};
 const WHOLE: &str = "unpacked";
 const PARTIAL: &str = "unpacking";
 const FETCHED: &str = "fetched";
-/// Held while sizes are added up and changed. It holds a u64 that is no less than their total.
+/// The lock file that is held while sizes are added up and changed. It holds a u64 that is no less than their total.
 const ROOM_LOCK: &str = ".tarfeed-room";
-/// Shared by all who unpack, and held alone by one who found no room beside the others.
+/// The lock file that is shared by all who unpack, and held alone by one who found no room beside the others.
 const TURN_LOCK: &str = ".tarfeed-turn";
 const PIECE: usize = 1 << 20;
 const MAX_RESERVE_BYTES: u64 = 64 << 20;
 const LOCK_POLL: Duration = Duration::from_millis(5);
 
+/// A folder of copies of shards, with a limit on their total size.
 pub(super) struct Cache {
     folder: PathBuf,
     pub(crate) limit: u64,
     made: SystemTime,
     has_listed: AtomicBool,
-    /// Of the sparse files. Nothing that kept one out will be deleted for another.
+    /// The size of the smallest sparse file that found no room. Nothing that kept one out will be deleted for another.
     smallest_refused: AtomicU64,
 }
 
@@ -45,7 +46,8 @@ struct Copy {
 }
 
 impl Cache {
-    /// The default limit is half of the space that the folder could have.
+    /// Opens a cache, and makes its folder if need be. The default limit is half of the space that the folder could
+    /// have.
     pub(super) fn new(folder: &Path, limit: Option<u64>) -> Result<Self> {
         let make = || {
             private::create_folder(folder)?;
@@ -76,8 +78,8 @@ impl Cache {
         open_copy(&self.path(name, WHOLE))
     }
 
-    /// The path of a file of `len` bytes, all holes if it is new. `None` if there is no room without deleting
-    /// a copy that has been used since this cache was made, so data that does not fit cannot push out itself.
+    /// Returns the path of a file of `len` bytes, all holes if it is new. Returns `None` if there is no room without
+    /// deleting a copy that has been used since this cache was made, so data that does not fit cannot push out itself.
     pub(crate) fn sparse(&self, name: u128, len: u64) -> io::Result<Option<PathBuf>> {
         let path = self.path(name, FETCHED);
         let is_there =
@@ -106,7 +108,7 @@ impl Cache {
         Ok(Some(path))
     }
 
-    /// The copy of this name. If there is none, it is made from `source`, which may be called twice.
+    /// Returns the copy of this name. If there is none, it is made from `source`, which may be called twice.
     pub(super) fn copy<R: Read>(
         &self,
         name: u128,
@@ -142,7 +144,8 @@ impl Cache {
         make().map_err(|error| unusable(&self.folder, &error))
     }
 
-    /// `None` if there is no room for it.
+    /// Writes `source` to the partial copy and gives that its final name, or returns `None` if there is no room for
+    /// it.
     fn fill(
         &self,
         mut file: &File,
@@ -183,12 +186,12 @@ impl Cache {
         file.set_len(len).map(|()| Some(len))
     }
 
-    /// What is taken or freed beyond the need, so that the folder is seldom listed.
+    /// Returns what is taken or freed beyond the need, so that the folder is seldom listed.
     fn slack(&self) -> u64 {
         self.limit / 64
     }
 
-    /// The size of all but a copy of `len` bytes, if the recorded total leaves room for it to have `needed`.
+    /// Returns the size of all but a copy of `len` bytes, if the recorded total leaves room for it to have `needed`.
     fn others_if_roomy(&self, room: &Lock, len: u64, needed: u64) -> Option<u64> {
         let mut total = [0; 8];
         // The user may have changed the folder since the last run.
@@ -233,7 +236,7 @@ impl Cache {
         Ok(Some(others + taken))
     }
 
-    /// Other files in the folder are the user's, and are neither counted nor touched.
+    /// Lists this user's copies. Other files in the folder are the user's, and are neither counted nor touched.
     fn copies(&self) -> io::Result<Vec<Copy>> {
         let ours = |entry: fs::DirEntry| {
             let name = entry.file_name();
@@ -272,7 +275,7 @@ fn unusable(folder: &Path, error: &io::Error) -> Error {
     })
 }
 
-/// Polls, so that the wait can be stopped.
+/// Waits for a lock. It polls, so that the wait can be cancelled.
 fn wait_for_lock(path: &Path, sharing: Sharing) -> io::Result<Lock> {
     loop {
         if let Some(lock) = Lock::attempt(path, &private::file(), sharing)? {

@@ -20,18 +20,18 @@ pub struct Catalog {
     opener: Opener,
     shards: Vec<CatalogEntry>,
     plain: Arc<OpenFiles>,
-    /// Which copies the cache will delete is not known ahead, so only a few are kept open.
+    /// The open unpacked copies. Which copies the cache will delete is not known ahead, so only a few are kept open.
     unpacked: Arc<OpenFiles>,
     range_lru: Arc<RangeLru>,
-    /// In nanoseconds since 1970.
+    /// When the catalog was made, in nanoseconds since 1970.
     made: i64,
 }
 
 struct CatalogEntry {
     name: Arc<Path>,
-    /// Absolute, since the working directory may change.
+    /// Where it is, as an absolute path or a URL, since the working directory may change.
     location: Location,
-    /// Asking a server for each would take too long.
+    /// The file version, if it is local. Asking a server for each would take too long.
     stamp: Option<FileVersion>,
 }
 
@@ -47,7 +47,7 @@ impl CatalogEntry {
 }
 
 impl Catalog {
-    /// Fails if a local shard, or the first remote one, is missing or is no file.
+    /// Lists the shards of some sources. It fails if a local shard, or the first remote one, is missing or is no file.
     pub fn new(
         mut opener: Opener,
         resolver: &Resolver,
@@ -70,27 +70,27 @@ impl Catalog {
         Ok(Self { opener, shards, plain, unpacked, range_lru: Arc::default(), made })
     }
 
-    /// The folders that opening and reading may write to.
+    /// Returns the folders that opening and reading may write to.
     pub fn cache_folders(&self) -> impl Iterator<Item = PathBuf> {
         self.opener.cache_dir.clone().into_iter().chain(index::cache_root())
     }
 
-    /// How many shards there are.
+    /// Returns how many shards there are.
     pub fn count(&self) -> usize {
         self.shards.len()
     }
 
-    /// The size of all those that are local.
+    /// Returns the size of all those that are local.
     pub fn bytes(&self) -> u64 {
         self.shards.iter().filter_map(|shard| shard.stamp).map(FileVersion::size).sum()
     }
 
-    /// When a shard's file was last written, in nanoseconds since 1970. A remote one has the catalog's time.
+    /// Returns when a shard's file was last written, in nanoseconds since 1970. A remote one has the catalog's time.
     pub fn modified(&self, shard: usize) -> i64 {
         self.shards[shard].stamp.map_or(self.made, FileVersion::modified)
     }
 
-    /// A shard's file name, less that of its compression and one more extension. A number is no extension.
+    /// Returns a shard's file name, less that of its compression and one more extension. A number is no extension.
     pub fn stem(&self, shard: usize) -> &[u8] {
         let name = self.shards[shard].name.file_name().unwrap_or_default().as_encoded_bytes();
         let (_, content) = Compression::of_name(name);
@@ -114,7 +114,7 @@ impl Catalog {
     }
 }
 
-/// A path that depends neither on the working directory nor on this process's open files.
+/// Returns a path that depends neither on the working directory nor on this process's open files.
 fn lasting(path: &Path) -> std::io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     if ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start)) {

@@ -13,6 +13,7 @@ use crate::compression::{Compression, Decompressor};
 use crate::index::FileVersion;
 use tarfeed_base::error::Result;
 
+/// What it takes to unpack one compressed shard into the cache.
 pub(super) struct Compressed {
     pub(super) cache: Arc<Cache>,
     pub(super) kind: Compression,

@@ -7,10 +7,11 @@ use std::time::SystemTime;
 use super::{Shard, ShardLocation};
 use crate::index::FileVersion;
 
+/// The version and the inode of a local shard's file.
 #[derive(Clone, Copy)]
 pub(super) struct FileIdentity {
     stamp: FileVersion,
-    /// With its time of birth, since numbers are used again.
+    /// The inode's number with its time of birth, since numbers are used again.
     inode: (u64, Option<SystemTime>),
 }
 
@@ -19,8 +20,9 @@ impl FileIdentity {
         Self { stamp: FileVersion::of(metadata), inode: (metadata.ino(), metadata.created().ok()) }
     }
 
-    /// Another shard may have the same headers, so reads would not notice. Neither sign is enough alone: people
-    /// touch files to keep them from being purged, and some mounts do not keep their inodes.
+    /// Returns whether both the inode and the size or time differ. Another shard may have the same headers, so reads
+    /// would not notice. Neither sign is enough alone: people touch files to keep them from being purged, and some
+    /// mounts do not keep their inodes.
     pub(super) fn was_replaced_by(self, now: Self) -> bool {
         now.inode != self.inode && !now.stamp.has_content_of(self.stamp)
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tarfeed_base::fork::PerProcess;
 use tarfeed_base::sync::Unpoisoned;
 
-/// A list keeps this many evictable shards however large they are, since a shuffle reads several at once.
+/// The number of evictable shards that a list keeps however large they are, since a shuffle reads several at once.
 const MIN_EVICTABLE_SHARDS: usize = 64;
 
 /// A budget for indexes, which lists of shards share.

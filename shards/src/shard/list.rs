@@ -18,9 +18,10 @@ use crate::io::OpenFiles;
 use tarfeed_base::error::Result;
 use tarfeed_base::value::{Blob, Progress, Sample, SampleField, Value};
 
-/// Stands in for the size of a sample whose shard is not open yet.
+/// The size that is assumed for a sample whose shard is not open yet.
 const UNKNOWN_BYTES: u64 = 64 << 10;
-/// A copy that the cache has deleted takes up the disk for as long as it is open.
+/// The most files that stay open once the cache overflows. A copy that the cache has deleted takes up the disk for as
+/// long as it is open.
 pub(super) const OPEN_WHEN_OVERFLOWING: usize = 4;
 
 /// The shards of one `open`.
@@ -54,7 +55,7 @@ pub struct Place {
 }
 
 impl Shards {
-    /// Each is open, or has a count.
+    /// Lays shards end to end. Each is open, or has a count.
     pub fn new(list: Vec<ShardSlot>, opener: Opener) -> Self {
         let mut starts = vec![0];
         for slot in &list {
@@ -145,7 +146,7 @@ impl Shards {
         self.starts[self.list.len()]
     }
 
-    /// `number` must be below the length.
+    /// Returns the place of a sample. `number` must be below the length.
     pub fn place(&self, number: u64) -> Place {
         let shard = self.starts.partition_point(|&start| start <= number) - 1;
         Place { shard, sample: (number - self.starts[shard]) as usize }
@@ -175,7 +176,7 @@ impl Shards {
         bytes
     }
 
-    /// A sample with the members that are needed, from `reads` or `requests` if they are there. Time that is
+    /// Returns a sample with the members that are needed, from `reads` or `requests` if they are there. Time that is
     /// spent waiting for them is added to `reading`.
     pub fn sample(
         self: &Arc<Self>,

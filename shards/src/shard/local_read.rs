@@ -11,7 +11,8 @@ use super::{Shard, ShardBytes, Shards};
 use crate::coalesce::Coalescing;
 use tarfeed_base::error::Result;
 
-/// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first use.
+/// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first
+/// use.
 pub struct LocalRead {
     /// The list that its shard is in.
     pub shards: Arc<Shards>,
@@ -39,7 +40,7 @@ impl LocalRead {
         self.shards.list[self.shard].get()
     }
 
-    /// Whether every shard can stay open, so that reading costs no more than a mapping.
+    /// Returns whether every shard can stay open, so that reading costs no more than a mapping.
     pub fn is_kept_open(&self) -> bool {
         self.shards.files.has_room_for_all()
     }
@@ -49,7 +50,8 @@ impl LocalRead {
             && Arc::ptr_eq(&self.shards, &other.shards)
     }
 
-    /// Joins the last span of the same file if that is near. Those of shards and of indexes alternate.
+    /// Joins the last read of the same file if that is near, or else is added. Those of shards and of indexes
+    /// alternate.
     pub(super) fn add_to(self, reads: &mut Vec<Self>) {
         let takes_it = |last: &mut Self| {
             last.is_in_file_of(&self) && Coalescing::LOCAL.join(&mut last.range, &self.range)
@@ -59,7 +61,7 @@ impl LocalRead {
         }
     }
 
-    /// Its bytes, from one of `reads` if that has them. Time that is spent reading is added to `reading`.
+    /// Returns its bytes, from one of `reads` if that has them. Time that is spent reading is added to `reading`.
     pub(super) fn shard_bytes(mut self, reads: &mut [Self], reading: &mut Duration) -> Result<ShardBytes> {
         let holds = |local_read: &&mut Self| {
             local_read.range.start <= self.range.start

@@ -1,4 +1,4 @@
-//! The members that have been fetched of a remote shard, kept on disk.
+//! The members that have been fetched of a remote shard, cached on disk.
 //!
 //! The file has each member where the shard has it, and then a checksum for each. A member counts only if its
 //! checksum is right, so writers need no locks and may be killed at any moment.
@@ -22,7 +22,7 @@ use tarfeed_base::error::{Error, Result};
 
 const CHECKSUM_BYTES: u64 = 8;
 
-/// What the kept files of one `open` share.
+/// What the files of cached members of one `open` share.
 pub(super) struct MemberCache {
     files: OpenFiles,
     count: AtomicUsize,
@@ -36,7 +36,7 @@ impl Default for MemberCache {
 }
 
 impl MemberCache {
-    /// `None` if the shard is to be fetched each time, which is no error.
+    /// Returns a shard's file in the cache, or `None` if the shard is to be fetched each time, which is no error.
     pub(super) fn keep(
         self: &Arc<Self>,
         cache: Result<Arc<Cache>>,
@@ -79,16 +79,17 @@ impl MemberCache {
     }
 }
 
+/// The file that caches the fetched members of one remote shard.
 pub(super) struct CachedMembers {
     member_cache: Arc<MemberCache>,
     number: usize,
     path: PathBuf,
-    /// Where they start.
+    /// Where in the file the checksums start.
     checksums: u64,
 }
 
 impl CachedMembers {
-    /// `None` if another process has needed the room.
+    /// Returns the open file, or `None` if another process has needed the room.
     fn file(&self) -> Option<Arc<File>> {
         let open =
             || File::options().read(true).write(true).open(&self.path).or_else(|_| File::open(&self.path));
@@ -105,7 +106,7 @@ impl CachedMembers {
         (bytes != [0; CHECKSUM_BYTES as usize]).then_some((file, u64::from_le_bytes(bytes)))
     }
 
-    /// Whether the member seems to be there, in which case the kernel starts to read it.
+    /// Returns whether the member seems to be there, in which case the kernel starts to read it.
     pub(super) fn announce(&self, member: usize, extent: Extent) -> bool {
         self.stored_checksum(member).map(|(file, _)| io::will_need(&file, extent.with_header())).is_some()
     }
@@ -128,7 +129,7 @@ impl CachedMembers {
     }
 }
 
-/// Never zero, which is what a hole reads as.
+/// Returns a member's checksum. It is never zero, which is what a hole reads as.
 fn checksum(bytes: &[u8]) -> u64 {
     xxh3_64(bytes) | 1
 }

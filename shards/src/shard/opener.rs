@@ -22,7 +22,7 @@ use crate::source::Location;
 use crate::tar::{SNIFFED_BYTES, compression_of};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
-/// Fetching a smaller shard just to index it is not worth a warning.
+/// The size from which fetching a shard just to index it is worth a warning.
 const LARGE_DOWNLOAD: u64 = 64 << 20;
 
 /// The settings of one `open`.
@@ -46,7 +46,7 @@ pub struct Opener {
 }
 
 impl Opener {
-    /// `location` is absolute.
+    /// Opens a shard, or what is left of it if damage is skipped. `location` is absolute.
     pub(crate) fn open(&self, name: &Arc<Path>, location: &Location, progress: ProgressFn) -> Result<Shard> {
         // What is left of a damaged shard is never stored, so that it cannot pass for the whole.
         let opened = self.attempt(name.clone(), location, false, progress).or_else(|error| {
@@ -190,7 +190,7 @@ fn compression(file: &File) -> Result<Option<Compression>> {
     Ok(compression_of(&start[..len]))
 }
 
-/// One request tells an object's version, its compression, and whether its server has ranges.
+/// Finds out with one request an object's version, its compression, and whether its server has ranges.
 pub(super) fn probe(object: &Object) -> Result<(Remote, Option<Compression>)> {
     let start =
         object.start(SNIFFED_BYTES as u64).map_err(|error| tarfeed_remote::failed_to("open it", &error))?;

@@ -26,7 +26,8 @@ pub struct OpenProgress {
     pub bytes_scanned: u64,
 }
 
-/// Calls `report` on this thread several times a second. Of several bad shards, the error names the first.
+/// Opens the shards for good, and calls `report` on this thread several times a second. Of several bad shards, the
+/// error names the first.
 pub fn open_all(
     slots: &[&ShardSlot],
     opener: &Opener,
@@ -68,7 +69,7 @@ struct Work<'a> {
     next: AtomicUsize,
     done: AtomicUsize,
     scanned: AtomicU64,
-    /// How many from the front. After a failure, earlier shards are finished in case they fail too.
+    /// How many shards are wanted, from the front. After a failure, earlier ones are finished in case they fail too.
     wanted: Arc<AtomicUsize>,
 }
 

@@ -16,7 +16,7 @@ const MAX_REQUEST_BYTES: u64 = Coalescing::REMOTE.max_len;
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_REQUESTS: usize = 256;
 
-/// The last pieces that were fetched, with the one used last in front.
+/// The latest range requests, with the one used last in front.
 #[derive(Default)]
 pub(super) struct RangeLru {
     limiter: RequestLimiter,
@@ -24,7 +24,7 @@ pub(super) struct RangeLru {
 }
 
 impl RangeLru {
-    /// `range` is within the member. One that is small is fetched whole, and goes through the cache.
+    /// Reads `range`, which is within the member. A small member is fetched whole, and goes through the cache.
     pub(super) fn read(
         &self,
         shard: &Arc<Remote>,
@@ -40,7 +40,8 @@ impl RangeLru {
         shard_bytes?.part(&range).map(<[u8]>::to_vec).ok_or_else(changed)
     }
 
-    /// A read that goes on from an earlier one fetches twice as much as that did.
+    /// Returns a request that holds `range`, which is started if need be. A read that goes on from an earlier one
+    /// fetches twice as much as that did.
     fn request(&self, shard: &Arc<Remote>, range: Range<u64>) -> Arc<RangeRequest> {
         let len = |request: &Arc<RangeRequest>| request.range.end - request.range.start;
         let mut requests = self.requests.lock().unpoisoned();

@@ -19,7 +19,7 @@ use tarfeed_base::sync::Unpoisoned;
 pub struct Remote {
     pub(crate) object: Object,
     pub(crate) stamp: FileVersion,
-    /// `None` if any will do, for bytes that have checksums of their own.
+    /// The version that reads insist on, or `None` if any will do, for bytes that have checksums of their own.
     version: Option<Version>,
     pub(super) cached: Option<CachedMembers>,
 }
@@ -38,7 +38,7 @@ impl Remote {
         Self { object, stamp: FileVersion::default(), version: None, cached: None }
     }
 
-    /// Whether another content of the same size would be noticed.
+    /// Returns whether another content of the same size would be noticed.
     pub(super) fn is_versioned(&self) -> bool {
         self.version.as_ref().is_some_and(Version::has_validator) || self.stamp.size() == 0
     }
@@ -53,12 +53,12 @@ impl Remote {
         Download::new(&self.object, self.version.as_ref())
     }
 
-    /// Whether a member need not be fetched.
+    /// Returns whether a member need not be fetched.
     pub fn has_cached(&self, member: usize, extent: Extent) -> bool {
         self.cached.as_ref().is_some_and(|cached| cached.announce(member, extent))
     }
 
-    /// A member from the cache, or else from `fetch` and into the cache.
+    /// Returns a member from the cache, or else from `fetch` and into the cache.
     pub(super) fn member(
         &self,
         number: usize,
@@ -111,7 +111,7 @@ impl RangeRequest {
         Ok(ShardBytes::new(Storage::Owned(bytes), &self.range))
     }
 
-    /// One new request serves all the samples of the piece.
+    /// Returns the fetch that replaces a failed one. One new fetch serves all the samples of the range request.
     fn fetch_after(&self, failed: &Arc<Fetch>) -> Arc<Fetch> {
         let mut fetch = self.fetch.lock().unpoisoned();
         if Arc::ptr_eq(&fetch, failed) {
@@ -123,7 +123,7 @@ impl RangeRequest {
     }
 }
 
-/// Gives the members of one sample, from pieces that were asked for ahead or by as few requests as will do.
+/// A reader of one sample's members, from range requests that were made ahead or by as few new ones as will do.
 pub(super) struct SampleReader<'a> {
     pub(super) shard: &'a Arc<Remote>,
     pub(super) requests: &'a [Arc<RangeRequest>],
@@ -131,7 +131,7 @@ pub(super) struct SampleReader<'a> {
 }
 
 impl SampleReader<'_> {
-    /// `later` are the members that will be asked for after this one.
+    /// Returns a member's bytes. `later` are the members that will be asked for after this one.
     pub(super) fn read(
         &mut self,
         number: usize,

@@ -36,7 +36,8 @@ impl SeekPoints {
     }
 }
 
-/// `shard` was opened so that its index is beside it. `progress` is told of each member's bytes, on any thread.
+/// Finds and stores a shard's seek points, unless it has sound ones, and returns their totals. `shard` was opened so
+/// that its index is beside it. `progress` is told of each member's bytes, on any thread.
 pub fn add_seek_points<F: SeekPointFinder>(
     shard: &Shard,
     progress: &(dyn Fn(u64) + Sync),
@@ -69,7 +70,7 @@ impl Shard {
         bytes.is_some_and(|bytes| self.index.has_seek_points_like(&bytes))
     }
 
-    /// Some bytes, or none, for each member.
+    /// Returns the seek points of each member, which are empty if it has none.
     fn find_seek_points<F: SeekPointFinder>(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
         let file = once_cell::sync::OnceCell::new();
         let read = |range: &Range<u64>| match self.ranged() {

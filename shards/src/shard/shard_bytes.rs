@@ -19,7 +19,7 @@ pub struct ShardBytes {
 }
 
 impl ShardBytes {
-    /// `storage` is a mapping of the whole shard, or a copy of `range`.
+    /// Wraps `storage`, which is a mapping of the whole shard, or a copy of `range`.
     pub fn new(storage: Storage, range: &Range<u64>) -> Self {
         let start = if matches!(storage, Storage::Mapped(_)) { 0 } else { range.start };
         Self { storage, start }
@@ -29,14 +29,14 @@ impl ShardBytes {
         Ok(Self::new(io::read_range(file, range.clone()).map_err(unreadable)?.into(), range))
     }
 
-    /// Unchecked. `None` unless it has all of `range`.
+    /// Returns the bytes of `range` unchecked, or `None` unless it has them all.
     pub(super) fn part(&self, range: &Range<u64>) -> Option<&[u8]> {
         self.storage
             .bytes()
             .get(range.start.checked_sub(self.start)? as usize..(range.end - self.start) as usize)
     }
 
-    /// One that has `range`, and keeps little else in memory.
+    /// Returns bytes that include `range`, and keep little else in memory.
     pub(super) fn narrowed(&self, range: &Range<u64>) -> Self {
         match self.part(range) {
             Some(part) if part.len() * 2 < self.storage.bytes().len() => {

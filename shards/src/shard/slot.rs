@@ -26,11 +26,11 @@ const POLL: Duration = Duration::from_millis(2);
 pub struct ShardSlot {
     /// The shard's name, fit to show.
     pub name: Arc<Path>,
-    /// Absolute.
+    /// Where it is, as an absolute path or a URL.
     pub location: Location,
-    /// What a manifest says.
+    /// The number of samples that a manifest gives.
     claimed: Option<u64>,
-    /// The same, if it is not relied on since damage is skipped.
+    /// The manifest's number, if it is not relied on since damage is skipped.
     doubted: Option<u64>,
     /// The shard, if it stays open for as long as the list lives.
     pinned: OnceBox<Arc<Shard>>,
@@ -41,7 +41,7 @@ pub struct ShardSlot {
     /// The pass over the list in which it was last opened.
     opened_in_pass: AtomicU64,
     was_asked: AtomicBool,
-    /// Held while it is being opened.
+    /// The last failure to open it, with its time. The lock is held while it is being opened.
     failure: PerProcess<Mutex<Option<(Instant, Error)>>>,
 }
 
@@ -64,7 +64,7 @@ impl ShardSlot {
         })
     }
 
-    /// A wrong count is then one of the shard's faults.
+    /// Stops relying on the manifest's count. A wrong count is then one of the shard's faults.
     pub fn doubting_count(self) -> Self {
         Self { claimed: None, doubted: self.claimed, ..self }
     }
@@ -79,7 +79,7 @@ impl ShardSlot {
         self.claimed.or(self.get().map(|shard| shard.samples())).unwrap_or(0)
     }
 
-    /// A secret name and a count from which an equal slot can be made. A local shard that was opened to be
+    /// Returns a secret name and a count from which an equal slot can be made. A local shard that was opened to be
     /// counted may prove compressed, which decides the shuffle, so such a one is to be opened again.
     pub fn listed_again(&self) -> (PathBuf, Option<u64>) {
         let is_opened_again = !self.is_counted() && !self.location.is_remote() && self.is_compressed();
@@ -103,12 +103,12 @@ impl ShardSlot {
         self.evictable.store(None);
     }
 
-    /// True for one caller in all.
+    /// Returns true for one caller in all.
     pub(super) fn is_first_to_ask(&self) -> bool {
         !self.was_asked.swap(true, Relaxed)
     }
 
-    /// Until it is open, this goes by its name.
+    /// Returns whether the shard is compressed. Until it is open, this goes by its name.
     pub(super) fn is_compressed(&self) -> bool {
         let by_name = || Compression::of_name(self.name.as_os_str().as_encoded_bytes()).0.is_some();
         self.get().map_or_else(by_name, |shard| shard.index.is_of_unpacked())

@@ -18,13 +18,13 @@ impl Command {
         format!("{}#{}", shown(&self.text), self.number).into()
     }
 
-    /// What stands for it in a loader's state. It is to be hashed, and never shown.
+    /// Returns what stands for it in a loader's state. It is to be hashed, and never shown.
     pub(crate) fn identity(&self) -> PathBuf {
         format!("{PIPE}{}", tarfeed_base::redact::redacted(&self.text)).into()
     }
 }
 
-/// `pipe:` and the command's program, or `sh` if that cannot be told from the rest.
+/// Returns `pipe:` and the command's program, or `sh` if that cannot be told from the rest.
 pub(super) fn shown(command: &str) -> String {
     let blanked: String = quoting(command).map(|(_, c, is_quoted)| if is_quoted { '"' } else { c }).collect();
     let is_assignment = |word: &&str| word.contains('=') && !command.contains('`') && !command.contains("$(");
@@ -55,13 +55,13 @@ pub(super) fn expand(command: &str) -> Result<Vec<String>> {
     braces::expand_as(&pattern, || format!("the command {:?}", shown(command)))
 }
 
-/// Where the first `::` outside quotes is that `separates`.
+/// Returns where the first `::` outside quotes is that `separates`.
 pub(super) fn end(source: &str, separates: impl Fn(usize) -> bool) -> Option<usize> {
     let mut places = quoting(source).filter(|&(_, _, is_quoted)| !is_quoted).map(|(at, ..)| at);
     places.find(|&at| source[at..].starts_with("::") && separates(at))
 }
 
-/// Each character with its place, and whether it is a quote or a backslash, or is quoted by one.
+/// Returns each character with its place, and whether it is a quote or a backslash, or is quoted by one.
 fn quoting(command: &str) -> impl Iterator<Item = (usize, char, bool)> {
     let (mut open, mut is_escaped) = (None, false);
     command.char_indices().map(move |(at, c)| {

@@ -15,7 +15,8 @@ use crate::names;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
-/// Follows the name of a set's first shard, in that of the file which says that its writer has not finished.
+/// The suffix that follows the name of a set's first shard, in that of the file which says that its writer has not
+/// finished.
 pub(crate) const UNFINISHED_SUFFIX: &str = ".unfinished";
 /// What downloaders add to a file's name, for its unfinished bytes or for their notes on it.
 const DOWNLOAD_SUFFIXES: [&str; 4] = [".aria2", ".crdownload", ".part", ".partial"];
@@ -53,7 +54,8 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
         .map_err(|error| Error::io(&format!("list {folder:?}"), &error))
 }
 
-/// A bucket has no folders of its own, so a name that is no shard's is one if anything lies under it.
+/// Returns the shards that a URL names. A bucket has no folders of its own, so a name that is no shard's is one if
+/// anything lies under it.
 pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Location>> {
     let (name, path) = (PathBuf::from(object.name()), object.path());
     let list = |prefix: &str, is_deep| match object.list(prefix, is_deep) {
@@ -171,7 +173,7 @@ fn unmatched(pattern: &Path) -> Error {
     Error::new(ErrorKind::NotFound, format!("no file matches {pattern:?}"), "check the pattern")
 }
 
-/// Whether a folder that is given as a source could list a file of this name.
+/// Returns whether a folder that is given as a source could list a file of this name.
 pub fn is_named_shard(path: &Path) -> bool {
     is_named_tar(path) || lines::is_named_so(path)
 }

@@ -10,6 +10,7 @@ use tarfeed_remote::{Object, Storage, Version, is_scheme, is_url};
 use super::{PIPE, STDIN};
 use tarfeed_base::error::{Error, Result};
 
+/// Where a shard or a manifest is stored: in a local file or on a server.
 #[derive(Clone)]
 pub enum Location {
     File(PathBuf),
@@ -17,7 +18,7 @@ pub enum Location {
 }
 
 impl Location {
-    /// One path or URL, with nothing in it expanded.
+    /// Parses one path or URL, with nothing in it expanded.
     pub(crate) fn of(name: &Path, storage: &Storage) -> Result<Self> {
         let Some(url) = name.to_str().filter(|text| is_url(text)) else {
             return check_no_lost_slash(name).map(|()| Self::File(name.into()));
@@ -31,7 +32,7 @@ impl Location {
         }
     }
 
-    /// Without credentials, and so fit to show.
+    /// Returns its name without credentials, and so fit to show.
     pub(crate) fn name(&self) -> PathBuf {
         match self {
             Self::File(_) => self.secret_name(),
@@ -39,7 +40,7 @@ impl Location {
         }
     }
 
-    /// Given as a source, this names the same place again.
+    /// Returns a name that, given as a source, names the same place again.
     pub fn secret_name(&self) -> PathBuf {
         let is_misread = |text: &str| text == STDIN || text.starts_with(PIPE) || is_url(text);
         match self {
@@ -49,7 +50,7 @@ impl Location {
         }
     }
 
-    /// The same wherever the working directory is moved to.
+    /// Returns the same place in a form that holds wherever the working directory is moved to.
     pub(crate) fn absolute(&self) -> Result<Self> {
         match self {
             Self::File(path) => {
@@ -59,7 +60,7 @@ impl Location {
         }
     }
 
-    /// What a path leads to from this one's folder.
+    /// Returns what a path leads to from this one's folder.
     pub(crate) fn beside(&self, name: &str) -> Self {
         match self {
             Self::File(path) => Self::File(path.parent().unwrap_or(path).join(name)),
@@ -72,7 +73,8 @@ impl Location {
     }
 }
 
-/// `Path.as_uri` writes a space as `%20`, and people who put `file://` before a path do not.
+/// Returns the path of a `file://` URL, with escapes decoded unless it exists as written. `Path.as_uri` writes a space
+/// as `%20`, and people who put `file://` before a path do not.
 fn path_of_file_url(rest: &str) -> PathBuf {
     let written = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
     // What follows the last part with an escape may be a pattern, which does not exist either way.
@@ -84,7 +86,8 @@ fn path_of_file_url(rest: &str) -> PathBuf {
     OsString::from_vec(percent_encoding::percent_decode_str(written).collect()).into()
 }
 
-/// A path type makes `s3://a` into `s3:/a`. The rest is not shown, since it may hold credentials.
+/// Refuses a URL that has lost a slash. A path type makes `s3://a` into `s3:/a`. The rest is not shown, since it may
+/// hold credentials.
 fn check_no_lost_slash(path: &Path) -> Result<()> {
     let scheme_of = |folder: &Path| {
         let name = folder.file_name()?.to_str()?.strip_suffix(':')?;
@@ -96,7 +99,7 @@ fn check_no_lost_slash(path: &Path) -> Result<()> {
     })
 }
 
-/// An object from front to back. Its errors wrap our own.
+/// A reader of an object from front to back. Its errors wrap our own.
 pub(crate) struct Download(tarfeed_remote::Reader);
 
 impl Download {
@@ -114,7 +117,7 @@ impl Read for Download {
     }
 }
 
-/// The user's options, as `open`, `stream` and the writer take them.
+/// Parses the user's storage options, as `open`, `stream` and the writer take them.
 pub fn storage(options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Result<Storage> {
     Storage::new(options.into_iter().map(|(name, value)| (name.into(), value.into())))
         .map_err(|error| tarfeed_remote::failed_to("use the storage options", &error))

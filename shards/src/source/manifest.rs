@@ -64,7 +64,7 @@ pub(super) fn is_named_so(location: &Location) -> bool {
     has_suffix(&location.name(), SUFFIX) && !is_folder
 }
 
-/// Parts `_info.json#train`.
+/// Splits a source such as `_info.json#train` into the manifest's name and the split.
 pub(super) fn name_and_split(source: &str) -> (&str, Option<&str>) {
     match source.rsplit_once('#') {
         Some((name, split)) if has_suffix(redacted(name).as_ref().as_ref(), SUFFIX) => (name, Some(split)),

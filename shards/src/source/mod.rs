@@ -28,7 +28,7 @@ use tarfeed_base::error::{Error, Result};
 
 const STDIN: &str = "-";
 pub(crate) const PIPE: &str = "pipe:";
-/// A longer run of URLs is taken to be of files, without asking whether each is a folder.
+/// The most URLs of a pattern that are each checked for being a folder. A longer run is taken to be of files.
 const MAX_FOLDERS: usize = 16;
 
 /// One shard. What a glob, a folder or a manifest lists is never a command, whatever its name.
@@ -45,12 +45,12 @@ pub enum Named {
 pub struct Listed {
     /// Where it is.
     pub location: Location,
-    /// What a manifest says.
+    /// The number of samples that a manifest gives.
     pub samples: Option<u64>,
 }
 
 impl Named {
-    /// Without credentials, and so fit to show.
+    /// Returns its name without credentials, and so fit to show.
     pub(crate) fn name(&self) -> PathBuf {
         match self {
             Self::Stored(listed) => listed.location.name(),
@@ -77,12 +77,12 @@ impl Named {
 pub struct Resolver {
     /// The settings for servers.
     pub storage: Storage,
-    /// If the sources are the secret names of shards that were listed before: each one's count.
+    /// Each shard's count, if the sources are the secret names of shards that were listed before.
     pub counts: Option<Vec<Option<u64>>>,
 }
 
 impl Resolver {
-    /// For indexing, which takes nothing else.
+    /// Returns the shards of some sources, and refuses any that is not stored, since indexing takes nothing else.
     pub fn stored(&self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Listed>> {
         self.expand(sources)?.into_iter().map(Named::into_stored).collect()
     }
@@ -162,7 +162,7 @@ impl Resolver {
     }
 }
 
-/// A source as the user wrote it, but without credentials, and with each command as its program alone.
+/// Returns a source as the user wrote it, but without credentials, and with each command as its program alone.
 pub fn shown(source: &str) -> String {
     let part =
         |part: &str| part.strip_prefix(PIPE).map_or_else(|| redacted(part).into_owned(), command::shown);
@@ -195,7 +195,7 @@ fn parts(source: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Whether what follows a `::` in a command is another source. If not, it may be the rest of a password.
+/// Returns whether what follows a `::` in a command is another source. If not, it may be the rest of a password.
 fn begins_with_source(text: &str) -> bool {
     let first = text.split("::").next().unwrap_or(text);
     let is_file = is_named_shard(first.as_ref()) || first.ends_with(manifest::SUFFIX);

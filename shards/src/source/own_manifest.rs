@@ -12,21 +12,22 @@ use tarfeed_base::error::{Error, ErrorKind, Result};
 const DEFAULT_NAME: &str = "manifest.json";
 const HEAD: &str = r#"{"__kind__": "wids-shard-index-v1", "wids_version": 1, "tarfeed_version":"#;
 const OTHER_NAMES: [&str; 2] = ["sizes.json", "_info.json"];
-/// Among more JSON files than this, as when each shard has one, only those with the usual names are looked at.
+/// The most JSON files that are all looked at. Among more, as when each shard has one, only those with the usual names
+/// are.
 const MAX_LOOKED_AT: usize = 64;
 
 /// A shard that has been indexed.
 pub struct Counted {
     /// Its path, or its URL with any credentials.
     pub name: PathBuf,
-    /// How many it has.
+    /// How many samples it has.
     pub samples: u64,
     /// The size of its file.
     pub bytes: u64,
 }
 
-/// Returns the name of what it wrote. With no `path` that is `manifest.json` beside the first shard, unless
-/// that would replace a list of other shards.
+/// Writes a manifest and returns its name. With no `path` that is `manifest.json` beside the first shard, unless that
+/// would replace a list of other shards.
 pub fn write_manifest(storage: &Storage, shards: &[Counted], path: Option<&Path>) -> Result<Option<PathBuf>> {
     let locations: Vec<_> =
         shards.iter().map(|shard| Location::of(&shard.name, storage)).collect::<Result<_>>()?;
@@ -69,7 +70,7 @@ pub(crate) struct Describing {
     pub(crate) is_own: bool,
 }
 
-/// The manifests in the folder of `first` that list a shard for which `is_wanted` holds.
+/// Returns the manifests in the folder of `first` that list a shard for which `is_wanted` holds.
 pub(crate) fn manifests_describing(
     first: &Location,
     storage: &Storage,
@@ -95,7 +96,7 @@ pub(crate) fn manifests_describing(
     Ok(files.into_iter().filter_map(describing).collect())
 }
 
-/// A manifest holds no query, since that may be a secret.
+/// Refuses shards that differ only in their queries. A manifest holds no query, since that may be a secret.
 fn check_told_apart(shards: &[Location]) -> Result<()> {
     let mut identities = HashMap::new();
     for shard in shards {
@@ -112,7 +113,7 @@ fn check_told_apart(shards: &[Location]) -> Result<()> {
     Ok(())
 }
 
-/// Warns if so.
+/// Returns whether `target` exists and is no list of just these shards, and warns if so.
 fn lists_others(target: &Location, shards: &[Location], storage: &Storage) -> Result<bool> {
     let own: HashSet<_> = shards.iter().map(full_name).collect::<Result<_>>()?;
     let is_own_or_gone = |shard: &Location| {
@@ -136,7 +137,7 @@ fn full_name(location: &Location) -> Result<PathBuf> {
     Ok(location.absolute()?.name())
 }
 
-/// Relative if it can be, so that the folder can be moved.
+/// Returns a shard's name for a manifest. It is relative if it can be, so that the folder can be moved.
 fn name_from(manifest: &Location, shard: &Location) -> Result<String> {
     if manifest.is_remote() && !shard.is_remote() {
         return Err(Error::usage("it is on a server, and the shards are not", "write it to a local path"));

@@ -12,7 +12,7 @@ use super::Location;
 use tarfeed_base::error::{Error, Result};
 
 impl Location {
-    /// The path on its disk or in its bucket.
+    /// Returns the path on its disk or in its bucket.
     pub(crate) fn path(&self) -> &[u8] {
         match self {
             Self::File(path) => path.as_os_str().as_bytes(),
@@ -20,7 +20,7 @@ impl Location {
         }
     }
 
-    /// The place on the same disk or in the same bucket that has this [`path`](Self::path).
+    /// Returns the place on the same disk or in the same bucket that has this [`path`](Self::path).
     pub(crate) fn with_path(&self, path: &[u8]) -> Self {
         match self {
             Self::File(_) => Self::File(OsStr::from_bytes(path).into()),
@@ -32,18 +32,18 @@ impl Location {
         self.with_path(&[self.path(), suffix.as_bytes()].concat())
     }
 
-    /// The files in its folder. A folder that does not exist has none.
+    /// Returns the files in its folder. A folder that does not exist has none.
     pub(crate) fn neighbours(&self) -> Result<Vec<Self>> {
         self.with_path(self.folder()).completions(false)
     }
 
-    /// The path of its folder, with the last slash.
+    /// Returns the path of its folder, with the last slash.
     fn folder(&self) -> &[u8] {
         &self.path()[..self.path().iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)]
     }
 
-    /// What has a path that begins with this one's. On a disk that is files and folders, without what is in those.
-    /// In a bucket it is objects, which have no further slash unless `is_deep`.
+    /// Returns what has a path that begins with this one's. On a disk that is files and folders, without what is in
+    /// those. In a bucket it is objects, which have no further slash unless `is_deep`.
     pub(crate) fn completions(&self, is_deep: bool) -> Result<Vec<Self>> {
         let Self::Remote(object) = self else {
             let entries = fs::read_dir(OsStr::from_bytes(self.folder())).and_then(|entries| {
@@ -63,7 +63,7 @@ impl Location {
         }
     }
 
-    /// Up to `len` bytes from its beginning.
+    /// Reads up to `len` bytes from its beginning.
     pub(crate) fn start(&self, len: u64) -> Result<Vec<u8>> {
         match self {
             Self::File(path) => {
@@ -86,7 +86,7 @@ impl Location {
         }
     }
 
-    /// It is no fault if there is no such file.
+    /// Deletes the file. It is no fault if there is no such file.
     pub(crate) fn delete(&self) -> Result<()> {
         match self {
             Self::File(path) => self.unless_missing("delete", fs::remove_file(path)).map(drop),
@@ -94,7 +94,7 @@ impl Location {
         }
     }
 
-    /// `target` is on the same disk or in the same bucket, and appears whole or not at all.
+    /// Moves it to `target`, which is on the same disk or in the same bucket, and appears whole or not at all.
     pub(crate) fn rename_to(&self, target: &Self) -> Result<()> {
         match (self, target) {
             (Self::File(from), Self::File(to)) => {

@@ -1,4 +1,4 @@
-//! The bytes of a file, of standard input or of a command, read so that every wait can be stopped.
+//! The bytes of a file, of standard input or of a command, read so that every wait can be cancelled.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
@@ -18,10 +18,11 @@ use tarfeed_base::sync::Unpoisoned;
 
 const READ_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const EXIT_POLL: Duration = Duration::from_millis(1);
-/// More than any error message that a failing command prints in place of a shard.
+/// The most that is read to see whether a command fails. It is more than any error message that one prints in place of
+/// a shard.
 const MAX_ERROR_OUTPUT: u64 = 1 << 20;
 
-/// Clones read from the same place.
+/// A reader of a file, of standard input or of a command's output. Clones read from the same place.
 #[derive(Clone)]
 pub(super) struct Bytes {
     file: Arc<File>,
@@ -30,7 +31,7 @@ pub(super) struct Bytes {
 }
 
 impl Bytes {
-    /// A named pipe is opened at once, and waited for when it is read.
+    /// Opens a file. A named pipe is opened at once, and waited for when it is read.
     pub(super) fn of_file(path: &Path, stop: CancellationToken) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         Ok(Self { file: Arc::new(file), command: None, stop })
@@ -40,7 +41,7 @@ impl Bytes {
         Ok(Self { file: Arc::new(io::stdin().as_fd().try_clone_to_owned()?.into()), command: None, stop })
     }
 
-    /// The command gets a process group of its own, so that all of a pipeline can be ended.
+    /// Starts a command. It gets a process group of its own, so that all of a pipeline can be ended.
     pub(super) fn of_command(command: &str, stop: CancellationToken) -> io::Result<Self> {
         // Any program that fails is to fail the command, which an old dash cannot do. Braces have been expanded.
         let start = |shell: &str, options: &[&str]| {
@@ -56,7 +57,8 @@ impl Bytes {
         Ok(Self { file: Arc::new(file), command: Some(Arc::new(Mutex::new(running))), stop })
     }
 
-    /// What a failing command prints looks like a damaged shard. This finds out which it is.
+    /// Returns the command's failure, if it has one. What a failing command prints looks like a damaged shard, and
+    /// this finds out which it is.
     pub(super) fn failure_of_command(self) -> Option<Error> {
         self.command.as_ref()?;
         io::copy(&mut self.take(MAX_ERROR_OUTPUT), &mut io::sink())
@@ -64,7 +66,8 @@ impl Bytes {
             .map(|error| Error::io("read it", &error))
     }
 
-    /// Outside the terminal's own process group, a command that prompts on it is stopped for good.
+    /// Fails if the command is waiting for the terminal. Outside the terminal's own process group, a command that
+    /// prompts on it is stopped for good.
     fn check_command(&self) -> Result<()> {
         let Some(command) = &self.command else { return Ok(()) };
         let process = WaitId::Pid(Pid::from_child(&command.lock().unpoisoned().0));

@@ -13,19 +13,20 @@ use crate::tar::{self, Content, InOrder, Scanner};
 use tarfeed_base::error::{Error, ErrorKind, Result, quoted};
 use tarfeed_base::value::{Sample, SampleField};
 
-/// Keys are remembered to notice scattered members. An endless stream forgets them now and then.
+/// The most keys that are remembered to notice scattered members. An endless stream forgets them now and then.
 const MAX_KEYS_REMEMBERED: usize = 1 << 21;
-/// Past this many fields, a sample's names are looked up by their hashes.
+/// The number of fields past which a sample's names are looked up by their hashes.
 const FEW_FIELDS: usize = 32;
 
 /// A member whose header has been read, and whose data has not.
 struct BufferedMember {
     path: Vec<u8>,
-    /// After renaming.
+    /// The path after renaming.
     name: Vec<u8>,
     content: Content,
 }
 
+/// A reader of a tar stream that makes a sample of each run of members with one key.
 pub(super) struct SampleGrouper<R> {
     scanner: Scanner<InOrder<R>>,
     filter: Filter,
@@ -85,7 +86,8 @@ impl<R: Read> SampleGrouper<R> {
         }
     }
 
-    /// `None` at the end of the input, or at the end of an archive that a sample is waiting on.
+    /// Returns the next selected member, or `None` at the end of the input or of an archive that a sample is waiting
+    /// on.
     fn next_member(&mut self) -> Result<Option<BufferedMember>> {
         loop {
             match self.scanner.next()? {
@@ -104,7 +106,7 @@ impl<R: Read> SampleGrouper<R> {
         }
     }
 
-    /// Whether the sample in hand has the fields of the one before it.
+    /// Returns whether the sample in hand has the fields of the one before it.
     fn is_like_last(&self) -> bool {
         self.current.as_ref().is_some_and(|sample| Some(fields_hash(sample)) == self.last_fields)
     }
@@ -135,7 +137,8 @@ fn fields_hash(sample: &Sample) -> u64 {
     names::hash_of_all(sample.names().map(str::as_bytes))
 }
 
-/// The shard is sound, so this is never passed over as damage.
+/// Returns the error for a shard that only an index can read. The shard is sound, so this is never passed over as
+/// damage.
 fn needs_index(cause: String) -> Error {
     Error::new(
         ErrorKind::NeedsIndex,

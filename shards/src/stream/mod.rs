@@ -27,11 +27,12 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 type Reader = Box<dyn BufRead + Send>;
 
+/// Where a streamed shard's bytes come from.
 enum StreamInput {
-    /// Absolute, since the working directory may change.
+    /// A local file. The path is absolute, since the working directory may change.
     File(PathBuf),
     Remote(Object),
-    /// With whether it has been read.
+    /// Standard input, with whether it has been read.
     Stdin(AtomicBool),
     Command(Command),
 }
@@ -69,7 +70,7 @@ impl Streams {
         self.shards.iter().map(|(name, _)| &**name)
     }
 
-    /// What stands for each shard in a loader's state.
+    /// Returns what stands for each shard in a loader's state.
     pub fn identities(&self) -> impl Iterator<Item = PathBuf> {
         self.shards.iter().map(|(name, origin)| match origin {
             StreamInput::Command(command) => command.identity(),
@@ -77,7 +78,7 @@ impl Streams {
         })
     }
 
-    /// With the credentials that they were given with.
+    /// Returns the shards' names with the credentials that they were given with.
     pub fn secret_names(&self) -> impl Iterator<Item = PathBuf> {
         self.shards.iter().map(|(name, origin)| match origin {
             StreamInput::Remote(object) => object.secret_url().into(),
@@ -86,7 +87,8 @@ impl Streams {
         })
     }
 
-    /// One shard's samples, up to and including the first error. Nothing is opened before the first is asked for.
+    /// Returns one shard's samples, up to and including the first error. Nothing is opened before the first is asked
+    /// for.
     pub fn read(
         self: Arc<Self>,
         shard: usize,
@@ -124,7 +126,7 @@ impl Streams {
         })
     }
 
-    /// `local` gets a second handle on any source but a server.
+    /// Opens a shard's bytes. `local` gets a second handle on any source but a server.
     fn open(
         &self,
         shard: usize,
@@ -169,7 +171,7 @@ impl Streams {
     }
 }
 
-/// The first bytes, and a reader of all.
+/// Returns the first bytes, and a reader of all.
 fn peek(mut source: impl Read + Send + 'static) -> Result<(Vec<u8>, Reader)> {
     let mut start = Vec::new();
     let read = source.by_ref().take(SNIFFED_BYTES as u64).read_to_end(&mut start);

@@ -11,10 +11,10 @@ use super::{BLOCK, Entry, InOrder, Scanner, signature};
 pub struct Extent {
     pub(crate) offset: u64,
     pub size: u64,
-    /// Of the block before the bytes, which is their header; or, for a line, of the bytes themselves.
+    /// A hash of the block before the bytes, which is their header; or, for a line, of the bytes themselves.
     pub(crate) signature: u32,
     pub(crate) is_line: bool,
-    /// Set if each read is to check the name too.
+    /// The member's long name, if each read is to check that too.
     pub(crate) long_name: Option<LongName>,
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct LongName {
 }
 
 impl LongName {
-    /// A header has 100 bytes for a name, which may begin with `./`.
+    /// The longest name that is sure to fit a header, which has 100 bytes for a name that may begin with `./`.
     const MAX_SHORT: usize = 96;
     /// What extension headers may take besides the name, for times and attributes.
     const MAX_OTHER_BYTES: u64 = 16 << 10;
@@ -36,7 +36,8 @@ impl LongName {
         key.len() + 1 + field.len() > Self::MAX_SHORT || !key.is_ascii() || !field.is_ascii()
     }
 
-    /// `gap` is the most bytes that lie between the member before and this one's header.
+    /// Returns the check for a member's name. `gap` is the most bytes that lie between the member before and this
+    /// one's header.
     pub(crate) fn new(key: &[u8], field: &str, gap: u64) -> Self {
         let blocks = gap.min((key.len() + field.len()) as u64 + Self::MAX_OTHER_BYTES) / BLOCK;
         Self { blocks: blocks.try_into().unwrap_or(u8::MAX), hash: Self::hash(key, field) }
@@ -46,7 +47,8 @@ impl LongName {
         xxh3_64_with_seed(key, xxh3_64(field.as_bytes())) as u32
     }
 
-    /// Whether `headers` end with those of a member of this name. Where those begin is not known, so each block is tried.
+    /// Returns whether `headers` end with those of a member of this name. Where those begin is not known, so each
+    /// block is tried.
     fn is_in(self, headers: &[u8]) -> bool {
         use crate::names::{field, split};
         (0..headers.len()).step_by(BLOCK as usize).any(|start| {
@@ -59,13 +61,14 @@ impl LongName {
 }
 
 impl Extent {
-    /// The headers that a read checks, if there are any, and the data.
+    /// Returns the range of the headers that a read checks, if there are any, and the data.
     pub fn with_header(self) -> Range<u64> {
         let blocks = u64::from(!self.is_line) + self.long_name.map_or(0, |name| name.blocks.into());
         self.offset.saturating_sub(blocks * BLOCK)..self.offset + self.size
     }
 
-    /// Whether `bytes`, which start where [`Self::with_header`] does, have the headers that it was indexed with.
+    /// Returns whether `bytes`, which start where [`Self::with_header`] does, have the headers that it was indexed
+    /// with.
     pub(crate) fn has_header(self, bytes: &[u8]) -> bool {
         bytes.get(..(self.offset - self.with_header().start) as usize).is_some_and(|headers| {
             headers.last_chunk().map(signature) == Some(self.signature)

@@ -9,16 +9,16 @@ pub(crate) type Block = [u8; BLOCK as usize];
 const CHECKSUM: std::ops::Range<usize> = 148..156;
 const NANOS: i64 = 1_000_000_000;
 
-/// Bits in a [`signature`].
+/// The number of bits in a [`signature`].
 pub(crate) const SIGNATURE_BITS: u32 = 24;
 
-/// A hash of a header's name, size, time and checksum. The index keeps one for each member and every
-/// read compares it, so a stale index or a replaced shard cannot pass for the right one.
+/// Returns a hash of a header's name, size, time and checksum. The index keeps one for each member and every read
+/// compares it, so a stale index or a replaced shard cannot pass for the right one.
 pub(crate) fn signature(header: &Block) -> u32 {
     signature_of_line(&header[..CHECKSUM.end])
 }
 
-/// A line of JSON has no header, so all of it is hashed.
+/// Returns the signature of a line of JSON. It has no header, so all of it is hashed.
 pub(crate) fn signature_of_line(line: &[u8]) -> u32 {
     (xxhash_rust::xxh3::xxh3_64(line) >> (64 - SIGNATURE_BITS)) as u32
 }
@@ -30,7 +30,7 @@ pub(crate) fn begins_with_header(bytes: &[u8]) -> bool {
 pub(super) struct Header<'a>(&'a Block);
 
 impl<'a> Header<'a> {
-    /// `None` unless the checksum holds. Some old writers summed signed bytes.
+    /// Returns the header, or `None` unless its checksum holds. Some old writers summed signed bytes.
     pub(super) fn new(block: &'a Block) -> Option<Self> {
         let stored = i32::try_from(number(&block[CHECKSUM])?).ok()?;
         let sum_of = |value: fn(u8) -> i32| {
@@ -44,12 +44,12 @@ impl<'a> Header<'a> {
         self.0
     }
 
-    /// In GNU's old sparse format, the size with the zeros.
+    /// Returns the size with the zeros, in GNU's old sparse format.
     pub(super) fn sparse_size(&self) -> Option<u64> {
         number(&self.0[483..495])
     }
 
-    /// For [`add_gnu_pieces`].
+    /// Returns the part of the header that [`add_gnu_pieces`] reads.
     pub(super) fn sparse_area(&self) -> &[u8] {
         &self.0[386..483]
     }
@@ -62,7 +62,8 @@ impl<'a> Header<'a> {
         number(&self.0[124..136])
     }
 
-    /// In nanoseconds since 1970. A time that makes no sense counts as zero, since the data is sound without it.
+    /// Returns the time in nanoseconds since 1970. One that makes no sense counts as zero, since the data is sound
+    /// without it.
     pub(super) fn modified(&self) -> i64 {
         let seconds = match &self.0[136..148] {
             // Before 1970, in GNU's base 256.
@@ -99,7 +100,7 @@ pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
 }
 
-/// Octal text, or GNU's base 256 for what does not fit.
+/// Parses octal text, or GNU's base 256 for what does not fit.
 fn number(field: &[u8]) -> Option<u64> {
     match field {
         [0x80, rest @ ..] => {
@@ -168,7 +169,7 @@ impl Overrides {
     }
 }
 
-/// Of seconds in decimal, which may have a sign and a fraction.
+/// Returns the nanoseconds in a decimal number of seconds, which may have a sign and a fraction.
 fn nanoseconds(text: &[u8]) -> Option<i64> {
     let (sign, text) = text.strip_prefix(b"-").map_or((1, text), |rest| (-1, rest));
     let mut parts = text.splitn(2, |&byte| byte == b'.');

@@ -6,20 +6,21 @@ use std::os::unix::fs::FileExt;
 
 const SMALLEST: usize = 4 << 10;
 const LARGEST: usize = 512 << 10;
-/// Reading through a shorter gap costs less than another system call.
+/// The gap below which reading through it costs less than another system call.
 const NEAR: u64 = 8 << 10;
-/// A header may state any size, so more memory than this is taken only as the bytes arrive.
+/// The most memory that is reserved ahead. A header may state any size, so more is taken only as the bytes arrive.
 const MAX_RESERVED: u64 = 64 << 20;
 
-/// Bytes from front to back. Each call gives less than it was asked for only at the end.
+/// A source of bytes from front to back. Each call gives less than it was asked for only at the end.
 pub(crate) trait Input {
     fn read(&mut self, len: usize) -> io::Result<&[u8]>;
 
-    /// Returns how many bytes were passed over.
+    /// Passes over up to `len` bytes, and returns how many there were.
     fn skip(&mut self, len: u64) -> io::Result<u64>;
 }
 
-/// Fetches little more than the headers between large members, and long runs of small ones.
+/// An input from a file, which fetches little more than the headers between large members, and long runs of small
+/// ones.
 pub(crate) struct Window<'a> {
     file: &'a File,
     file_len: u64,
@@ -55,7 +56,7 @@ impl Input for Window<'_> {
     }
 }
 
-/// Any buffered reader.
+/// An input from any buffered reader.
 pub(crate) struct InOrder<R> {
     reader: R,
     scratch: Vec<u8>,

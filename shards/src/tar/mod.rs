@@ -32,7 +32,7 @@ use tarfeed_base::error::{Error, Result, quoted};
 pub const MAX_NAME: usize = 64 << 10;
 const ZERO_BLOCK: Block = [0; BLOCK as usize];
 const MAX_EXTENSION_HEADER: u64 = 16 << 20;
-/// For a member of a stream, and for a sparse one, whose sizes no file vouches for.
+/// The most bytes in a member of a stream, and in a sparse one, whose sizes no file vouches for.
 const MAX_UNVOUCHED_SIZE: u64 = 4 << 30;
 
 /// A member that has bytes of its own.
@@ -40,10 +40,11 @@ const MAX_UNVOUCHED_SIZE: u64 = 4 << 30;
 pub(crate) struct Stored {
     pub(crate) extent: Extent,
     pub(crate) sparse: Option<Box<Sparse>>,
-    /// In nanoseconds since 1970. A line has none.
+    /// The time of the last change, in nanoseconds since 1970. A line has none.
     pub modified: Option<i64>,
 }
 
+/// What a member is: a file, or a link with its target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Content {
     File(Stored),
@@ -51,6 +52,7 @@ pub(crate) enum Content {
     Symlink(Vec<u8>),
 }
 
+/// What a scan finds next in an archive.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Entry {
     Member {
@@ -63,6 +65,7 @@ pub(crate) enum Entry {
     End(Range<u64>),
 }
 
+/// A reader that goes through an archive's members in order, and checks its headers and its padding.
 pub(crate) struct Scanner<I> {
     input: I,
     offset: u64,
@@ -99,28 +102,29 @@ impl<I: Input> Scanner<I> {
         }
     }
 
-    /// How much has been scanned.
+    /// Returns how much has been scanned.
     pub(crate) fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// Whether the last blocks were end-of-archive blocks.
+    /// Returns whether the last blocks were end-of-archive blocks.
     pub(crate) fn has_ended_well(&self) -> bool {
         self.at_end_block
     }
 
-    /// Whether the last member's last byte is not zero, so that no hole after it can have begun inside it.
+    /// Returns whether the last member's last byte is not zero, so that no hole after it can have begun inside it.
     pub(crate) fn ends_in_data(&self) -> bool {
         self.ends_in_data
     }
 
-    /// How many members came before the hole that the scan failed at. It may have begun in the last one's data.
+    /// Returns how many members came before the hole that the scan failed at. It may have begun in the last one's
+    /// data.
     pub(crate) fn members_before_hole(&self) -> Option<usize> {
         self.hole.as_ref().map(|hole| hole.members)
     }
 
-    /// The next file, link or end block. Folders, devices and the like are passed over. A file's data
-    /// is not known to be there until [`Scanner::pass_data`].
+    /// Returns the next file, link or end block. Folders, devices and the like are passed over. A file's data is not
+    /// known to be there until [`Scanner::pass_data`].
     pub(crate) fn next(&mut self) -> Result<Option<Entry>> {
         if let Some(start) = self.zeros_start.take() {
             return self.end_of_archive(start).map(Some);
@@ -257,7 +261,7 @@ impl<I: Input> Scanner<I> {
         Err(refusal(&self.path, &fault, "split it, or use `open` on a plain shard"))
     }
 
-    /// `None` where the archive ends between blocks, or within its final zeros.
+    /// Returns the next block, or `None` where the archive ends between blocks, or within its final zeros.
     fn next_block(&mut self) -> Result<Option<Block>> {
         let (start, at_end_block) = (self.offset, self.at_end_block);
         let bytes = self.input.read(BLOCK as usize).map_err(unreadable)?;
@@ -332,7 +336,7 @@ impl<I: Input> Scanner<I> {
 }
 
 impl<R: Read> Scanner<InOrder<R>> {
-    /// The last member's data, in place of [`Scanner::pass_data`].
+    /// Returns the last member's data, in place of [`Scanner::pass_data`].
     pub(crate) fn read_data(&mut self) -> Result<Vec<u8>> {
         self.check_size(self.unread)?;
         let data = self.input.read_owned(self.unread).map_err(unreadable)?;
@@ -341,7 +345,7 @@ impl<R: Read> Scanner<InOrder<R>> {
     }
 }
 
-/// Whether a block of a long name begins with a zero, other than the one that may end it.
+/// Returns whether a block of a long name begins with a zero, other than the one that may end it.
 fn has_hole(text: &[u8]) -> bool {
     text.split_last().is_some_and(|(_, text)| text.iter().step_by(BLOCK as usize).any(|&byte| byte == 0))
 }

@@ -2,7 +2,8 @@
 //!
 //! A tar program writes two zero blocks and pads the archive to whole records. Records other than the usual ones
 //! are believed only if they explain every archive in the file, because a hole often ends on a round number too.
-//! Nearly any length has some divisor, so a record that people hardly use also needs zeros that begin where no hole would.
+//! Nearly any length has some divisor, so a record that people hardly use also needs zeros that begin where no
+//! hole would.
 
 use std::ops::Range;
 
@@ -11,11 +12,11 @@ use super::BLOCK;
 const END_BLOCKS: u64 = 2 * BLOCK;
 const USUAL_RECORD: u64 = 20 * BLOCK;
 const MAX_RECORD: u64 = 4 << 20;
-/// Downloads are written in multiples of this.
+/// The size in multiples of which downloads are written.
 const PAGE: u64 = 4 << 10;
 /// The most zeros that end an archive of the usual records.
 pub(crate) const MAX_USUAL_ZEROS: u64 = USUAL_RECORD + BLOCK;
-/// No longer run of zeros can be explained.
+/// The longest run of zeros that can be explained.
 pub(super) const MAX_ZEROS: u64 = MAX_RECORD + BLOCK;
 
 /// A run of zeros where a header should be.
@@ -80,13 +81,15 @@ impl Padding {
         }
     }
 
-    /// For a file whose last archive has no end, and so confirms no unusual record.
+    /// Gives back the first run that takes an unusual record, for a file whose last archive has no end and so confirms
+    /// none.
     pub(super) fn end_abruptly(&self) -> Result<(), Zeros> {
         self.unusual.as_ref().map_or(Ok(()), |(first, _)| Err(first.clone()))
     }
 }
 
-/// Whether people give tar this record: one no larger than the usual, a power of two, or the most that old tapes took.
+/// Returns whether people give tar this record: one no larger than the usual, a power of two, or the most that old
+/// tapes took.
 fn is_common(record: u64) -> bool {
     record <= USUAL_RECORD || record.is_power_of_two() || record == 126 * BLOCK
 }

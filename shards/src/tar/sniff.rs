@@ -3,7 +3,7 @@
 use crate::compression::Compression;
 use tarfeed_base::error::{Error, quoted};
 
-/// Enough of a file's start to tell its compression from a tar header.
+/// The number of bytes at a file's start that is enough to tell its compression from a tar header.
 pub(crate) const SNIFFED_BYTES: usize = super::BLOCK as usize;
 
 /// Returns the compression of a file that begins so. A member's name may look like any magic number.
@@ -11,7 +11,7 @@ pub(crate) fn compression_of(start: &[u8]) -> Option<Compression> {
     Compression::of_magic(start).filter(|_| !super::begins_with_header(start))
 }
 
-/// An error for a file that begins with `start`, if that is a kind of file we know.
+/// Returns an error for a file that begins with `start`, if that is a kind of file we know.
 pub(super) fn recognise(start: &[u8]) -> Option<Error> {
     let other =
         |what: &str, remedy: &str| Some(Error::bad_shard(format!("it is {what}, not a tar archive"), remedy));

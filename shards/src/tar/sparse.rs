@@ -6,20 +6,20 @@ use super::header::{Header, Overrides, add_gnu_pieces, decimal};
 use super::{BLOCK, Block, Input, Scanner, damaged, refusal, truncated};
 use tarfeed_base::error::{Error, Result};
 
-/// Each takes memory.
+/// The most pieces of a sparse member, since each takes memory.
 pub(super) const MAX_PIECES: usize = 1 << 20;
 
-/// Where the stored bytes go.
+/// The map of a sparse member, which says where the stored bytes go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Sparse {
-    /// With the zeros.
+    /// The member's size with the zeros.
     pub size: u64,
     /// The offset and length of each stored piece.
     pub(crate) pieces: Vec<[u64; 2]>,
 }
 
 impl Sparse {
-    /// Whether the pieces are in order, lie within the size, and add up to what is stored.
+    /// Returns whether the pieces are in order, lie within the size, and add up to what is stored.
     pub(crate) fn fits(&self, stored: u64) -> bool {
         let ends = self.pieces.iter().try_fold((0, 0), |(end, total), &[offset, len]| {
             Some((offset.checked_add(len).filter(|_| offset >= end)?, total + len))
@@ -34,7 +34,7 @@ impl Sparse {
         })
     }
 
-    /// `read` fills a buffer from an offset within the `stored` bytes.
+    /// Returns a part of the member, with its zeros. `read` fills a buffer from an offset within the `stored` bytes.
     pub(crate) fn expand_part(
         &self,
         part: Range<u64>,
@@ -115,7 +115,7 @@ impl<I: Input> Scanner<I> {
         if sparse.fits(self.unread) { Ok(Some(sparse)) } else { Err(malformed()) }
     }
 
-    /// Each piece has two numbers.
+    /// Refuses a map of too many pieces. Each piece has two numbers.
     fn check_pieces(&self, numbers: usize) -> Result<()> {
         if numbers <= 2 * MAX_PIECES {
             return Ok(());

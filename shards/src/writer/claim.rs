@@ -13,11 +13,11 @@ use crate::io::{Lock, Sharing};
 use crate::source::{Describing, Location, in_new_folder, manifests_describing};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
-/// Both make hidden names, which no folder or glob lists.
+/// The prefixes of drafts and of locks. Both make hidden names, which no folder or glob lists.
 const DRAFT_PREFIX: &str = ".draft-";
 const LOCK_PREFIX: &str = ".lock-";
 
-/// Held from before a set's first shard is written until its last has its name.
+/// A writer's right to a set, held from before its first shard is written until its last has its name.
 pub struct Claim {
     set: ShardSet,
     overwrites: bool,
@@ -28,7 +28,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Refuses if another writer has the set, or if shards of it exist and are not to be overwritten.
+    /// Claims a set. It refuses if another writer has it, or if shards of it exist and are not to be overwritten.
     pub fn new(set: ShardSet, overwrites: bool) -> Result<Self> {
         // A single shard takes another's place in one step.
         let is_one_step = overwrites && !set.pattern.has_number();
@@ -43,7 +43,7 @@ impl Claim {
         Ok(claim)
     }
 
-    /// The pattern that other processes are to write to. Unless that is of drafts, the set counts as begun.
+    /// Returns the pattern that other processes are to write to. Unless that is of drafts, the set counts as begun.
     pub fn target_pattern(&mut self) -> Result<PathBuf> {
         self.prepare_for_shard()?;
         Ok(self.target().pattern.text())
@@ -59,7 +59,7 @@ impl Claim {
         self.drafts.is_some()
     }
 
-    /// Call before a shard of [`Self::target`] gets its name.
+    /// Clears the set unless shards are written as drafts. Call it before a shard of [`Self::target`] gets its name.
     pub fn prepare_for_shard(&mut self) -> Result<()> {
         if self.has_drafts() { Ok(()) } else { self.clear() }
     }
@@ -124,7 +124,7 @@ impl Claim {
         })
     }
 
-    /// Another program's manifest is not ours to delete.
+    /// Refuses if another program's manifest lists the old shards, since that is not ours to delete.
     fn check_manifests(&self) -> Result<()> {
         self.manifests()?.iter().find(|found| !found.is_own).map_or(Ok(()), |found| {
             let cause = format!(
@@ -149,7 +149,7 @@ impl Drop for Claim {
     }
 }
 
-/// The first shard goes last, since globs find the marker by its name.
+/// Deletes a set's shards and their indexes. The first shard goes last, since globs find the marker by its name.
 fn delete_all(set: &ShardSet) -> Result<()> {
     set.existing()?.into_iter().rev().try_for_each(|number| {
         let shard = set.locate(number)?;
@@ -157,7 +157,7 @@ fn delete_all(set: &ShardSet) -> Result<()> {
     })
 }
 
-/// `None` in a bucket, and on a file system that has no locks.
+/// Locks a set, or returns `None` in a bucket and on a file system that has no locks.
 fn lock(set: &ShardSet) -> Result<Option<(PathBuf, Lock)>> {
     let Location::File(path) = set.prefixed(LOCK_PREFIX).locate(0)? else { return Ok(None) };
     let first = set.locate(0)?.name();

@@ -13,11 +13,11 @@ use crate::source::Location;
 use crate::tar::BLOCK;
 use tarfeed_base::error::Error;
 
-/// The end-of-archive blocks.
+/// The size of the end-of-archive blocks.
 pub const END_BYTES: u64 = 2 * BLOCK;
 const MAX_PLAIN_NAME: usize = 100;
 
-/// What a member adds to an archive, given the lengths of its name and its data.
+/// Returns what a member adds to an archive, given the lengths of its name and its data.
 pub fn archive_bytes(name: usize, data: u64) -> u64 {
     let long_name = if name > MAX_PLAIN_NAME { BLOCK + (name as u64 + 1).next_multiple_of(BLOCK) } else { 0 };
     long_name + BLOCK + data.next_multiple_of(BLOCK)
@@ -30,14 +30,14 @@ pub struct ShardFile {
 }
 
 enum Target {
-    /// The temporary name is hidden, so that no folder or glob lists it if the process is killed.
+    /// A local file. The temporary name is hidden, so that no folder or glob lists it if the process is killed.
     File { temporary: TempPath, path: PathBuf },
-    /// Until it is uploaded, the file has no name.
+    /// An object in a bucket. Until it is uploaded, the file has no name.
     Remote(Object),
 }
 
 impl ShardFile {
-    /// `location` is absolute.
+    /// Begins a shard in a temporary file. `location` is absolute.
     pub fn create(location: Location) -> io::Result<Self> {
         let (compression, _) = Compression::of_name(location.name().as_os_str().as_encoded_bytes());
         let (file, target) = match location {
@@ -55,7 +55,7 @@ impl ShardFile {
         Ok(Self { archive: tar::Builder::new(output), target })
     }
 
-    /// The header holds no time or owner, so the same input gives the same bytes.
+    /// Adds a member. The header holds no time or owner, so the same input gives the same bytes.
     pub fn append(&mut self, name: &Path, data: &[u8]) -> io::Result<()> {
         let mut header = tar::Header::new_gnu();
         header.set_size(data.len() as u64);
@@ -65,7 +65,8 @@ impl ShardFile {
         self.archive.append_data(&mut header, name, data)
     }
 
-    /// A draft is to be copied to its name, which a bucket does only up to some size.
+    /// Ends the archive and gives it its name. A draft is to be copied to its name, which a bucket does only up to
+    /// some size.
     pub fn finish(self, is_draft: bool) -> io::Result<()> {
         let mut output = self.archive.into_inner()?.finish()?;
         output.flush()?;

@@ -62,25 +62,25 @@ impl Pattern {
         self.number.is_some()
     }
 
-    /// The highest number that fits the width, if numbers are padded.
+    /// Returns the highest number that fits the width, if numbers are padded.
     pub(super) fn last_padded(&self) -> Option<usize> {
         let (width, _) = self.number.as_ref().filter(|(width, _)| *width > 1)?;
         Some(10_usize.checked_pow(*width as u32)? - 1)
     }
 
-    /// How many bytes of shard 0's name are its number and what follows that.
+    /// Returns how many bytes of shard 0's name are its number and what follows that.
     pub(super) fn tail_len(&self) -> usize {
         self.number.as_ref().map_or(0, |(width, after)| width.max(&1) + after.len())
     }
 
-    /// The number at the start of `tail`, if the rest of its part of the path is as in the pattern.
+    /// Returns the number at the start of `tail`, if the rest of its part of the path is as in the pattern.
     pub(super) fn number_in(&self, tail: &[u8]) -> Option<usize> {
         let first_part = |text: &[u8]| text.split(|&byte| byte == b'/').next().unwrap_or_default().to_vec();
         let (part, after) = (first_part(tail), first_part(&self.number.as_ref()?.1));
         std::str::from_utf8(part.strip_suffix(&after[..])?).ok()?.parse().ok()
     }
 
-    /// The same names with `prefix` before their last part.
+    /// Returns the same names with `prefix` before their last part.
     pub(super) fn prefixed(&self, prefix: &str) -> Self {
         let mut pattern = self.clone();
         let after = pattern.number.as_mut().map(|(_, after)| after).filter(|after| after.contains(&b'/'));
@@ -90,7 +90,7 @@ impl Pattern {
         pattern
     }
 
-    /// As [`Pattern::new`] takes it.
+    /// Returns the pattern as [`Pattern::new`] takes it.
     pub(super) fn text(&self) -> PathBuf {
         let escaped = |text: &[u8]| text.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
         let mut text = escaped(&self.before);
@@ -100,7 +100,7 @@ impl Pattern {
         OsString::from_vec(text).into()
     }
 
-    /// `None` if the pattern has no number, and so names only shard 0.
+    /// Returns a shard's path, or `None` past shard 0 if the pattern has no number.
     pub(super) fn path(&self, shard: usize) -> Option<PathBuf> {
         let bytes = match &self.number {
             Some((width, after)) => [&self.before, format!("{shard:0width$}").as_bytes(), after].concat(),

@@ -12,19 +12,19 @@ use tarfeed_base::error::{Error, Result};
 #[derive(Clone)]
 pub struct ShardSet {
     pub(super) pattern: Pattern,
-    /// The one that relative names are in.
+    /// The folder that relative names are in.
     folder: PathBuf,
     pub(super) storage: Storage,
 }
 
 impl ShardSet {
-    /// Looks at no file.
+    /// Parses a pattern, and lists no shards.
     pub fn new(pattern: &Path) -> Result<Self> {
         let folder = std::env::current_dir().unwrap_or_default();
         Ok(Self { pattern: Pattern::new(pattern)?, folder, storage: Storage::default() })
     }
 
-    /// Credentials and other settings for a bucket.
+    /// Sets credentials and other settings for a bucket.
     pub fn storage_options(
         self,
         options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -32,7 +32,7 @@ impl ShardSet {
         Ok(Self { storage: source::storage(options)?, ..self })
     }
 
-    /// The name of a shard, as the pattern spells it. `None` past the first if the pattern has no number.
+    /// Returns the name of a shard as the pattern spells it, or `None` past the first if the pattern has no number.
     pub fn path_of(&self, number: usize) -> Option<PathBuf> {
         self.pattern.path(number)
     }
@@ -55,7 +55,7 @@ impl ShardSet {
         })
     }
 
-    /// Whether a local path is the name of one of these shards.
+    /// Returns whether a local path is the name of one of these shards.
     pub fn has(&self, path: &Path) -> bool {
         self.number_of(&Location::File(self.folder.join(path))).is_some()
     }
@@ -71,17 +71,17 @@ impl ShardSet {
         })
     }
 
-    /// The file that makes folders and globs refuse the set while it is incomplete.
+    /// Returns the file that makes folders and globs refuse the set while it is incomplete.
     pub(super) fn marker(&self) -> Result<Location> {
         Ok(self.locate(0)?.with_suffix(UNFINISHED_SUFFIX))
     }
 
-    /// The same set with `prefix` before each file's name.
+    /// Returns the same set with `prefix` before each file's name.
     pub(super) fn prefixed(&self, prefix: &str) -> Self {
         Self { pattern: self.pattern.prefixed(prefix), ..self.clone() }
     }
 
-    /// The numbers of the shards that exist, in order. There may be gaps.
+    /// Returns the numbers of the shards that exist, in order. There may be gaps.
     pub(super) fn existing(&self) -> Result<Vec<usize>> {
         let first = self.locate(0)?;
         if !self.pattern.has_number() {
@@ -113,7 +113,7 @@ impl ShardSet {
         (self.locate(number).ok()?.name() == shard.name()).then_some(number)
     }
 
-    /// The path of the first shard, parted before its number.
+    /// Returns the path of the first shard, parted before its number.
     fn split<'a>(&self, first: &'a Location) -> (&'a [u8], &'a [u8]) {
         first.path().split_at(first.path().len().saturating_sub(self.pattern.tail_len()))
     }

@@ -26,7 +26,7 @@ pub enum DType {
     C128,
 }
 
-/// In the order of the variants: each with its name, NumPy's code for it, and its size.
+/// Each type with its name, NumPy's code for it, and its size, in the order of the variants.
 const TYPES: [(DType, &str, Option<&str>, usize); 15] = [
     (DType::Bool, "bool", Some("b1"), 1),
     (DType::U8, "uint8", Some("u1"), 1),
@@ -49,23 +49,23 @@ const TYPES: [(DType, &str, Option<&str>, usize); 15] = [
 pub(crate) type ElementBytes = [u8; 16];
 
 impl DType {
-    /// Bytes in an element.
+    /// Returns the number of bytes in an element.
     pub fn size(self) -> usize {
         TYPES[self as usize].3
     }
 
-    /// The name that NumPy and torch use.
+    /// Returns the name that NumPy and torch use.
     pub fn name(self) -> &'static str {
         TYPES[self as usize].1
     }
 
-    /// The type that has this [`name`](Self::name).
+    /// Returns the type that has this [`name`](Self::name).
     #[doc(hidden)]
     pub fn from_name(name: &str) -> Option<Self> {
         TYPES.iter().find(|row| row.1 == name).map(|row| row.0)
     }
 
-    /// NumPy's short name, such as `f4`. It has none for bfloat16.
+    /// Returns NumPy's short name, such as `f4`. It has none for bfloat16.
     #[doc(hidden)]
     pub fn code(self) -> Option<&'static str> {
         TYPES[self as usize].2
@@ -81,13 +81,14 @@ impl DType {
         matches!(self, Self::C64 | Self::C128)
     }
 
-    /// Bytes in a real element, or in either half of a complex one.
+    /// Returns the number of bytes in a real element, or in either half of a complex one.
     #[doc(hidden)]
     pub fn part_size(self) -> usize {
         self.size() >> usize::from(self.is_complex())
     }
 
-    /// `None` if the type cannot hold the number. Floats may be rounded, but not to infinity.
+    /// Returns a number as an element, or `None` if the type cannot hold it. Floats may be rounded, but not to
+    /// infinity.
     #[doc(hidden)]
     pub fn element(self, number: &Value) -> Option<ElementBytes> {
         let (whole, real) = match *number {
@@ -124,7 +125,7 @@ impl DType {
         })
     }
 
-    /// The number in one element's bytes. `None` if it is complex.
+    /// Returns the number in one element's bytes, or `None` if it is complex.
     pub(crate) fn number(self, bytes: &[u8]) -> Option<Value> {
         macro_rules! read {
             ($element:ty) => {

@@ -10,7 +10,7 @@ pub use dtype::DType;
 use crate::error::{Error, Result};
 use crate::value::Value;
 
-/// NumPy's own limit, before version 2.
+/// The most dimensions of an array, which is NumPy's own limit before version 2.
 const MAX_DIMENSIONS: usize = 32;
 
 /// Elements of one type, dense and in row-major order.
@@ -28,7 +28,7 @@ pub struct Array {
     pub buffer: Box<dyn Buffer>,
 }
 
-/// The size of an array, unless no array can have that shape.
+/// Returns the size of an array, unless no array can have that shape.
 pub fn byte_len(dtype: DType, shape: &[usize]) -> Option<usize> {
     // Sides of zero are left out of the check, so that no product of some of the sides can overflow.
     let bound = shape.iter().try_fold(dtype.size(), |len, &side| len.checked_mul(side.max(1)))?;
@@ -40,7 +40,7 @@ pub fn byte_len(dtype: DType, shape: &[usize]) -> Option<usize> {
 }
 
 impl Array {
-    /// An array of these bytes, which are in the machine's byte order.
+    /// Returns an array of these bytes, which are in the machine's byte order.
     pub fn new(dtype: DType, shape: impl Into<Vec<usize>>, bytes: Vec<u8>) -> Result<Self> {
         let shape = shape.into();
         if byte_len(dtype, &shape) != Some(bytes.len()) {
@@ -68,14 +68,14 @@ impl Array {
         Self::new(dtype, shape, bytes)
     }
 
-    /// Its elements in order, if they are real and on the host.
+    /// Returns its elements in order, if they are real and on the host.
     #[doc(hidden)]
     pub fn numbers(&self) -> Option<impl Iterator<Item = Value>> {
         let elements = self.bytes().filter(|_| !self.dtype.is_complex())?.chunks_exact(self.dtype.size());
         Some(elements.filter_map(|element| self.dtype.number(element)))
     }
 
-    /// The same numbers in another type, if that can hold them.
+    /// Returns the same numbers in another type, if that can hold them.
     #[doc(hidden)]
     pub fn converted(&self, dtype: DType) -> Result<Self> {
         let cause = || format!("{} cannot be converted to {}", self.dtype.name(), dtype.name());
@@ -83,7 +83,7 @@ impl Array {
         Self::of_numbers(dtype, self.shape.clone(), numbers)
     }
 
-    /// Wider whole numbers as bytes, which is what a picture holds. Any other array is left as it is.
+    /// Returns wider whole numbers as bytes, which is what a picture holds. Any other array is left as it is.
     #[doc(hidden)]
     pub fn narrowed(self: Arc<Self>) -> Result<Arc<Self>> {
         let is_wide =
@@ -97,33 +97,33 @@ impl Array {
         self.bytes().ok_or_else(|| Error::usage("the array is on a GPU", "deliver it to a stream"))
     }
 
-    /// The type of its elements.
+    /// Returns the type of its elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
-    /// Its dimensions. In a batch, the first counts samples.
+    /// Returns its dimensions. In a batch, the first counts samples.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// Its size in bytes.
+    /// Returns its size in bytes.
     pub fn byte_len(&self) -> usize {
         self.shape.iter().product::<usize>() * self.dtype.size()
     }
 
-    /// Its elements' bytes in the machine's byte order, or `None` if it is on its way to a GPU.
+    /// Returns its elements' bytes in the machine's byte order, or `None` if it is on its way to a GPU.
     pub fn bytes(&self) -> Option<&[u8]> {
         Some(&self.buffer.on_host()?[..self.byte_len()])
     }
 
-    /// As [`Array::bytes`], to be changed in place.
+    /// Returns what [`Array::bytes`] does, to be changed in place.
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         let len = self.bytes()?.len();
         Some(&mut self.buffer.bytes_mut()[..len])
     }
 
-    /// Its elements. `u16` gives the bits of the 16-bit floats, and `u8` serves for booleans.
+    /// Returns its elements. `u16` gives the bits of the 16-bit floats, and `u8` serves for booleans.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         T::cast(self.dtype, self.host_bytes()?).ok_or_else(|| {
             let cause = format!("the array holds {}, not {}", self.dtype.name(), std::any::type_name::<T>());
@@ -131,7 +131,7 @@ impl Array {
         })
     }
 
-    /// The memory behind it, for the `BatchMemory` that made it.
+    /// Returns the memory behind it, for the `BatchMemory` that made it.
     #[doc(hidden)]
     pub fn into_buffer(self) -> Box<dyn Buffer> {
         self.buffer
@@ -140,13 +140,13 @@ impl Array {
 
 /// The memory of one array of one batch.
 pub trait Buffer: Any + Send + Sync {
-    /// Where workers write. A pool aligns it to 64 bytes.
+    /// Returns the bytes that workers write to. A pool aligns them to 64 bytes.
     fn bytes_mut(&mut self) -> &mut [u8];
 
-    /// Called once, on a worker, when the first `rows` samples have been written.
+    /// Takes note that the first `rows` samples have been written. It is called once, on a worker.
     fn filled(&mut self, rows: usize) -> Result<()>;
 
-    /// The finished array, if it stays in host memory.
+    /// Returns the finished array, if it stays in host memory.
     fn on_host(&self) -> Option<&[u8]>;
 }
 
