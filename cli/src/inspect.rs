@@ -21,7 +21,7 @@ pub(crate) struct Listing {
     limit: Option<usize>,
 }
 
-/// For each field, how many samples have it and their bytes in all.
+/// Counts, for each field, how many samples have it and their bytes in all.
 fn tally_fields<'a>(shards: impl Iterator<Item = &'a Shard>) -> BTreeMap<&'a str, (u64, u64)> {
     let mut fields = BTreeMap::new();
     for (name, bytes) in shards.flat_map(Shard::listing).flat_map(|(_, fields)| fields) {

@@ -1,4 +1,12 @@
 //! The `tarfeed` command, as a library so that the Python wheel can install it too.
+//!
+//! - `inspect` (for `info` and `ls`), `verify`, `index`, `pack`, `preview`, `mount`, `bench` and `demo` are the
+//!   subcommands.
+//! - `source` has the arguments that say where shards are, and `seek_points` adds JPEG seek points to indexes.
+//! - `terminal` has progress bars and readable numbers, `log` the log, and `signals` the handling of signals.
+//!
+//! Invariant: results go to standard output, and progress, the log and errors to standard error. The exit status
+//! is 0 for success, 2 for bad usage or an unusable device, and 1 for bad data or any other failure.
 
 mod bench;
 mod demo;
@@ -22,7 +30,7 @@ use clap::{Parser, Subcommand};
 
 const BAD_DATA: u8 = 1;
 const BAD_USAGE: u8 = 2;
-/// In a command's help, after its own options.
+/// The display order that puts an option after a command's own in its help.
 const SHOWN_LAST: usize = 100;
 
 /// Reads WebDataset tar shards as they are and keeps GPUs fed

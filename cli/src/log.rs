@@ -8,10 +8,10 @@ use tracing_subscriber::prelude::*;
 
 use crate::terminal::above_bars;
 
-/// An empty line ends it.
+/// The queue of log lines, once `queued` has started it. An empty line ends it.
 static QUEUE: OnceLock<mpsc::Sender<Vec<u8>>> = OnceLock::new();
 
-/// Writes above the progress bars instead of through them.
+/// The log's writer, which writes above the progress bars instead of through them.
 struct Log;
 
 impl Write for Log {

@@ -9,10 +9,10 @@ use signal_hook::iterator::Signals;
 use tarfeed::internal::Unpoisoned;
 use tempfile::TempDir;
 
-/// Writers may add files while the folder is being emptied.
+/// How often removing a folder is tried, since writers may add files while it is being emptied.
 const REMOVALS: usize = 3;
 
-/// Without SIGHUP if `nohup` has had it ignored.
+/// Catches the signals that ask for an end. SIGHUP is left out if `nohup` has had it ignored.
 pub(crate) fn catch_endings() -> io::Result<Signals> {
     // SAFETY: a zeroed `sigaction` is valid, and the call only writes to it.
     let on_hang_up = unsafe {
@@ -25,13 +25,13 @@ pub(crate) fn catch_endings() -> io::Result<Signals> {
     )
 }
 
-/// While this is held, a signal waits before it removes a scratch folder and ends the process.
+/// Takes a lock. While it is held, a signal waits before it removes a scratch folder and ends the process.
 pub(crate) fn unbroken() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unpoisoned()
 }
 
-/// A hidden folder that is removed when it is dropped, and when a signal ends the process.
+/// Returns a hidden folder that is removed when it is dropped, and when a signal ends the process.
 pub(crate) fn scratch_folder(parent: &Path) -> io::Result<TempDir> {
     let mut signals = catch_endings()?;
     let folder = tempfile::Builder::new().prefix(".tarfeed-").suffix(".partial").tempdir_in(parent)?;

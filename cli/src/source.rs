@@ -45,7 +45,7 @@ impl SourceArguments {
         Self { sources, storage: Storage::default() }
     }
 
-    /// With every shard open.
+    /// Opens the sources as a dataset, with every shard open.
     pub(crate) fn open(&self) -> Result<Dataset> {
         self.open_with(tarfeed::internal::eagerly)
     }

@@ -13,12 +13,12 @@ pub(crate) fn above_bars<T>(write: impl FnOnce() -> T) -> T {
     BARS.suspend(write)
 }
 
-/// An error that ends the command as bad usage.
+/// Returns an error that ends the command as bad usage.
 pub(crate) fn usage(cause: String, remedy: &str) -> anyhow::Error {
     tarfeed::Error::new(tarfeed::ErrorKind::Usage, cause, remedy).into()
 }
 
-/// A bar that shows only on a terminal, and leaves nothing behind.
+/// Returns a bar that shows only on a terminal, and leaves nothing behind.
 pub(crate) fn progress_bar(doing: impl Into<String>, len: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix} [{bar:30}] {percent:>3}% {msg}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
@@ -42,7 +42,7 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
     parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0).ok_or("give a size such as 500M or 2G")
 }
 
-/// On one line, and with more escaped than JSON demands, since it is often read on a terminal.
+/// Writes JSON on one line, with more escaped than JSON demands, since it is often read on a terminal.
 pub(crate) fn write_json(out: &mut impl Write, value: &serde_json::Value) -> anyhow::Result<()> {
     let mut line = String::new();
     for c in value.to_string().chars() {

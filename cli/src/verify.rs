@@ -14,7 +14,7 @@ use crate::terminal::{above_bars, count, escaped, progress_bar, write_json};
 
 struct Report<'a, W> {
     out: &'a mut W,
-    /// With `--json`, problems are kept for the end.
+    /// The problems so far, which `--json` keeps for the end.
     kept: Option<Vec<Value>>,
     counts: BTreeMap<&'static str, u64>,
 }
@@ -44,7 +44,7 @@ impl<W: Write> Report<'_, W> {
         self.add(kind, error.shard(), [error.key(), error.field()], error.cause())
     }
 
-    /// An empty shard counts only beside others that have samples.
+    /// Reports a shard's damage. An empty shard counts only beside others that have samples.
     fn add_damage(&mut self, shard: &Shard, others_have_samples: bool) -> Result<()> {
         shard.faults().iter().try_for_each(|fault| self.add_error("damage", fault))?;
         let cause = if shard.lacks_end_blocks() {
@@ -57,7 +57,7 @@ impl<W: Write> Report<'_, W> {
         self.add("damage", Some(shard.path()), [None; 2], cause)
     }
 
-    /// Zeros are valid UTF-8, so a hole within a text would decode.
+    /// Reports a text that holds zero bytes. Zeros are valid UTF-8, so a hole within a text would decode.
     fn add_zeroed_text(&mut self, sample: &Sample) -> Result<()> {
         let is_zeroed = |value: &tarfeed::Value| matches!(value, tarfeed::Value::Text(text) if text.contains("\0\0") || text.ends_with('\0'));
         sample.fields().find(|(_, value)| is_zeroed(value)).map_or(Ok(()), |(field, _)| {
@@ -110,7 +110,8 @@ pub(crate) fn run(source: &SourceArguments, json: bool, out: &mut impl Write) ->
     written.unwrap_or_else(|| Ok(writeln!(out, "all {scope} are sound")?))
 }
 
-/// A picture is as good in one format as in another, and a sample may have any number of pictures, and of fields like `3.txt`.
+/// Returns the name under which a field is counted. A picture is as good in one format as in another, and a sample
+/// may have any number of pictures, and of fields like `3.txt`.
 fn role(field: &str) -> String {
     let (stem, ending) = field.split_at(field.rfind('.').map_or(0, |dot| dot + 1));
     let unnumbered = stem.replace(|c: char| c.is_ascii_digit(), "");

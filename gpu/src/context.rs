@@ -10,7 +10,7 @@ const USE_CPU: &str = "or use the device \"cpu\" or \"auto\"";
 
 pub(crate) type Driver<T> = std::result::Result<T, DriverError>;
 
-/// How many devices there are, or why there are none.
+/// Returns how many devices there are, or why there are none.
 pub(crate) fn device_count() -> Result<usize> {
     // SAFETY: this loads the driver's library, which is meant to be loaded so. Any other call would
     // panic if it is missing.
@@ -22,6 +22,7 @@ pub(crate) fn device_count() -> Result<usize> {
     count.map(|count| count as usize).map_err(|error| failure("start CUDA", error))
 }
 
+/// A device's primary context.
 pub(crate) struct Context {
     device: sys::CUdevice,
     raw: sys::CUcontext,

@@ -14,6 +14,7 @@ const PTX: &str = concat!(include_str!("../kernels/convert.ptx"), "\0");
 const BLOCK_THREADS: u32 = 256;
 const MAX_GRID_HEIGHT: u32 = 65_535;
 
+/// The kernels' PTX, loaded on a device.
 pub(crate) struct Module {
     context: Arc<Context>,
     raw: Handle<sys::CUmodule>,

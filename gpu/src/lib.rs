@@ -3,6 +3,14 @@
 //! Give a [`Gpu`] to [`tarfeed::LoaderBuilder::memory`]. Workers then write bytes into pinned memory,
 //! which is copied to the device ahead of need, and [`deliver`] finishes each array in memory of the
 //! caller's, on a stream of the caller's. The driver is loaded at run time.
+//!
+//! - `context` finds the driver, and runs calls in a device's primary context.
+//! - `resources` owns streams, events and memory.
+//! - `staging` has the pinned slots, and the waits that make reusing them safe.
+//! - `kernel` launches the conversion of bytes to an image's final elements.
+//! - `receiver` takes deliveries for a benchmark, which has no GPU framework.
+//!
+//! Invariant: a delivered array equals the CPU's to the bit, and no slot is overwritten while the device reads it.
 
 mod context;
 mod kernel;
@@ -22,7 +30,7 @@ use staging::{Pool, Staged};
 use tarfeed::memory::{BatchMemory, Buffer, BufferPool, Conversion};
 use tarfeed::{Array, Error, ErrorKind, Result};
 
-/// How many CUDA devices there are, or an error that says why none can be used.
+/// Returns how many CUDA devices there are, or an error that says why none can be used.
 pub fn device_count() -> Result<usize> {
     context::device_count()
 }
@@ -45,17 +53,17 @@ impl Gpu {
         }))
     }
 
-    /// The device's model.
+    /// Returns the device's model.
     pub fn name(&self) -> Result<String> {
         self.context.device_name()
     }
 
-    /// A stream and memory to take deliveries in.
+    /// Returns a stream and memory to take deliveries in.
     pub fn receiver(&self) -> Result<Receiver> {
         Receiver::new(&self.context)
     }
 
-    /// Bytes a second through the slots, streams and events that batches take, with no decoding.
+    /// Measures the bytes a second that go through the slots, streams and events that batches take, with no decoding.
     #[doc(hidden)]
     pub fn measure_copy_rate(&self, batch_bytes: usize) -> Result<f64> {
         const IN_FLIGHT: usize = 3;

@@ -23,7 +23,7 @@ impl Receiver {
         })
     }
 
-    /// The address of `len` bytes that may be written in the order of the stream.
+    /// Returns the address of `len` bytes that may be written in the order of the stream.
     pub(crate) fn reserve(&mut self, len: usize) -> Result<u64> {
         if self.memory.len < len {
             self.synchronize()?;

@@ -18,6 +18,7 @@ unsafe impl<T> Send for Handle<*mut T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<*mut T> {}
 
+/// An owned CUDA stream.
 pub(crate) struct Stream {
     context: Arc<Context>,
     raw: Handle<sys::CUstream>,
@@ -47,7 +48,7 @@ impl Drop for Stream {
     }
 }
 
-/// Waiting for one that was never recorded returns at once.
+/// An owned CUDA event. Waiting for one that was never recorded returns at once.
 pub(crate) struct Event {
     context: Arc<Context>,
     raw: Handle<sys::CUevent>,
@@ -124,6 +125,7 @@ impl Drop for Pinned {
     }
 }
 
+/// An owned allocation on the device.
 pub(crate) struct DeviceMemory {
     context: Arc<Context>,
     pub(crate) address: sys::CUdeviceptr,

@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::kernel::Kernel;
 use crate::resources::{DeviceMemory, Event, Pinned, Stream};
 
+/// Pinned memory, its staging buffer on the device, and the two events that guard them.
 struct StagingSlot {
     pinned: Pinned,
     staging: DeviceMemory,
@@ -89,10 +90,10 @@ impl BufferPool for Pool {
 
 /// A slot that is in use for one array.
 pub(crate) struct Staged {
-    /// `None` only while being dropped.
+    /// The slot, which is `None` only while being dropped.
     slot: Option<StagingSlot>,
     pool: Arc<Shared>,
-    /// How many have been copied.
+    /// How many rows have been copied.
     rows: usize,
 }
 

@@ -8,9 +8,10 @@ use turbojpeg_sys as tj;
 use crate::handle::Handle;
 use crate::{Error, markers};
 
-/// Real progressive files have about ten scans. Thousands would take minutes to decode.
+/// The most scans in a file. Real progressive files have about ten scans. Thousands would take minutes to decode.
 const MAX_SCANS: c_int = 500;
-/// Subsampled colour is interpolated from its neighbours, so a region's outer columns are wrong.
+/// Extra pixels on each side. Subsampled colour is interpolated from its neighbours, so a region's outer columns
+/// are wrong.
 const CHROMA_MARGIN: u32 = 4;
 
 /// A rectangle of pixels.
@@ -24,12 +25,12 @@ pub struct Rect {
 }
 
 impl Rect {
-    /// All of a picture of this size.
+    /// Returns the rectangle of all of a picture of this size.
     pub fn whole(width: u32, height: u32) -> Self {
         Self { left: 0, top: 0, width, height }
     }
 
-    /// The number of pixels.
+    /// Returns the number of pixels.
     pub fn area(self) -> usize {
         self.width as usize * self.height as usize
     }
@@ -45,7 +46,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Bytes in a pixel.
+    /// Returns the number of bytes in a pixel.
     pub fn pixel_size(self) -> usize {
         match self {
             Self::Gray => 1,
@@ -65,7 +66,7 @@ pub struct Region {
 /// A JPEG whose header has been read.
 pub struct Jpeg<'a> {
     file: &'a [u8],
-    /// The same, tidied.
+    /// The file's bytes, tidied.
     data: Cow<'a, [u8]>,
     handle: Handle,
     width: u32,
@@ -91,12 +92,12 @@ impl<'a> Jpeg<'a> {
         }
     }
 
-    /// Width and height as stored.
+    /// Returns the width and height as stored.
     pub fn size(&self) -> (u32, u32) {
         (self.width, self.height)
     }
 
-    /// The EXIF block, from its TIFF header on.
+    /// Returns the EXIF block, from its TIFF header on.
     pub fn exif(&self) -> Option<&[u8]> {
         markers::exif(&self.data)
     }
@@ -105,7 +106,7 @@ impl<'a> Jpeg<'a> {
         self.file
     }
 
-    /// The tidied file, unless its components are RGB or inks.
+    /// Returns the tidied file, unless its components are RGB or inks.
     pub(crate) fn if_gray_or_ycbcr(&self) -> Option<&[u8]> {
         let colours = self.handle.get(tj::TJPARAM_TJPARAM_COLORSPACE) as tj::TJCS;
         matches!(colours, tj::TJCS_TJCS_GRAY | tj::TJCS_TJCS_YCbCr).then_some(&self.data)
@@ -137,7 +138,7 @@ impl<'a> Jpeg<'a> {
         }
     }
 
-    /// The smallest region that can be decoded alone and gets `wanted` right, if there is one.
+    /// Returns the smallest region that can be decoded alone and gets `wanted` right, if there is one.
     fn widened(&self, wanted: Rect) -> Option<Rect> {
         if self.handle.get(tj::TJPARAM_TJPARAM_LOSSLESS) != 0 {
             return None;
@@ -209,7 +210,8 @@ fn read_header(data: &[u8]) -> Result<Handle, Error> {
     Ok(handle)
 }
 
-/// Inks are stored inverted, as Adobe writes them and Pillow assumes, so each is a share of light.
+/// Converts CMYK pixels to RGB in place. Inks are stored inverted, as Adobe writes them and Pillow assumes, so each
+/// is a share of light.
 fn inks_to_rgb(pixels: &mut [u8]) {
     for pixel in pixels.as_chunks_mut::<4>().0 {
         let black = u32::from(pixel[3]);

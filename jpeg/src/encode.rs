@@ -22,13 +22,13 @@ pub enum Subsampling {
 /// Settings for [`encode`].
 #[derive(Clone, Copy, Debug)]
 pub struct Encoding {
-    /// From 1 to 100.
+    /// The quality, from 1 to 100.
     pub quality: u8,
     /// The resolution of colour.
     pub subsampling: Subsampling,
-    /// Several scans instead of one.
+    /// Whether there are several scans instead of one.
     pub progressive: bool,
-    /// Huffman tables made for this picture, instead of the standard ones.
+    /// Whether Huffman tables are made for this picture, instead of the standard ones.
     pub optimized: bool,
     /// Block groups between restart markers, or 0 for none.
     pub restart_interval: u16,

@@ -6,8 +6,8 @@ use turbojpeg_sys as tj;
 
 use crate::Error;
 
-/// Serves one picture only: after a failed header read, an instance reports an earlier picture's
-/// size and then writes the real one, past the end of the buffer. A new one costs under 1 µs.
+/// A TurboJPEG instance. It serves one picture only: after a failed header read, an instance reports an earlier
+/// picture's size and then writes the real one, past the end of the buffer. A new one costs under 1 µs.
 pub(crate) struct Handle(tj::tjhandle);
 
 impl Handle {
@@ -60,8 +60,8 @@ impl Drop for Handle {
     }
 }
 
-/// Many cameras pad the last scan. Only a file's first warning is told, so this is the only one that
-/// cannot be hiding a later one.
+/// Returns whether a warning is only about padding. Many cameras pad the last scan. Only a file's first warning is
+/// told, so this is the only one that cannot be hiding a later one.
 fn is_padding_warning(message: &str) -> bool {
     message.ends_with("extraneous bytes before marker 0xd9")
 }

@@ -17,7 +17,7 @@ pub(crate) struct Segment<'a> {
     pub(crate) end: usize,
 }
 
-/// Ends after the first scan's header, or where the data does. Stray bytes are passed over.
+/// Returns the segments. It ends after the first scan's header, or where the data does. Stray bytes are passed over.
 pub(crate) fn segments(data: &[u8]) -> impl Iterator<Item = Segment<'_>> {
     let mut next = Some(START_OF_IMAGE.len());
     std::iter::from_fn(move || {
@@ -32,7 +32,7 @@ pub(crate) fn segments(data: &[u8]) -> impl Iterator<Item = Segment<'_>> {
     })
 }
 
-/// Whether the file stops before its end marker. A cropped decode may never get that far, and a
+/// Returns whether the file stops before its end marker. A cropped decode may never get that far, and a
 /// picture must not be good under one crop and bad under the next.
 pub(crate) fn is_truncated(data: &[u8]) -> bool {
     match segments(data).find(|segment| segment.code == START_OF_SCAN) {
@@ -47,7 +47,7 @@ pub(crate) fn exif(data: &[u8]) -> Option<&[u8]> {
     segments(data).filter(|segment| segment.code == EXIF).find_map(|it| it.body.strip_prefix(b"Exif\0\0"))
 }
 
-/// The same picture without the harmless header faults that libjpeg-turbo warns of. It reports only
+/// Returns the same picture without the harmless header faults that libjpeg-turbo warns of. It reports only
 /// a file's first warning, so one of these would hide real damage further on.
 pub(crate) fn tidied(data: &[u8]) -> Cow<'_, [u8]> {
     let mut sequential = false;
@@ -79,7 +79,7 @@ pub(crate) fn tidied(data: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(tidy)
 }
 
-/// Where a segment's body holds a wrong value that decoding ignores, and the right one.
+/// Returns where a segment's body holds a wrong value that decoding ignores, and the right one.
 fn mend(segment: &Segment, sequential: bool) -> Option<(usize, &'static [u8])> {
     match (segment.code, segment.body) {
         (JFIF, [b'J', b'F', b'I', b'F', 0, major, ..]) if *major != 1 => Some((5, &[1])),

@@ -22,7 +22,15 @@
 //!
 //! What these pages do not show serves the command and the Python bindings, and may change in any release.
 
-// Each uses only those after it: api, executor, then output and sampler, dataset, order.
+// The parts, each of which uses only those after it (`output` and `sampler` stand side by side):
+// - `api` is what programs call: opening data, building and driving a loader, and writing shards.
+// - `executor` has the threads that fetch bytes and fill batches.
+// - `output` has the specs, each of which turns one field of every sample into an output of a batch.
+// - `sampler` says which samples make each step, and saves and loads the position in a run.
+// - `dataset` has the sources, and the stages that make one dataset of another.
+// - `order` has the shuffles, and cuts a run's positions into steps. It does no I/O.
+//
+// Invariant: a batch is a function of the data, the settings and its step. Threads only decide when it is ready.
 mod api;
 mod dataset;
 mod executor;

@@ -6,7 +6,7 @@
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// By default, freed memory is kept for 10 s.
+/// jemalloc's settings, which give freed memory back after 200 ms. By default it is kept for 10 s.
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, which it is.
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static SETTINGS: &[u8; 19] = b"dirty_decay_ms:200\0";

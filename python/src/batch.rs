@@ -9,7 +9,7 @@ use crate::array::Array;
 use crate::columns::columns;
 use crate::values;
 
-/// The batch's keys and outputs, and the columns of its whole samples if it has them.
+/// Returns the batch's keys and outputs, and the columns of its whole samples if it has them.
 pub(crate) fn to_python_values(
     py: Python<'_>,
     batch: Batch,

@@ -8,7 +8,7 @@ use tarfeed::{Str, Value};
 
 use crate::values;
 
-/// A dict with a list for each name, in order of first appearance, and `None` where a row lacks it. A
+/// Returns a dict with a list for each name, in order of first appearance, and `None` where a row lacks it. A
 /// column that is all dicts with strings as keys is such a dict itself.
 pub(crate) fn columns(
     py: Python<'_>,

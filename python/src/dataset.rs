@@ -14,7 +14,7 @@ use crate::errors::{for_sample, to_python};
 use crate::open::{self, Options};
 use crate::{interpreter, logging, values};
 
-/// Python handles Ctrl-C only between waits.
+/// The longest single wait. Python handles Ctrl-C only between waits.
 const MAX_WAIT: Duration = Duration::from_millis(50);
 
 #[pyclass(frozen, module = "tarfeed._native")]
@@ -42,7 +42,7 @@ fn has_extension(extensions: &[String], field: &str) -> bool {
     extensions.iter().any(|extension| *extension == own)
 }
 
-/// `function` takes a field's name and value, and returns `NotImplemented` to decline.
+/// Wraps a Python decoder. `function` takes a field's name and value, and returns `NotImplemented` to decline.
 fn decoder(function: Py<PyAny>) -> impl Fn(&str, &Value) -> tarfeed::Result<Option<Value>> + Send + Sync {
     move |name, value| {
         for_sample("its decoder", |py| {
@@ -225,7 +225,7 @@ impl Dataset {
     }
 }
 
-/// A `map` that returned something other than a dict has left it in one field.
+/// Returns a sample for the user. A `map` that returned something other than a dict has left it in one field.
 fn handed_over(py: Python<'_>, sample: tarfeed::Result<Sample>) -> PyResult<Bound<'_, PyAny>> {
     let dict = values::sample(py, sample.map_err(to_python)?)?;
     Ok(dict.get_item(intern!(py, "__value__"))?.unwrap_or(dict.into_any()))

@@ -20,7 +20,7 @@ pub(crate) fn to_python(error: Error) -> PyErr {
     with_advice(error, "")
 }
 
-/// For an error that a Loader could have passed over. Skipping is no remedy for a mistake in the user's function.
+/// Converts an error that a Loader could have passed over. Skipping is no remedy for a mistake in the user's function.
 pub(crate) fn from_loader(error: Error) -> PyErr {
     let is_skippable = error.kind() == ErrorKind::Sample && error.source().is_none();
     with_advice(error, if is_skippable { ", or set on_error to \"skip\" or \"replace\"" } else { "" })

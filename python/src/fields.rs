@@ -54,7 +54,7 @@ struct ImageSpec {
     report_crop: bool,
 }
 
-/// The value that goes with the name that was given for an argument.
+/// Returns the value that goes with the name that was given for an argument.
 pub(crate) fn choose<T: Copy>(argument: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
     choices.iter().find(|(name, _)| *name == given).map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| name).collect();

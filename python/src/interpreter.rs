@@ -14,7 +14,7 @@ use crate::logging;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
-/// Threads of ours that are in Python or waiting to be.
+/// The number of threads of ours that are in Python or waiting to be.
 static VISITORS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -57,7 +57,7 @@ fn visit<T>(work: impl FnOnce() -> T) -> Option<T> {
     (!IS_CLOSED.load(SeqCst)).then(work)
 }
 
-/// `None` if this is a thread of ours and the program is ending.
+/// Runs `work` in Python. Returns `None` if this is a thread of ours and the program is ending.
 pub(crate) fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     // SAFETY: may be called without being attached.
     let is_ours = IS_OURS.get().unwrap_or_else(|| unsafe { ffi::PyGILState_GetThisThreadState() }.is_null());
@@ -90,7 +90,8 @@ pub(crate) fn interruptibly<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + 
     raised.map_or_else(|| logging::flush(py), Err).map(|()| result)
 }
 
-/// Not done on import, because the command calls no Python and must not wait for it.
+/// Connects the log and foreign values to Python. This is not done on import, because the command calls no Python
+/// and must not wait for it.
 pub(crate) fn start() {
     logging::start();
     tarfeed::foreign::set_runtime(|work| _ = attach(|_| work()));

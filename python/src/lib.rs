@@ -1,4 +1,11 @@
 //! The native half of the Python package. It converts values and delegates; `_native.pyi` describes it.
+//!
+//! - `open`, `dataset`, `fields`, `loader` and `writer` wrap the loader's interface.
+//! - `values`, `columns`, `batch`, `array` and `errors` convert samples, batches and errors.
+//! - `interpreter` lets the loader's threads into Python, and `call_lock` keeps a function's calls from overlapping.
+//! - `logging` passes the log on to Python, and `allocator` chooses the allocator.
+//!
+//! Invariant: the GIL is released while waiting for the loader's threads, since they may need it themselves.
 
 #[cfg(target_arch = "x86_64")]
 mod allocator;

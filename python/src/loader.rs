@@ -190,7 +190,7 @@ impl Loader {
 }
 
 impl Drop for Loader {
-    /// The threads may need the GIL to end.
+    /// Closes the loader, and waits without the GIL. The threads may need the GIL to end.
     fn drop(&mut self) {
         let closing = self.0.close();
         Python::try_attach(|py| py.detach(|| drop(closing)));

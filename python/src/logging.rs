@@ -42,7 +42,7 @@ impl Write for Queue {
     }
 }
 
-/// Not done on import, because the command logs in its own way.
+/// Starts the log. This is not done on import, because the command logs in its own way.
 pub(crate) fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {

@@ -20,13 +20,13 @@ use tarfeed::{Blob, DType, Sample, Str, Value};
 use crate::array::Array;
 use crate::errors::{BadResult, BadSample, for_sample, to_python};
 
-/// More than any format takes, and it stops at a list that holds itself.
+/// The deepest nesting that is converted. It is more than any format takes, and stops at a list that holds itself.
 const MAX_NESTING: usize = 130;
 
 /// A Python object in a sample.
 struct Held {
     object: Py<PyAny>,
-    /// It is still part of the user's rows or table.
+    /// Whether it is still part of the user's rows or table.
     is_borrowed: bool,
 }
 
@@ -56,7 +56,7 @@ impl Object for Held {
     }
 }
 
-/// Bytes become native, so that they can be decoded. All else is kept as it is.
+/// Makes a value of an object. Bytes become native, so that they can be decoded. All else is kept as it is.
 pub(crate) fn held(object: &Bound<'_, PyAny>) -> Value {
     hold(object, false)
 }
@@ -68,7 +68,7 @@ fn hold(object: &Bound<'_, PyAny>, is_borrowed: bool) -> Value {
     }
 }
 
-/// What has no native form is held as it is.
+/// Converts an object to a native value. What has no native form is held as it is.
 fn native(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
     if depth > MAX_NESTING {
         return Err(BadSample::new_err(("it is nested more than 128 levels deep", "flatten it")));
@@ -184,7 +184,7 @@ impl<'py> IntoPyObject<'py> for Converted {
     }
 }
 
-/// The same few names come in every sample, so their strings are kept, each with its hash.
+/// Returns a name as a string. The same few names come in every sample, so their strings are kept, each with its hash.
 pub(crate) fn name<'py>(py: Python<'py>, text: &str) -> Bound<'py, PyString> {
     const PLACES: usize = 512;
     const LONGEST: usize = 256;
@@ -212,7 +212,7 @@ pub(crate) fn urls<'py>(py: Python<'py>, samples: &[Sample]) -> PyResult<Vec<Opt
     samples.iter().map(|sample| sample.url().map(|url| url_text(py, url)).transpose()).collect()
 }
 
-/// MessagePack and CBOR allow any key.
+/// Converts a key to something that Python can hash. MessagePack and CBOR allow any key.
 fn hashable(py: Python<'_>, key: Value) -> PyResult<Bound<'_, PyAny>> {
     let items = match key {
         Value::Text(text) => return Ok(name(py, &text).into_any()),
@@ -224,7 +224,7 @@ fn hashable(py: Python<'_>, key: Value) -> PyResult<Bound<'_, PyAny>> {
         .map(Bound::into_any)
 }
 
-/// Bytes that are not UTF-8 become lone surrogates, as in `tarfile`, so that no two keys become one.
+/// Converts a key. Bytes that are not UTF-8 become lone surrogates, as in `tarfile`, so that no two keys become one.
 pub(crate) fn key<'py>(py: Python<'py>, key: &OsStr) -> PyResult<Bound<'py, PyString>> {
     match key.to_str() {
         Some(text) => Ok(PyString::new(py, text)),
@@ -235,7 +235,7 @@ pub(crate) fn key<'py>(py: Python<'py>, key: &OsStr) -> PyResult<Bound<'py, PySt
     }
 }
 
-/// The inverse of [`key`].
+/// Does the inverse of [`key`].
 pub(crate) fn native_key(key: &Bound<'_, PyAny>) -> PyResult<OsString> {
     let text = key.cast::<PyString>().cloned().or_else(|_| key.str())?;
     text.to_str().map(OsString::from).or_else(|_| {
@@ -247,7 +247,8 @@ pub(crate) fn sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDic
     dict_of(py, sample, value)
 }
 
-/// For a function that may change it in place. What the user's rows or a stream's window also hold is copied.
+/// Returns a sample as a dict that a function may change in place. What the user's rows or a stream's window also
+/// hold is copied.
 pub(crate) fn own_sample(py: Python<'_>, sample: Sample) -> PyResult<Bound<'_, PyDict>> {
     static COPIED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     dict_of(py, sample, |py, field| match (&field, Held::of(&field)) {
@@ -274,7 +275,8 @@ fn dict_of<'py>(
     Ok(dict)
 }
 
-/// `sample` gives the key and the URL where the dict has none. `is_borrowed` says that the user keeps its values.
+/// Makes a sample of a dict. `sample` gives the key and the URL where the dict has none. `is_borrowed` says that
+/// the user keeps its values.
 pub(crate) fn native_sample(
     mut sample: Sample,
     dict: &Bound<'_, PyAny>,

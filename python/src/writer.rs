@@ -80,7 +80,7 @@ impl Writer {
 }
 
 impl Drop for Writer {
-    /// A forked child would otherwise flush into its parent's shard, and then delete it.
+    /// Forgets the writer in a forked child. That would otherwise flush into its parent's shard, and then delete it.
     fn drop(&mut self) {
         if self.generation != fork_generation() {
             std::mem::forget(std::mem::take(&mut self.writer));

@@ -9,16 +9,17 @@ use tarfeed_gpu::{Gpu, Receiver};
 use super::process;
 use crate::terminal::{count, progress_bar};
 
-/// Lets buffers be faulted in, and uses up the batches that were made during start-up.
+/// The share of a run that is not measured. It lets buffers be faulted in, and uses up the batches made at start-up.
 const WARM_UP_SHARE: f64 = 0.1;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The measurements of one thread count.
 pub(super) struct Run {
     pub(super) stats: Stats,
     pub(super) first_batch: Duration,
     pub(super) cpu: Duration,
     pub(super) peak_memory: Option<u64>,
-    /// For each batch, from asking to having it. Sorted.
+    /// The time from asking for each batch to having it, sorted.
     waits: Vec<Duration>,
 }
 
@@ -64,14 +65,14 @@ impl Consumer {
         self.receiver.as_ref().map_or(Ok(()), Receiver::synchronize)
     }
 
-    /// How long the next batch took, if there is one.
+    /// Takes the next batch, if there is one, and returns how long that took.
     fn step(&mut self, loader: &mut Loader) -> tarfeed::Result<Option<Duration>> {
         let asked = Instant::now();
         loader.next_batch()?.map(|batch| self.take(batch).map(|()| asked.elapsed())).transpose()
     }
 }
 
-/// A cold run has no warm-up, since it has only one epoch to measure.
+/// Drains a loader and measures it. A cold run has no warm-up, since it has only one epoch to measure.
 pub(super) fn measure(mut loader: Loader, gpu: Option<&Gpu>, length: Duration, cold: bool) -> Result<Run> {
     let mut consumer = Consumer { receiver: gpu.map(Gpu::receiver).transpose()?, copy: Vec::new() };
     let bar = progress_bar(format!("{} threads", loader.stats().threads), length.as_millis() as u64);

@@ -20,7 +20,7 @@ const SIZE: u32 = 224;
 const EVAL_RESIZE: u32 = 256;
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
-/// The fields that this many samples from all over the data share are taken to be in every one.
+/// How many samples from all over the data are looked at. The fields that they share are taken to be in every one.
 const SURVEYED_SAMPLES: u64 = 1000;
 
 #[derive(clap::Args)]

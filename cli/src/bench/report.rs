@@ -16,7 +16,7 @@ pub(super) struct Report<'a> {
     pub(super) data: &'a Dataset,
     pub(super) bytes: u64,
     pub(super) opening: Duration,
-    /// The model, and bytes a second that reach it.
+    /// The GPU's model, and the bytes a second that reach it.
     pub(super) gpu: Option<(String, f64)>,
     pub(super) runs: Vec<Run>,
 }
@@ -29,7 +29,7 @@ fn seconds(times: StageTimes) -> [f64; 3] {
     [times.working, times.starved, times.blocked].map(|time| time.as_secs_f64())
 }
 
-/// The same, as parts of 1.
+/// Returns the time spent working, starved and blocked, as parts of 1.
 fn shares(times: StageTimes) -> [f64; 3] {
     let all = seconds(times);
     all.map(|time| time / all.iter().sum::<f64>().max(f64::MIN_POSITIVE))

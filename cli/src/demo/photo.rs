@@ -6,7 +6,7 @@ use tarfeed_jpeg::{Encoding, Subsampling};
 
 const SIZES: [(u16, u16); 6] = [(500, 375), (500, 375), (500, 375), (375, 500), (500, 333), (500, 400)];
 const SHAPES: usize = 14;
-/// Tuned so that files come to the size of real ones.
+/// The strength of the grain, tuned so that files come to the size of real ones.
 const GRAIN: f32 = 21.0;
 
 struct Ellipse {
@@ -16,7 +16,8 @@ struct Ellipse {
     grain: f32,
 }
 
-/// `tint`, from 0 to 1, goes round the colour wheel. It colours the backdrop, so that a model can learn it.
+/// Makes a JPEG. `tint`, from 0 to 1, goes round the colour wheel. It colours the backdrop, so that a model can
+/// learn it.
 pub(super) fn photo(seed: u64, tint: f32) -> Result<Vec<u8>, tarfeed_jpeg::Error> {
     let mut rng = Rng::with_seed(seed);
     let (width, height) = SIZES[rng.usize(..SIZES.len())];

@@ -13,12 +13,12 @@ const LOG_NAME: &str = "mount.log";
 
 pub(super) struct Background {
     caller: PipeWriter,
-    /// `None` if standard error stays as it is.
+    /// The log's path and file, or `None` if standard error stays as it is.
     log: Option<(PathBuf, File)>,
 }
 
 impl Background {
-    /// Returns only in the new process. The old one exits when it is released, or as the new one does.
+    /// Forks, and returns only in the new process. The old one exits when it is released, or as the new one does.
     pub(super) fn fork() -> Result<Self> {
         // A standard stream that the caller has closed must not be taken for one of our files.
         while let nothing = File::open("/dev/null")?
@@ -65,7 +65,7 @@ impl Background {
     }
 }
 
-/// They may be a script's locks, or pipes that someone reads to their end.
+/// Closes the inherited file descriptors. They may be a script's locks, or pipes that someone reads to their end.
 fn close_inherited() {
     let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let numbers: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();

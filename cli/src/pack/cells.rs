@@ -7,20 +7,22 @@ const BLANKS: [&str; 6] = ["", "#n/a", "n/a", "na", "nan", "null"];
 /// What spreadsheets put between groups of three digits.
 const GROUP_MARKS: [char; 6] = [',', '.', ' ', '\u{A0}', '\u{202F}', '\''];
 
-/// With the number of its line.
+/// A cell's text, after the number of its line.
 type Cell<'a> = (u64, &'a str);
 
+/// The type of a column.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Text,
     Flag,
     Whole,
-    /// With its decimal mark.
+    /// A decimal number, with its decimal mark.
     Decimal(char),
 }
 
 impl Kind {
-    /// Gives a cell back if the column is one of numbers, and that one could be read in two ways or only as text.
+    /// Returns the column's type. The error is a cell in a column of numbers that could be read in two ways or only
+    /// as text.
     pub(super) fn of<'a>(cells: &[Cell<'a>], delimiter: u8) -> Result<Self, Cell<'a>> {
         let is_filled = |(_, cell): &Cell| !BLANKS.iter().any(|blank| cell.eq_ignore_ascii_case(blank));
         let filled = || cells.iter().copied().filter(is_filled);
@@ -48,7 +50,7 @@ impl Kind {
         unclear.map_or(Ok(kind.unwrap_or(Self::Text)), Err)
     }
 
-    /// A blank among numbers or flags is null.
+    /// Returns a cell's value. A blank among numbers or flags is null.
     pub(super) fn value(self, cell: &str) -> Value {
         self.parse(cell).unwrap_or(Value::Null)
     }
@@ -71,7 +73,8 @@ impl Kind {
     }
 }
 
-/// Whether it looks like a number as a spreadsheet shows one: in groups of digits, or with an accountant's sign.
+/// Returns whether it looks like a number as a spreadsheet shows one: in groups of digits, or with an accountant's
+/// sign.
 fn is_formatted(cell: &str) -> bool {
     let unsigned = cell.trim_start_matches(['-', '\u{2212}', '(']).trim_end_matches(['-', ')']);
     let groups: Vec<_> = unsigned.split(GROUP_MARKS).collect();

@@ -12,14 +12,14 @@ use crate::signals::{scratch_folder, unbroken};
 pub(super) struct Output<'a> {
     pub(super) set: &'a ShardSet,
     pub(super) overwrites: bool,
-    /// There is at least one.
+    /// The shards' final paths, of which there is at least one.
     pub(super) shards: &'a [PathBuf],
     /// The list of classes, and where it goes.
     pub(super) classes: Option<(&'a PathBuf, &'a [u8])>,
 }
 
 impl Output<'_> {
-    /// `write` gets a hidden path with the same ending for each shard.
+    /// Writes the shards and then names them. `write` gets a hidden path with the same ending for each shard.
     pub(super) fn write(&self, write: impl FnOnce(&[PathBuf]) -> Result<()>) -> Result<()> {
         let advice = || format!("cannot write {:?}; name an output that you may write to", self.shards[0]);
         let folder = std::path::absolute(&self.shards[0]).with_context(advice)?.with_file_name("");

@@ -14,7 +14,7 @@ use super::loose_file::{Layout, LooseFile, Medium};
 use super::{Contents, Planned, metadata};
 use crate::terminal::{count, usage};
 
-/// With more different fields than this, the dots in names are taken to be part of the keys.
+/// The most different fields. With more, the dots in names are taken to be part of the keys.
 const MAX_FIELDS: usize = 32;
 /// Folders at the top that are more likely to be splits or fields than classes.
 const NO_CLASSES: [&str; 12] = [
@@ -32,12 +32,13 @@ const NO_CLASSES: [&str; 12] = [
     "annotations",
 ];
 
+/// A folder of loose files that has been listed.
 pub(super) struct Folder {
     root: PathBuf,
     files: Vec<LooseFile>,
     /// The folders at the top, sorted.
     classes: Vec<OsString>,
-    /// The one that most files are of.
+    /// The medium that most files are of.
     medium: Medium,
     /// The files whose rows describe the others.
     tables: Vec<PathBuf>,
@@ -47,7 +48,8 @@ pub(super) struct Folder {
 type Group<'a> = Vec<(String, &'a LooseFile)>;
 
 impl Folder {
-    /// Follows links, and leaves out dot-files and what file managers leave behind. A `table` takes the place of the folder's own.
+    /// Lists a folder. It follows links, and leaves out dot-files and what file managers leave behind. A `table`
+    /// takes the place of the folder's own.
     pub(super) fn list(root: &Path, table: Option<&Path>) -> Result<Self> {
         let (files, classes, tables) = Default::default();
         let mut folder = Self { root: root.into(), files, classes, medium: Medium::Pictures, tables };
@@ -105,7 +107,7 @@ impl Folder {
         Ok(())
     }
 
-    /// `None` if it is a folder of shards instead.
+    /// Returns the layout that the names suggest, or `None` if it is a folder of shards instead.
     pub(super) fn guess_layout(&self) -> Result<Option<Layout>> {
         let (subjects, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| self.is_subject(file));
         // What is usually found beside shards does not count against them.
@@ -231,7 +233,7 @@ impl Folder {
         self.classes.binary_search_by(|class| class.as_encoded_bytes().cmp(top)).ok()
     }
 
-    /// Each sample's key and files.
+    /// Returns each sample's key and files.
     fn groups_to_pack(&self, layout: Layout) -> Result<Vec<(Vec<u8>, Group<'_>)>> {
         let (is_taken, why): (&dyn Fn(&LooseFile) -> bool, _) = match layout {
             Layout::Classes => (
@@ -259,7 +261,8 @@ impl Folder {
         Ok(groups)
     }
 
-    /// Each group's row, as JSON, if there are tables. Groups that are no samples, such as a README, are taken out.
+    /// Returns each group's row, as JSON, if there are tables. Groups that are no samples, such as a README, are
+    /// taken out.
     fn descriptions(&self, groups: &mut Vec<(Vec<u8>, Group<'_>)>) -> Result<Vec<Blob>> {
         if self.tables.is_empty() {
             return Ok(Vec::new());
@@ -313,7 +316,7 @@ impl Folder {
     }
 }
 
-/// A key ends at the first dot of its last part, so it cannot have one there.
+/// Replaces the dots in a key's last part with underscores, since a key ends at the first dot there.
 fn without_dots(key: &[u8]) -> OsString {
     let mut key = key.to_vec();
     key.iter_mut()

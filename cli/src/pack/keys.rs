@@ -8,7 +8,8 @@ use tarfeed::internal::is_system_file;
 
 use super::Planned;
 
-/// Shards can hold keys that a writer refuses, and folders can have names that would be passed over.
+/// Makes each key a plain relative path. Shards can hold keys that a writer refuses, and folders can have names
+/// that would be passed over.
 pub(super) fn make_plain(planned: &mut [Planned]) {
     let mut changed = Vec::new();
     for Planned { key, .. } in planned {
@@ -28,7 +29,7 @@ pub(super) fn make_plain(planned: &mut [Planned]) {
     }
 }
 
-/// Samples of one key may end up side by side, where they would read back as one.
+/// Gives repeated keys a suffix. Samples of one key may end up side by side, where they would read back as one.
 pub(super) fn make_unique(planned: &mut [Planned]) {
     let mut taken: HashSet<OsString> = HashSet::with_capacity(planned.len());
     let repeats: Vec<usize> =

@@ -48,7 +48,7 @@ impl Medium {
 }
 
 pub(super) struct LooseFile {
-    /// Below the folder.
+    /// The file's path below the folder.
     pub(super) path: Vec<u8>,
     pub(super) size: u64,
 }
@@ -58,7 +58,7 @@ impl LooseFile {
         OsStr::from_bytes(&self.path).as_ref()
     }
 
-    /// The key and the field, unless the name has no extension.
+    /// Returns the key and the field, unless the name has no extension.
     pub(super) fn split(&self, layout: Layout) -> Option<(Vec<u8>, String)> {
         let base = self.path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
         let mut dots = (base..self.path.len() - 1).filter(|&at| self.path[at] == b'.');

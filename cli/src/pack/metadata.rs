@@ -26,7 +26,7 @@ const FILE_COLUMNS: [&str; 10] = [
 
 /// One row of a table.
 pub(super) struct Row {
-    /// Such as "line 7".
+    /// Where the row is, such as "line 7".
     pub(super) place: String,
     pub(super) file: String,
     pub(super) fields: Vec<(Value, Value)>,
@@ -39,7 +39,7 @@ pub(super) struct Description {
     pub(super) json: Blob,
 }
 
-/// Whether a file in a folder that is being packed is a table of this kind.
+/// Returns whether a file in a folder that is being packed is a table of this kind.
 pub(super) fn is_named_so(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     ["metadata.csv", "metadata.jsonl", "metadata.parquet"]
@@ -47,7 +47,8 @@ pub(super) fn is_named_so(path: &Path) -> bool {
         .any(|known| name.eq_ignore_ascii_case(known))
 }
 
-/// How likely the best of these names is to be that of the column of files, with 0 as the most, and which it is.
+/// Returns how likely the best of these names is to be that of the column of files, with 0 as the most, and which
+/// it is.
 pub(super) fn name_column<'a>(names: impl Iterator<Item = &'a str>) -> Option<(usize, usize)> {
     let rank = |name: &str| {
         let name = name.to_lowercase().replace([' ', '-', '_'], "");
@@ -56,7 +57,7 @@ pub(super) fn name_column<'a>(names: impl Iterator<Item = &'a str>) -> Option<(u
     names.enumerate().filter_map(|(column, name)| Some((rank(name)?, column))).min()
 }
 
-/// The rows of `tables`, by the number of their file among `files`, which are paths below `root`.
+/// Returns the rows of `tables`, by the number of their file among `files`, which are paths below `root`.
 pub(super) fn describe(
     tables: &[PathBuf],
     root: &Path,
@@ -121,7 +122,8 @@ fn json_lines(table: &Path) -> Result<Vec<Row>> {
 struct Finder<'a> {
     root: PathBuf,
     by_path: HashMap<&'a Path, usize>,
-    /// By the last part of the path, with and without its extension. `None` if several have that.
+    /// The files' numbers by the last part of the path, with and without its extension, or `None` if several have
+    /// that.
     by_name: HashMap<&'a OsStr, Option<usize>>,
 }
 
@@ -140,7 +142,8 @@ impl<'a> Finder<'a> {
         })
     }
 
-    /// `name` is a path from the table's folder or from the root, or else a name that only one file has.
+    /// Returns a file's number. `name` is a path from the table's folder or from the root, or else a name that only
+    /// one file has.
     fn find(&self, name: &str, table_folder: &Path) -> Result<usize, &'static str> {
         let from = |folder: &Path, name: &str| {
             self.by_path.get(plain(&folder.join(name)).strip_prefix(&self.root).ok()?)
@@ -157,7 +160,7 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// An absolute path without `..`.
+/// Returns an absolute path without `..`.
 fn plain(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {

@@ -66,14 +66,14 @@ pub(crate) struct Arguments {
 /// What is to be packed.
 struct Contents {
     data: Dataset,
-    /// One for each sample.
+    /// A key and a size for each sample.
     planned: Vec<Planned>,
     classes: Vec<OsString>,
 }
 
 struct Planned {
     key: OsString,
-    /// In the archive.
+    /// The sample's size in the archive.
     bytes: u64,
 }
 
@@ -180,7 +180,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     Ok(())
 }
 
-/// With the name of the layout, for loose files.
+/// Returns what is to be packed, with the name of the layout for loose files.
 fn contents(
     Arguments { sources, layout, metadata, storage, .. }: &Arguments,
 ) -> Result<(Contents, Option<String>)> {
@@ -209,7 +209,7 @@ fn contents(
     Ok((Contents { data, planned, classes: Vec::new() }, None))
 }
 
-/// As few shards as the limits allow, whose counts differ by one at most.
+/// Cuts the order into as few shards as the limits allow, whose counts differ by one at most.
 fn cut_evenly<'a>(order: &'a [u64], planned: &[Planned], arguments: &Arguments) -> Vec<&'a [u64]> {
     let cut = |shards: usize| {
         (0..shards).map(move |shard| &order[order.len() * shard / shards..order.len() * (shard + 1) / shards])
@@ -255,7 +255,7 @@ fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &
     Ok(())
 }
 
-/// The pattern that names just this path.
+/// Returns the pattern that names just this path.
 pub(crate) fn literal(path: &Path) -> PathBuf {
     let bytes = path
         .as_os_str()

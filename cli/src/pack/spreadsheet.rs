@@ -13,7 +13,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The most lines of titles and notes above the header.
 const MAX_LINES_ABOVE: usize = 50;
 
-/// Each with the line that it starts on.
+/// The rows of a table, each with the line that it starts on.
 type Records = Vec<(u64, StringRecord)>;
 
 pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
@@ -52,7 +52,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Row>> {
 }
 
 struct Header {
-    /// Its offset in the text.
+    /// The header's offset in the text.
     start: usize,
     delimiter: u8,
     names: Vec<String>,
@@ -60,7 +60,7 @@ struct Header {
 }
 
 impl Header {
-    /// The first of the widest lines that have a name for the column of files. A title is narrower.
+    /// Returns the first of the widest lines that have a name for the column of files. A title is narrower.
     fn find(text: &str) -> Result<Self> {
         let starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1));
         let candidate = |(start, delimiter): (usize, u8)| {
@@ -83,7 +83,7 @@ impl Header {
         Ok(header)
     }
 
-    /// Those below it, without empty rows and repeats of itself.
+    /// Returns the rows below the header, without empty rows and repeats of it.
     fn records(&self, text: &str) -> Result<Records> {
         let (above, mut records) = (text[..self.start].matches('\n').count() as u64, Vec::new());
         let (mut line, mut counted) = (above + 1, self.start);
@@ -129,7 +129,7 @@ impl Header {
     }
 }
 
-/// "File Name" and `file_name` give the same samples.
+/// Returns a header cell as a name, so that "File Name" and `file_name` give the same samples.
 fn column_name(cell: &str) -> String {
     cell.to_lowercase().replace(' ', "_")
 }
@@ -144,7 +144,8 @@ fn reader(text: &str, delimiter: u8, has_quoting: bool) -> csv::Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
-/// The cells without the spaces around them, and without quotes that the reader kept because a space came first.
+/// Returns the cells without the spaces around them, and without quotes that the reader kept because a space came
+/// first.
 fn tidied(cells: &StringRecord) -> StringRecord {
     let tidy = |cell: &str| match cell.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(inside) if cell.starts_with(' ') => inside.replace("\"\"", "\""),
@@ -153,7 +154,7 @@ fn tidied(cells: &StringRecord) -> StringRecord {
     cells.iter().map(tidy).collect()
 }
 
-/// Where the first cell is whose opening quote is not closed at its end. The reader would guess what is meant.
+/// Returns where the first cell is whose opening quote is not closed at its end. The reader would guess what is meant.
 fn misquoted(text: &str, delimiter: u8) -> Option<usize> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     let ends_cell = |byte: &u8| [delimiter, b'\n'].contains(byte);

@@ -5,7 +5,7 @@ use font8x8::{BASIC_FONTS, GREEK_FONTS, LATIN_FONTS, UnicodeFonts};
 const GLYPH: usize = 8;
 const LINE: usize = 12;
 const GAP: usize = 8;
-/// Leaves room for a key under small pictures.
+/// The least width of a cell, which leaves room for a key under small pictures.
 const NARROWEST_CELL: usize = 96;
 const PAPER: [u8; 3] = [24, 24, 28];
 const KEY_INK: [u8; 3] = [170, 170, 178];
@@ -29,7 +29,7 @@ impl Sheet {
         sheet
     }
 
-    /// With the gap to the next.
+    /// Returns a cell's width and height, with the gap to the next.
     fn cell(&self) -> (usize, usize) {
         (self.side.max(NARROWEST_CELL) + GAP, self.side + 2 * LINE + GAP)
     }

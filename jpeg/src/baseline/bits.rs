@@ -5,9 +5,10 @@ use super::lanes::MAX_BYTES_OF_A_RUN;
 const END_OF_IMAGE: u8 = 0xD9;
 const FIRST_RESTART: u8 = 0xD0;
 
+/// The entropy-coded bits of a scan, unstuffed.
 #[derive(Default)]
 pub(super) struct Bits {
-    /// At least [`MAX_BYTES_OF_A_RUN`] longer than `len`, once it has been filled.
+    /// The scan's bytes. The buffer is at least [`MAX_BYTES_OF_A_RUN`] longer than `len`, once it has been filled.
     bytes: Vec<u8>,
     len: usize,
     /// The bit at which each restart interval but the first begins.
@@ -15,7 +16,7 @@ pub(super) struct Bits {
 }
 
 impl Bits {
-    /// Takes in a scan, and may stop once it has `enough` bits. `None` if a marker is out of place.
+    /// Takes in a scan, and may stop once it has `enough` bits. Returns `None` if a marker is out of place.
     pub(super) fn fill(&mut self, scan: &[u8], enough: usize) -> Option<()> {
         self.len = 0;
         self.restarts.clear();
@@ -44,7 +45,7 @@ impl Bits {
         None
     }
 
-    /// In bits.
+    /// Returns the scan's length in bits.
     pub(super) fn len(&self) -> usize {
         self.len * 8
     }
@@ -53,7 +54,7 @@ impl Bits {
         &self.restarts
     }
 
-    /// The scan, and then bytes of no meaning.
+    /// Returns the scan, and then bytes of no meaning.
     pub(super) fn padded(&self) -> &[u8] {
         &self.bytes
     }

@@ -9,9 +9,10 @@ pub(super) const BLOCK_PLACES: usize = 128;
 /// The zigzag index of a block's last coefficient.
 pub(super) const LAST: usize = 63;
 
+/// What a Huffman symbol means: how large its value is, and how it moves a lane's place.
 #[derive(Clone, Copy)]
 pub(super) struct Symbol {
-    /// Bits of the value that follows.
+    /// The number of bits in the value that follows.
     pub(super) size: u32,
     /// The next place is `(place + advance) | skip`.
     pub(super) advance: u32,
@@ -36,18 +37,19 @@ pub(super) struct Word {
     pub(super) symbol: Symbol,
 }
 
+/// A canonical Huffman code.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Code {
     is_dc: bool,
-    /// For each length less one, the first 16 bits that are past all words up to that length.
+    /// The first 16 bits that are past all words up to each length, indexed by that length less one.
     limits: [u16; 16],
-    /// For each length less one, what turns a word into its index in `symbols`.
+    /// What turns a word into its index in `symbols`, indexed by the word's length less one.
     offsets: [u32; 16],
     symbols: [[u8; 16]; 16],
 }
 
 impl Code {
-    /// `None` where libjpeg-turbo refuses it.
+    /// Builds the code, or returns `None` where libjpeg-turbo refuses it.
     pub(super) fn new(stored: StoredCode) -> Option<Self> {
         let mut code = Self { is_dc: stored.is_dc, ..Self::default() };
         code.symbols.as_flattened_mut().get_mut(..stored.symbols.len())?.copy_from_slice(stored.symbols);
@@ -67,7 +69,7 @@ impl Code {
         Word { bits, len, symbol: Symbol::new(self.symbols.as_flattened()[usize::from(index)], self.is_dc) }
     }
 
-    /// Those of up to `longest` bits, from the shortest.
+    /// Returns the words of up to `longest` bits, from the shortest.
     pub(super) fn words(&self, longest: u32) -> impl Iterator<Item = Word> {
         let starts = std::iter::once(0).chain(self.limits);
         (1..=longest).zip(starts.zip(self.limits)).flat_map(move |(len, (start, limit))| {
@@ -75,7 +77,7 @@ impl Code {
         })
     }
 
-    /// The word that `next` begins with, if any.
+    /// Returns the word that `next` begins with, if any.
     pub(super) fn look_up(&self, next: u16) -> Option<Word> {
         let len = 1 + u32::from(self.limits.iter().map(|&limit| u16::from(limit <= next)).sum::<u16>());
         (len <= 16).then(|| self.word(u32::from(next) >> (16 - len), len))

@@ -116,14 +116,15 @@ impl Work for Crop<'_> {
 }
 
 impl Scan {
-    /// The bits that [`Self::crop`] may read.
+    /// Returns the bits that [`Self::crop`] may read.
     pub(super) fn reach(&self, frame: &Frame, layout: &Layout) -> usize {
         let end = (layout.rows.end - 1) * frame.mcus_across + layout.columns.end;
         let next = self.points.partition_point(|point| point.mcu < end);
         self.points.get(next).map_or(usize::MAX, |point| point.bit)
     }
 
-    /// `None` if the bits make no sense, or hold values that no photo has, on which decoders differ.
+    /// Decodes the rectangle's MCUs into `planes`. Returns `None` if the bits make no sense, or hold values that no
+    /// photo has, on which decoders differ.
     pub(super) fn crop(&mut self, frame: &Frame, layout: &Layout, planes: &mut [u8]) -> Option<()> {
         let mut crop = Crop {
             kernels: self.kernels,

@@ -6,7 +6,8 @@ use crate::markers::{self, SEQUENTIAL_FRAMES, START_OF_SCAN};
 const HUFFMAN_TABLES: u8 = 0xC4;
 const QUANTISATION_TABLES: u8 = 0xDB;
 const RESTART_INTERVAL: u8 = 0xDD;
-/// libjpeg-turbo repeats the colour of narrower pictures, where it interpolates that of others.
+/// The least width of a subsampled picture that is decoded here. libjpeg-turbo repeats the colour of narrower
+/// pictures, where it interpolates that of others.
 const NARROWEST_SUBSAMPLED: usize = 5;
 
 /// A Huffman table as a file stores it.
@@ -18,7 +19,8 @@ pub(super) struct StoredCode<'a> {
     pub(super) symbols: &'a [u8],
 }
 
-/// An MCU is the unit of a scan: one to four blocks of luma, then one of each chroma component.
+/// A picture's layout, tables and scan. An MCU is the unit of a scan: one to four blocks of luma, then one of each
+/// chroma component.
 pub(super) struct Frame<'a> {
     pub(super) width: usize,
     pub(super) height: usize,
@@ -28,26 +30,26 @@ pub(super) struct Frame<'a> {
     pub(super) mcus: usize,
     /// The component of each block of an MCU.
     pub(super) components: &'static [usize],
-    /// For each component, the DC table and the AC table.
+    /// The DC table and the AC table of each component.
     pub(super) codes: Vec<[StoredCode<'a>; 2]>,
     pub(super) quantisers: [Block; 3],
-    /// MCUs from one restart to the next. Without restarts, all of them.
+    /// The number of MCUs from one restart to the next. Without restarts, all of them.
     pub(super) interval: usize,
-    /// From the scan's first byte to the end of the file.
+    /// The bytes from the scan's first byte to the end of the file.
     pub(super) scan: &'a [u8],
 }
 
 #[derive(Default)]
 struct Definitions<'a> {
     frame: Option<&'a [u8]>,
-    /// By class, then number.
+    /// The Huffman tables, by class and then number.
     codes: [[Option<StoredCode<'a>>; 4]; 2],
     quantisers: [Option<Block>; 4],
     interval: usize,
 }
 
 impl<'a> Frame<'a> {
-    /// `None` unless it is grey, 4:4:4, 4:2:2 or 4:2:0 in a single sequential scan.
+    /// Reads the header. Returns `None` unless it is grey, 4:4:4, 4:2:2 or 4:2:0 in a single sequential scan.
     pub(super) fn read(data: &'a [u8]) -> Option<Self> {
         let mut defined = Definitions::default();
         for segment in markers::segments(data) {
@@ -65,12 +67,12 @@ impl<'a> Frame<'a> {
         None
     }
 
-    /// The width and height of an MCU in pixels.
+    /// Returns the width and height of an MCU in pixels.
     pub(super) fn mcu_size(&self) -> (usize, usize) {
         (8 * self.sampling.0, 8 * self.sampling.1)
     }
 
-    /// The first MCU after `mcu` at which the scan restarts or ends.
+    /// Returns the first MCU after `mcu` at which the scan restarts or ends.
     pub(super) fn interval_end(&self, mcu: usize) -> usize {
         if mcu < self.interval { self.interval } else { (mcu / self.interval + 1) * self.interval }
             .min(self.mcus)

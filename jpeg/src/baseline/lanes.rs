@@ -11,9 +11,9 @@ use super::tables::{
 };
 use crate::kernels::{Block, Kernels};
 
-/// Each takes two registers, of which x86-64 has fifteen.
+/// How many stretches are decoded at once. Each takes two registers, of which x86-64 has fifteen.
 pub(super) const LANES: usize = 5;
-/// A symbol and its value have at most 31 bits, and a load takes 8 bytes.
+/// The most bytes that a run reads. A symbol and its value have at most 31 bits, and a load takes 8 bytes.
 pub(super) const MAX_BYTES_OF_A_RUN: usize = RUN_BLOCKS * 64 * 4 + 16;
 
 /// Whole MCUs with no restart among them.
@@ -27,24 +27,24 @@ pub(super) struct Run {
 pub(super) struct Decoded<'a> {
     /// The bit after the last one that was read.
     pub(super) end: usize,
-    /// Each has the difference from the DC before it. `None` if the bits were no valid run.
+    /// The blocks, each with the difference from the DC before it, or `None` if the bits were no valid run.
     /// A lane writes no zeros, so the other coefficients are right only if the blocks were clear.
     pub(super) blocks: Option<&'a mut [Block]>,
 }
 
 /// Hands out runs, and takes them back decoded.
 pub(super) trait Work {
-    /// A lane that gets none is not asked again.
+    /// Returns a lane's next run. A lane that gets none is not asked again.
     fn next(&mut self, lane: usize) -> Option<Run>;
     fn take(&mut self, lane: usize, run: Run, decoded: Decoded);
 }
 
-/// One allocation, so that one register addresses all of it.
+/// The state of all lanes. It is one allocation, so that one register addresses all of it.
 pub(super) struct Lanes {
     tables: Tables,
-    /// The last of each lane takes what belongs to no coefficient.
+    /// Each lane's blocks. The last of each lane takes what belongs to no coefficient.
     blocks: [[Block; RUN_BLOCKS + 1]; LANES],
-    /// For each lane, the byte at which its window was loaded, and its bits that are taken.
+    /// The byte at which each lane's window was loaded. `taken` counts the bits of it that are used up.
     bytes: [usize; LANES],
     taken: [u32; LANES],
     places: [usize; LANES],
@@ -65,7 +65,7 @@ impl Default for Lanes {
 }
 
 impl Lanes {
-    /// `None` if the frame's tables are unsound.
+    /// Builds the frame's tables, or returns `None` if they are unsound.
     pub(super) fn prepare(&mut self, frame: &Frame) -> Option<()> {
         self.mcu_blocks = frame.components.len();
         self.tables.build(frame)
@@ -76,7 +76,7 @@ impl Lanes {
         self.tables.set_skipping(multis);
     }
 
-    /// The most MCUs in a run.
+    /// Returns the most MCUs in a run.
     pub(super) fn capacity(&self) -> usize {
         RUN_BLOCKS / self.mcu_blocks
     }
@@ -112,7 +112,7 @@ impl Lanes {
         }
     }
 
-    /// A short run begins late, so that all end in one place.
+    /// Returns the block at which a run begins. A short run begins late, so that all end in one place.
     fn first_block(&self, run: Run) -> usize {
         RUN_BLOCKS.saturating_sub(run.mcus * self.mcu_blocks)
     }
@@ -132,7 +132,7 @@ impl Lanes {
         (self.bytes[lane], self.taken[lane]) = (bit / 8, bit as u32 % 8);
     }
 
-    /// Decodes one symbol of any length. `None` if there is none, or the lane's place is no valid one.
+    /// Decodes one symbol of any length. Returns `None` if there is none, or the lane's place is no valid one.
     fn step_slowly(&mut self, lane: usize, bytes: &[u8]) -> Option<()> {
         let bit = self.bit(lane);
         let window = u64::from_be_bytes(*bytes[bit / 8..].first_chunk()?) << (bit % 8);

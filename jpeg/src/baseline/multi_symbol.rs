@@ -1,24 +1,24 @@
 //! Actions that pass over several AC symbols at once, for when only the ends of blocks matter.
 //!
-//! A leap's number is the bits that it takes, plus 64 if it ends the block, plus 128 for each place that it advances.
-//! So the number of two leaps in a row is the sum of theirs.
+//! Such an action's number is the bits that it takes, plus 64 if it ends the block, plus 128 for each place that it
+//! advances. So the number of two actions in a row is the sum of theirs.
 
 use super::code::{Code, LAST, Symbol, Word};
 use super::tables::{MAX_QUICK_BITS, PREFIX_BITS, PREFIXES, STALL};
 
 const ENDS_BLOCK: u16 = 64;
 const PLACE: u16 = 128;
-/// A leap must not pass a block's last coefficient, so the longer they are, the earlier they have to stop.
+/// The most places that an action passes. None may pass a block's last coefficient, so longer ones must stop earlier.
 pub(super) const MAX_PLACES: usize = 12;
-/// Leaps have the numbers below this. A single symbol advances up to 16 places.
+/// The bound on the numbers of multi-symbol actions. A single symbol advances up to 16 places.
 pub(super) const MULTI_SYMBOL_ACTIONS: usize = 17 * PLACE as usize;
 
-/// What a leap adds to a place, and what it then sets in it.
+/// Returns what a multi-symbol action adds to a place, and what it then sets in it.
 pub(super) fn advance_and_skip(multi: u16) -> (u32, u32) {
     ((multi / PLACE).into(), if multi & ENDS_BLOCK == 0 { 0 } else { LAST as u32 })
 }
 
-/// Gives each prefix the leap over all the words that it holds whole.
+/// Gives each prefix the action that passes over all the words that it holds whole.
 pub(super) fn fill(code: &Code, table: &mut [u16]) {
     let words: Vec<_> =
         code.words(PREFIX_BITS).filter(|word| word.len + word.symbol.size <= MAX_QUICK_BITS).collect();

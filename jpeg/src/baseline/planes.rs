@@ -39,7 +39,7 @@ impl Layout {
         Self { wanted, format, columns, rows, stride, starts, sampling: frame.sampling }
     }
 
-    /// With room for kernels to read past the last row.
+    /// Returns the bytes that the planes take, with room for kernels to read past the last row.
     pub(super) fn len(&self) -> usize {
         self.starts[3] + 2 * PIXELS_AT_ONCE
     }
@@ -48,14 +48,14 @@ impl Layout {
         component == 0 || self.format == Format::Rgbx
     }
 
-    /// Where a component's sample is, by its position in the whole picture's plane.
+    /// Returns where a component's sample is, by its position in the whole picture's plane.
     pub(super) fn offset(&self, component: usize, x: usize, y: usize) -> usize {
         let (across, down) = if component == 0 { self.sampling } else { (1, 1) };
         let (left, top) = (self.columns.start * 8 * across, self.rows.start * 8 * down);
         self.starts[component] + (y - top) * self.stride + x - left
     }
 
-    /// Writes the wanted pixels to the front of `pixels`. `None` if there is no memory for them.
+    /// Writes the wanted pixels to the front of `pixels`. Returns `None` if there is no memory for them.
     pub(super) fn to_pixels(
         &self,
         kernels: Kernels,
@@ -105,7 +105,8 @@ impl Layout {
         Some(Region { rect, format })
     }
 
-    /// Past the picture's edge, the last true sample stands in for what the encoder padded its blocks with.
+    /// Repeats the last true chroma sample past the picture's edge, in place of what the encoder padded its blocks
+    /// with.
     fn repeat_edges(&self, frame: &Frame, planes: &mut [u8]) {
         let first = self.columns.start * 8;
         let len = frame.width.div_ceil(2).min(self.columns.end * 8) - first;

@@ -2,29 +2,29 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// A picture's points take at most this fraction of its own size. Twice as many would save about 1% of the time.
+/// A picture's size over the most that its points may take. Twice as many would save about 1% of the time.
 pub(super) const SIZE_DIVISOR: usize = 32;
 const HEAD_BYTES: usize = 12;
 const POINT_BYTES: usize = 8;
 const POSITION_BITS: usize = 28;
 const DC_BITS: usize = 12;
 
-/// All that it takes to decode a scan from one MCU on.
+/// A seek point: all that it takes to decode a scan from one MCU on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Point {
     pub(super) mcu: usize,
     pub(super) bit: usize,
-    /// Each component's last DC coefficient.
+    /// The last DC coefficient of each component.
     pub(super) dc: [i16; 3],
 }
 
 impl Point {
-    /// As it is after a restart marker here.
+    /// Returns the point as it is after a restart marker here.
     pub(super) fn restarted(self) -> Self {
         Self { mcu: self.mcu, bit: self.bit.next_multiple_of(8), dc: [0; 3] }
     }
 
-    /// `None` if it does not fit.
+    /// Returns the point's stored form, or `None` if it does not fit.
     fn packed(self) -> Option<u64> {
         let dc_fields =
             self.dc.iter().rfold(0, |fields, &dc| fields << DC_BITS | (dc as u64 % (1 << DC_BITS)));
@@ -38,13 +38,13 @@ impl Point {
     }
 }
 
-/// The MCUs from one stored point to the next.
+/// Returns the number of MCUs from one stored point to the next.
 pub(super) fn spacing(file_size: usize, mcus: usize) -> usize {
     let count = (file_size / SIZE_DIVISOR).saturating_sub(HEAD_BYTES) / POINT_BYTES;
     mcus.div_ceil(count.max(1))
 }
 
-/// `points` are `spacing` MCUs apart. `None` if one does not fit the stored form.
+/// Returns the stored form of `points`, which are `spacing` MCUs apart, or `None` if one does not fit that form.
 pub(super) fn store(file: &[u8], spacing: usize, points: impl Iterator<Item = Point>) -> Option<Vec<u8>> {
     let mut stored = vec![0; 8];
     stored.extend(u32::try_from(spacing).ok()?.to_le_bytes());
@@ -66,7 +66,7 @@ fn checksum(file: &[u8], rest: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(rest, xxh3_64(file)).to_le_bytes()
 }
 
-/// `None` unless `stored` is sound, and was made from this very file.
+/// Reads `stored` into `points`. Returns `None` unless it is sound, and was made from this very file.
 pub(super) fn load(file: &[u8], stored: &[u8], mcus: usize, points: &mut Vec<Point>) -> Option<()> {
     let (_, rest) = stored.split_first_chunk().filter(|(head, rest)| **head == checksum(file, rest))?;
     let (spacing, packed) = rest.split_first_chunk()?;

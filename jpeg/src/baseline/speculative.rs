@@ -1,15 +1,16 @@
 //! Finds the seek points of a scan that has none, and checks all of it on the way.
 //!
-//! Lanes start at arbitrary bits, as if an MCU began there. They decode nonsense at first, but Huffman codes soon fall
-//! into step. Each run that they decode is noted as a hop. Then one walk from the true start takes every hop that
-//! begins exactly where it stands, and decodes the few MCUs between those itself. So no guess can reach the result.
+//! The method is speculative decoding by self-synchronisation. Lanes start at arbitrary bits, as if an MCU began
+//! there. They decode nonsense at first, but Huffman codes soon fall into step. Each run that they decode is noted
+//! as a sync run. Then one walk from the true start takes every sync run that begins exactly where it stands, and
+//! decodes the few MCUs between those itself. So no guess can reach the result.
 
 use super::Scan;
 use super::frame::Frame;
 use super::lanes::{Decoded, LANES, Run, Work};
 use super::points::Point;
 
-/// What a run adds to a point.
+/// A run that a lane has decoded speculatively, and what it adds to a point.
 #[derive(Clone, Copy)]
 struct SyncRun {
     run: Run,
@@ -53,7 +54,7 @@ impl<S: Iterator<Item = Stretch>> Work for SpeculativeDecoders<'_, S> {
 }
 
 impl Scan {
-    /// Fills `self.points`, at most `run_mcus` apart. `None` if libjpeg-turbo might find fault with the scan.
+    /// Fills `self.points`, at most `run_mcus` apart. Returns `None` if libjpeg-turbo might find fault with the scan.
     pub(super) fn search_seek_points(&mut self, frame: &Frame, run_mcus: usize) -> Option<()> {
         self.bits.fill(frame.scan, usize::MAX)?;
         let (len, mcus, restarts) = (self.bits.len(), frame.mcus, self.bits.restarts().to_vec());

@@ -11,7 +11,7 @@ pub(super) const PREFIX_BITS: u32 = 11;
 /// The most bits of a symbol and its value that [`Tables::action_of_prefix`] deals with.
 pub(super) const MAX_QUICK_BITS: u32 = 18;
 
-/// Added to the place of a lane that has met a long code, a gap or the end of its run. It then idles.
+/// What is added to the place of a lane that has met a long code, a gap or the end of its run. It then idles.
 pub(super) const STALLED: usize = ((RUN_BLOCKS + 1) * BLOCK_PLACES).next_power_of_two();
 pub(super) const PREFIXES: usize = 1 << PREFIX_BITS;
 /// Where a lane with nothing to do stays.
@@ -19,17 +19,17 @@ pub(super) const IDLE_PLACE: usize = 0;
 /// Where every run ends.
 pub(super) const FINAL_PLACE: usize = place_before(RUN_BLOCKS);
 
-/// Tables are numbered after these two, which give one action for any prefix.
+/// The two fixed tables, after which the others are numbered. They give one action for any prefix.
 const STALL_TABLE: usize = 0;
 const IDLE_TABLE: usize = 1;
 const FIRST_TABLE: usize = 2;
 const MAX_CODES: usize = 6;
-/// Each code has a plain table, and may have one of leaps.
+/// The most tables. Each code has a plain table, and may have one of multi-symbol actions.
 const MAX_TABLES: usize = FIRST_TABLE + 2 * MAX_CODES;
 
-/// The last 16 keep the arrays' busy parts from sharing a few sets of the cache.
+/// The length of the arrays of actions. The last 16 keep the arrays' busy parts from sharing a few sets of the cache.
 const ACTIONS: usize = MULTI_SYMBOL_ACTIONS + 48 * 64 + 16;
-/// These two take no bits. One adds [`STALLED`] to the place, and the other nothing.
+/// The two actions that take no bits. One adds [`STALLED`] to the place, and the other nothing.
 pub(super) const STALL: u16 = 0;
 const IDLE: u16 = 64;
 
@@ -37,8 +37,9 @@ pub(super) const fn place_before(block: usize) -> usize {
     block * BLOCK_PLACES + LAST
 }
 
-/// An *action* is a leap, or a symbol and the sign of its value. Its number modulo 64 is the bits that it takes, so it can
-/// serve as a shift count as it is. Each of its other parts has an array, so that it is one load.
+/// The decoding tables. An *action* is several symbols that are passed over, or one symbol and the sign of its
+/// value. Its number modulo 64 is the bits that it takes, so it can serve as a shift count as it is. Each of its
+/// other parts has an array, so that it is one load.
 ///
 /// The lanes rely on this: from a place that a lane can have, any action leads to another such place, and one that
 /// takes bits advances.
@@ -48,7 +49,7 @@ pub(super) struct Tables {
     /// Where the coefficient goes among a run's blocks. Places of no coefficient have the block after those.
     pub(super) slot_of_place: [u16; 2 * STALLED],
     pub(super) action_of_prefix: [u16; MAX_TABLES * PREFIXES],
-    /// 64 less the bits that it takes.
+    /// For each action, 64 less the bits that it takes.
     pub(super) remainders: [u8; ACTIONS],
     /// What turns those bits into the value.
     pub(super) biases: [u32; ACTIONS],
@@ -85,7 +86,7 @@ impl Tables {
         tables
     }
 
-    /// `None` if a code is unsound, and then nothing has changed.
+    /// Builds the frame's tables. Returns `None` if a code is unsound, and then nothing has changed.
     pub(super) fn build(&mut self, frame: &Frame) -> Option<()> {
         let mut distinct = Vec::with_capacity(MAX_CODES);
         let mut number = |stored| {
@@ -117,12 +118,13 @@ impl Tables {
         Some(())
     }
 
-    /// Those that an AC symbol follows.
+    /// Returns the table entries of a block's places that an AC symbol follows.
     fn places_of(&mut self, block: usize) -> &mut [u32] {
         &mut self.table_of_place[(block + 1) * BLOCK_PLACES..][..LAST]
     }
 
-    /// With leaps, lanes take fewer steps, and their AC coefficients are nonsense.
+    /// Turns multi-symbol actions on or off. With them, lanes take fewer steps, and their AC coefficients are
+    /// nonsense.
     pub(super) fn set_skipping(&mut self, multis: bool) {
         for block in 0..RUN_BLOCKS {
             let plain = self.places_of(block)[LAST - 1] as usize / PREFIXES;
@@ -138,7 +140,8 @@ impl Tables {
         }
     }
 
-    /// If the actions have run out, or the sign is past the prefix, the symbol is left to stall.
+    /// Adds a word's actions. If the actions have run out, or the sign is past the prefix, the symbol is left to
+    /// stall.
     fn add_actions(
         &mut self,
         table: usize,
@@ -157,7 +160,7 @@ impl Tables {
         }
     }
 
-    /// For a lane that has stalled: the word that `next` begins with, if there is one at this place.
+    /// Returns the word that `next` begins with, if there is one at this place, for a lane that has stalled.
     pub(super) fn look_up(&self, place: usize, next: u16) -> Option<Word> {
         self.codes[self.table_of_place[place] as usize / PREFIXES].look_up(next)
     }

@@ -8,14 +8,14 @@ use super::{
     BLUE, EVEN, FIRST_SHIFT, GREEN, IDCT_OVERFLOW_LIMIT, ODD, RED, Rounding, SECOND_SHIFT, Strip, neighbours,
 };
 
-/// Each pair of 16-bit numbers, times two weights and added.
+/// Multiplies each pair of 16-bit numbers by two weights, and adds the products.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn weigh(pairs: __m256i, first: i16, second: i16) -> __m256i {
     _mm256_madd_epi16(pairs, _mm256_set1_epi32(i32::from(second) << 16 | i32::from(first as u16)))
 }
 
-/// Eight transforms side by side, from four vectors of paired frequencies. Each vector of the result has two
+/// Does eight transforms side by side, from four vectors of paired frequencies. Each vector of the result has two
 /// outputs as 16-bit numbers: in each half, four of the one and then four of the other.
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -44,7 +44,7 @@ fn inverse_dct<const SHIFT: i32>([a, b, c, d]: [__m256i; 4], level: i32) -> [__m
     ]
 }
 
-/// From the first pass's rows to the second's pairs. The columns' paired order has done half of the work.
+/// Turns the first pass's rows into the second's pairs. The columns' paired order has done half of the work.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn transposed(rows: [__m256i; 4]) -> [__m256i; 4] {
@@ -104,7 +104,7 @@ pub(super) fn upsample(near: &[u8], far: &[u8], Rounding(rounding): Rounding, ou
     }
 }
 
-/// Red, green and blue of 16 pixels, from 16-bit samples.
+/// Returns the red, green and blue of 16 pixels, from 16-bit samples.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn colours(y: __m256i, cb: __m256i, cr: __m256i) -> [__m256i; 3] {

@@ -8,7 +8,7 @@ mod avx2;
 mod neon;
 mod scalar;
 
-/// Rows are upsampled and converted in multiples of this.
+/// The number of pixels in whose multiples rows are upsampled and converted.
 pub(crate) const PIXELS_AT_ONCE: usize = 32;
 
 /// Frequencies in the order that pairs those which are multiplied and added together.
@@ -22,7 +22,7 @@ const EVEN: [[i16; 4]; 4] = [
     [8192, -8192, -4433, 10704],
     [8192, 8192, -10703, -4433],
 ];
-/// These weigh the frequencies 1, 3, 5 and 7.
+/// The weights of the frequencies 1, 3, 5 and 7.
 const ODD: [[i16; 4]; 4] = [
     [11363, 9633, 6437, 2260],
     [9633, -2259, -11362, -6436],
@@ -32,7 +32,8 @@ const ODD: [[i16; 4]; 4] = [
 /// Bits that are rounded away after the pass down the columns, and after the one along the rows.
 const FIRST_SHIFT: i32 = 11;
 const SECOND_SHIFT: i32 = 18;
-/// Photos stay under 5,000 between the passes. From here on, libjpeg-turbo's sums overflow, each CPU's in its own way.
+/// The limit on values between the passes. Photos stay under 5,000. From here on, libjpeg-turbo's sums overflow,
+/// each CPU's in its own way.
 const IDCT_OVERFLOW_LIMIT: u16 = 1 << 14;
 
 /// Colour weights over 2^15: of Cb and Cr in green, of twice Cr in red, and of twice Cb in blue.
@@ -40,7 +41,7 @@ const GREEN: [i16; 2] = [-11277, -23401];
 const RED: i16 = 22970;
 const BLUE: i16 = 29033;
 
-/// Where a block keeps the coefficient at `PAIRED[row]` and `PAIRED[column]`: two rows are interleaved.
+/// Returns where a block keeps the coefficient at `PAIRED[row]` and `PAIRED[column]`: two rows are interleaved.
 const fn slot(row: usize, column: usize) -> usize {
     row / 2 * 16 + column * 2 + row % 2
 }
@@ -84,9 +85,9 @@ pub(crate) struct Placement<'a> {
 pub(crate) struct Strip<'a> {
     pub(crate) blocks: &'a [Block],
     pub(crate) mcu_blocks: usize,
-    /// For the first blocks of an MCU. The others are not needed.
+    /// The placements of the first blocks of an MCU. The others are not needed.
     pub(crate) placements: &'a [Placement<'a>],
-    /// Of the first of them, among the MCUs that the planes hold.
+    /// The column of the first MCU, among the MCUs that the planes hold.
     pub(crate) column: usize,
     pub(crate) row: usize,
     /// Bytes from one row of a plane to the next.
@@ -116,7 +117,7 @@ impl Rounding {
     pub(crate) const BOTH_WAYS: Self = Self([8, 7]);
 }
 
-/// For each `N` samples to upsample, in both rows: those to their left, themselves, and those to their right.
+/// Returns, for each `N` samples to upsample in both rows, those to their left, themselves, and those to their right.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[inline(always)]
 fn neighbours<'a, const N: usize>(
@@ -131,7 +132,7 @@ fn neighbours<'a, const N: usize>(
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Scalar,
-    /// With BMI1, BMI2 and MOVBE, which came to CPUs with it.
+    /// AVX2, with BMI1, BMI2 and MOVBE, which came to CPUs with it.
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "aarch64")]
@@ -160,7 +161,7 @@ impl Kernels {
     /// The safe reference, which any CPU can run.
     pub const SCALAR: Self = Self(Kind::Scalar);
 
-    /// AVX2 or NEON, if the CPU has one.
+    /// Returns the AVX2 or NEON kernels, if the CPU has one of those.
     pub fn fastest() -> Self {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
@@ -181,7 +182,7 @@ impl Kernels {
         cfg!(target_arch = "x86_64") && self != Self::SCALAR
     }
 
-    /// Dequantises and transforms blocks into `planes`. False if one passed [`IDCT_OVERFLOW_LIMIT`].
+    /// Dequantises and transforms blocks into `planes`. Returns false if one passed [`IDCT_OVERFLOW_LIMIT`].
     pub(crate) fn transform(self, strip: Strip, planes: &mut [u8]) -> bool {
         dispatch!(self, transform(strip, planes))
     }

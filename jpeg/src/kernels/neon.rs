@@ -8,7 +8,7 @@ use super::{
     BLUE, EVEN, FIRST_SHIFT, GREEN, IDCT_OVERFLOW_LIMIT, ODD, RED, Rounding, SECOND_SHIFT, Strip, neighbours,
 };
 
-/// Four transforms side by side, from frequencies in paired order. The sums are not yet rounded.
+/// Does four transforms side by side, from frequencies in paired order. The sums are not yet rounded.
 #[inline]
 #[target_feature(enable = "neon")]
 fn inverse_dct(frequencies: [int16x4_t; 8]) -> [int32x4_t; 8] {
@@ -33,7 +33,7 @@ fn inverse_dct(frequencies: [int16x4_t; 8]) -> [int32x4_t; 8] {
     [o0, o1, o2, o3, o4, o5, o6, o7]
 }
 
-/// Eight transforms side by side, with each sum narrowed by `narrow`.
+/// Does eight transforms side by side, with each sum narrowed by `narrow`.
 #[inline]
 #[target_feature(enable = "neon")]
 fn pass(frequencies: [int16x8_t; 8], narrow: impl Fn(int32x4_t) -> int16x4_t) -> [int16x8_t; 8] {
@@ -42,7 +42,7 @@ fn pass(frequencies: [int16x8_t; 8], narrow: impl Fn(int32x4_t) -> int16x4_t) ->
     std::array::from_fn(|n| vcombine_s16(narrow(low[n]), narrow(high[n])))
 }
 
-/// Three perfect shuffles of 64 numbers transpose them.
+/// Transposes 64 numbers by three perfect shuffles.
 #[inline]
 #[target_feature(enable = "neon")]
 fn transposed(mut rows: [int16x8_t; 8]) -> [int16x8_t; 8] {

@@ -10,7 +10,7 @@ fn rounded(sum: i32, bits: i32) -> i32 {
     (sum + (1 << (bits - 1))) >> bits
 }
 
-/// From frequencies in paired order to samples. No sum overflows, since the weights add up to less than 2^16.
+/// Turns frequencies in paired order into samples. No sum overflows, since the weights add up to less than 2^16.
 fn inverse_dct(frequencies: [i16; 8], shift: i32) -> [i32; 8] {
     let weigh = |values: &[i16], weights: [i16; 4]| -> i32 {
         values.iter().zip(weights).map(|(&value, weight)| i32::from(value) * i32::from(weight)).sum()

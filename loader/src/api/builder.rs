@@ -15,9 +15,9 @@ use tarfeed_base::threads;
 const MAX_BATCH_SIZE: usize = 1 << 24;
 const MAX_WORLD_SIZE: usize = 1 << 24;
 const MAX_PREFETCH: usize = 4096;
-/// By default, batches that are made ahead take about this much memory.
+/// About how much memory the batches that are made ahead take by default.
 const PREFETCH_BYTES: usize = 64 << 20;
-/// By default no batch is begun while those under way take this much, however many threads there are.
+/// The default limit on the bytes of batches under way. No batch is begun at it, however many threads there are.
 const MAX_DEFAULT_PREFETCH_BYTES: u64 = 256 << 20;
 
 /// The settings of a [`Loader`], from [`Loader::builder`].
@@ -75,17 +75,17 @@ impl LoaderBuilder {
         self
     }
 
-    /// Also hands over each sample with all its fields, in [`Batch::samples`](crate::Batch::samples).
+    /// Sets whether each sample is also handed over with all its fields, in [`Batch::samples`](crate::Batch::samples).
     pub fn whole_samples(self, whole_samples: bool) -> Self {
         Self { whole_samples, ..self }
     }
 
-    /// What happens to a bad sample.
+    /// Sets what happens to a bad sample.
     pub fn on_error(self, on_error: OnError) -> Self {
         Self { on_error, ..self }
     }
 
-    /// How each epoch is ordered.
+    /// Sets how each epoch is ordered.
     pub fn shuffle(self, shuffle: Shuffle) -> Self {
         Self { shuffle, ..self }
     }
@@ -122,17 +122,17 @@ impl LoaderBuilder {
         Self { offset, ..self }
     }
 
-    /// What happens to the samples that do not fill the last step.
+    /// Sets what happens to the samples that do not fill the last step.
     pub fn tail(self, tail: Tail) -> Self {
         Self { tail, ..self }
     }
 
-    /// Which of how many processes this is.
+    /// Sets this process's rank, and the number of ranks.
     pub fn rank(self, rank: usize, world_size: usize) -> Self {
         Self { rank, world_size, ..self }
     }
 
-    /// Worker threads. The default is this process's share of the usable CPUs.
+    /// Sets the number of worker threads. The default is this process's share of the usable CPUs.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -142,7 +142,7 @@ impl LoaderBuilder {
         Self { prefetch: Some(prefetch), ..self }
     }
 
-    /// Where batches are written. It takes a `tarfeed_gpu::Gpu`, and is ordinary memory by default.
+    /// Sets where batches are written. It takes a `tarfeed_gpu::Gpu`, and is ordinary memory by default.
     pub fn memory(self, memory: Arc<dyn BatchMemory>) -> Self {
         Self { memory, ..self }
     }

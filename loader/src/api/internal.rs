@@ -30,7 +30,8 @@ pub use tarfeed_shards::shard::{Archive, Catalog, Member, SeekPoints};
 pub use tarfeed_shards::source::{Counted, in_home, is_named_shard, shown as shown_source};
 pub use tarfeed_shards::writer::{Claim, END_BYTES, ShardSet, archive_bytes};
 
-/// The shards of what `open` or `stream` returned: names with their credentials, and counts that may be relied on.
+/// Returns the shards of what `open` or `stream` returned: names with their credentials, and counts that may be
+/// relied on.
 pub fn listing(data: &Dataset) -> Vec<(PathBuf, Option<u64>)> {
     data.listing()
 }
@@ -41,7 +42,7 @@ pub fn as_listed(mut options: OpenOptions, counts: Vec<Option<u64>>) -> OpenOpti
     options
 }
 
-/// The names of the shards of some sources, as [`listing`] has them. No shard is opened.
+/// Returns the names of the shards of some sources, as [`listing`] has them. No shard is opened.
 pub fn expand(options: &OpenOptions, sources: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(options.resolver.stored(sources)?.iter().map(|listed| listed.location.secret_name()).collect())
 }
@@ -78,7 +79,8 @@ pub fn write_manifest(
     tarfeed_shards::source::write_manifest(&options.resolver.storage, shards, path)
 }
 
-/// Stores the seek points of a shard's JPEGs in the index beside it. `advance` is told of each member's bytes, on any thread.
+/// Stores the seek points of a shard's JPEGs in the index beside it. `advance` is told of each member's bytes, on
+/// any thread.
 pub fn add_seek_points(shard: &Shard, advance: &(dyn Fn(u64) + Sync)) -> Result<SeekPoints> {
     tarfeed_shards::shard::add_seek_points::<JpegSeekPoints>(shard, advance)
 }
@@ -99,7 +101,7 @@ impl SeekPointFinder for JpegSeekPoints {
     }
 }
 
-/// What [`write_manifest`] takes.
+/// Returns each shard's name, sample count and size, which [`write_manifest`] takes.
 pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
     let shards = data.shards()?.zip(data.listing());
     Ok(shards
@@ -107,49 +109,50 @@ pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
         .collect())
 }
 
-/// Refuses a dataset that is too deep to walk, too long to count, or keeps one epoch of a mix. Stages that cannot fail do not ask this themselves.
+/// Refuses a dataset that is too deep to walk, too long to count, or keeps one epoch of a mix. Stages that cannot
+/// fail do not ask this themselves.
 pub fn check_limits(data: &Dataset) -> Result<()> {
     data.check_limits()
 }
 
-/// Whether a log event is tarfeed's own. Those of other crates may show a signed URL.
+/// Returns whether a log event is tarfeed's own. Those of other crates may show a signed URL.
 pub fn is_own_event(event: &tracing::Metadata) -> bool {
     ["tarfeed", "_native"].iter().any(|name| event.target().starts_with(name))
 }
 
-/// The last extension of a field's name, not counting `.gz`, in lower case.
+/// Returns the last extension of a field's name, not counting `.gz`, in lower case.
 pub fn extension(field: &str) -> Cow<'_, str> {
     codec::extension(field)
 }
 
-/// Whether `decode` has a native decoder for a field of this name.
+/// Returns whether `decode` has a native decoder for a field of this name.
 pub fn is_decoded(field: &str) -> bool {
     Format::of(field).is_some()
 }
 
-/// Whether `decode` takes a field of this name for a picture.
+/// Returns whether `decode` takes a field of this name for a picture.
 pub fn is_picture(field: &str) -> bool {
     matches!(Format::of(field), Some(Format::Picture(_)))
 }
 
-/// What a field holds, by its name's format or else as text.
+/// Returns what a field holds, by its name's format or else as text.
 pub fn decoded(field: &str, stored: &Value) -> Result<Value> {
     SampleField::new(field, stored.clone())
         .decoded(|format| format.unwrap_or(Format::Text))
         .map(|value| value.into_owned())
 }
 
-/// The bytes that a writer would store for a field.
+/// Returns the bytes that a writer would store for a field.
 pub fn encoded(field: &str, value: &Value) -> Result<Blob> {
     codec::encode(field, value)
 }
 
-/// Whether a member of this path would be passed over as metadata, or as a file manager's leavings.
+/// Returns whether a member of this path would be passed over as metadata, or as a file manager's leavings.
 pub fn is_system_file(path: &Path) -> bool {
     names::is_system_file(path.as_os_str().as_encoded_bytes())
 }
 
-/// The numbers below `len`, in an order that no loader's shuffle repeats.
+/// Returns the numbers below `len`, in an order that no loader's shuffle repeats.
 pub fn shuffled(len: u64, seed: u64) -> impl Iterator<Item = u64> {
     let permutation = Permutation::new(len, Random::new(RngDomain::Packing, &[seed]));
     (0..len).map(move |at| permutation.get(at))

@@ -1,4 +1,4 @@
-//! Hands over a run's batches one by one, and asks the engine for those that follow.
+//! Hands over a run's batches one by one, and asks the executor for those that follow.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,11 +16,12 @@ use crate::output::memory::BatchMemory;
 use crate::sampler::{Position, Sampler};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
-/// The caller holds one batch, and the one before it until its variable is reassigned.
+/// How many batches the caller holds. It has the latest, and the one before it until its variable is reassigned.
 const HELD_BATCHES: usize = 2;
-/// A stream that begins with this many bad samples is taken to have no good one.
+/// How many bad samples a stream may begin with before it is taken to have no good one.
 const MAX_FAILURES_AT_START: u64 = 10_000;
 
+/// What a loader was built with, checked and with the defaults filled in.
 pub(crate) struct Settings {
     pub(crate) data: Dataset,
     pub(crate) sampler: Box<dyn Sampler>,
@@ -43,14 +44,14 @@ pub(crate) struct Settings {
 pub struct Loader {
     settings: Settings,
     position: Position,
-    /// As things were before the last batch.
+    /// The position and the tally as they were before the last batch.
     before_last: Option<(Position, Tally)>,
     last_batch_size: u64,
     /// Whether the next pass is begun ahead. A server's bytes cost more, so there it takes a finished pass.
     runs_on: bool,
     running: Option<Running>,
     closing: Closing,
-    /// The one that the threads belong to.
+    /// The fork generation of the process that the threads belong to.
     generation: u32,
     clocks: Arc<Clocks>,
     tally: Tally,
@@ -58,6 +59,7 @@ pub struct Loader {
     warnings: Warnings,
 }
 
+/// A started executor, and the batches that have been asked of it, oldest first.
 struct Running {
     ahead: VecDeque<BatchHandle>,
     executor: Executor,
@@ -86,26 +88,26 @@ impl Loader {
         }
     }
 
-    /// The steps of a pass that starts at the beginning. It is the same on all ranks. A stream has none
-    /// unless `steps_per_epoch` is set, or `steps` alone.
+    /// Returns the number of steps of a pass that starts at the beginning. It is the same on all ranks. A stream
+    /// has none unless `steps_per_epoch` is set, or `steps` alone.
     pub fn steps(&self) -> Option<u64> {
         self.settings.sampler.steps_left(Cursor::default(), self.settings.batch_size)
     }
 
-    /// The steps from here to the end of the pass, if that can be known.
+    /// Returns the number of steps from here to the end of the pass, if that can be known.
     #[doc(hidden)]
     pub fn steps_left(&self) -> Option<u64> {
         self.position.steps_left(&*self.settings.sampler, self.settings.batch_size)
     }
 
-    /// The samples, over all ranks, that the pass has beyond its full steps and hands over in short
+    /// Returns the number of samples, over all ranks, that the pass has beyond its full steps and hands over in short
     /// batches. Zero if every batch is full.
     #[doc(hidden)]
     pub fn short_tail(&self) -> u64 {
         self.settings.sampler.short_tail(self.position.cursor, self.settings.batch_size)
     }
 
-    /// The epoch of the next batch.
+    /// Returns the epoch of the next batch.
     pub fn epoch(&self) -> u64 {
         self.position.epoch(&*self.settings.sampler)
     }
@@ -117,7 +119,7 @@ impl Loader {
         self.position.set_epoch(&*self.settings.sampler, epoch)
     }
 
-    /// The position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
+    /// Returns the position after the last batch, as a few hundred bytes of JSON. It is the same on all ranks.
     pub fn state(&self) -> String {
         self.settings.sampler.save(self.position.settled().cursor)
     }
@@ -148,7 +150,7 @@ impl Loader {
         Ok(())
     }
 
-    /// The batches of one pass. It stops after an error.
+    /// Returns the batches of one pass. It stops after an error.
     ///
     /// Leaving a shuffled pass unfinished ends its epoch, and an unshuffled one starts again. A pass that is
     /// dropped after one batch is a peek, which is undone; from the third in a row, a shuffled one is not.
@@ -160,7 +162,7 @@ impl Loader {
         Batches(Some(begun.map(|()| self)))
     }
 
-    /// What [`Loader::iter`] does first, for a caller that goes on with [`Loader::next_batch`].
+    /// Begins a pass as [`Loader::iter`] does, for a caller that goes on with [`Loader::next_batch`].
     #[doc(hidden)]
     pub fn begin_pass(&mut self) -> Result<()> {
         self.check_ranks()?;
@@ -191,7 +193,7 @@ impl Loader {
         Ok(())
     }
 
-    /// The first position of the last batch's step, which tells how the ranks' rows interleave.
+    /// Returns the first position of the last batch's step, which tells how the ranks' rows interleave.
     #[doc(hidden)]
     pub fn last_step_start(&self) -> u64 {
         self.before_last
@@ -215,7 +217,8 @@ impl Loader {
         ))
     }
 
-    /// The next batch of the pass, or `None` from its end until the next one begins. An error leaves the position as it was.
+    /// Returns the next batch of the pass, or `None` from its end until the next one begins. An error leaves the
+    /// position as it was.
     #[doc(hidden)]
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         if self.position.pass_is_over {
@@ -225,7 +228,7 @@ impl Loader {
         self.take_step(self.settings.batch_size)
     }
 
-    /// One step outside any pass, at `batch_size` or else the loader's own. All ranks must ask for the
+    /// Reads one step outside any pass, at `batch_size` or else the loader's own. All ranks must ask for the
     /// same size. It gives `None` once where a pass would end, and then goes on to the next epoch, if any.
     pub fn read(&mut self, batch_size: Option<usize>) -> Result<Option<Batch>> {
         let batch_size = self.begin_read(batch_size)?;
@@ -340,7 +343,8 @@ impl Loader {
         Ok(Some(step))
     }
 
-    /// Runs on into the next epoch, so that its first batches are ready too.
+    /// Asks for batches until `steps` are under way. It may run on into the next epoch, so that its start is ready
+    /// too.
     fn ask_ahead(&mut self, steps: usize, batch_size: u64) {
         let Some(Running { ahead, executor }) = &mut self.running else { return };
         while ahead.len() < steps && (self.runs_on || ahead.back().is_none_or(|last| !last.step.is_last)) {
@@ -368,7 +372,8 @@ impl Loader {
         Ok(Running { ahead: VecDeque::new(), executor: Executor::start(config, &**sampler)? })
     }
 
-    /// After a fork the threads are gone, and what they held may be locked for ever. None of it is touched.
+    /// Forgets the parent's threads in a forked child. They are gone, and what they held may be locked for ever.
+    /// None of it is touched.
     fn leave_parents_threads(&mut self) {
         if std::mem::replace(&mut self.generation, tarfeed_base::fork::fork_generation()) != self.generation {
             std::mem::forget((self.running.take(), std::mem::take(&mut self.closing)));
@@ -394,7 +399,7 @@ impl Loader {
         std::mem::take(&mut self.closing)
     }
 
-    /// The tree of its dataset's stages, under its own settings.
+    /// Returns the tree of its dataset's stages, under its own settings.
     pub fn graph(&self) -> Graph {
         let Settings { data, batch_size, shuffles, seed, schema, .. } = &self.settings;
         let settings = vec![
@@ -406,7 +411,7 @@ impl Loader {
         Graph { name: "Loader", settings, inputs: [data.graph().clone()].into() }
     }
 
-    /// Where the time has gone.
+    /// Returns where the time has gone.
     pub fn stats(&self) -> Stats {
         self.tally.stats(&self.clocks, self.settings.threads)
     }

@@ -12,7 +12,7 @@ use tarfeed_shards::shard::{self, OpenProgress, Opener, ShardSlot, Shards};
 use tarfeed_shards::source::{self, Listed, Resolver};
 use tarfeed_shards::stream::Streams;
 
-/// Opening more remote shards than this, each with requests of its own, takes long enough to warn of.
+/// How many remote shards, each opened with requests of its own, take long enough to warn of.
 const MANY_SHARDS: usize = 64;
 
 /// Opens tar or JSON Lines shards: a path or a URL, a brace pattern, a glob, a folder, a manifest, or several
@@ -31,7 +31,7 @@ pub fn stream(source: impl AsRef<Path>) -> Result<Dataset> {
 
 type Reporter<'a> = Box<dyn FnMut(OpenProgress) -> ControlFlow<()> + 'a>;
 
-/// [`open`] or [`stream`] for several sources, or with other settings.
+/// The settings of [`open`] or [`stream`], for several sources or other than the defaults.
 #[derive(Default)]
 #[must_use]
 pub struct OpenOptions<'a> {
@@ -45,7 +45,7 @@ pub struct OpenOptions<'a> {
 }
 
 impl<'a> OpenOptions<'a> {
-    /// The settings of [`open`].
+    /// Returns the default settings of [`open`].
     pub fn new() -> Self {
         Self::default()
     }
@@ -80,20 +80,20 @@ impl<'a> OpenOptions<'a> {
         self
     }
 
-    /// Where compressed shards are unpacked, by default in the user's cache folder. With this or
+    /// Sets where compressed shards are unpacked, by default in the user's cache folder. With this or
     /// [`cache_size`](Self::cache_size), what is fetched of remote shards is kept there too.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.opener.cache_dir = Some(source::in_home(folder.into()));
         self
     }
 
-    /// The most bytes to keep in the cache. By default half of the space that it could have.
+    /// Sets the most bytes to keep in the cache. By default half of the space that it could have.
     pub fn cache_size(mut self, bytes: u64) -> Self {
         self.opener.cache_size = Some(bytes);
         self
     }
 
-    /// Credentials and other settings for remote shards, as docs/remote.md lists them.
+    /// Sets credentials and other settings for remote shards, as docs/remote.md lists them.
     pub fn storage_options(
         mut self,
         options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -102,7 +102,8 @@ impl<'a> OpenOptions<'a> {
         Ok(self)
     }
 
-    /// Also leaves each shard's index beside it, as `<shard>.tfi`, where every user and machine finds it.
+    /// Sets whether each shard's index is also left beside it, as `<shard>.tfi`, where every user and machine finds
+    /// it.
     #[doc(hidden)]
     pub fn write_indexes(mut self, write: bool) -> Self {
         self.opener.writes_indexes = write;
@@ -115,7 +116,7 @@ impl<'a> OpenOptions<'a> {
         self
     }
 
-    /// The sources as one stream. See [`stream`].
+    /// Opens the sources as one stream. See [`stream`].
     pub fn stream(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
         let Opener { filter, skips_damage, .. } = self.opener;
         Streams::new(self.resolver.expand(sources)?, filter, skips_damage).map(Dataset::of_streams)

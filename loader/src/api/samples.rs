@@ -31,7 +31,7 @@ impl Default for Reading {
 }
 
 impl Reading {
-    /// All of epoch 0.
+    /// Returns the settings that read all of epoch 0.
     pub fn new() -> Self {
         Self::default()
     }
@@ -41,7 +41,7 @@ impl Reading {
         Self { share: Share { index, count }, ..self }
     }
 
-    /// The epoch that shuffles, mixes and the seeds of `map` go by.
+    /// Sets the epoch that shuffles, mixes and the seeds of `map` go by.
     pub fn epoch(self, epoch: u64) -> Self {
         Self { epoch, ..self }
     }
@@ -52,7 +52,7 @@ impl Reading {
         Self { stretch, ..self }
     }
 
-    /// Threads for the stages. The default is this process's share of the usable CPUs.
+    /// Sets the number of threads for the stages. The default is this process's share of the usable CPUs.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -69,14 +69,14 @@ impl Reading {
 
 /// The samples of one pass, made ahead on other threads. It goes on after a bad sample.
 pub struct Samples {
-    /// `None` once a fork has been noticed.
+    /// The source of the samples, or `None` once a fork has been noticed.
     parallel_map: Option<OrderedParallelMap>,
     fields: Option<Vec<FieldSelector>>,
     generation: u32,
 }
 
 impl Dataset {
-    /// Every sample, in order.
+    /// Returns an iterator over every sample, in order.
     pub fn iter(&self) -> Result<Samples> {
         self.read(Reading::new())
     }
@@ -135,7 +135,7 @@ impl Samples {
             .map_or(true, |parallel_map| parallel_map.wait(timeout.min(Duration::from_secs(1 << 30))))
     }
 
-    /// After a fork the threads are gone, and what they held may be locked for ever.
+    /// Forgets the parent's threads in a forked child. They are gone, and what they held may be locked for ever.
     fn leave_parents_threads(&mut self) {
         if self.own_map().is_err() {
             std::mem::forget(self.parallel_map.take());

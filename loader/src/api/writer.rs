@@ -26,17 +26,18 @@ pub struct ShardWriter {
     claim: Option<Claim>,
     written: Vec<PathBuf>,
     samples: u64,
-    /// After a failure to write, samples have been lost, and nothing more is accepted.
+    /// The first failure to write. After it, samples have been lost, and nothing more is accepted.
     failure: Option<Error>,
 }
 
+/// The shard that is being written.
 struct Current {
     file: ShardFile,
     name: PathBuf,
     samples: u64,
     bytes: u64,
     last_key: OsString,
-    /// For each key, a hash of its fields' names.
+    /// A hash of the fields' names, for each key in the shard.
     fields: HashMap<OsString, u64>,
 }
 
@@ -44,8 +45,8 @@ struct Current {
 type EncodedMember = (Vec<u8>, Blob);
 
 impl ShardWriter {
-    /// `pattern` is a path or a bucket's URL such as `train-%06d.tar`, or one with no number for a single shard.
-    /// An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made.
+    /// Makes a writer. `pattern` is a path or a bucket's URL such as `train-%06d.tar`, or one with no number for a
+    /// single shard. An ending of `.gz`, `.zst`, `.xz` or `.bz2` compresses. Missing folders are made.
     pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
         Ok(Self {
             set: ShardSet::new(pattern.as_ref())?,
@@ -60,7 +61,7 @@ impl ShardWriter {
         })
     }
 
-    /// Credentials and other settings for a bucket, as docs/remote.md lists them.
+    /// Sets credentials and other settings for a bucket, as docs/remote.md lists them.
     pub fn storage_options(
         self,
         options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -68,17 +69,18 @@ impl ShardWriter {
         Ok(Self { set: self.set.storage_options(options)?, ..self })
     }
 
-    /// Whether to replace all shards of the pattern that exist, in [`finish`](Self::finish). Otherwise they are an error.
+    /// Sets whether to replace all shards of the pattern that exist, in [`finish`](Self::finish). Otherwise they
+    /// are an error.
     pub fn overwrite(self, overwrites: bool) -> Self {
         Self { overwrites, ..self }
     }
 
-    /// The most samples in a shard.
+    /// Sets the most samples in a shard.
     pub fn max_samples(self, max_samples: u64) -> Self {
         Self { max_samples, ..self }
     }
 
-    /// The most bytes in a shard before compression, a gigabyte by default. A larger sample gets one to itself.
+    /// Sets the most bytes in a shard before compression, a gigabyte by default. A larger sample gets one to itself.
     pub fn max_bytes(self, max_bytes: u64) -> Self {
         Self { max_bytes, ..self }
     }
@@ -129,7 +131,7 @@ impl ShardWriter {
         Ok(self.written)
     }
 
-    /// The samples that would be lost if the writer were dropped now.
+    /// Returns the samples that would be lost if the writer were dropped now.
     #[doc(hidden)]
     pub fn unfinished_samples(&self) -> u64 {
         match &self.claim {
@@ -193,7 +195,7 @@ fn unwritten(shard: &Path, error: &std::io::Error) -> Error {
     Error::io("write it", error).in_shard(shard)
 }
 
-/// In the order of their names, so that the order of the fields does not change the bytes.
+/// Encodes a sample's members, sorted by name so that the order of the fields does not change the bytes.
 fn members(sample: &Sample) -> Result<Vec<EncodedMember>> {
     let key = sample.key.as_bytes();
     // Tar programs tidy paths, and refuse those that lead out of the folder.

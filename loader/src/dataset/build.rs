@@ -18,22 +18,22 @@ use tarfeed_shards::lines;
 use tarfeed_shards::shard::Shards;
 use tarfeed_shards::stream::Streams;
 
-/// Each level takes stack, in every thread that walks the tree.
+/// The deepest that stages may be nested. Each level takes stack, in every thread that walks the tree.
 const MAX_LEVELS: usize = 256;
-/// Joining a dataset with itself again and again doubles them each time.
+/// The most parts in a joined dataset. Joining a dataset with itself again and again doubles them each time.
 const MAX_PARTS: usize = 1 << 20;
 
-/// An indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
+/// Makes an indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
 pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static) -> Dataset {
     Dataset::from_locked_rows(CallLocks::default(), len, row)
 }
 
-/// One dataset after another. It is indexed if all of them are.
+/// Joins datasets one after another. The result is indexed if all of them are.
 pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
     Dataset::joined("concat", [], Node::Concat(Parts::new(datasets.into_iter().collect())))
 }
 
-/// Datasets interleaved in proportion to their weights.
+/// Interleaves datasets in proportion to their weights.
 ///
 /// If all are indexed, so is the mix: an epoch has their summed length, and each carries on through its own
 /// order across epochs, repeating as needed. Otherwise an epoch lasts until each has come once in full.
@@ -155,7 +155,7 @@ impl Dataset {
         Self::new(name, settings, Node::Staged(self.clone()), self.len(), chains)
     }
 
-    /// Some of the same items.
+    /// Makes a dataset of some of the same items.
     fn thinned(
         &self,
         name: &'static str,
@@ -258,7 +258,7 @@ impl Dataset {
         })
     }
 
-    /// Every `step`th sample of a range. They are the same samples in every epoch.
+    /// Keeps every `step`th sample of a range. They are the same samples in every epoch.
     pub fn slice(&self, range: impl RangeBounds<u64>, step: u64) -> Result<Self> {
         if step == 0 {
             return Err(Error::usage("a slice's step is 0", "give at least 1"));
@@ -298,7 +298,7 @@ impl Dataset {
         self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], node)
     }
 
-    /// The samples with these numbers, which must be in rising order.
+    /// Keeps the samples with these numbers, which must be in rising order.
     #[doc(hidden)]
     pub fn subset_of(&self, numbers: Vec<u64>) -> Result<Self> {
         let len = self.indexed_len("give a subset, only `select`")?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub struct Graph {
     /// The name of the function that made it.
     pub name: &'static str,
-    /// Its settings by name, as text.
+    /// The stage's settings by name, as text.
     pub settings: Vec<(&'static str, String)>,
     /// The stages that it reads.
     pub inputs: Arc<[Graph]>,

@@ -8,19 +8,20 @@ use zerocopy::IntoBytes;
 use super::{Dataset, Node, Picked};
 use crate::dataset::stages::Origin;
 
+/// The count of a dataset's shards, and hashes of their names, their sample counts and its stages.
 #[derive(Clone)]
 pub(crate) struct Identity {
     pub(crate) shards: u64,
     pub(crate) names: String,
     pub(crate) counts: String,
-    /// Of the stages that choose or move samples, if there are any.
+    /// A hash of the stages that choose or move samples, if there are any.
     pub(crate) stages: Option<String>,
 }
 
 #[derive(Default)]
 struct Hashes {
     shards: u64,
-    /// The shards and the sequences of rows.
+    /// How many shards and sequences of rows have been added.
     sources: u64,
     names: Xxh3Default,
     counts: Xxh3Default,
@@ -35,7 +36,7 @@ impl Hashes {
         self.names.update(b"\0");
     }
 
-    /// `first_source` ties the stage to the sources that it applies to.
+    /// Hashes a stage. `first_source` ties the stage to the sources that it applies to.
     fn add_stage(&mut self, kind: u8, first_source: u64, numbers: &[u64]) {
         self.add_long_stage(kind, first_source, numbers.len() as u64, numbers.iter().copied());
     }

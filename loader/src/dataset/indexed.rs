@@ -48,7 +48,8 @@ impl BernoulliFilter {
 }
 
 impl Dataset {
-    /// The dataset must be indexed, and `number` below its length. Only a mix depends on `epoch`.
+    /// Returns the item with this number. The dataset must be indexed, and `number` below its length. Only a mix
+    /// depends on `epoch`.
     pub(crate) fn item(&self, number: u64, epoch: u64) -> Item {
         match &self.0.node {
             Node::Staged(input) => input.item(number, epoch),
@@ -62,7 +63,7 @@ impl Dataset {
         }
     }
 
-    /// The key of a sample and the name of its shard, if that shard is open.
+    /// Returns the key of a sample and the name of its shard, if that shard is open.
     pub(super) fn stored_key(&self, number: u64) -> Option<(&[u8], &Path)> {
         let item = self.item(number, 0);
         let (Origin::Shards(shards), Body::At(number)) = (&self.0.chains[item.chain].origin, item.body)
@@ -74,7 +75,7 @@ impl Dataset {
         Some((slot.pinned()?.index.key(place.sample), &slot.name))
     }
 
-    /// One of its items, with the id that a stream of the same shards would give it.
+    /// Returns one of its items with the id that a stream of the same shards would give it.
     pub(super) fn identified(&self, item: Item) -> Item {
         let (shard, sample) = match (&self.0.chains[item.chain].origin, &item.body) {
             (Origin::Shards(shards), &Body::At(number)) => {
@@ -87,7 +88,7 @@ impl Dataset {
         Item { id: hash(shard, sample), ..item }
     }
 
-    /// Where each stretch of samples that are stored together starts, and then the length.
+    /// Returns where each stretch of samples that are stored together starts, and then the length.
     pub(crate) fn starts(&self) -> Arc<[u64]> {
         match (&self.0.node, &self.0.chains[0].origin) {
             (Node::Source, Origin::Shards(shards)) => shards.starts.clone(),

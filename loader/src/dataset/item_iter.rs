@@ -1,7 +1,7 @@
 //! One pass over a dataset from front to back, as items.
 //!
 //! Invariant: the items are a function of the dataset and the [`EpochContext`], whatever its threads, so a pass
-//! can be replayed. Nothing is to be asked of a flow after an error.
+//! can be replayed. Nothing is to be asked of an item iterator after an error.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -38,6 +38,7 @@ impl Share {
     }
 }
 
+/// What decides the items of one pass over a dataset, and the threads that make them.
 #[derive(Clone)]
 pub(crate) struct EpochContext {
     /// The seed and the epoch behind each sample's random choices.
@@ -60,13 +61,13 @@ impl EpochContext {
         Random::new(purpose, &[self.order[0], self.order[1], self.share.index, seed])
     }
 
-    /// With choices that are unrelated to those for another part.
+    /// Returns the context of one part, whose random choices are unrelated to those of another part.
     pub(super) fn of_part(&self, part: u64) -> Self {
         let salted = |[seed, epoch]: [u64; 2]| [hash(seed, part), epoch];
         Self { sample_seed: salted(self.sample_seed), order: salted(self.order), ..self.clone() }
     }
 
-    /// In the one order that no seed or epoch changes.
+    /// Returns the context that reads in the one order that no seed or epoch changes.
     fn fixed(&self) -> Self {
         Self { order: [0; 2], shuffles: false, ..self.clone() }
     }
@@ -76,7 +77,8 @@ impl EpochContext {
         Item { sample_seed: Some(SampleSeed([seed, epoch, item.id])), ..item }
     }
 
-    /// For an item that a cache made under seed 0. Any other seed that it has keeps parts and laps apart.
+    /// Gives this pass's seed to an item that a cache made under seed 0. Any other seed that it has keeps parts and
+    /// laps apart.
     fn restamp(&self, item: Item) -> Item {
         let SampleSeed([salt, _, place]) = item.sample_seed.unwrap_or(SampleSeed([0, 0, item.id]));
         let [seed, epoch] = self.sample_seed;
@@ -86,7 +88,7 @@ impl EpochContext {
         }
     }
 
-    /// The numbers below `len` that fall to `share`, from a shuffle that all readers agree on.
+    /// Returns the numbers below `len` that fall to `share`, from a shuffle that all readers agree on.
     fn numbers(&self, len: u64, share: Share) -> impl Iterator<Item = u64> + Send + use<> {
         let shuffle =
             self.shuffles.then(|| Permutation::new(len, Random::new(RngDomain::StreamOrder, &self.order)));
@@ -182,7 +184,7 @@ impl Dataset {
     }
 }
 
-/// Deals by shard, or by sample if some reader would get no shard.
+/// Reads this reader's share of the streams. They are split by shard, or by sample if some reader would get no shard.
 fn read(streams: Arc<Streams>, pass: EpochContext) -> ItemIter {
     let shards = streams.names().len() as u64;
     let (by_shard, by_sample) =
@@ -197,7 +199,7 @@ fn read(streams: Arc<Streams>, pass: EpochContext) -> ItemIter {
     })))
 }
 
-/// Reads no further than it must.
+/// Keeps the items of a stride, and reads no further than it must.
 fn every(mut item_iter: ItemIter, Stride { start: mut wanted, stop, step }: Stride) -> ItemIter {
     let mut count = 0;
     Box::new(std::iter::from_fn(move || {
@@ -213,7 +215,8 @@ fn every(mut item_iter: ItemIter, Stride { start: mut wanted, stop, step }: Stri
     }))
 }
 
-/// An error comes at once. Emptying the buffer first would give an order that a replay does not repeat.
+/// Shuffles items in a buffer. An error comes at once. Emptying the buffer first would give an order that a replay
+/// does not repeat.
 fn shuffled(item_iter: ItemIter, most_items: usize, most_bytes: u64, mut random: Random) -> ItemIter {
     let (mut input, mut buffer, mut bytes) = (Some(item_iter), Vec::<Item>::new(), 0);
     Box::new(std::iter::from_fn(move || {
@@ -239,7 +242,7 @@ fn shuffled(item_iter: ItemIter, most_items: usize, most_bytes: u64, mut random:
     }))
 }
 
-/// Gives `keep` all the items, if the flow is read to its end without an error.
+/// Gives `keep` all the items, if the iterator is read to its end without an error.
 fn recorded(mut item_iter: ItemIter, keep: impl Fn(Arc<[Item]>) + Send + 'static) -> ItemIter {
     let mut items = Some(Vec::new());
     Box::new(std::iter::from_fn(move || {

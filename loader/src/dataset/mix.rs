@@ -5,14 +5,15 @@ use crate::dataset::stages::Item;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::{Random, RngDomain};
 
-/// Each stretch of this many positions holds the parts in proportion, in a random order.
+/// The length of a stretch of positions. Each stretch holds the parts in proportion, in a random order.
 const STRETCH: u64 = 64;
 
+/// Datasets that are interleaved by weight.
 pub(super) struct Mix {
     pub(super) parts: Parts,
-    /// They add up to 1.
+    /// The parts' weights, scaled. They add up to 1.
     pub(super) shares: Vec<f64>,
-    /// If all parts are indexed: how many samples of an epoch the parts before each have, and then the total.
+    /// How many samples of an epoch the parts before each have, and then the total. It holds if all parts are indexed.
     quotas_before: Vec<u64>,
     pub(super) seed: u64,
 }
@@ -55,19 +56,19 @@ impl Mix {
         })
     }
 
-    /// How many samples of an epoch the parts before this one have.
+    /// Returns how many samples of an epoch the parts before this one have.
     pub(super) fn quotas_before(&self, part: usize) -> u64 {
         self.quotas_before[part]
     }
 
-    /// Whether an epoch of an indexed mix holds only some samples of a part that is meant to be read.
+    /// Returns whether an epoch of an indexed mix holds only some samples of a part that is meant to be read.
     pub(super) fn leaves_samples_out(&self) -> bool {
         let quota = |part: usize| self.quotas_before[part + 1] - self.quotas_before[part];
         let is_cut = |part: usize| self.shares[part] > 0.0 && self.parts.list[part].len() > Some(quota(part));
         (0..self.shares.len()).any(is_cut)
     }
 
-    /// Without a shuffle, each part comes in its stored order.
+    /// Returns the item at a position of an epoch. Without a shuffle, each part comes in its stored order.
     pub(super) fn item(&self, number: u64, epoch: u64) -> Item {
         let (part, lap, in_lap) =
             interleave(&self.parts, |part| self.quotas_before[part], self.seed, epoch, number);
@@ -99,7 +100,7 @@ impl Mix {
     }
 }
 
-/// Which part has a position of an epoch, that part's lap, and the number of the draw in that lap.
+/// Returns which part has a position of an epoch, that part's lap, and the number of the draw in that lap.
 pub(super) fn interleave(
     parts: &Parts,
     quotas_before: impl Fn(usize) -> u64,
@@ -121,7 +122,7 @@ pub(super) fn interleave(
     (first, (drawn / len) as u64, (drawn % len) as u64)
 }
 
-/// Of `total` positions, `left` go to the left side. Says which side has `number`, and how many it has before.
+/// Returns whether `number` goes left, and how many its side has before it. Of `total` positions, `left` go left.
 fn side(number: u64, left: u64, total: u64, mut random: Random) -> (bool, u64) {
     let left_before = |position: u64| (u128::from(position) * u128::from(left) / u128::from(total)) as u64;
     let start = number - number % STRETCH;
@@ -138,19 +139,19 @@ fn side(number: u64, left: u64, total: u64, mut random: Random) -> (bool, u64) {
 struct Lap {
     part: usize,
     share: f64,
-    /// The laps that it has finished.
+    /// How many laps it has finished.
     count: u64,
     item_iter: Option<std::iter::Peekable<ItemIter>>,
 }
 
 impl Lap {
-    /// `None` only if the part has no samples at all.
+    /// Returns the part's next item, or `None` only if it has no samples at all.
     fn next(&mut self, parts: &Parts, pass: &EpochContext) -> Option<Result<Item>> {
         let begin = |share| {
             parts.item_iter(self.part, &EpochContext { share, ..pass.of_part(self.count) }).peekable()
         };
         let item_iter = self.item_iter.get_or_insert_with(|| {
-            // A part that is too small to deal out still has its weight on every reader.
+            // A part that is too small to share out still has its weight on every reader.
             let mut own = begin(pass.share);
             if own.peek().is_none() && pass.share != Share::ALL { begin(Share::ALL) } else { own }
         });

@@ -11,12 +11,12 @@ use crate::dataset::stages::Item;
 use crate::order::{Method, Permutation, Windows};
 use tarfeed_base::random::{Random, RngDomain, hash};
 
-/// Under a window shuffle, a part is read in pieces of this many neighbours.
+/// How many neighbours of a part are read together under a window shuffle.
 const PIECE: u64 = 128;
 /// The most positions that are arranged together. Each takes memory.
 const MAX_BLOCK: u64 = 1 << 19;
 
-/// A sample of a dataset that holds no mix, and where that dataset's routes start among all.
+/// A sample of a dataset that holds no mix, and where that dataset's stage chains start among all.
 #[derive(Clone)]
 pub(crate) struct Pick {
     pub(crate) part: Dataset,
@@ -42,7 +42,8 @@ struct Draw<'a> {
 }
 
 impl<'a> Draw<'a> {
-    /// Goes down to the part whose turn it is. A concat takes turns as a mix does, with its parts' lengths as quotas.
+    /// Returns the draw of the part whose turn it is. A concat takes turns as a mix does, with its parts' lengths
+    /// as quotas.
     fn at(data: &'a Dataset, seed: u64, epoch: u64, number: u64) -> Self {
         let mut draw = Self { part: data, first_chain: 0, seed, lap: epoch, in_lap: number };
         while draw.part.0.holds_mix {
@@ -71,7 +72,7 @@ impl<'a> Draw<'a> {
         draw
     }
 
-    /// The sample that stands at `in_lap`, when the lap is shuffled in pieces of this size.
+    /// Returns the sample that stands at `in_lap`, when the lap is shuffled in stretches of this size.
     fn pick(self, request: u64) -> Pick {
         let Self { part, first_chain, seed, lap, in_lap } = self;
         let requests = part.len().unwrap_or(0) / request;
@@ -93,6 +94,7 @@ struct Block {
     in_lap: Vec<u64>,
 }
 
+/// The shuffled order of an indexed dataset that holds a mix.
 pub(crate) struct MixOrder {
     data: Dataset,
     seed: u64,
@@ -101,7 +103,7 @@ pub(crate) struct MixOrder {
 }
 
 impl MixOrder {
-    /// `None` unless there is a shuffle, and the indexed dataset holds a mix.
+    /// Returns the order, or `None` unless there is a shuffle and the indexed dataset holds a mix.
     pub(crate) fn of(data: &Dataset, method: Method, seed: u64) -> Option<Self> {
         let windows = if let Method::Window(windows) = method { Some(windows) } else { None };
         (data.0.holds_mix && method != Method::Off).then(|| Self {
@@ -112,7 +114,7 @@ impl MixOrder {
         })
     }
 
-    /// The sample at a position of an epoch.
+    /// Returns the sample at a position of an epoch.
     pub(crate) fn pick(&mut self, epoch: u64, number: u64) -> Pick {
         let draw = Draw::at(&self.data, self.seed, epoch, number);
         let Some(windows) = self.windows else { return draw.pick(1) };

@@ -48,7 +48,7 @@ pub struct Dataset(Arc<Inner>);
 
 struct Inner {
     node: Node,
-    /// `None` for a stream.
+    /// The number of samples, or `None` for a stream.
     len: Option<u64>,
     chains: Vec<StageChain>,
     graph: Graph,
@@ -71,11 +71,11 @@ enum Node {
     /// Indexed shards or rows.
     Source,
     Streams(Arc<Streams>),
-    /// The same items, with one more stage.
+    /// The input's items, with one more stage.
     Staged(Dataset),
     Concat(Parts),
     Mix(Mix),
-    /// Of an indexed dataset. The rest are of streams, or make one.
+    /// Some samples of an indexed dataset. The variants below read streams, or make one.
     Picked(Dataset, Picked),
     Slice(Dataset, Stride),
     Subsample(Dataset, BernoulliFilter),
@@ -88,6 +88,7 @@ enum Node {
     Cache(Dataset, Arc<Mutex<HashMap<Share, Arc<[Item]>>>>),
 }
 
+/// Every `step`th number from `start` up to `stop`.
 #[derive(Clone, Copy, Debug)]
 struct Stride {
     start: u64,
@@ -95,12 +96,12 @@ struct Stride {
     step: u64,
 }
 
-/// Keeps a sample or not by where it is stored, so that `open` and `stream` agree.
+/// A subsample's filter. It keeps a sample or not by where it is stored, so that `open` and `stream` agree.
 #[derive(Clone, Copy, Debug)]
 struct BernoulliFilter {
     share: f64,
     seed: u64,
-    /// The subsamples that came before, which would otherwise toss the same.
+    /// How many subsamples came before, which would otherwise draw the same.
     depth: u64,
 }
 
@@ -121,17 +122,18 @@ impl Node {
 }
 
 impl Dataset {
-    /// The number of samples, or `None` for a stream.
+    /// Returns the number of samples, or `None` for a stream.
     pub fn len(&self) -> Option<u64> {
         self.0.len
     }
 
-    /// Whether it is known to have no samples.
+    /// Returns whether it is known to have no samples.
     pub fn is_empty(&self) -> bool {
         self.len() == Some(0)
     }
 
-    /// The indexed shards that its samples come from, in order. This opens those that a manifest has only counted.
+    /// Returns the indexed shards that its samples come from, in order. This opens those that a manifest has only
+    /// counted.
     pub fn shards(&self) -> Result<impl Iterator<Item = &Shard> + Clone> {
         self.shard_lists().try_for_each(Shards::open_all)?;
         Ok(self.slots().filter_map(|slot| Some(&**slot.pinned()?)))
@@ -142,7 +144,7 @@ impl Dataset {
         self.shard_lists().for_each(Shards::begin_pass);
     }
 
-    /// The name of every shard that its samples come from, indexed or not, in order.
+    /// Returns the name of every shard that its samples come from, indexed or not, in order.
     pub fn sources(&self) -> Vec<&Path> {
         match &self.0.node {
             Node::Source => self.slots().map(|slot| &*slot.name).collect(),
@@ -159,7 +161,7 @@ impl Dataset {
         }
     }
 
-    /// The tree of its stages.
+    /// Returns the tree of its stages.
     pub fn graph(&self) -> &Graph {
         &self.0.graph
     }
@@ -198,7 +200,7 @@ impl Dataset {
         made.remove(0).0
     }
 
-    /// `wanted` completes "a stream cannot ...".
+    /// Returns the length, or an error for a stream. `wanted` completes "a stream cannot ...".
     fn indexed_len(&self, wanted: &str) -> Result<u64> {
         self.len().ok_or_else(|| {
             Error::usage(
@@ -218,17 +220,17 @@ impl Dataset {
         self.shard_lists().flat_map(|shards| &shards.list)
     }
 
-    /// Whether it is what `open` returned, with no stage after that.
+    /// Returns whether it is what `open` returned, with no stage after that.
     pub(crate) fn is_just_shards(&self) -> bool {
         matches!((&self.0.node, &self.0.chains[0].origin), (Node::Source, Origin::Shards(_)))
     }
 
-    /// Whether any sample can be had as cheaply as the next.
+    /// Returns whether any sample can be had as cheaply as the next.
     pub(crate) fn is_plain(&self) -> bool {
         self.shard_lists().all(|shards| shards.are_plain)
     }
 
-    /// Whether a stage gives each epoch another order.
+    /// Returns whether a stage gives each epoch another order.
     pub(crate) fn shuffles(&self) -> bool {
         match &self.0.node {
             Node::Shuffle { .. } => true,

@@ -1,7 +1,8 @@
-//! Makes a flow's samples on the reader's workers, and gives them back in order.
+//! Makes the samples of an item iterator on the reader's workers, and gives them back in order.
 //!
-//! One thread reads the flow into a short queue. One worker at a time cuts a chunk from its front, so a slow pipe
-//! holds back no sample, and a fast source costs one wake-up for many. No chunk is cut while too many wait to be taken.
+//! One thread reads the iterator into a short queue. One worker at a time cuts a chunk from its front, so a slow pipe
+//! holds back no sample, and a fast source costs one wake-up for many. No chunk is cut while too many wait to be
+//! taken.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -20,15 +21,16 @@ use tarfeed_shards::shard::LocalRead;
 
 const MAX_CHUNK_ITEMS: usize = 128;
 const MAX_CHUNK_BYTES: u64 = 256 << 10;
-/// Chunks shrink until they take no longer, so that slow functions spread over the threads.
+/// The time that a chunk should take. Chunks shrink until they take no longer, so that slow functions spread over
+/// the threads.
 const MAX_CHUNK_TIME: Duration = Duration::from_millis(20);
 /// How long a worker waits for a chunk to fill.
 const PATIENCE: Duration = Duration::from_millis(1);
 const QUEUED_CHUNKS: usize = 4;
-/// Beyond two chunks, no more are made while those that have not been taken are this large.
+/// The limit on the bytes of chunks that have not been taken. At it, no more than two chunks are made.
 const MAX_BYTES_UNDER_WAY: u64 = 256 << 20;
 
-/// The outer error ends the pass, and the inner one is of that sample.
+/// An item and its sample. The outer error ends the pass, and the inner one is of that sample.
 pub(crate) type Mapped = Result<(Item, Result<Sample>)>;
 
 #[derive(Default)]
@@ -248,7 +250,7 @@ impl Shared {
         };
         let is_wanted = || !self.stop.is_cancelled();
         let samples = self.pipeline.run(items.iter().flatten(), (reads, reading), &is_wanted, ask);
-        // A failure of the flow can only be its last item.
+        // A failure of the item iterator can only be its last item.
         let failure = items.last().and_then(|last| last.as_ref().err()).cloned();
         let made = items
             .into_iter()

@@ -1,14 +1,15 @@
-//! Several datasets whose routes are numbered one after another.
+//! Several datasets whose stage chains are numbered one after another.
 
 use std::sync::Arc;
 
 use super::{Dataset, EpochContext, ItemIter};
 use crate::dataset::stages::Item;
 
+/// The inputs of a concat or a mix.
 #[derive(Clone)]
 pub(super) struct Parts {
     pub(super) list: Arc<[Dataset]>,
-    /// For each part, the routes and the indexed samples of those before it.
+    /// How many stage chains and indexed samples come before each part.
     before: Arc<[(usize, u64)]>,
 }
 
@@ -21,7 +22,7 @@ impl Parts {
         Self { before: before.collect(), list: list.into() }
     }
 
-    /// With the parts laid end to end: the one that has `number`, and the number in that.
+    /// Returns the part that has `number` when all are laid end to end, and the number within that part.
     pub(super) fn find(&self, number: u64) -> (usize, u64) {
         let part = self.before.partition_point(|&(_, start)| start <= number) - 1;
         (part, number - self.before[part].1)
@@ -36,7 +37,7 @@ impl Parts {
         self.before[part].0
     }
 
-    /// The indexed samples of the parts before this one, which may be one past the last.
+    /// Counts the indexed samples of the parts before this one, which may be one past the last.
     pub(super) fn samples_before(&self, part: usize) -> u64 {
         let Some(last) = part.checked_sub(1) else { return 0 };
         self.before[last].1.saturating_add(self.list[last].len().unwrap_or(0))

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::batch_channel::Interest;
 
-/// This many batches may be under way however large they are, so that work overlaps with the caller's.
+/// How many batches may be under way however large they are, so that work overlaps with the caller's.
 const MIN_BATCHES: usize = 2;
 
 /// The batches that have been begun and not taken, oldest first, each with its bytes.

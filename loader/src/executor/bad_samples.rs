@@ -13,10 +13,10 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnError {
-    /// Its step fails.
+    /// The sample's step fails.
     #[default]
     Raise,
-    /// Its batch is shorter, perhaps empty.
+    /// The sample is left out, so its batch is shorter, perhaps empty.
     Skip,
     /// A good sample from nearby takes its place. The step fails if 100 in a row are bad.
     Replace,
@@ -44,7 +44,7 @@ impl Warnings {
         tracing::warn!("{} a bad sample: {error}{rest}", verb(policy));
     }
 
-    /// `period` completes "3 bad samples ...".
+    /// Warns of the count since the last total. `period` completes "3 bad samples ...".
     pub(crate) fn total(&mut self, policy: OnError, period: &str) {
         match std::mem::take(&mut self.since_total) {
             0 => {}

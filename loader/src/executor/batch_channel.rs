@@ -13,7 +13,7 @@ use tarfeed_base::error::{Error, Result};
 /// A batch, and what the statistics and warnings need to know of it.
 pub(crate) struct Finished {
     pub(crate) batch: Batch,
-    /// As it turned out to be.
+    /// The step as it turned out to be: a stream's may be shorter than the one asked for.
     pub(crate) step: Step,
     pub(crate) usage: Usage,
     /// Why each skipped or replaced sample was bad.
@@ -23,7 +23,7 @@ pub(crate) struct Finished {
 /// The makers' end. Dropping it wakes whoever waits.
 pub(super) struct BatchSender {
     result: Sender<Result<Option<Finished>>>,
-    /// Never sent on, only dropped, and after `result` has been filled.
+    /// The channel whose end wakes those who wait. It is never sent on, only dropped, after `result` has been filled.
     _ended: Sender<()>,
     wanted: Weak<()>,
     interest: Interest,
@@ -44,7 +44,7 @@ impl Interest {
 }
 
 impl BatchSender {
-    /// False once the request has been dropped, after which work on it is wasted.
+    /// Returns whether the caller still holds the request. Once it has been dropped, work on it is wasted.
     pub(super) fn is_wanted(&self) -> bool {
         self.wanted.strong_count() > 0
     }
@@ -81,7 +81,7 @@ impl BatchHandle {
         (Self { step, result, ready: Ready(Some(ready)), _wanted: wanted, _interested: interested }, sender)
     }
 
-    /// `None` if a stream ended before the step.
+    /// Waits for the batch and returns it, or `None` if a stream ended before the step.
     pub(crate) fn wait(self) -> Result<Option<Finished>> {
         self.result.recv().unwrap_or_else(|_| Err(abandoned()))
     }

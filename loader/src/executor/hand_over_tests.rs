@@ -1,6 +1,6 @@
 //! The hand-over of a batch from workers to the caller, under every order of the steps that are marked here.
 //!
-//! shuttle switches threads between the real operations on claims and promises. Each of those is one
+//! shuttle switches threads between the real operations on claims and batch senders. Each of those is one
 //! atomic operation of `std` or crossbeam, whose insides are theirs to check.
 
 use std::sync::Arc;

@@ -20,23 +20,24 @@ use tarfeed_shards::shard::LocalRead;
 #[derive(Default)]
 pub(super) struct RowOutput {
     pub(super) key: OsString,
-    /// One for each output that has no array of a fixed shape.
+    /// The sample's part of each output that has no array of a fixed shape.
     pub(super) ragged: Vec<Ragged>,
     /// The finished rows of 16-bit pictures, by the number of their array, where that only holds bytes.
     pub(super) deep_rows: Vec<(usize, Vec<u8>)>,
-    /// If the recipe keeps whole samples.
+    /// The whole sample, if the schema keeps those.
     pub(super) sample: Option<Sample>,
     pub(super) usage: Usage,
 }
 
 /// What became of a row that did not fail its step.
 pub(super) struct Outcome {
-    /// `None` if it was skipped.
+    /// The row's output, or `None` if it was skipped.
     pub(super) made: Option<RowOutput>,
     /// Why it was skipped or replaced.
     pub(super) fault: Option<Error>,
 }
 
+/// One batch in the making: its plan, each row's outcome, and where to send it.
 pub(super) struct BatchJob {
     pub(super) plan: BatchPlan,
     pub(super) outcomes: Vec<OnceLock<Result<Outcome>>>,
@@ -48,7 +49,7 @@ impl BatchJob {
         Self { outcomes: plan.rows.iter().map(|_| OnceLock::new()).collect(), plan, sender }
     }
 
-    /// The rows that have been made.
+    /// Returns the rows that have been made.
     pub(super) fn made(&self) -> impl Iterator<Item = &RowOutput> + Clone {
         self.outcomes.iter().filter_map(|outcome| outcome.get()?.as_ref().ok()?.made.as_ref())
     }
@@ -72,7 +73,7 @@ impl Task {
     }
 }
 
-/// Of several bad samples the first is reported, whichever failed first.
+/// Puts a batch together from its rows. Of several bad samples the first is reported, whichever failed first.
 fn assemble(
     schema: &BatchSchema,
     pools: &Pools,
@@ -114,7 +115,8 @@ fn assemble(
     Ok(Finished { batch: Batch { keys, columns, samples }, step, usage, bad })
 }
 
-/// A batch of images that the CPU has converted, because some rows have 16 bits and a device converts only bytes.
+/// Returns a batch of images that the CPU has converted, because some rows have 16 bits and a device converts only
+/// bytes.
 fn converted<'a>(
     mut bytes: Box<dyn Buffer>,
     conversion: &Conversion,

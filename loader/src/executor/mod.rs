@@ -36,7 +36,7 @@ use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_shards::io::Ring;
 
-/// All that the threads need to know. It never changes.
+/// The settings that the threads work by. They never change.
 pub(crate) struct ExecutorConfig {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) schema: Arc<BatchSchema>,
@@ -45,7 +45,7 @@ pub(crate) struct ExecutorConfig {
     /// Whether any sample can be had, as opposed to only those that a stream has come to.
     pub(crate) is_indexed: bool,
     pub(crate) threads: usize,
-    /// No batch is begun while those under way take this many bytes, stored and decoded.
+    /// The limit on the bytes of batches under way, stored and decoded. No batch is begun at it.
     pub(crate) prefetch_bytes: u64,
     pub(crate) clocks: Arc<Clocks>,
 }
@@ -58,7 +58,7 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn start(config: ExecutorConfig, sampler: &dyn Sampler) -> Result<Self> {
-        // A dealer that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
+        // A batch sampler that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
         let (ring, stop) = (if config.is_indexed { ring()? } else { None }, CancellationToken::default());
         let (mut pool, workers) = Pool::start(config.threads, &config.clocks, stop.clone())?;
         let batch_sampler = sampler.batch_sampler(&config.pipeline, &workers, stop);
@@ -80,7 +80,7 @@ impl Executor {
     }
 }
 
-/// `None` where plain reads are asked for, or io_uring is refused.
+/// Returns an io_uring, or `None` where plain reads are asked for or io_uring is refused.
 fn ring() -> Result<Option<Ring<prefetch::Tag>>> {
     let choice = std::env::var_os("TARFEED_IO").unwrap_or_default();
     match choice.to_str() {

@@ -8,12 +8,12 @@ use crate::output::memory::Buffer;
 use crate::sampler::BatchPlan;
 use tarfeed_base::error::{Result, guarded};
 
-/// A task has about this much to read or write, so that a photo is one and tiny samples share its cost.
+/// About how much a task has to read or write, so that a photo is one and tiny samples share its cost.
 const TASK_BYTES: u64 = 64 << 10;
 const MAX_TASK_ROWS: usize = 64;
 
-/// Returns the tasks of the batch that `next_batch` gives, and the bytes that they read and write in all. If it has no rows
-/// or no memory, the promise is told so and there are no tasks.
+/// Returns the tasks of the batch that `next_batch` gives, and the bytes that they read and write in all. If it has
+/// no rows or no memory, the sender is told so and there are no tasks.
 pub(super) fn plan_tasks(
     config: &ExecutorConfig,
     next_batch: impl FnOnce() -> Result<Option<BatchPlan>>,
@@ -50,7 +50,7 @@ pub(super) fn plan_tasks(
     }
 }
 
-/// Each with the bytes in one of its rows.
+/// Takes a buffer for each array of a fixed shape, and returns each with the bytes in one of its rows.
 fn take_buffers(config: &ExecutorConfig, rows: usize) -> Result<Vec<(Box<dyn Buffer>, usize)>> {
     config.clocks.fetching.set_running(false);
     config.clocks.awaiting_memory.set_running(true);

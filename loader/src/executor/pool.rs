@@ -15,13 +15,13 @@ use tarfeed_base::threads;
 use super::stats::Clocks;
 use crate::dataset::{Work, Workers};
 
-/// A thread that is stuck on a dead disk for longer is left to end by itself.
+/// How long closing waits. A thread that is stuck on a dead disk for longer is left to end by itself.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The threads of one reader. They end by themselves once nobody can give them work.
 pub(crate) struct Pool {
     threads: Vec<JoinHandle<()>>,
-    /// Each thread holds a clone of this until it ends.
+    /// The sender that each thread holds a clone of until it ends.
     alive: Sender<()>,
     running: Receiver<()>,
     stop: CancellationToken,

@@ -17,16 +17,18 @@ use crate::sampler::BatchSampler;
 use tarfeed_shards::io::{self, Mapping, Request, Ring};
 use tarfeed_shards::shard::{LocalRead, ShardBytes};
 
-/// A read of cached pages ends within its system call, while populating them takes two trips through the
-/// kernel's own threads. Up to this size the copy costs less.
+/// The largest range that is copied and not mapped. A read of cached pages ends within its system call, while
+/// populating them takes two trips through the kernel's own threads. Up to this size the copy costs less.
 const MAX_COPIED_BYTES: u64 = 32 << 10;
 
-/// The shards' mappings, by the address of their list and their number in it. `None` is for one that is not to be mapped.
+/// The shards' mappings, by the address of their list and their number in it. `None` is for one that is not to be
+/// mapped.
 type Mappings = HashMap<usize, HashMap<usize, Option<Arc<Mapping>>>>;
 
-/// A task's number, and which of its spans.
+/// A task's number, and which of its local reads.
 pub(super) type Tag = (u64, usize);
 
+/// The state of the thread that plans steps and fetches their bytes.
 pub(super) struct Prefetcher {
     config: Arc<ExecutorConfig>,
     batch_sampler: Box<dyn BatchSampler>,
@@ -34,7 +36,7 @@ pub(super) struct Prefetcher {
     workers: Workers,
     backpressure: Backpressure,
     mappings: Mappings,
-    /// Tasks whose bytes are on their way, each with how many of its spans are still to come.
+    /// Tasks whose bytes are on their way, each with how many of its local reads are still to come.
     waiting: HashMap<u64, (Task, usize)>,
     unasked: VecDeque<Tag>,
     tasks_made: u64,
@@ -53,7 +55,7 @@ impl Prefetcher {
         Self { batch_sampler, config, ring, workers, backpressure, mappings, waiting, unasked, tasks_made: 0 }
     }
 
-    /// Returns when the loader has hung up.
+    /// Serves steps until the loader has hung up.
     pub(super) fn run(mut self, steps: &Receiver<(Step, BatchSender)>) {
         loop {
             let request = if let Some(batch) = self.backpressure.blocker() {
@@ -111,7 +113,7 @@ impl Prefetcher {
         self.workers.submit(move || super::worker::run(&config, task));
     }
 
-    /// Without io_uring the workers read, and this gives the kernel a head start.
+    /// Tells the kernel of a task's ranges. Without io_uring the workers read, and this gives it a head start.
     fn advise(task: &Task) {
         for local_read in task.reads.iter().filter(|local_read| !local_read.shards.overflows()) {
             if let Ok(file) = local_read.file() {
@@ -161,7 +163,8 @@ impl Prefetcher {
     }
 }
 
-/// `None` if the shard cannot be opened, which the worker will find out and report.
+/// Returns the ring's request for a local read, or `None` if the shard cannot be opened, which the worker will find
+/// out and report.
 fn request(mappings: &mut Mappings, local_read: &LocalRead) -> Option<Request> {
     let list = Arc::as_ptr(&local_read.shards) as usize;
     // Opening a shard may mean unpacking it again, which must not hold up the others.

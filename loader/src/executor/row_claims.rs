@@ -1,7 +1,7 @@
 //! Lets many threads write rows of one batch at once, with no lock, and hands the batch to the last.
 //!
-//! Invariant: the claims on a slot cover disjoint rows, since the only way to get one is to split
-//! another. The slot's contents move out only when no claim is left.
+//! Invariant: the claims on a batch cover disjoint rows, since the only way to get one is to split
+//! another. The batch's contents move out only when no claim is left.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::output::memory::Buffer;
 
+/// The buffers that all claims on a batch share.
 struct SharedBatch<T> {
     buffers: Vec<Box<dyn Buffer>>,
     /// The start of each buffer, and the bytes in one of its rows.
@@ -28,7 +29,7 @@ pub(super) struct Claim<T> {
 }
 
 impl<T> Claim<T> {
-    /// A claim on all `rows` of the buffers, each of which comes with its bytes in a row.
+    /// Returns a claim on all `rows` of the buffers, each of which comes with its bytes in a row.
     pub(super) fn new(buffers: Vec<(Box<dyn Buffer>, usize)>, rows: usize, shared: T) -> Self {
         let (mut buffers, row_bytes): (Vec<_>, Vec<_>) = buffers.into_iter().unzip();
         let start = |(buffer, row_bytes): (&mut Box<dyn Buffer>, usize)| {
@@ -62,7 +63,7 @@ impl<T> Claim<T> {
         unsafe { std::slice::from_raw_parts_mut(start.as_ptr().add(row * row_bytes), row_bytes) }
     }
 
-    /// Exactly one of a slot's claims gets the contents, and sees all that the others wrote.
+    /// Gives up the claim. Exactly one of a batch's claims gets the contents, and sees all that the others wrote.
     pub(super) fn release(self) -> Option<(Vec<Box<dyn Buffer>>, T)> {
         Arc::into_inner(self.slot).map(|slot| (slot.buffers, slot.shared))
     }

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-/// Workers that decode for this share of their time are what holds the loader back.
+/// The share of their time spent decoding above which the workers are what holds the loader back.
 const SATURATED: f64 = 0.85;
-/// Workers that wait this share of their time for a function would gain by running it side by side.
+/// The share of their time spent waiting for a function above which workers would gain by running it side by side.
 const QUEUED: f64 = 0.25;
 
 /// The stage that sets the pace.
@@ -27,7 +27,7 @@ pub enum Bottleneck {
 }
 
 impl Bottleneck {
-    /// `read`, `decode`, `function`, `copy` or `consumer`.
+    /// Returns `read`, `decode`, `function`, `copy` or `consumer`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
@@ -43,16 +43,17 @@ impl Bottleneck {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct StageTimes {
-    /// Doing its job.
+    /// The time spent doing its job.
     pub working: Duration,
-    /// Waiting for the stage before it.
+    /// The time spent waiting for the stage before it.
     pub starved: Duration,
-    /// Waiting for the stage after it.
+    /// The time spent waiting for the stage after it.
     pub blocked: Duration,
 }
 
 impl StageTimes {
-    /// Workers count a stretch when it ends, so one that began before a reset can overrun `total`.
+    /// Splits `total` into the three times. Workers count a stretch when it ends, so one that began before a reset
+    /// can overrun `total`.
     fn within(total: Duration, working: Duration, starved: Duration) -> Self {
         let counted = working + starved;
         if counted <= total {
@@ -67,29 +68,29 @@ impl StageTimes {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
-    /// `io_uring` or `pread`.
+    /// How shards are read: `io_uring` or `pread`.
     pub io: &'static str,
-    /// Worker threads.
+    /// The number of worker threads.
     pub threads: usize,
-    /// Batches handed over.
+    /// The number of batches handed over.
     pub batches: u64,
-    /// Samples in them.
+    /// The number of samples in those batches.
     pub samples: u64,
-    /// Bytes of the fields that those were made from.
+    /// The bytes of the fields that those were made from.
     pub bytes: u64,
-    /// Images in them, one for each sample and `Image` output.
+    /// The number of images in them, one for each sample and `Image` output.
     pub images: u64,
     /// The share of those, from 0 to 1, that were decoded from the seek points of `tarfeed index --jpeg`.
     pub seek_share: f64,
-    /// Samples that were skipped or replaced.
+    /// The number of samples that were skipped or replaced.
     pub bad_samples: u64,
     /// The time that all this covers.
     pub elapsed: Duration,
-    /// The thread that fetches ranges ahead of the workers.
+    /// The times of the thread that fetches ranges ahead of the workers.
     pub read: StageTimes,
-    /// The workers.
+    /// The times of the workers.
     pub decode: StageTimes,
-    /// The caller, which is starved while it waits for a batch.
+    /// The times of the caller, which is starved while it waits for a batch.
     pub consumer: StageTimes,
     /// The stage that sets the pace.
     pub bottleneck: Bottleneck,
@@ -132,14 +133,14 @@ impl Stopwatch {
 #[derive(Default)]
 pub(crate) struct Clocks {
     pub(crate) uses_io_uring: AtomicBool,
-    /// Runs while samples have been asked for that have not reached the workers.
+    /// The time during which samples have been asked for that have not reached the workers.
     pub(crate) fetching: Stopwatch,
-    /// Runs instead while batch memory is awaited.
+    /// The time spent waiting for batch memory, during which `fetching` stands still.
     pub(crate) awaiting_memory: Stopwatch,
     pub(crate) decoding: AtomicU64,
-    /// Workers reading for themselves, or idle while `fetching` ran.
+    /// The time that workers spent reading for themselves, or idle while `fetching` ran.
     pub(crate) starved: AtomicU64,
-    /// Workers waiting for their turn at one of the user's functions.
+    /// The time that workers waited for their turn at one of the user's functions.
     pub(crate) awaiting_function: AtomicU64,
 }
 

@@ -81,7 +81,7 @@ impl Worker<'_> {
         Task { claim, reads }.finish(&config.schema, &config.pools, |job| self.learn_from(job));
     }
 
-    /// Lets the recipe see a finished batch. If a first one has no good sample, or only empty lists, it also
+    /// Lets the schema see a finished batch. If a first one has no good sample, or only empty lists, it also
     /// gets to see samples from ever further away, until it knows that there are good ones and what they are like.
     fn learn_from(&mut self, job: &BatchJob) {
         let schema = &self.config.schema;

@@ -22,7 +22,7 @@ pub(crate) use window::Windows;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Shuffle {
-    /// As they are stored.
+    /// Samples come as they are stored.
     #[default]
     Off,
     /// `Full` for plain local shards and `Window` for others, or whichever a loaded state has. For a
@@ -44,6 +44,7 @@ pub(crate) enum Method {
     Window(Windows),
 }
 
+/// The sample that stands at each position of a run.
 #[derive(Clone)]
 pub(crate) struct Order {
     /// The number of each shard's first sample, and then the total, which is not zero.
@@ -70,7 +71,7 @@ impl Order {
         SampleSeed([self.seed, position / self.samples(), position % self.samples()])
     }
 
-    /// Another sample to try at `position`, in place of number `bad` of `samples`. Later attempts reach
+    /// Returns another sample to try at `position`, in place of number `bad` of `samples`. Later attempts reach
     /// further, to get out of a damaged stretch.
     pub(crate) fn substitute(&self, position: u64, (bad, samples): (u64, u64), attempt: u64) -> u64 {
         const NEAREST_REACH: u64 = 32;
@@ -93,7 +94,7 @@ impl Lookup {
         Self { order, windowed: None }
     }
 
-    /// The number of the sample at a position of the run.
+    /// Returns the number of the sample at a position of the run.
     pub(crate) fn sample(&mut self, position: u64) -> u64 {
         let (samples, seed) = (self.order.samples(), self.order.seed);
         let (epoch, index) = (position / samples, position % samples);

@@ -3,10 +3,11 @@
 use tarfeed_base::random::{Random, mix};
 
 const ROUNDS: usize = 8;
-/// A network over fewer bits reaches too few of the possible orders.
+/// The fewest bits that are permuted. A network over fewer reaches too few of the possible orders.
 const MIN_BITS: u32 = 6;
 
-/// A Feistel network permutes the next power of two; values past the end are sent through it again.
+/// A seeded permutation. A Feistel network permutes the next power of two; values past the end are sent through it
+/// again.
 pub(crate) struct Permutation {
     len: u64,
     bits: u32,
@@ -19,7 +20,7 @@ impl Permutation {
         Self { len, bits, keys: std::array::from_fn(|_| random.bits()) }
     }
 
-    /// `index` must be below the length.
+    /// Returns the value at `index`, which must be below the length.
     pub(crate) fn get(&self, index: u64) -> u64 {
         let mut value = self.scramble(index);
         while value >= self.len {

@@ -1,18 +1,18 @@
-//! Cuts a run's positions into steps, and deals each step to the ranks.
+//! Cuts a run's positions into steps, and splits each step among the ranks.
 
 use tarfeed_base::error::{Error, Result};
 
-/// Far more than any run reaches, and far enough from overflow.
+/// The end of a run that has none: far more than any run reaches, and far enough from overflow.
 pub(crate) const ENDLESS: u64 = 1 << 62;
 
 /// What happens to the samples at the end that do not fill a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Tail {
-    /// They make a short step. If that would leave a rank empty, the step before gives up samples.
+    /// The samples make a short step. If that would leave a rank empty, the step before gives up samples.
     #[default]
     Short,
-    /// They are left out.
+    /// The samples are left out.
     Drop,
     /// The step is filled with repeats, which a `__valid__` column marks.
     Pad,
@@ -23,9 +23,9 @@ pub enum Tail {
 pub(crate) struct Cursor {
     pub(crate) position: u64,
     pub(crate) steps: u64,
-    /// In a stream: the epoch from whose start `position` counts this rank's samples.
+    /// The epoch from whose start `position` counts this rank's samples, in a stream.
     pub(crate) origin: u64,
-    /// In a stream: the epoch that this rank's next sample is in, and its position in that.
+    /// The epoch that this rank's next sample is in, and its position in that, in a stream.
     pub(crate) reached: [u64; 2],
 }
 
@@ -39,7 +39,7 @@ impl Cursor {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Step {
     pub(crate) start: u64,
-    /// Positions from here up to `padded_end` are repeats.
+    /// The end of the real positions. Positions from here up to `padded_end` are repeats.
     pub(crate) end: u64,
     pub(crate) padded_end: u64,
     pub(crate) next: Cursor,
@@ -48,18 +48,19 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    /// Whether the same is asked for, whatever was known of a stream's epochs at the time.
+    /// Returns whether the same is asked for, whatever was known of a stream's epochs at the time.
     pub(crate) fn asks_the_same(self, other: Self) -> bool {
         self == Self { next: Cursor { reached: self.next.reached, ..other.next }, ..other }
     }
 }
 
+/// The settings that cut a run's positions into steps, and split those among the ranks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Schedule {
     pub(crate) samples: u64,
     pub(crate) epochs: Option<u64>,
     pub(crate) steps: Option<u64>,
-    /// If set, a pass is this many steps, and it is what users call an epoch. It excludes the two above.
+    /// The number of steps in a pass, if set, which is then what users call an epoch. It excludes the two above.
     pub(crate) steps_per_epoch: Option<u64>,
     pub(crate) tail: Tail,
     pub(crate) rank: u64,
@@ -67,25 +68,25 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// Whether one pass is the whole run, not one epoch.
+    /// Returns whether one pass is the whole run, not one epoch.
     pub(crate) fn is_one_pass(&self) -> bool {
         self.epochs.is_some() || self.steps.is_some()
     }
 
-    /// Whether a step may hold the end of the data and its start.
+    /// Returns whether a step may hold the end of the data and its start.
     pub(crate) fn spans_epochs(&self) -> bool {
         self.is_one_pass() || self.steps_per_epoch.is_some()
     }
 
-    /// Whether the settings alone say how many steps a pass has, as the ranks of a stream need.
+    /// Returns whether the settings alone say how many steps a pass has, as the ranks of a stream need.
     pub(crate) fn fixes_steps(&self) -> bool {
         self.steps_per_epoch.is_some() || self.steps.is_some() && self.epochs.is_none()
     }
 
-    /// With `steps_per_epoch`: where an epoch starts, if each step takes `width` positions.
+    /// Returns where an epoch starts under `steps_per_epoch`, if each step takes `width` positions.
     ///
     /// It counts from where the run stands, since steps had another width if it was resumed on other ranks.
-    /// `None` if that would lead to before position 0.
+    /// It returns `None` if that would lead to before position 0.
     pub(crate) fn start_of_fixed(&self, epoch: u64, from: Cursor, width: u64) -> Result<Option<Cursor>> {
         let steps = epoch.saturating_mul(self.steps_per_epoch.unwrap_or(0));
         let position =
@@ -99,7 +100,7 @@ impl Schedule {
         Ok(u64::try_from(position).ok().map(|position| Cursor { position, steps, ..from }))
     }
 
-    /// Where an epoch starts.
+    /// Returns where an epoch starts.
     pub(crate) fn start_of(&self, epoch: u64) -> Result<u64> {
         self.check_position(epoch.saturating_mul(self.samples))
     }
@@ -114,7 +115,7 @@ impl Schedule {
         Ok(position)
     }
 
-    /// The position at which the pass that holds `position` runs out of samples.
+    /// Returns the position at which the pass that holds `position` runs out of samples.
     pub(crate) fn pass_end(&self, position: u64) -> u64 {
         match self.epochs {
             Some(epochs) => epochs.saturating_mul(self.samples).min(ENDLESS),
@@ -127,24 +128,24 @@ impl Schedule {
         self.pass_end(at.position).saturating_sub(at.position)
     }
 
-    /// How many more steps `steps` allows the run.
+    /// Returns how many more steps `steps` allows the run.
     pub(crate) fn steps_allowed_in_run(&self, at: Cursor) -> u64 {
         self.steps.map_or(u64::MAX, |steps| steps.saturating_sub(at.steps))
     }
 
-    /// How many more steps `steps` or `steps_per_epoch` allows the pass.
+    /// Returns how many more steps `steps` or `steps_per_epoch` allows the pass.
     pub(crate) fn steps_allowed(&self, at: Cursor) -> u64 {
         self.steps_per_epoch.map_or(self.steps_allowed_in_run(at), |steps| steps - at.steps % steps)
     }
 
-    /// How many steps remain in the pass.
+    /// Returns how many steps remain in the pass.
     pub(crate) fn steps_left(&self, at: Cursor, batch_size: u64) -> u64 {
         let (left, width) = (self.positions_left(at), self.world_size * batch_size);
         let steps = if self.tail == Tail::Drop { left / width } else { left.div_ceil(width) };
         steps.min(self.steps_allowed(at))
     }
 
-    /// The positions beyond the full steps, if the pass gets that far and makes a short step of them.
+    /// Returns the positions beyond the full steps, if the pass gets that far and makes a short step of them.
     pub(crate) fn short_tail(&self, at: Cursor, batch_size: u64) -> u64 {
         let (left, width) = (self.positions_left(at), self.world_size * batch_size);
         if self.tail == Tail::Short && left / width < self.steps_allowed(at) { left % width } else { 0 }
@@ -178,7 +179,8 @@ impl Schedule {
         Ok(())
     }
 
-    /// `None` if the pass has no more steps. [`Schedule::check_step`] must have accepted `at`.
+    /// Returns the step at `at`, or `None` if the pass has no more steps. [`Schedule::check_step`] must have
+    /// accepted `at`.
     pub(crate) fn step(&self, at: Cursor, batch_size: u64) -> Option<Step> {
         let steps_left = self.steps_left(at, batch_size);
         if steps_left == 0 {
@@ -198,7 +200,7 @@ impl Schedule {
         })
     }
 
-    /// This rank's positions in a step, each with whether it is more than padding.
+    /// Returns this rank's positions in a step, each with whether it is more than padding.
     pub(crate) fn rows(&self, step: Step) -> impl Iterator<Item = (u64, bool)> + use<> {
         let first =
             step.start + (self.rank + self.world_size - step.start % self.world_size) % self.world_size;

@@ -63,7 +63,7 @@ fn a_substitute_is_another_sample_nearby() {
     assert_eq!(Order::new(starts([1]), Shuffle::Off, 0).substitute(0, (0, 1), 5), 0);
 }
 
-/// The positions of each step of a pass, by the promises' words. `None` if the pass is refused.
+/// Returns the positions of each step of a pass, worked out naively, or `None` if the pass is refused.
 fn model(schedule: Schedule, at: Cursor, batch_size: u64) -> Option<Vec<Vec<u64>>> {
     let (ranks, width) = (schedule.world_size as usize, (schedule.world_size * batch_size) as usize);
     let end = |from: u64| match (schedule.epochs, schedule.steps) {

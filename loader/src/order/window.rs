@@ -7,13 +7,15 @@ use super::permutation::Permutation;
 use tarfeed_base::random::{Random, RngDomain};
 
 const WINDOW: u64 = 128;
-/// Three times a power of two, so that most world sizes divide the number of runs.
+/// The fewest runs: three times a power of two, so that most world sizes divide the number of runs.
 const MIN_RUNS: u64 = 192;
 const MAX_RUNS: u64 = 3072;
-/// More runs mix better and suit more ranks, but each has a window of data in use.
+/// The length below which runs are not split further. More runs mix better and suit more ranks, but each has a
+/// window of data in use.
 const MIN_RUN: u64 = 8192;
 
-/// Saved states hold these, so the defaults may change without changing a run that is under way.
+/// The number of runs and the size of a window. Saved states hold these, so the defaults may change without
+/// changing a run that is under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Windows {
     pub(crate) runs: u64,
@@ -35,14 +37,14 @@ pub(super) struct WindowedEpoch {
     windows: Windows,
     seed: u64,
     pub(super) epoch: u64,
-    /// For each shard in the line, where it ends there, and where it ends in the dataset.
+    /// Where each shard in the line ends there, and where it ends in the dataset.
     ends: Vec<(u64, u64)>,
     /// Which run has each turn. The longer ones go first, since the last round has only them.
     turns: Vec<u64>,
 }
 
 impl WindowedEpoch {
-    /// `starts` has the number of each shard's first sample, and then the total.
+    /// Lays out an epoch. `starts` has the number of each shard's first sample, and then the total.
     pub(super) fn new(windows: Windows, starts: &[u64], seed: u64, epoch: u64) -> Self {
         let shards = starts.len() as u64 - 1;
         let line = Permutation::new(shards, Random::new(RngDomain::ShardShuffle, &[seed, epoch]));
@@ -64,7 +66,7 @@ impl WindowedEpoch {
         Self { windows, seed, epoch, ends: ends.collect(), turns: turns.collect() }
     }
 
-    /// `index` must be below `samples`, the total.
+    /// Returns the number of the sample at `index`, which must be below `samples`, the total.
     pub(super) fn sample(&self, index: u64, samples: u64) -> u64 {
         let Windows { runs, size } = self.windows;
         let (run, in_run) = (self.turns[(index % runs) as usize], index / runs);

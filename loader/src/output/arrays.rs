@@ -17,9 +17,10 @@ use tarfeed_media::codec::{DecodeField, Format};
 use tarfeed_media::image::PictureType;
 
 const MAX_LENGTH: usize = 1 << 32;
-/// Smaller buffers are all of one size, so that any can be reused.
+/// The smallest buffer. Smaller arrays all get this size, so that any can be reused.
 const MIN_BUFFER: usize = 4 << 10;
-/// An array whose first side is at most this, and whose last is longer than a box's, looks like channels of sound.
+/// The most channels of sound. An array whose first side is at most this, and whose last is longer than a box's,
+/// looks like channels of sound.
 const MAX_CHANNELS: usize = 2;
 const MAX_BOX: usize = 8;
 
@@ -44,7 +45,7 @@ struct Pattern {
 }
 
 impl ArrayField {
-    /// `source` names a field, or alternatives split by `;`.
+    /// Makes the spec. `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
         Self { source: FieldSelector::new(source), pad: None, length: None, axis: None, dtype: None }
     }
@@ -54,17 +55,17 @@ impl ArrayField {
         Self { pad: Some(number.into()), ..self }
     }
 
-    /// The size of the axis. A sample that is longer is bad.
+    /// Sets the size of the axis. A sample that is longer is bad.
     pub fn length(self, length: usize) -> Self {
         Self { length: Some(length), ..self }
     }
 
-    /// The axis of a sample that is padded and has the length, by default its first. -1 is its last.
+    /// Sets the axis of a sample that is padded and has the length, by default its first. -1 is its last.
     pub fn axis(self, axis: isize) -> Self {
         Self { axis: Some(axis), ..self }
     }
 
-    /// The type of the result. A sample with a value that it cannot hold is bad.
+    /// Sets the type of the result. A sample with a value that it cannot hold is bad.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
@@ -73,14 +74,14 @@ impl ArrayField {
         self.pad.is_some() || self.length.is_some()
     }
 
-    /// The number of the axis in an array of this shape, if it has that axis.
+    /// Returns the number of the axis in an array of this shape, if it has that axis.
     fn axis_of(&self, shape: &[usize]) -> Option<usize> {
         let axis = self.axis.unwrap_or(0);
         let axis = if axis < 0 { shape.len().checked_add_signed(axis)? } else { axis as usize };
         (axis < shape.len()).then_some(axis)
     }
 
-    /// Whether it is an empty list, which says nothing of its type and shape, and is all padding.
+    /// Returns whether it is an empty list, which says nothing of its type and shape, and is all padding.
     fn is_blank(&self, piece: &SampleArray) -> bool {
         self.pad.is_some() && piece.is_guessed && piece.array.shape() == [0]
     }
@@ -126,7 +127,8 @@ impl ArrayField {
         Err(Error::bad_sample(cause, remedy))
     }
 
-    /// The one whose type and shape the others must take: an array before a list, and of lists the widest type.
+    /// Returns the array whose type and shape the others must take: an array before a list, and of lists the widest
+    /// type.
     fn model<'a>(
         &self,
         pieces: impl DoubleEndedIterator<Item = (usize, &'a SampleArray)>,
@@ -137,7 +139,7 @@ impl ArrayField {
         pieces.filter(|(_, piece)| !self.is_blank(piece)).rev().max_by_key(claim)
     }
 
-    /// `None` if there are only empty lists.
+    /// Returns the pattern that the arrays show, or `None` if there are only empty lists.
     fn pattern(&self, pieces: &[&SampleArray]) -> Option<Pattern> {
         let (_, model) = self.model(pieces.iter().copied().enumerate())?;
         let shape = model.array.shape().to_vec();
@@ -150,13 +152,13 @@ impl ArrayField {
         })
     }
 
-    /// The pattern to go by when nothing but empty lists has been found.
+    /// Returns the pattern to go by when nothing but empty lists has been found.
     fn blank_pattern(&self) -> Pattern {
         let dtype = self.holding_pad(self.dtype.unwrap_or(DType::I64), true);
         Pattern { dtype, shape: Vec::from_iter(self.has_axis().then_some(0)), has_channels_first: false }
     }
 
-    /// A guessed type is widened until it holds the padding.
+    /// Returns the type, widened until it holds the padding if it was guessed.
     fn holding_pad(&self, dtype: DType, is_guessed: bool) -> DType {
         match self.pad.as_ref().filter(|pad| is_guessed && dtype.element(pad).is_none()) {
             Some(Value::Float(_)) => DType::F64,
@@ -165,7 +167,7 @@ impl ArrayField {
         }
     }
 
-    /// The type and the shape of each row of a batch.
+    /// Returns the type and the shape of each row of a batch.
     ///
     /// Which of two unlike arrays is the bad one depends on the batch, so that fails the step.
     fn layout(

@@ -10,11 +10,11 @@ use tarfeed_base::value::{Blob, Sample, Value};
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Column {
-    /// From the specs for images, numbers and arrays.
+    /// One stacked array, from the specs for images, numbers and arrays.
     Array(Array),
-    /// From [`Bytes`](crate::Bytes).
+    /// Each sample's bytes, from [`Bytes`](crate::Bytes).
     Bytes(Vec<Blob>),
-    /// From [`Text`](crate::Text) and [`Json`](crate::Json).
+    /// Each sample's value, from [`Text`](crate::Text) and [`Json`](crate::Json).
     Values(Vec<Value>),
 }
 
@@ -22,27 +22,27 @@ pub enum Column {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Batch {
-    /// Each sample's key.
+    /// The key of each sample.
     pub keys: Vec<OsString>,
-    /// Each output, with its name.
+    /// The outputs, each with its name.
     pub columns: Vec<(String, Column)>,
-    /// Each sample, with all its fields. Empty unless
+    /// The samples, each with all its fields. It is empty unless
     /// [`LoaderBuilder::whole_samples`](crate::LoaderBuilder::whole_samples) is set.
     pub samples: Vec<Sample>,
 }
 
 impl Batch {
-    /// The number of samples.
+    /// Returns the number of samples.
     pub fn len(&self) -> usize {
         self.keys.len()
     }
 
-    /// Whether there are no samples.
+    /// Returns whether there are no samples.
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }
 
-    /// The array output of this name.
+    /// Returns the array output of this name.
     pub fn array(&self, name: &str) -> Result<&Array> {
         match self.column(name) {
             Some(Column::Array(array)) => Ok(array),
@@ -50,7 +50,7 @@ impl Batch {
         }
     }
 
-    /// The bytes output of this name.
+    /// Returns the bytes output of this name.
     pub fn bytes(&self, name: &str) -> Result<&[Blob]> {
         match self.column(name) {
             Some(Column::Bytes(blobs)) => Ok(blobs),
@@ -58,7 +58,7 @@ impl Batch {
         }
     }
 
-    /// The text or JSON output of this name.
+    /// Returns the text or JSON output of this name.
     pub fn values(&self, name: &str) -> Result<&[Value]> {
         match self.column(name) {
             Some(Column::Values(values)) => Ok(values),

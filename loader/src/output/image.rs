@@ -27,7 +27,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// A centre crop of this size from the field `jpg`, `jpeg`, `png` or `webp`, as RGB bytes in planes.
+    /// Makes the spec of a centre crop of this size from the field `jpg`, `jpeg`, `png` or `webp`, as RGB bytes in
+    /// planes.
     pub fn new(size: impl Into<Size>) -> Self {
         Self {
             source: FieldSelector::new(PICTURE_FIELDS),
@@ -37,27 +38,27 @@ impl Image {
         }
     }
 
-    /// The field to read, or alternatives split by `;`.
+    /// Sets the field to read, or alternatives split by `;`.
     pub fn source(self, source: &str) -> Self {
         Self { source: FieldSelector::new(source), ..self }
     }
 
-    /// Which part of the picture to keep.
+    /// Sets which part of the picture to keep.
     pub fn crop(self, crop: Crop) -> Self {
         Self { transform: Transform { crop, ..self.transform }, ..self }
     }
 
-    /// The size to scale to before a centre crop.
+    /// Sets the size to scale to before a centre crop.
     pub fn resize(self, size: impl Into<Size>) -> Self {
         Self { transform: Transform { resize: Some(size.into()), ..self.transform }, ..self }
     }
 
-    /// The bounds of a random crop's share of the area.
+    /// Sets the bounds of a random crop's share of the area.
     pub fn scale(self, low: f64, high: f64) -> Self {
         Self { transform: Transform { scale: (low, high), ..self.transform }, ..self }
     }
 
-    /// The bounds of a random crop's width over its height.
+    /// Sets the bounds of a random crop's width over its height.
     pub fn ratio(self, low: f64, high: f64) -> Self {
         Self { transform: Transform { ratio: (low, high), ..self.transform }, ..self }
     }
@@ -72,32 +73,32 @@ impl Image {
         Self { like: Some(output.into()), ..self }
     }
 
-    /// The filter for resizing.
+    /// Sets the filter for resizing.
     pub fn interpolation(self, interpolation: Interpolation) -> Self {
         Self { transform: Transform { interpolation, ..self.transform }, ..self }
     }
 
-    /// What a pixel holds.
+    /// Sets what a pixel holds.
     pub fn mode(self, mode: Mode) -> Self {
         Self { transform: Transform { mode, ..self.transform }, ..self }
     }
 
-    /// The order of the dimensions.
+    /// Sets the order of the dimensions.
     pub fn layout(self, layout: Layout) -> Self {
         Self { transform: Transform { layout, ..self.transform }, ..self }
     }
 
-    /// Bytes, or floats that are `(x / 255 - mean) / std`.
+    /// Sets the type: bytes, or floats that are `(x / 255 - mean) / std`.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { transform: Transform { dtype, ..self.transform }, ..self }
     }
 
-    /// What to subtract from floats: one value, or one for each channel.
+    /// Sets what to subtract from floats: one value, or one for each channel.
     pub fn mean(self, mean: impl Into<Vec<f32>>) -> Self {
         Self { transform: Transform { mean: Some(mean.into()), ..self.transform }, ..self }
     }
 
-    /// What to divide floats by: one value, or one for each channel.
+    /// Sets what to divide floats by: one value, or one for each channel.
     pub fn std(self, std: impl Into<Vec<f32>>) -> Self {
         Self { transform: Transform { std: Some(std.into()), ..self.transform }, ..self }
     }
@@ -110,7 +111,7 @@ impl Image {
         }
     }
 
-    /// The red, green and blue that transparency is blended on, by default white. `None` drops alpha.
+    /// Sets the red, green and blue that transparency is blended on, by default white. `None` drops alpha.
     pub fn background(self, background: Option<[u8; 3]>) -> Self {
         Self {
             transform: Transform {
@@ -167,7 +168,7 @@ impl Spec for Image {
 
 struct ImageOutput {
     spec: Image,
-    /// Its place among the batch's outputs.
+    /// The output's place among the batch's outputs.
     number: usize,
     /// The output whose crop it takes.
     leader: Option<usize>,

@@ -21,13 +21,14 @@ struct Inside {
     path: Vec<String>,
 }
 
-/// The format that a name has, if that can hold lists and dicts.
+/// Returns the format that a name has, if that can hold lists and dicts.
 fn structured(format: Option<Format>) -> Option<Format> {
     format.filter(|format| !matches!(format, Format::Text | Format::Int | Format::Picture(_)))
 }
 
 impl Inside {
-    /// `convert` gives `None` for a value that is not `wanted`, which completes "it is not ...".
+    /// Finds the value and converts it. `convert` gives `None` for a value that is not `wanted`, which completes
+    /// "it is not ...".
     fn take<T>(
         &self,
         entry: &SampleField,
@@ -63,7 +64,7 @@ macro_rules! specs_with_paths {
         pub struct $name(Inside);
 
         impl $name {
-            /// `source` names a field, or alternatives split by `;`.
+            /// Makes the spec. `source` names a field, or alternatives split by `;`.
             pub fn new(source: &str) -> Self {
                 Self(Inside { source: FieldSelector::new(source), path: Vec::new() })
             }
@@ -85,7 +86,7 @@ specs_with_paths!(
     Text
 );
 
-/// The number in an array of one element, or else the value itself.
+/// Returns the number in an array of one element, or else the value itself.
 fn unboxed(value: &Value) -> Cow<'_, Value> {
     let only = match value {
         Value::Array(array) if array.byte_len() == array.dtype().size() => {
@@ -202,7 +203,7 @@ impl Output for Text {
 pub struct Bytes(FieldSelector);
 
 impl Bytes {
-    /// `source` names a field, or alternatives split by `;`.
+    /// Makes the spec. `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
         Self(FieldSelector::new(source))
     }
@@ -246,7 +247,7 @@ impl Output for Bytes {
 pub struct Json(FieldSelector);
 
 impl Json {
-    /// `source` names a field, or alternatives split by `;`.
+    /// Makes the spec. `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
         Self(FieldSelector::new(source))
     }

@@ -53,11 +53,11 @@ pub(crate) struct BatchSchema {
 
 /// The pools from which a loader's batches get their memory.
 pub(crate) struct Pools {
-    /// One for each array of a fixed shape.
+    /// A pool for each array of a fixed shape.
     pub(crate) fixed: Vec<Box<dyn BufferPool>>,
-    /// For each of those that has a deferred conversion, one for a batch that has to be converted on the CPU.
+    /// A pool for each of those that has a deferred conversion, for a batch that has to be converted on the CPU.
     pub(crate) converted: Vec<Option<Box<dyn BufferPool>>>,
-    /// One for each ragged output. Their rows are single bytes.
+    /// A pool for each ragged output. Their rows are single bytes.
     pub(crate) ragged: Vec<Box<dyn BufferPool>>,
 }
 

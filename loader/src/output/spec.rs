@@ -37,14 +37,15 @@ pub(super) trait Spec {
         false
     }
 
-    /// Makes the output for one loader, with the arrays that it writes a row of. Without any, it gives [`Ragged`] values.
+    /// Makes the output for one loader, with the arrays that it writes a row of. Without any, it gives [`Ragged`]
+    /// values.
     fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>);
 }
 
 /// An output's place in one loader.
 pub(super) struct Binding<'a> {
     pub(super) name: &'a str,
-    /// Its place among the outputs.
+    /// The output's place among the outputs.
     pub(super) number: usize,
     /// The output at the end of its chain of `like`.
     pub(super) leader: Option<usize>,
@@ -109,7 +110,7 @@ pub(crate) trait Rows {
     fn row(&mut self, array: usize) -> &mut [u8];
 }
 
-/// All that an output gets for writing one sample.
+/// What an output is given for writing one sample.
 pub(super) struct RowWriter<'a> {
     pub(super) sample: &'a Sample,
     pub(super) seed: SampleSeed,

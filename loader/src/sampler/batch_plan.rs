@@ -14,9 +14,9 @@ pub(crate) trait BatchSampler: Send {
 /// Another item to try for a row that is bad, given the row's number, the row, and the number of the attempt.
 type Substitute = dyn Fn(usize, &Row, u64) -> Item + Send + Sync;
 
-/// This rank's part of a step.
+/// The rows that this rank makes for one step.
 pub(crate) struct BatchPlan {
-    /// As it turned out to be.
+    /// The step as it turned out to be: a stream's may be shorter than the one asked for.
     pub(crate) step: Step,
     pub(crate) rows: Vec<Row>,
     pub(crate) substitute: Box<Substitute>,

@@ -12,6 +12,7 @@ use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::Result;
 
+/// The sampler of an indexed dataset.
 #[derive(Clone)]
 pub(crate) struct Indexed {
     data: Dataset,
@@ -36,7 +37,7 @@ impl Indexed {
         Self { data, order, schedule, shuffle, width: batch_size * schedule.world_size, fingerprint }
     }
 
-    /// Where a run starts whose first `offset` positions are left out.
+    /// Returns where a run starts whose first `offset` positions are left out.
     pub(crate) fn start_at(&self, offset: u64) -> Result<Cursor> {
         let steps = self.schedule.steps_per_epoch.map_or(0, |_| offset / self.width);
         Ok(Cursor { position: self.schedule.check_position(offset)?, steps, ..Cursor::default() })
@@ -47,7 +48,7 @@ impl Indexed {
         mixed.map_or_else(|| SampleLookup::Plain(Lookup::new(self.order.clone())), SampleLookup::Mixed)
     }
 
-    /// The item at a position, and the means to find its neighbours.
+    /// Returns the item at a position, and the means to find its neighbours.
     fn item(&self, lookup: &mut SampleLookup, position: u64) -> (Item, Chosen) {
         let chosen = match lookup {
             SampleLookup::Plain(lookup) => Chosen::Number(lookup.sample(position)),
@@ -66,7 +67,8 @@ impl Indexed {
         Item { sample_seed: Some(self.order.sample_seed(position)), ..item }
     }
 
-    /// In a shuffled mix it comes from the same part, which keeps the weights.
+    /// Returns another item to try for a bad one. In a shuffled mix it comes from the same part, which keeps the
+    /// weights.
     fn substitute(&self, mut chosen: Chosen, position: u64, attempt: u64) -> Item {
         let (number, samples) = match &mut chosen {
             Chosen::Number(number) => (number, self.schedule.samples),
@@ -131,7 +133,7 @@ impl Sampler for Indexed {
         self.schedule.check_step(at, batch_size).map(|()| self.schedule.step(at, batch_size))
     }
 
-    /// Too little of the epoch was left for a step, and the tail is dropped.
+    /// Moves on to the next epoch, where too little of this one was left for a step and the tail is dropped.
     fn after_pass(&self, at: Cursor) -> Cursor {
         if self.schedule.spans_epochs() {
             at
@@ -170,6 +172,7 @@ impl Sampler for Indexed {
     }
 }
 
+/// The batch sampler of an indexed dataset.
 struct IndexedBatchSampler {
     sampler: Arc<Indexed>,
     lookup: SampleLookup,
@@ -232,7 +235,7 @@ impl Ahead {
         }
     }
 
-    /// How far the run is likely to go. Only one that has begun a second pass is expected to begin a third.
+    /// Returns how far the run is likely to go. Only one that has begun a second pass is expected to begin a third.
     fn end(&mut self, schedule: &Schedule, step: Step) -> u64 {
         let pass_end = schedule.pass_end(step.start);
         let goes_on = *self.first_pass_end.get_or_insert(pass_end) < pass_end;

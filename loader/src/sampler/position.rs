@@ -7,7 +7,7 @@ use super::Sampler;
 use crate::order::{Cursor, Step};
 use tarfeed_base::error::{Error, Result};
 
-/// This many peeks in a row are undone. More are taken for a loop that calls `next(iter(loader))` in each step.
+/// How many peeks in a row are undone. Any more are taken for a loop that calls `next(iter(loader))` in each step.
 const PEEKS_UNDONE: u32 = 2;
 
 /// One `for` over the loader, until it has told of its end.
@@ -15,7 +15,7 @@ const PEEKS_UNDONE: u32 = 2;
 struct LoopPass {
     start: Cursor,
     batches: u64,
-    /// Its iterator is gone.
+    /// Whether its iterator is gone.
     is_dropped: bool,
     /// Where `set_epoch` has said that the next pass starts, while this one can still go on.
     chosen: Option<Cursor>,
@@ -27,9 +27,10 @@ impl LoopPass {
     }
 }
 
+/// Where a loader stands in its run, and in the current pass.
 #[derive(Clone, Copy)]
 pub(crate) struct Position {
-    /// After the last batch that was handed over.
+    /// The cursor after the last batch that was handed over.
     pub(crate) cursor: Cursor,
     /// Where the run starts, which is past the first sample if there is an offset.
     first: Cursor,
@@ -38,9 +39,9 @@ pub(crate) struct Position {
     pass: Option<LoopPass>,
     /// How many of the passes just before this one were peeks.
     peeks: u32,
-    /// The last batch of an epoch or of the run has been handed over, and the caller has yet to be told.
+    /// Whether the last batch of an epoch or of the run has been handed over, and the caller has yet to be told.
     at_end: bool,
-    /// The pass has told of its end, and has nothing more for whoever else is reading it.
+    /// Whether the pass has told of its end, and has nothing more for whoever else is reading it.
     pub(crate) pass_is_over: bool,
     /// Whether it came here by reading, as opposed to loading a state.
     has_run: bool,
@@ -59,7 +60,7 @@ impl Position {
         }
     }
 
-    /// The position with a dropped peek undone. A longer pass keeps its place until the next one begins.
+    /// Returns the position with a dropped peek undone. A longer pass keeps its place until the next one begins.
     pub(crate) fn settled(self) -> Self {
         match self.pass.filter(|pass| pass.is_dropped).and_then(|pass| self.undone(pass)) {
             Some(cursor) => Self { cursor, pass: None, peeks: self.next_peeks(), at_end: false, ..self },
@@ -67,7 +68,7 @@ impl Position {
         }
     }
 
-    /// Where the loader goes back to, if the pass's batches are not to count.
+    /// Returns where the loader goes back to, if the pass's batches are not to count.
     fn undone(&self, pass: LoopPass) -> Option<Cursor> {
         let is_repeated = self.peeks >= PEEKS_UNDONE && (self.shuffles || self.at_end);
         pass.chosen.or((pass.batches == 0 || pass.batches == 1 && !is_repeated).then_some(pass.start))
@@ -92,7 +93,7 @@ impl Position {
         }
     }
 
-    /// What an offset left out of the first epoch stays left out.
+    /// Returns the start of the epoch that `at` is in. What an offset left out of the first epoch stays left out.
     fn start_of_epoch(&self, sampler: &dyn Sampler, at: Cursor) -> Cursor {
         let epoch = sampler.epoch(at);
         if sampler.epoch(self.first) == epoch && self.first.position <= at.position {
@@ -101,13 +102,13 @@ impl Position {
         sampler.start_of(epoch, at).unwrap_or(at)
     }
 
-    /// The epoch of the next batch, which after a dropped pass is the first of the next pass.
+    /// Returns the epoch of the next batch, which after a dropped pass is the first of the next pass.
     pub(crate) fn epoch(&self, sampler: &dyn Sampler) -> u64 {
         let is_dropped = self.pass.is_some_and(|pass| pass.is_dropped);
         sampler.epoch(if is_dropped { self.next_pass_start(sampler) } else { self.cursor })
     }
 
-    /// Refuses a pass over a run that this loader has finished, which would be empty.
+    /// Begins a pass. It refuses one over a run that this loader has finished, which would be empty.
     pub(crate) fn begin_pass(&mut self, sampler: &dyn Sampler, batch_size: u64) -> Result<()> {
         let (cursor, peeks) = (self.next_pass_start(sampler), self.next_peeks());
         if self.has_run
@@ -124,7 +125,8 @@ impl Position {
         Ok(())
     }
 
-    /// An iterator that is in that epoch goes on undisturbed, and so does a resumed run.
+    /// Goes to the start of an epoch. An iterator that is in that epoch goes on undisturbed, and so does a resumed
+    /// run.
     pub(crate) fn set_epoch(&mut self, sampler: &dyn Sampler, epoch: u64) -> Result<()> {
         let here = self.settled();
         let start = sampler.start_of(epoch, here.cursor)?;
@@ -142,7 +144,7 @@ impl Position {
         self.has_run = false;
     }
 
-    /// A jump to where it stands already does not hide the end of an epoch.
+    /// Moves to a cursor. A jump to where it stands already does not hide the end of an epoch.
     fn jump(&mut self, cursor: Cursor) {
         (self.at_end, self.cursor) = (self.at_end && cursor == self.cursor, cursor);
         self.commit();

@@ -7,16 +7,17 @@ use crate::order::{Cursor, ENDLESS, Method, Schedule, Shuffle, Windows};
 use tarfeed_base::error::{Error, Result, quoted};
 
 const VERSION: u64 = 1;
-/// Far more than any loader makes. Each takes memory.
+/// The most runs that a state may have: far more than any loader makes. Each takes memory.
 const MAX_RUNS: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct Fingerprint {
     data: Identity,
-    /// `None` for a stream.
+    /// The number of samples, or `None` for a stream.
     samples: Option<u64>,
     seed: u64,
-    /// It may differ from the state's, and is saved only to tell which epoch the steps lie in.
+    /// The loader's steps in an epoch. It may differ from the state's, and is saved only to tell which epoch the
+    /// steps lie in.
     steps_per_epoch: Option<u64>,
 }
 
@@ -85,7 +86,7 @@ impl Fingerprint {
         state.to_string()
     }
 
-    /// The state's position, and the method that it was shuffled by. `asked` is the loader's setting.
+    /// Returns the state's position, and the method that it was shuffled by. `asked` is the loader's setting.
     pub(super) fn load_indexed(&self, state: &str, own: Method, asked: Shuffle) -> Result<(Method, Cursor)> {
         let state = self.parse(state)?;
         let saved = &state["fingerprint"];
@@ -124,7 +125,8 @@ impl Fingerprint {
         Ok(Cursor::in_stream(number(stream, "epoch", 0)?, position / own.world_size, self.steps(&state)?))
     }
 
-    /// The steps that have been made. If epochs have another length now, the run stays as far through its epoch.
+    /// Returns the steps that have been made. If epochs have another length now, the run stays as far through its
+    /// epoch.
     fn steps(&self, state: &Value) -> Result<u64> {
         let steps = number(state, "steps", 0)?;
         let Some(here) = self.steps_per_epoch.filter(|_| state.get("steps_per_epoch").is_some()) else {

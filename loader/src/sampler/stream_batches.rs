@@ -11,7 +11,7 @@ use crate::order::{Cursor, Step, Tail};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_base::random::{RngDomain, SampleSeed};
 
-/// A bad sample's substitute is at most this far from it.
+/// The furthest that a bad sample's substitute is from it.
 pub(super) const SUBSTITUTE_REACH: u64 = 32;
 const MAX_EMPTY_EPOCHS: u64 = 30;
 
@@ -21,12 +21,12 @@ struct ItemWindow {
     origin: u64,
     /// The position of the first item.
     start: u64,
-    /// Each with its epoch and its position in that.
+    /// The items, each with its epoch and its position in that.
     items: VecDeque<(Item, [u64; 2])>,
-    /// The same of the item that is to be read next.
+    /// The epoch and the position of the item that is to be read next.
     next: [u64; 2],
     item_iter: Option<ItemIter>,
-    /// How many in a row had no samples for this rank.
+    /// How many epochs in a row had no samples for this rank.
     empty_epochs: u64,
     /// What follows the items, once nothing more does.
     ending: Option<Result<()>>,
@@ -48,6 +48,7 @@ impl ItemWindow {
     }
 }
 
+/// The batch sampler of a stream.
 pub(super) struct StreamBatchSampler {
     sampler: Streamed,
     pipeline: Arc<Pipeline>,
@@ -169,7 +170,8 @@ struct Nearby {
 }
 
 impl Nearby {
-    /// It stays within the row's epoch, which is all that a resumed run has read.
+    /// Returns another item to try for a bad row. It stays within the row's epoch, which is all that a resumed run
+    /// has read.
     fn substitute(&self, row: &Row, attempt: u64) -> Item {
         let at = row.position - self.start;
         let (_, [epoch, in_epoch]) = self.items[at as usize];

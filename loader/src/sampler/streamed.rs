@@ -12,13 +12,15 @@ use crate::order::{Cursor, ENDLESS, Schedule, Shuffle, Step};
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 
-/// In place of a position in an epoch: a state was loaded, and only reading will tell which epoch it lies in.
+/// The stand-in for a position in an epoch after a state was loaded, when only reading will tell which epoch it
+/// lies in.
 const NOT_REPLAYED: u64 = u64::MAX;
 
+/// The sampler of a stream.
 #[derive(Clone)]
 pub(crate) struct Streamed {
     pub(super) data: Dataset,
-    /// Its number of samples means nothing.
+    /// The run's schedule, whose number of samples means nothing here.
     pub(super) schedule: Schedule,
     pub(super) layout: StreamLayout,
     pub(super) seed: u64,
@@ -49,7 +51,7 @@ impl Streamed {
         Ok(Self { fingerprint: Fingerprint::of(&data, seed, &schedule), data, schedule, layout, seed, reach })
     }
 
-    /// Where a run starts whose first `offset` positions, over all ranks, are left out.
+    /// Returns where a run starts whose first `offset` positions, over all ranks, are left out.
     pub(crate) fn start_at(&self, offset: u64) -> Result<Cursor> {
         if !offset.is_multiple_of(self.schedule.world_size) || offset >= ENDLESS {
             let cause =
@@ -61,7 +63,7 @@ impl Streamed {
         Ok(Cursor::in_stream(0, position, steps))
     }
 
-    /// A position that has not been read up to, so that it may lie in any later epoch.
+    /// Returns the cursor of a position that has not been read up to, so that it may lie in any later epoch.
     fn unread(&self, origin: u64, position: u64, steps: u64) -> Cursor {
         let mut at = Cursor::in_stream(origin, position, steps);
         if self.layout.spans_epochs && position > 0 {
@@ -141,7 +143,8 @@ impl Sampler for Streamed {
         if self.schedule.spans_epochs() { at } else { Cursor::in_stream(at.origin + 1, 0, at.steps) }
     }
 
-    /// Ranks end their epochs at different steps, so only a lone one can count from the epoch that it is in.
+    /// Returns the state. Ranks end their epochs at different steps, so only a lone one can count from the epoch
+    /// that it is in.
     fn save(&self, at: Cursor) -> String {
         let [epoch, position] = if self.layout.spans_epochs { [at.origin, at.position] } else { at.reached };
         self.fingerprint.save(&Saved::streamed(self.layout, Cursor::in_stream(epoch, position, at.steps)))

@@ -10,9 +10,9 @@ use tarfeed_base::room::{self, Room};
 use tarfeed_base::text::{is_utf16, without_bom, without_lone_surrogates};
 use tarfeed_base::value::Value;
 
-/// Room for this many items saves growing most lists and dicts.
+/// The room that a list or dict starts with, which saves growing most of them.
 const USUAL_LEN: usize = 8;
-/// After this many values, spare room would cost more than it saves.
+/// The number of values after which spare room would cost more than it saves.
 const FEW_VALUES: usize = 1000;
 
 enum Fault {

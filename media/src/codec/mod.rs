@@ -23,7 +23,7 @@ use tarfeed_base::room::Room;
 use tarfeed_base::value::{Blob, Value};
 
 pub(crate) const MAX_NESTING: usize = 128;
-/// A byte of a field can become a value that takes a hundred.
+/// The most values in a field. A byte of a field can become a value that takes a hundred.
 const MAX_VALUES: usize = 1 << 24;
 /// A parser looks for memory each time that it has made this many values, and for this much for each of the next.
 const VALUES_BETWEEN_CHECKS: usize = 1 << 14;
@@ -54,7 +54,7 @@ pub enum Format {
     Picture(PictureType),
 }
 
-/// A name without its `.gz`, and whether it had one.
+/// Returns a name without its `.gz`, and whether it had one.
 pub fn without_gz(name: &str) -> (&str, bool) {
     match name.rsplit_once('.').unwrap_or(("", name)) {
         (rest, last) if last.eq_ignore_ascii_case("gz") => (rest, true),
@@ -62,7 +62,7 @@ pub fn without_gz(name: &str) -> (&str, bool) {
     }
 }
 
-/// The last extension of a field's name, not counting `.gz`, in lower case.
+/// Returns the last extension of a field's name, not counting `.gz`, in lower case.
 pub fn extension(name: &str) -> Cow<'_, str> {
     let last = without_gz(name).0.rsplit('.').next().unwrap_or_default();
     if last.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -88,7 +88,8 @@ impl Format {
         })
     }
 
-    /// `None` for NumPy data of a type that only NumPy has, such as strings, records and objects.
+    /// Decodes bytes. Returns `None` for NumPy data of a type that only NumPy has, such as strings, records and
+    /// objects.
     pub fn decode(self, data: &[u8]) -> Result<Option<Value>> {
         // These copy their text, at most twice. Arrays and pictures see to their own memory.
         let has_text = matches!(self, Self::Text | Self::Int | Self::Json | Self::MessagePack | Self::Cbor);
@@ -136,7 +137,7 @@ impl Format {
     }
 }
 
-/// The bytes to store for a field. Bytes are taken to be encoded already.
+/// Returns the bytes to store for a field. Bytes are taken to be encoded already.
 pub fn encode(name: &str, value: &Value) -> Result<Blob> {
     let native = if let Value::Foreign(object) = value { Some(object.to_native()?) } else { None };
     let value = native.as_ref().unwrap_or(value);
@@ -166,7 +167,7 @@ fn is_gzipped(data: &[u8]) -> bool {
     data.starts_with(b"\x1F\x8B")
 }
 
-/// The content of a field that is named `.gz`, or `None` if it is not compressed after all.
+/// Returns the content of a field that is named `.gz`, or `None` if it is not compressed after all.
 pub fn gunzip(data: &[u8]) -> Result<Option<Vec<u8>>> {
     is_gzipped(data).then(|| inflate(GzipParts(GzDecoder::new(data)), MAX_INFLATED)).transpose()
 }
@@ -213,7 +214,7 @@ fn cannot_store(value: &Value, format: &str) -> Error {
     Error::bad_sample(cause, "convert it, or give the field another extension")
 }
 
-/// The depth inside one more list or dict.
+/// Returns the depth inside one more list or dict.
 fn deeper(depth: usize) -> Result<usize> {
     if depth == MAX_NESTING { Err(too_deep()) } else { Ok(depth + 1) }
 }

@@ -13,7 +13,7 @@ fn broken(fault: impl std::fmt::Display) -> Error {
     invalid("NumPy data", fault)
 }
 
-/// `None` for an array of anything but booleans and numbers.
+/// Returns the array, or `None` for one of anything but booleans and numbers.
 pub(super) fn decode(data: &[u8]) -> Result<Option<Array>> {
     let (header, elements) = split(data).ok_or_else(|| {
         broken(if data.starts_with(MAGIC) {

@@ -16,7 +16,7 @@ fn room_for(zipped: &[u8]) -> u64 {
     MAX_INFLATED + zipped.len() as u64
 }
 
-/// `None` if it holds anything but arrays of booleans and numbers.
+/// Returns the named arrays, or `None` if the file holds anything but arrays of booleans and numbers.
 pub(super) fn decode(data: &[u8]) -> Result<Option<Value>> {
     let broken = |error| invalid(NAME, error);
     let archive = ZipArchive::from_slice(data).map_err(broken)?;

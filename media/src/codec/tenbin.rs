@@ -40,7 +40,7 @@ fn described(header: &[u8]) -> Option<(DType, Vec<usize>)> {
     Some((dtype, sides.iter().map(|side| u64::from_ne_bytes(*side) as usize).collect()))
 }
 
-/// One array is stored as a list of one.
+/// Encodes arrays. One array is stored as a list of one.
 pub(super) fn encode(value: &Value) -> Result<Vec<u8>> {
     let arrays = if let Value::List(arrays) = value { arrays } else { std::slice::from_ref(value) };
     let mut out = Vec::new();

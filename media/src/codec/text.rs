@@ -5,10 +5,10 @@ use tarfeed_base::error::{Error, Result, quoted};
 use tarfeed_base::text::{BYTE_ORDER_MARK, is_utf16, without_bom};
 use tarfeed_base::value::Value;
 
-/// Python converts no longer number.
+/// The most digits in a number. Python converts no longer number.
 const MAX_DIGITS: usize = 4300;
 
-/// A byte-order mark is dropped, and all else is kept as it was written.
+/// Returns bytes as text. A byte-order mark is dropped, and all else is kept as it was written.
 pub fn decode(data: &[u8]) -> Result<&str> {
     std::str::from_utf8(without_bom(data)).map_err(|error| {
         let fault = if is_utf16(data) { "it is UTF-16".into() } else { error.to_string() };
@@ -22,7 +22,7 @@ pub(super) fn encode(text: &str) -> Vec<u8> {
     [guard, text].concat().into_bytes()
 }
 
-/// `None` unless `text` is a whole number in decimal, perhaps with spaces around it.
+/// Parses a whole number in decimal, perhaps with spaces around it. Returns `None` for any other text.
 pub(crate) fn whole_number(text: &str) -> Option<Value> {
     let text = text.trim();
     text.parse().map(Value::Int).ok().or_else(|| {

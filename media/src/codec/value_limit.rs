@@ -9,16 +9,16 @@ use tarfeed_base::room::Room;
 /// What a value takes once more, when its list moves to a place of twice the size or is converted.
 const MOVED_VALUE_BYTES: usize = 96;
 
-/// It counts reads of a single byte, which is how a parser gets the type of each value.
+/// A reader that limits values. It counts reads of a single byte, which is how a parser gets the type of each value.
 pub(super) struct ValueLimitReader<'a> {
     rest: &'a [u8],
     values: usize,
-    /// For what the parser may allocate before the next check.
+    /// The memory for what the parser may allocate before the next check.
     room: Result<Room>,
 }
 
 impl<'a> ValueLimitReader<'a> {
-    /// `parse` has to take all of `data`. The result comes with the memory to convert it.
+    /// Runs a parser. `parse` has to take all of `data`. The result comes with the memory to convert it.
     pub(super) fn whole<T>(
         format: &str,
         data: &'a [u8],
@@ -45,7 +45,7 @@ impl Read for ValueLimitReader<'_> {
     fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
         self.values += usize::from(buffer.len() == 1);
         if buffer.len() == 1 && self.values.is_multiple_of(VALUES_BETWEEN_CHECKS) && self.room.is_ok() {
-            // The last promise ends first, or it would count against the new one.
+            // The last reservation ends first, or it would count against the new one.
             self.room = Room::for_bytes(0);
             self.room =
                 Room::for_bytes(VALUES_BETWEEN_CHECKS * MAX_VALUE_BYTES + self.values * MOVED_VALUE_BYTES);

@@ -13,7 +13,7 @@ use tarfeed_base::room;
 
 const WHITE: u32 = u16::MAX as u32;
 
-/// The finished row of a batch. `raster` must be deep, and the spec's type a float.
+/// Returns the finished row of a batch. `raster` must be deep, and the spec's type a float.
 pub(super) fn render(
     raster: Raster,
     orientation: Orientation,
@@ -48,7 +48,7 @@ pub(super) fn render(
     Ok(row)
 }
 
-/// A pixel's red, green and blue, blended on the background.
+/// Returns a pixel's red, green and blue, blended on the background.
 fn colour(raster: Raster, place: usize, background: Option<[u8; 3]>) -> [u32; 3] {
     let band =
         |band| u32::from(u16::from_ne_bytes(raster.bytes.as_chunks().0[place * raster.channels + band]));

@@ -7,7 +7,7 @@ use tarfeed_base::error::{Error, Result};
 
 const ORIENTATION_TAG: usize = 0x0112;
 
-/// From upright to stored: mirror as marked, then swap the axes if marked.
+/// An EXIF orientation. It leads from upright to stored: mirror as marked, then swap the axes if marked.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Orientation {
     mirror_x: bool,
@@ -16,13 +16,13 @@ pub(super) struct Orientation {
 }
 
 impl Orientation {
-    /// A missing or unreadable orientation means upright, as it does to Pillow.
+    /// Reads the orientation. A missing or unreadable orientation means upright, as it does to Pillow.
     pub(super) fn of(exif: Option<&[u8]>) -> Self {
         let value = exif.and_then(|exif| read_tag(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif)));
         Self::numbered(value.unwrap_or(1))
     }
 
-    /// The orientation that has this value in the EXIF standard.
+    /// Returns the orientation that has this value in the EXIF standard.
     pub(super) fn numbered(value: usize) -> Self {
         Self {
             mirror_x: matches!(value, 2 | 3 | 6 | 7),
@@ -35,7 +35,7 @@ impl Orientation {
         if self.swap { (height, width) } else { (width, height) }
     }
 
-    /// Where a part of an upright picture of this size is stored.
+    /// Returns where a part of an upright picture of this size is stored.
     pub(super) fn stored(self, rect: Rect, (width, height): (u32, u32)) -> Rect {
         let left = if self.mirror_x { width - rect.left - rect.width } else { rect.left };
         let top = if self.mirror_y { height - rect.top - rect.height } else { rect.top };
@@ -46,7 +46,7 @@ impl Orientation {
         }
     }
 
-    /// For each pixel in the `wanted` part of an upright picture of `size`, its number in the `stored` part.
+    /// Returns, for each pixel in the `wanted` part of an upright picture of `size`, its number in the `stored` part.
     pub(super) fn places(self, stored: Rect, wanted: Rect, size: (u32, u32)) -> impl Iterator<Item = usize> {
         let (corner, line) =
             (self.stored(Rect { width: 1, height: 1, ..wanted }, size), stored.width as isize);
@@ -76,7 +76,7 @@ impl Orientation {
         }
     }
 
-    /// How to turn a picture of this size that has no orientation of its own, and that follows one with this
+    /// Returns how to turn a picture of this size that has no orientation of its own, and that follows one with this
     /// orientation and that upright size. A mask may match either its photo's stored pixels or the upright ones.
     pub(super) fn of_follower(self, leader: (u32, u32), (width, height): (u32, u32)) -> Result<Self> {
         let product = |one: u32, other: u32| u64::from(one) * u64::from(other);

@@ -23,14 +23,14 @@ pub(super) struct Other<'a> {
     pub(super) orientation: Orientation,
     /// Whether its colours come from a palette.
     has_palette: bool,
-    /// To look the decoded values up in.
+    /// The palette to look the decoded values up in.
     palette: Option<Palette>,
     /// Whether the decoder gives each index into the palette three times.
     is_indexes_in_rgb: bool,
 }
 
 impl<'a> Other<'a> {
-    /// `None` if it is of none of these types.
+    /// Reads the header, or returns `None` if the file is of none of these types.
     pub(super) fn new(data: &'a [u8], values: Values) -> Result<Option<Self>> {
         fn boxed<'a>(decoder: impl ImageDecoder + 'a) -> Box<dyn ImageDecoder + 'a> {
             Box::new(decoder)
@@ -83,7 +83,7 @@ impl<'a> Other<'a> {
         self.decoder.color_type().bytes_per_pixel() == 2 * self.decoder.color_type().channel_count()
     }
 
-    /// Whether its colours are other numbers than those that it stores.
+    /// Returns whether its colours are other numbers than those that it stores.
     pub(super) fn maps_values(&self) -> bool {
         let stored = self.decoder.original_color_type();
         self.has_palette || stored.bits_per_pixel() != 8 * u16::from(stored.channel_count())
@@ -120,7 +120,7 @@ impl<'a> Other<'a> {
     }
 }
 
-/// A copy of a BMP with a sound header, in which each colour is the grey of its index.
+/// Returns a copy of a BMP with a sound header, in which each colour is the grey of its index.
 ///
 /// The decoder's own way to give indexes fails for fewer than eight bits a pixel.
 fn bmp_with_grey_palette(data: &[u8]) -> Result<Vec<u8>> {

@@ -13,13 +13,13 @@ use tarfeed_base::error::{Error, Result, quoted};
 use tarfeed_base::room;
 use tarfeed_base::value::array::{Array, DType};
 
-/// A gigabyte of pixels.
+/// The most pixels in a picture, which make a gigabyte of pixels.
 pub(super) const MAX_PIXELS: u64 = 1 << 28;
 
 /// A picture, as a field holds it.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
-    /// With its seek points, if it has any.
+    /// A file's bytes, with its seek points if it has any.
     File(&'a [u8], Option<&'a [u8]>),
     /// Pixels that have been decoded already.
     Pixels(&'a Array),
@@ -28,13 +28,13 @@ pub enum Input<'a> {
 /// Which numbers are wanted of a picture.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Values {
-    /// Its colours, in 8 bits.
+    /// The picture's colours, in 8 bits.
     Colours,
-    /// Its colours, in 16 bits if it has them.
+    /// The picture's colours, in 16 bits if it has them.
     DeepColours,
     /// The one value that each pixel stores, which must fit 8 bits.
     Mask,
-    /// All that each pixel stores.
+    /// All the values that each pixel stores.
     Stored,
 }
 
@@ -52,6 +52,7 @@ impl Values {
     }
 }
 
+/// A picture whose header has been read.
 pub(super) enum Picture<'a> {
     Jpeg(Jpeg<'a>, Option<&'a [u8]>),
     Png(Box<Png<'a>>),
@@ -61,7 +62,7 @@ pub(super) enum Picture<'a> {
 }
 
 impl<'a> Picture<'a> {
-    /// The type is told from the content, since many `.jpg` files are something else.
+    /// Reads a file's header. The type is told from the content, since many `.jpg` files are something else.
     fn of_file(data: &'a [u8], seek_points: Option<&'a [u8]>, values: Values) -> Result<Self> {
         Ok(match data {
             [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?, seek_points),
@@ -86,7 +87,7 @@ impl<'a> Picture<'a> {
         check_size(picture.size()).map(|()| picture)
     }
 
-    /// Width and height as stored.
+    /// Returns the width and height as stored.
     pub(super) fn size(&self) -> (u32, u32) {
         match self {
             Self::Jpeg(jpeg, _) => jpeg.size(),
@@ -113,7 +114,7 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// Whether its [`bands`](Self::bands) have 16 bits.
+    /// Returns whether its [`bands`](Self::bands) have 16 bits.
     pub(super) fn is_deep(&self) -> bool {
         match self {
             Self::Jpeg(..) | Self::Webp(_) => false,
@@ -123,7 +124,7 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// Whether its colours in 8 bits are other numbers than those that it stores.
+    /// Returns whether its colours in 8 bits are other numbers than those that it stores.
     pub(super) fn maps_values(&self) -> bool {
         match self {
             Self::Jpeg(..) | Self::Webp(_) => false,
@@ -133,7 +134,7 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// All of it as it is stored, with alpha as a band of its own.
+    /// Returns the whole picture as it is stored, with alpha as a band of its own.
     pub(super) fn bands(self, decoder: &mut Decoder, pixels: &mut Vec<u8>) -> Result<Array> {
         let (size, has_alpha) = (self.size(), matches!(self, Self::Webp(Webp { has_alpha: true, .. })));
         match self {
@@ -209,7 +210,7 @@ fn blend(pixels: &mut [[u8; 4]], background: [u8; 3]) {
     }
 }
 
-/// The brightness of a colour of 8 or 16 bits, by Pillow's weights, which sum to 65536.
+/// Returns the brightness of a colour of 8 or 16 bits, by Pillow's weights, which sum to 65536.
 pub(super) fn brightness([red, green, blue]: [u32; 3]) -> u32 {
     (red * 19_595 + green * 38_470 + blue * 7_471 + 32_768) >> 16
 }
@@ -243,7 +244,7 @@ fn from_jpeg(error: tarfeed_jpeg::Error) -> Error {
     }
 }
 
-/// The first `len` bytes of a buffer that is reused, and so only ever grows.
+/// Returns the first `len` bytes of a buffer that is reused, and so only ever grows.
 pub(super) fn front(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
     if buffer.len() < len {
         buffer.try_reserve_exact(len - buffer.len()).map_err(|_| Error::out_of_memory(len))?;

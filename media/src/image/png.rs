@@ -39,7 +39,7 @@ impl<'a> Png<'a> {
         self.reader.info().size()
     }
 
-    /// The chunk may come after the pixels, where the decoder has yet to look.
+    /// Returns the EXIF block. The chunk may come after the pixels, where the decoder has yet to look.
     pub(super) fn exif(&self) -> Option<&[u8]> {
         let mut rest = self.data.get(SIGNATURE_BYTES..)?;
         loop {
@@ -60,7 +60,7 @@ impl<'a> Png<'a> {
         self.reader.output_color_type().0.samples().is_multiple_of(2)
     }
 
-    /// Whether its colours are other numbers than those that it stores.
+    /// Returns whether its colours are other numbers than those that it stores.
     pub(super) fn maps_values(&self) -> bool {
         self.reader.info().color_type == ColorType::Indexed || self.reader.info().bit_depth != BitDepth::Eight
     }
@@ -81,7 +81,8 @@ impl<'a> Png<'a> {
         Ok(pixels)
     }
 
-    /// Rearranges the pixels where they lie. Alpha, if there is any, goes into each pixel's fourth byte.
+    /// Decodes the pixels, and rearranges them where they lie. Alpha, if there is any, goes into each pixel's
+    /// fourth byte.
     pub(super) fn decode(mut self, pixels: &mut Vec<u8>) -> Result<Region> {
         let (width, height) = self.size();
         let (rect, (color, depth)) = (Rect::whole(width, height), self.reader.output_color_type());

@@ -7,6 +7,7 @@ use super::transform::Mode;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::{Array, DType};
 
+/// Pixels that have been decoded already.
 #[derive(Clone, Copy)]
 pub(super) struct Raster<'a> {
     pub(super) bytes: &'a [u8],
@@ -43,13 +44,13 @@ impl<'a> Raster<'a> {
         self.channels.is_multiple_of(2)
     }
 
-    /// Each pixel's red, green and blue, if it is not deep.
+    /// Returns each pixel's red, green and blue, if it is not deep.
     pub(super) fn rgb(&self) -> impl Iterator<Item = [u8; 3]> {
         let step = usize::from(self.has_colour());
         self.bytes.chunks_exact(self.channels).map(move |pixel| [pixel[0], pixel[step], pixel[2 * step]])
     }
 
-    /// Alpha, if there is any, goes into each pixel's fourth byte.
+    /// Copies the pixels into `pixels`, in 8 bits. Alpha, if there is any, goes into each pixel's fourth byte.
     pub(super) fn decode(self, mode: Mode, pixels: &mut Vec<u8>) -> Result<Region> {
         if self.is_deep {
             let narrow =
@@ -72,7 +73,7 @@ impl<'a> Raster<'a> {
     }
 }
 
-/// An array `[height, width]` of one band, or `[height, width, bands]`.
+/// Returns an array `[height, width]` of one band, or `[height, width, bands]`.
 pub(super) fn to_array(
     dtype: DType,
     (width, height): (u32, u32),

@@ -17,7 +17,8 @@ use tarfeed_base::value::array::{Array, DType};
 
 const JPEG_COMPRESSION: u16 = 7;
 
-/// `None` for a TIFF that holds a JPEG, whose stored values are its colours.
+/// Returns the values and the orientation, or `None` for a TIFF that holds a JPEG, whose stored values are its
+/// colours.
 pub(super) fn read(data: &[u8]) -> Result<Option<(Array, Orientation)>> {
     let room = Room::for_bytes(data.len())?;
     // The crate refuses palettes, and drops the bands that follow red, green and blue.

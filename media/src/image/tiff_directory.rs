@@ -19,7 +19,7 @@ impl Directory<'_> {
         Some(if self.is_big_endian() { bytes.fold(0, append) } else { bytes.rfold(0, append) })
     }
 
-    /// Where a tag's entry starts.
+    /// Returns where a tag's entry starts.
     pub(super) fn entry(self, tag: usize) -> Option<usize> {
         let start = self.number(4, 4)?;
         let mut entries = (0..self.number(start, 2)?).map(|number| start + 2 + number * ENTRY_BYTES);
@@ -27,7 +27,7 @@ impl Directory<'_> {
     }
 }
 
-/// Whether it begins as a TIFF or a BigTIFF does.
+/// Returns whether it begins as a TIFF or a BigTIFF does.
 pub(super) fn is_tiff(data: &[u8]) -> bool {
     matches!(data, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
 }

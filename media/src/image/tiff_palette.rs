@@ -10,7 +10,7 @@ pub(super) const PALETTE: usize = 3;
 
 pub(super) type Palette = Box<[[u8; 3]; 256]>;
 
-/// A grey copy and the palette, if the first page has one of 256 colours.
+/// Returns a grey copy and the palette, if the first page has one of 256 colours.
 pub(super) fn split(data: &[u8]) -> Option<(Vec<u8>, Palette)> {
     let tiff = Directory(data);
     let grey = as_grey(data, PALETTE)?;
@@ -24,7 +24,7 @@ pub(super) fn split(data: &[u8]) -> Option<(Vec<u8>, Palette)> {
     Some((grey, palette))
 }
 
-/// A copy whose first page is labelled as grey, if that page has this photometric interpretation.
+/// Returns a copy whose first page is labelled as grey, if that page has this photometric interpretation.
 pub(super) fn as_grey(data: &[u8], photometric: usize) -> Option<Vec<u8>> {
     let tiff = Directory(data);
     let kind = tiff

@@ -5,7 +5,7 @@ use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::DType;
 
 const MAX_SIDE: u32 = 16_384;
-/// A `std` of 2 halves the range on purpose. One of 57 is in units of 0 to 255.
+/// The limit on `std`. A `std` of 2 halves the range on purpose. One of 57 is in units of 0 to 255.
 const MAX_STD: f32 = 10.0;
 
 /// A size in pixels: one number for a square, or `(height, width)`.
@@ -48,7 +48,7 @@ pub enum Crop {
     Center,
     /// torchvision's `RandomResizedCrop`.
     Random,
-    /// All of it, stretched.
+    /// The whole picture, stretched.
     None,
 }
 
@@ -154,7 +154,7 @@ impl Transform {
         }
     }
 
-    /// Whether it is a mask, whose stored values are wanted and not its colours.
+    /// Returns whether it is a mask, whose stored values are wanted and not its colours.
     pub fn is_mask(&self) -> bool {
         self.mode == Mode::Index
     }
@@ -227,7 +227,7 @@ impl Transform {
         if self.mode == Mode::Rgb { 3 } else { 1 }
     }
 
-    /// The dimensions of one sample.
+    /// Returns the dimensions of one sample.
     pub fn shape(&self) -> Vec<usize> {
         let (height, width) = self.size.height_and_width();
         match self.layout {
@@ -249,7 +249,7 @@ impl Transform {
         Normalisation { dtype: self.dtype, mean: each(&self.mean, 0.0), std: each(&self.std, 1.0) }
     }
 
-    /// `None` if interleaved bytes are the result already.
+    /// Returns the conversion to the final elements, or `None` if interleaved bytes are the result already.
     pub fn conversion(&self) -> Option<Conversion> {
         let (channels, (height, width)) = (self.channels(), self.size.height_and_width());
         let (planar, normalisation) = (self.is_planar(), self.normalisation());

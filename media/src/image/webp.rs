@@ -82,7 +82,7 @@ impl<'a> Webp<'a> {
     }
 }
 
-/// The body of the RIFF chunk that `data` begins with, if it is whole.
+/// Returns the body of the RIFF chunk that `data` begins with, if it is whole.
 fn chunk(data: &[u8]) -> Option<&[u8]> {
     let (len, rest) = data.get(4..)?.split_first_chunk()?;
     rest.get(..u32::from_le_bytes(*len) as usize)

@@ -14,7 +14,7 @@ use tarfeed_base::error::{Result, decoding};
 use tarfeed_base::room;
 use tarfeed_base::value::array::{Array, DType};
 
-/// A picture file as RGB bytes `[height, width, 3]`, and whether those are other numbers than it stores.
+/// Returns a picture file as RGB bytes `[height, width, 3]`, and whether those are other numbers than it stores.
 pub fn decode_colours(data: &[u8], seek_points: Option<&[u8]>, viewing: Viewing) -> Result<(Array, bool)> {
     with_spare(|renderer| {
         let picture = Picture::new(Input::File(data, seek_points), Values::Colours)?;
@@ -33,7 +33,7 @@ pub fn decode_colours(data: &[u8], seek_points: Option<&[u8]>, viewing: Viewing)
     })
 }
 
-/// A picture file's stored values, `[height, width]` or `[height, width, bands]`, in their own type.
+/// Returns a picture file's stored values, `[height, width]` or `[height, width, bands]`, in their own type.
 pub fn decode_stored(data: &[u8], turns_upright: bool) -> Result<Array> {
     let (array, orientation) =
         match is_tiff(data).then(|| decoding(|| tiff_bands::read(data))).transpose()?.flatten() {
@@ -60,7 +60,8 @@ pub fn decode_stored(data: &[u8], turns_upright: bool) -> Result<Array> {
     )
 }
 
-/// Setting up a JPEG decoder takes longer than decoding a small picture, so each thread keeps one.
+/// Runs `work` with this thread's renderer. Setting up a JPEG decoder takes longer than decoding a small picture,
+/// so each thread keeps one.
 fn with_spare<T>(work: impl FnOnce(&mut Renderer) -> Result<T>) -> Result<T> {
     thread_local! {
         static SPARE: Cell<Option<Renderer>> = const { Cell::new(None) };

@@ -39,12 +39,13 @@ pub(crate) struct Associate {
     repeated: HashSet<u64>,
     /// Whether there are several JSON Lines files, whose keys all count from 0.
     has_several_line_files: bool,
-    /// The keys of streams and of shards that open later can only be checked as they pass.
+    /// The keys that have passed so far. Those of streams and of shards that open later can only be checked as they
+    /// pass.
     passed: PerProcess<Mutex<Owners>>,
 }
 
 impl Associate {
-    /// `keys` are those that are known already, each with the name of its shard.
+    /// Makes the stage. `keys` are those that are known already, each with the name of its shard.
     pub(crate) fn new<'a>(
         look_up: Arc<KeyLookup>,
         keys: impl Iterator<Item = (&'a [u8], &'a Path)>,
@@ -56,7 +57,7 @@ impl Associate {
         Self { look_up, repeated, has_several_line_files: line_files.len() > 1, passed: PerProcess::new() }
     }
 
-    /// `rows` tells sequences of rows apart, whose samples have no shard.
+    /// Adds the fields found for the sample's key. `rows` tells sequences of rows apart, whose samples have no shard.
     pub(super) fn apply(&self, sample: &mut Sample, rows: u64) -> Result<()> {
         // A key that a `map` has set is meant to be shared, as that of a speaker or a document is.
         if !sample.has_new_key && !self.is_unique(sample, rows) {

@@ -40,12 +40,13 @@ pub struct Decode {
 }
 
 impl Decode {
-    /// Decodes all that it can, with pictures as RGB bytes `[height, width, 3]`, upright and on white.
+    /// Returns the settings that decode all that they can, with pictures as RGB bytes `[height, width, 3]`, upright
+    /// and on white.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Whether pictures are decoded or stay bytes.
+    /// Sets whether pictures are decoded or stay bytes.
     pub fn images(self, decode: bool) -> Self {
         Self { leaves_images: !decode, ..self }
     }
@@ -65,7 +66,7 @@ impl Decode {
         Self { viewing: Viewing { background, ..self.viewing }, ..self }
     }
 
-    /// Also makes a field of each entry of a JSON object.
+    /// Sets whether each entry of a JSON object also becomes a field.
     pub fn expand_json(self, expands_json: bool) -> Self {
         Self { expands_json, ..self }
     }
@@ -139,7 +140,8 @@ impl Decode {
         [("images", (!self.leaves_images).to_string()), ("expand_json", self.expands_json.to_string())]
     }
 
-    /// If only specs follow, pictures are left to them, since they decode no more than they keep.
+    /// Decodes a chunk's fields. If only specs follow, pictures are left to them, since they decode no more than
+    /// they keep.
     pub(super) fn apply(&self, chunk: &mut Chunk, is_for_specs: bool) {
         chunk.each(|sample, _, _| each_open_entry(sample, |entry| inflate(entry, is_for_specs)));
         self.before.iter().for_each(|hook| hook.apply(chunk, true));

@@ -28,13 +28,14 @@ use tarfeed_base::value::{Sample, SampleField, Value};
 pub(crate) type MapFunction = Function<dyn Fn(Sample) -> Result<Sample> + Send + Sync>;
 pub(crate) type Predicate = Function<dyn Fn(&Sample) -> Result<bool> + Send + Sync>;
 
+/// One operation that is applied to each sample.
 #[derive(Clone)]
 pub(crate) enum Stage {
     Decode(Decode),
-    /// With the number of maps before it, which keeps their seeds apart.
+    /// The user's function, with the number of maps before it, which keeps their seeds apart.
     Map(Arc<MapFunction>, u64),
     Rename(Arc<Rename>),
-    /// With a number that tells its route's sequence of rows from others.
+    /// A look-up by key, with a number that tells its chain's sequence of rows from others.
     Associate(Arc<Associate>, u64),
     Trace(Arc<str>),
     /// Keeps each result by its number in the origin.
@@ -44,13 +45,13 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    /// Whether it takes in every field, decoded in full.
+    /// Returns whether it takes in every field, decoded in full.
     pub(crate) fn sees_all(&self) -> bool {
         matches!(self, Self::Map(..) | Self::Cache(_))
     }
 }
 
-/// What a sample is in its origin.
+/// A sample's number in its origin, and its stored size.
 #[derive(Clone, Copy)]
 pub(crate) struct Stored {
     number: u64,
@@ -66,10 +67,10 @@ struct InFlightSample {
     step: usize,
 }
 
-/// Passengers that are at the same stage.
+/// Samples in flight that are at the same stage.
 pub(crate) struct Chunk<'a, 'b> {
     all_in_flight: Vec<&'a mut InFlightSample>,
-    /// False once the work has been cancelled.
+    /// Says whether the work is still wanted, which is false once it has been cancelled.
     is_wanted: &'b dyn Fn() -> bool,
     /// The reader's own lock on the user's functions.
     turn: &'b CallLock,

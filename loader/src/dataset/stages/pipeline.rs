@@ -11,16 +11,17 @@ use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::Sample;
 use tarfeed_shards::shard::{LocalRead, Place, RangeRequest, Shards};
 
-/// Stands in for the size of a row, so that rows share a task as small samples do.
+/// The size that a row is taken to have, so that rows share a task as small samples do.
 const BYTES_OF_A_ROW: u64 = 2 << 10;
 
 pub(crate) type RowFunction = Function<dyn Fn(u64) -> Result<Sample> + Send + Sync>;
 
+/// Where the samples of a stage chain come from.
 #[derive(Clone)]
 pub(crate) enum Origin {
     Shards(Arc<Shards>),
     Rows(u64, Arc<RowFunction>),
-    /// Its items bring their samples with them.
+    /// A stream, whose items bring their samples with them.
     Stream,
 }
 
@@ -31,12 +32,13 @@ pub(crate) struct StageChain {
     pub(crate) stages: Vec<Stage>,
 }
 
+/// Where an item's sample is.
 #[derive(Clone)]
 pub(crate) enum Body {
-    /// A number in the route's origin.
+    /// A number in the chain's origin.
     At(u64),
     Held(Arc<Sample>),
-    /// A stage before a `select` failed on it. It keeps its place, as any bad sample does.
+    /// The error of a stage before a `select`. The item keeps its place, as any bad sample does.
     Bad(Error),
 }
 
@@ -45,9 +47,9 @@ pub(crate) enum Body {
 pub(crate) struct Item {
     pub(crate) chain: usize,
     pub(crate) body: Body,
-    /// In a stream: a hash of where it is stored.
+    /// A hash of where it is stored, if it is in a stream.
     pub(crate) id: u64,
-    /// `None` until its place in a pass is known.
+    /// The seed of its random choices, or `None` until its place in a pass is known.
     pub(crate) sample_seed: Option<SampleSeed>,
     /// The stored bytes that it holds or was made from.
     pub(crate) size: u64,
@@ -61,7 +63,7 @@ impl Item {
     }
 }
 
-/// A dataset's routes, with what one consumer needs of them.
+/// A dataset's stage chains, with what one consumer needs of them.
 pub(crate) struct Pipeline {
     chains: Vec<(StageChain, Projection)>,
     is_for_specs: bool,
@@ -90,7 +92,7 @@ impl Pipeline {
             .any(|(chain, _)| matches!(&chain.origin, Origin::Shards(shards) if shards.are_remote))
     }
 
-    /// Where an item is, and what is needed of it, if that has to come from a server.
+    /// Returns where an item is, and what is needed of it, if that has to come from a server.
     pub(super) fn remote(&self, item: &Item) -> Option<(&Arc<Shards>, Place, &Projection)> {
         let (chain, projection) = &self.chains[item.chain];
         let (Origin::Shards(shards), &Body::At(number)) = (&chain.origin, &item.body) else { return None };
@@ -111,7 +113,7 @@ impl Pipeline {
         }
     }
 
-    /// Each item's sample, and the stored bytes that it was made from. `finish` is a last stage for all.
+    /// Returns each item's sample, and the stored bytes that it was made from. `finish` is a last stage for all.
     /// Time that is spent in plain reads is added to `reading`.
     pub(crate) fn run<'a>(
         &self,
@@ -184,7 +186,7 @@ impl Pipeline {
     }
 }
 
-/// The last cache of a route that holds the sample, and the sample.
+/// Returns the last cache of a chain that holds the sample, and the sample.
 fn cached(chain: &StageChain, number: u64) -> Option<(usize, &CachedSample)> {
     chain.stages.iter().enumerate().rev().find_map(|(at, stage)| match stage {
         Stage::Cache(cache) => Some((at, cache.get(number)?)),

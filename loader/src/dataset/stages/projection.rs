@@ -8,11 +8,11 @@ use tarfeed_base::value::FieldSelector;
 use tarfeed_media::codec::Format;
 use tarfeed_shards::shard::MemberSelection;
 
-/// It may take in more than is needed, and never less.
+/// The set of members to read. It may take in more than is needed, and never less.
 #[derive(Clone, Default)]
 pub(crate) struct Projection {
     all: bool,
-    /// The first alternative of each that a sample has.
+    /// The selected fields. Of each, the first alternative that a sample has is read.
     sources: Vec<FieldSelector>,
     globs: Vec<Pattern>,
     json: bool,
@@ -33,7 +33,7 @@ impl Projection {
         Self { pictures, ..self }
     }
 
-    /// What must go into `stage` for this to come out.
+    /// Returns what must go into `stage` for this to come out.
     pub(super) fn before(mut self, stage: &Stage) -> Self {
         self.pictures |= matches!(stage, Stage::Decode(decode) if !decode.leaves_images);
         match stage {

@@ -17,7 +17,7 @@ pub(crate) struct Rename {
     keeps_others: bool,
 }
 
-/// `*.jpg` takes the field `jpg` too, as it would that field's member.
+/// Returns whether a glob matches a field's name. `*.jpg` takes the field `jpg` too, as it would that field's member.
 pub(super) fn matches(glob: &Pattern, name: &str) -> bool {
     glob.matches(name) || glob.matches(&format!(".{name}"))
 }

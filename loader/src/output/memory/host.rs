@@ -9,8 +9,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::{BatchMemory, Buffer, BufferPool, Conversion};
 use tarfeed_base::error::{Error, Result};
 
-/// Larger buffers are mapped, and reused so that their pages are faulted in only once. Smaller ones
-/// come from the heap, since a program may keep more of them than it can have mappings.
+/// The smallest buffer that is mapped. Larger buffers are mapped, and reused so that their pages are faulted in
+/// only once. Smaller ones come from the heap, since a program may keep more of them than it can have mappings.
 const MIN_MAPPED_BYTES: usize = 1 << 20;
 
 pub(crate) struct HostMemory;
@@ -74,10 +74,11 @@ impl Buffer for Small {
 }
 
 struct Large {
-    /// `None` only while being dropped.
+    /// The memory, which is `None` only while being dropped.
     map: Option<MmapMut>,
     spares: Weak<ArrayQueue<MmapMut>>,
-    /// A forked child's copy of the queue may be stuck halfway through another thread's turn.
+    /// The fork generation that made it. A forked child's copy of the queue may be stuck halfway through another
+    /// thread's turn.
     generation: u32,
 }
 

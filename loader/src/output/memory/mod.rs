@@ -11,10 +11,10 @@ pub use tarfeed_media::image::Conversion;
 
 /// A source of memory for the arrays of batches.
 pub trait BatchMemory: Send + Sync {
-    /// Whether it applies a [`Conversion`] itself. If so, workers write images as interleaved bytes.
+    /// Returns whether it applies a [`Conversion`] itself. If so, workers write images as interleaved bytes.
     fn converts(&self) -> bool;
 
-    /// A pool for one array of every batch, of which workers write `row_bytes` for each sample. It
+    /// Returns a pool for one array of every batch, of which workers write `row_bytes` for each sample. It
     /// should keep up to `spares` returned buffers.
     fn pool(
         &self,
@@ -26,7 +26,7 @@ pub trait BatchMemory: Send + Sync {
 
 /// Hands out buffers, and takes them back when they are dropped.
 pub trait BufferPool: Send + Sync {
-    /// A buffer for at least `rows` samples that nothing else reads or writes. It may wait for a
+    /// Returns a buffer for at least `rows` samples that nothing else reads or writes. It may wait for a
     /// device, but never for the holder of another buffer.
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>>;
 }

@@ -27,7 +27,7 @@ pub(super) fn write(packer: &mut Packer, first: usize, pixels: &[u8]) {
     }
 }
 
-/// Like the others, it leaves the pixels that fill no vector, and returns how many it wrote.
+/// Writes RGB bytes. Like the others, it leaves the pixels that fill no vector, and returns how many it wrote.
 #[target_feature(enable = "avx2")]
 fn interleaved_bytes(pixels: &[u8], row: &mut [u8]) -> usize {
     let close_up =
@@ -148,7 +148,7 @@ impl Formula {
     }
 }
 
-/// The upper halves, rounded to nearest and then to even.
+/// Returns the upper halves, rounded to nearest and then to even.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn to_bfloat16(floats: __m256) -> [u8; 16] {

@@ -12,7 +12,7 @@ pub struct Conversion {
     pub planar: bool,
     /// Bytes in an element of the result.
     pub element_size: usize,
-    /// For each channel, the 256 elements that its bytes become. Every device uses this same table,
+    /// The 256 elements that each channel's bytes become. Every device uses this same table,
     /// which is why they agree to the bit.
     pub table: Vec<u8>,
     /// A faster way to the same elements.

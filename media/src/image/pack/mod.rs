@@ -20,7 +20,7 @@ pub(crate) struct Normalisation {
 }
 
 impl Normalisation {
-    /// What each byte of the first `channels` becomes.
+    /// Returns what each byte of the first `channels` becomes.
     pub(super) fn table(self, channels: usize) -> Vec<u8> {
         let mut table = Vec::new();
         for channel in 0..channels {
@@ -45,7 +45,7 @@ impl Normalisation {
     }
 }
 
-/// Without a conversion, `row` gets interleaved bytes. Grey fills all `channels`.
+/// The writer of one image's row. Without a conversion, `row` gets interleaved bytes. Grey fills all `channels`.
 pub(super) struct Packer<'a> {
     pub(super) format: Format,
     pub(super) channels: usize,
@@ -64,7 +64,8 @@ impl Packer<'_> {
         self.look_up(first, pixels);
     }
 
-    /// Inlined all the way down, so that the compiler vectorises it once for each set of CPU features.
+    /// Writes pixels by the table, if any. It is inlined all the way down, so that the compiler vectorises it once
+    /// for each set of CPU features.
     #[inline(always)]
     fn look_up(&mut self, first: usize, pixels: &[u8]) {
         let planar = self.conversion.is_some_and(|it| it.planar);
@@ -77,7 +78,7 @@ impl Packer<'_> {
     }
 }
 
-/// The three planes of an image, each from the `first` pixel on.
+/// Returns the three planes of an image, each from the `first` pixel on.
 #[inline(always)]
 fn planes<T>(row: &mut [T], first: usize) -> [&mut [T]; 3] {
     let (reds, rest) = row.split_at_mut(row.len() / 3);

@@ -24,19 +24,19 @@ pub(super) struct InputPixels<'a> {
     pub(super) height: usize,
 }
 
-/// Exists only where the CPU has AVX2.
+/// A bilinear resizer, which exists only where the CPU has AVX2.
 pub(super) struct Bilinear {
     rows: Weights,
     columns: Weights,
-    /// For each block of output pixels, where in `line` each one's taps begin.
+    /// Where in `line` each output pixel's taps begin, in blocks.
     block_starts: Vec<[usize; BLOCK]>,
-    /// For each block and each pair of taps, the weights of pixels n and n + 4, once for each channel.
+    /// The weights of pixels n and n + 4, once for each channel, for each block and each pair of taps.
     block_weights: Vec<[__m256i; BLOCK / 2]>,
     /// One row after the first pass, with room for the second to read past its end.
     line: Vec<u8>,
     /// The furthest pixel of `line` at which taps begin.
     last_start: usize,
-    /// The same row after the second pass.
+    /// That row after the second pass.
     row: Vec<[u8; VECTOR]>,
 }
 
@@ -54,7 +54,7 @@ impl Bilinear {
         })
     }
 
-    /// Whether [`Bilinear::resize`] takes a source this wide.
+    /// Returns whether [`Bilinear::resize`] takes a source this wide.
     pub(super) fn accepts(width: usize) -> bool {
         width >= BLOCK
     }
@@ -149,7 +149,7 @@ impl Bilinear {
         taps
     }
 
-    /// From `line` to `row`. `PAIRS` is the number of pairs of taps, or 0 for any number.
+    /// Does the second pass, from `line` to `row`. `PAIRS` is the number of pairs of taps, or 0 for any number.
     #[target_feature(enable = "avx2")]
     fn blend_columns<const PAIRS: usize>(&mut self) {
         let pairs = if PAIRS == 0 { self.columns.pairs_each } else { PAIRS };
@@ -220,7 +220,7 @@ fn blend_rows<'a>(taps: impl AsRef<[Tap<'a>]>, bits: i32, line: &mut [u8]) {
     }
 }
 
-/// What a sum starts from, so that dropping its fraction rounds it.
+/// Returns what a sum starts from, so that dropping its fraction rounds it.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn half(bits: i32) -> __m256i {

@@ -18,7 +18,7 @@ use super::picture::front;
 use super::transform::Interpolation;
 use tarfeed_base::error::{Error, Result};
 
-/// The filter and its radius. `None` picks the nearest pixel.
+/// Returns the filter and its radius, or `None` for picking the nearest pixel.
 fn filter(interpolation: Interpolation) -> Option<(FilterType, f64)> {
     match interpolation {
         Interpolation::Nearest => None,
@@ -28,7 +28,7 @@ fn filter(interpolation: Interpolation) -> Option<(FilterType, f64)> {
     }
 }
 
-/// The pixels that have an influence on the output.
+/// Returns the pixels that have an influence on the output.
 pub(super) fn needed(geometry: Geometry, interpolation: Interpolation) -> Rect {
     let radius = filter(interpolation).map_or(0.5, |(_, radius)| radius);
     let (x, y) = (geometry.x.needed(radius), geometry.y.needed(radius));
@@ -57,7 +57,8 @@ impl Default for Resizer {
 }
 
 impl Resizer {
-    /// `pixels` begins with `region`, which contains what is [`needed`]. `sink` gets the same format.
+    /// Resizes a picture. `pixels` begins with `region`, which contains what is [`needed`]. `sink` gets the same
+    /// format.
     pub(super) fn resize(
         &mut self,
         geometry: Geometry,
@@ -146,12 +147,12 @@ struct ResizeJob {
 }
 
 impl ResizeJob {
-    /// Where the needed pixels begin among those held.
+    /// Returns where the needed pixels begin among those held.
     fn corner(self) -> (u32, u32) {
         (self.needed.left - self.held.left, self.needed.top - self.held.top)
     }
 
-    /// What the output shows of the needed pixels, across and down.
+    /// Returns what the output shows of the needed pixels, across and down.
     fn window(self) -> [Range<f64>; 2] {
         [(self.geometry.x, self.needed.left), (self.geometry.y, self.needed.top)].map(|(axis, origin)| {
             // Rounded to a binary fraction, so that a start and a length add up without error.
@@ -210,7 +211,7 @@ impl ResizeJob {
     }
 }
 
-/// The picture's pixel, below `end`, for each one of the output.
+/// Returns the picture's pixel, below `end`, for each one of the output.
 fn nearest(axis: Axis, end: u32) -> impl Iterator<Item = u32> {
     // Pillow adds up steps from the edge, and the rounding of that sum decides ties. For a picture
     // thousands of times longer than it is wide, most of the way is covered in one jump.

@@ -9,20 +9,20 @@ const MAX_FRACTION_BITS: i32 = 21;
 /// Output pixels in a vector of exact weights.
 const GROUP: usize = 4;
 
-/// For each output pixel, the first source pixel and equally many weights from there on.
+/// One axis's filter: for each output pixel, the first source pixel and equally many weights from there on.
 #[derive(Default)]
 pub(super) struct Weights {
     pub(super) pairs_each: usize,
     pub(super) fraction_bits: i32,
     starts: Vec<[i32; GROUP]>,
-    /// For each group, a vector for each tap.
+    /// The exact weights: for each group, a vector for each tap.
     exact: Vec<__m256d>,
     /// Two neighbouring weights in each element, as `madd` wants them.
     pairs: Vec<[i32; GROUP]>,
 }
 
 impl Weights {
-    /// Taps past the source's `len` pixels get no weight.
+    /// Computes the weights. Taps past the source's `len` pixels get no weight.
     #[target_feature(enable = "avx2")]
     pub(super) fn compute(&mut self, window: &Range<f64>, len: usize, outputs: usize) {
         let all = |value: f64| _mm256_set1_pd(value);
@@ -56,7 +56,7 @@ impl Weights {
         self.round(largest.into_iter().fold(0.0, f64::max));
     }
 
-    /// To as many bits as the largest weight leaves room for.
+    /// Rounds the weights to as many bits as the largest weight leaves room for.
     #[target_feature(enable = "avx2")]
     fn round(&mut self, largest: f64) {
         let overflows = |bits: i32| (largest * f64::from(1 << bits)).round() > i16::MAX.into();
@@ -71,7 +71,7 @@ impl Weights {
         }
     }
 
-    /// It never decreases from one output pixel to the next.
+    /// Returns an output pixel's first source pixel. It never decreases from one output pixel to the next.
     #[inline]
     pub(super) fn start(&self, output: usize) -> usize {
         self.starts.as_flattened()[output] as usize
@@ -82,7 +82,7 @@ impl Weights {
         self.pairs[output / GROUP * self.pairs_each + pair][output % GROUP]
     }
 
-    /// The pairs up to the last that has any weight.
+    /// Returns the pairs up to the last that has any weight.
     #[inline]
     pub(super) fn pairs_used(&self, output: usize) -> usize {
         (1..self.pairs_each).rfind(|&pair| self.pair(output, pair) != 0).map_or(1, |pair| pair + 1)

@@ -18,20 +18,21 @@ use super::{Item, Pipeline};
 use crate::dataset::ItemIter;
 use tarfeed_base::error::{Error, Result};
 
-/// A round is as large as all that was taken before it, within these limits, so a peek fetches little. The next
-/// one is planned when no more than its size is left.
+/// The smallest round. A round is as large as all that was taken before it, within these limits, so a peek fetches
+/// little. The next one is planned when no more than its size is left.
 const MIN_ROUND_BYTES: u64 = 4 << 20;
 const MAX_ROUND_BYTES: u64 = 64 << 20;
 const MAX_ROUND_ITEMS: usize = 16_384;
 /// How far beyond the planned items their shards are opened.
 const LOOKAHEAD_ITEMS: usize = 1024;
 
+/// Starts range requests for the remote items that are coming, and hands the items on in order.
 pub(crate) struct ReadAhead {
     pipeline: Arc<Pipeline>,
     planned: Queue,
-    /// They follow the planned ones.
+    /// The items after the planned ones, whose shards are being opened.
     lookahead: Queue,
-    /// It follows those.
+    /// The input's error, which comes after those items.
     failure: Option<Error>,
     taken_bytes: u64,
     /// What the last round fetched in passing, for each member. It takes up memory too.
@@ -59,7 +60,7 @@ impl Queue {
 }
 
 impl ReadAhead {
-    /// `None` if no item can be remote.
+    /// Returns a read-ahead for the pipeline, or `None` if no item can be remote.
     pub(crate) fn new(pipeline: &Arc<Pipeline>) -> Option<Self> {
         pipeline.is_remote().then(|| {
             let (planned, lookahead, requests, seek_pages, openers) = Default::default();
@@ -77,7 +78,8 @@ impl ReadAhead {
         })
     }
 
-    /// The first `unwanted` items will be thrown away, and nothing is fetched for them.
+    /// Wraps an item iterator in a read-ahead. The first `unwanted` items will be thrown away, and nothing is
+    /// fetched for them.
     pub(crate) fn over(pipeline: &Arc<Pipeline>, item_iter: ItemIter, mut unwanted: u64) -> ItemIter {
         let Some(mut ahead) = Self::new(pipeline) else { return item_iter };
         let mut item_iter = item_iter.fuse();
@@ -128,7 +130,8 @@ impl ReadAhead {
         }
     }
 
-    /// A shard that is not open yet ends the round, unless there is nothing else to hand on.
+    /// Plans a round and starts its requests. A shard that is not open yet ends the round, unless there is nothing
+    /// else to hand on.
     fn plan(&mut self, input: &mut impl Iterator<Item = Result<Item>>, round: u64) {
         let (pipeline, mut wanted_ranges) = (self.pipeline.clone(), Vec::new());
         let (most_bytes, most_items) =

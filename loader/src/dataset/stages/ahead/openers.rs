@@ -11,7 +11,7 @@ use tarfeed_shards::shard::Shards;
 
 type Request = (Arc<Shards>, usize);
 
-/// Dropping it stops its threads, which end by themselves.
+/// A pool of threads that open shards. Dropping it stops its threads, which end by themselves.
 pub(super) struct Openers {
     requests: (Sender<Request>, Receiver<Request>),
     /// The pass in which each shard was last asked for, by the address of its list and its number.
@@ -32,7 +32,7 @@ impl Default for Openers {
 }
 
 impl Openers {
-    /// A failure is left for whoever needs the shard to meet again.
+    /// Asks for a shard to be opened. A failure is left for whoever needs the shard to meet again.
     pub(super) fn ask(&mut self, shards: &Arc<Shards>, shard: usize) {
         let is_ready = shards.list[shard].get().is_some_and(|shard| shard.ranged().is_some());
         let pass = shards.passes();

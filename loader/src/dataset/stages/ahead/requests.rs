@@ -27,15 +27,15 @@ impl WantedRange {
 #[derive(Default)]
 pub(super) struct Requests {
     limiter: RequestLimiter,
-    /// The pieces that items still hold, by their starts. What one has fetched in passing may be wanted next.
+    /// The range requests that items still hold, by their starts. What one has fetched in passing may be wanted next.
     live: BTreeMap<RangeKey, Weak<RangeRequest>>,
     /// How many there were when the dead ones were last removed.
     swept_len: usize,
 }
 
 impl Requests {
-    /// Calls `give` with each wish's item, and a piece that holds its range. Returns how many bytes of the new
-    /// pieces no wish has asked for.
+    /// Calls `give` with each wanted range's item, and a request that holds the range. Returns how many bytes of
+    /// the new requests were not wanted.
     pub(super) fn coalesce(
         &mut self,
         mut wanted_ranges: Vec<WantedRange>,
@@ -81,7 +81,7 @@ impl Requests {
         nearest.filter(|request| request.holds(&wanted.shard, &wanted.range))
     }
 
-    /// Whether the gap from `from` up to the wish holds bytes that are here already.
+    /// Returns whether the gap from `from` up to the wanted range holds bytes that are here already.
     fn has_start_in(&self, wanted: &WantedRange, from: u64) -> bool {
         let (shard, start) = wanted.key();
         from < start

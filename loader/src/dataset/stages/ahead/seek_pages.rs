@@ -12,11 +12,11 @@ use crate::dataset::stages::Projection;
 use tarfeed_shards::shard::{RangeRequest, Shard};
 
 const PAGE_BYTES: u64 = 128 << 10;
-/// A page goes on this far, so that it holds all the points that begin in it, unless a picture is large.
+/// How far a page goes on past its end, so that it holds all the points that begin in it, unless a picture is large.
 const OVERLAP: u64 = 8 << 10;
-/// Enough for the open windows of a window shuffle on one rank.
+/// The most pages that are kept: enough for the open windows of a window shuffle on one rank.
 const MAX_PAGES: usize = 1024;
-/// Pages may come to this many times the points that were asked for.
+/// How many bytes of pages may be fetched for each byte of points that was asked for.
 const MAX_WASTE: u64 = 2;
 
 /// The index's address, and the page's number.
@@ -38,7 +38,7 @@ impl Default for SeekPages {
 }
 
 impl SeekPages {
-    /// A piece of a remote shard's index that holds a member's seek points.
+    /// Returns a range request for the page of a remote shard's index that holds a member's seek points.
     pub(super) fn get(
         &mut self,
         shard: &Shard,
