@@ -12,6 +12,6 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let route = compare(&mut decoder, (file, None), rect, format);
     if let Some(points) = decoder.seek_points(file) {
         let sought = compare(&mut decoder, (file, Some(&points)), rect, format);
-        assert_eq!(sought == Some(Route::Seek), route == Some(Route::Survey));
+        assert_eq!(sought == Some(Route::Seek), route == Some(Route::Speculative));
     }
 });

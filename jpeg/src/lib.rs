@@ -1,4 +1,9 @@
-//! JPEG bytes and a rectangle to pixels. A part of tarfeed, with no stable interface of its own.
+//! Decodes a rectangle of a JPEG to pixels. It is a part of tarfeed, with no stable interface of its own.
+//!
+//! - `baseline` is our own decoder, which reads only the blocks under a rectangle, starting from seek points.
+//! - `kernels` has its inverse DCT, upsampling and colour conversion, in plain Rust, AVX2 and NEON.
+//! - `decode` and `encode` call libjpeg-turbo, which reads every header and decodes what `baseline` declines.
+//! - `handle` owns a libjpeg-turbo instance, and `markers` walks the segments before the first scan.
 //!
 //! Invariant: the pixels of a rectangle equal the same pixels of a full decode by libjpeg-turbo.
 
@@ -9,7 +14,7 @@ mod handle;
 mod kernels;
 mod markers;
 
-pub use baseline::{Decoder, Route, seal};
+pub use baseline::{Decoder, Route, Strips, seal};
 pub use decode::{Format, Jpeg, Rect, Region};
 pub use encode::{Encoding, Subsampling, encode};
 pub use kernels::Kernels;

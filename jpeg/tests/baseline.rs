@@ -87,7 +87,7 @@ fn any_crop_of_any_baseline_picture_equals_libjpeg_turbos() {
             for decoder in &mut decoders {
                 assert_eq!(
                     compare(decoder, (&file, None), rect, format),
-                    Some(Route::Survey),
+                    Some(Route::Speculative),
                     "{encoding:?}"
                 );
                 if let Some(points) = &points {
@@ -161,7 +161,7 @@ fn a_damaged_file_gives_what_libjpeg_turbo_gives_with_any_seek_points() {
             routes.push(compare(decoder, (&file, fresh.as_deref()), rect, Format::Rgbx));
         }
     }
-    for route in [None, Some(Route::Seek), Some(Route::Survey), Some(Route::Turbo)] {
+    for route in [None, Some(Route::Seek), Some(Route::Speculative), Some(Route::Turbo)] {
         assert!(routes.iter().filter(|&&taken| taken == route).count() > 30, "{route:?}");
     }
 }
@@ -176,7 +176,7 @@ fn damaged_seek_points_are_passed_over() {
         for points in [&flipped[..], &good[..at]] {
             assert_eq!(
                 compare(&mut decoder, (&file, Some(points)), whole, Format::Rgbx),
-                Some(Route::Survey)
+                Some(Route::Speculative)
             );
         }
     }

@@ -11,6 +11,7 @@ mod multi_symbol;
 mod planes;
 mod points;
 mod speculative;
+mod strips;
 mod tables;
 
 use bits::Bits;
@@ -19,17 +20,18 @@ use lanes::Lanes;
 use planes::Layout;
 use points::Point;
 pub use points::seal;
+pub use strips::Strips;
 
 use crate::{Error, Format, Jpeg, Kernels, Rect, Region};
 
 /// How a picture was decoded. The pixels are the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// From the seek points that were given.
+    /// Our decoder began at the seek points that were given.
     Seek,
-    /// From seek points that had to be found first.
-    Survey,
-    /// By libjpeg-turbo.
+    /// Our decoder first found seek points, by speculative decoding.
+    Speculative,
+    /// libjpeg-turbo decoded it.
     Turbo,
 }
 
@@ -38,7 +40,7 @@ struct Scan {
     kernels: Kernels,
     bits: Bits,
     lanes: Box<Lanes>,
-    /// In order, from the first MCU.
+    /// The seek points, in order from the first MCU.
     points: Vec<Point>,
 }
 
@@ -59,18 +61,18 @@ impl Decoder {
     /// bits than a point can number.
     pub const SEEKABLE_SIZES: std::ops::Range<u64> = 1 << 10..32 << 20;
 
-    /// A decoder that runs these kernels.
+    /// Returns a decoder that runs these kernels.
     pub fn new(kernels: Kernels) -> Self {
         let scan = Scan { kernels, bits: Bits::default(), lanes: Box::default(), points: Vec::new() };
         Self { scan, planes: Vec::new() }
     }
 
-    /// About how much memory it has grown to.
+    /// Returns about how much memory it has grown to.
     pub fn scratch_bytes(&self) -> usize {
         self.planes.len() + self.scan.bits.padded().len()
     }
 
-    /// The stored form of a file's seek points. `None` if it is no sound baseline JPEG of a seekable size.
+    /// Returns the stored form of a file's seek points, or `None` if it is no sound baseline JPEG of a seekable size.
     pub fn seek_points(&mut self, file: &[u8]) -> Option<Vec<u8>> {
         let jpeg = Jpeg::new(file).ok().filter(|_| Self::SEEKABLE_SIZES.contains(&(file.len() as u64)))?;
         let frame = self.prepare(&jpeg)?;
@@ -114,10 +116,15 @@ impl Decoder {
             seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut scan.points));
         let route = match loaded {
             Some(()) => scan.bits.fill(frame.scan, scan.reach(&frame, &layout)).map(|()| Route::Seek),
-            None => scan.search_seek_points(&frame, scan.lanes.capacity()).map(|()| Route::Survey),
+            None => scan.search_seek_points(&frame, scan.lanes.capacity()).map(|()| Route::Speculative),
         }?;
+        Some((self.rectangle(&frame, &layout, pixels)?, route))
+    }
+
+    /// Decodes a rectangle of the scan in hand, whose seek points are known.
+    fn rectangle(&mut self, frame: &Frame, layout: &Layout, pixels: &mut Vec<u8>) -> Option<Region> {
         crate::grow(&mut self.planes, layout.len()).ok()?;
-        scan.crop(&frame, &layout, &mut self.planes)?;
-        Some((layout.to_pixels(scan.kernels, &frame, &mut self.planes, pixels)?, route))
+        self.scan.crop(frame, layout, &mut self.planes)?;
+        layout.to_pixels(self.scan.kernels, frame, &mut self.planes, pixels)
     }
 }

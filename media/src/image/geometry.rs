@@ -28,13 +28,25 @@ impl Axis {
         Self { side, start, len, resized: output.into(), offset: 0, output }
     }
 
+    /// Returns the axis that takes these pixels as they are.
+    pub(super) fn unchanged(start: u32, len: u32) -> Self {
+        Self::cut(start + len, start, len, len)
+    }
+
+    /// Splits it into two steps: one that gives the covered part alone, and one that only adds the black around that.
+    pub(super) fn resizing_and_padding(self) -> (Self, Self) {
+        let covered = self.covered().len() as u32;
+        let padding = Self { offset: self.offset.min(0), output: self.output, ..Self::unchanged(0, covered) };
+        (Self { offset: self.offset.max(0), output: covered, ..self }, padding)
+    }
+
     fn centred(side: u32, resized: u64, output: u32) -> Self {
         let spare = resized as i64 - i64::from(output);
         let offset = if spare < 0 { spare / 2 } else { (spare as f64 / 2.0).round_ties_even() as i64 };
         Self { side, start: 0, len: side, resized, offset, output }
     }
 
-    /// The same view of a picture with another side, for an output of another length.
+    /// Returns the same view of a picture with another side, for an output of another length.
     fn rescaled(self, side: u32, output: u32) -> Self {
         let in_picture =
             |value: u32| (f64::from(value) * f64::from(side) / f64::from(self.side)).round() as u32;
@@ -47,29 +59,29 @@ impl Axis {
         Self { side, start, len, resized, offset, output }
     }
 
-    /// Pixels of the picture for each one of the output.
+    /// Returns the number of pixels of the picture for each one of the output.
     pub(super) fn scale(self) -> f64 {
         f64::from(self.len) / self.resized as f64
     }
 
-    /// The part of the output that is not black.
+    /// Returns the part of the output that is not black.
     pub(super) fn covered(self) -> Range<u32> {
         (-self.offset).max(0) as u32..(self.resized as i64 - self.offset).min(self.output.into()) as u32
     }
 
-    /// Where that part is in the resized picture.
+    /// Returns where that part is in the resized picture.
     pub(super) fn resized_range(self) -> Range<u64> {
         let first = self.offset.max(0) as u64;
         first..first + self.covered().len() as u64
     }
 
-    /// Where that part is in the picture.
+    /// Returns where that part is in the picture.
     pub(super) fn window(self) -> Range<f64> {
         let place = |at: u64| f64::from(self.start) + at as f64 * f64::from(self.len) / self.resized as f64;
         place(self.resized_range().start)..place(self.resized_range().end)
     }
 
-    /// The pixels that a filter of this radius reads.
+    /// Returns the pixels that a filter of this radius reads.
     pub(super) fn needed(self, radius: f64) -> Range<u32> {
         let reach = radius * self.scale().max(1.0) - self.scale() / 2.0 + 1.0;
         let Range { start, end } = self.window();
@@ -77,7 +89,7 @@ impl Axis {
             ..((end + reach).ceil() as u32).min(self.start + self.len)
     }
 
-    /// The output's start and length in the picture's pixels, black included.
+    /// Returns the output's start and length in the picture's pixels, black included.
     fn reported(self) -> [i32; 2] {
         let start = f64::from(self.start) + self.offset as f64 * self.scale();
         [start, f64::from(self.output) * self.scale()].map(|value| value.round() as i32)
@@ -97,15 +109,15 @@ pub struct Geometry {
 pub struct PicturePlan {
     /// The crop, the scale and the flip.
     pub geometry: Geometry,
-    /// How the picture was turned first. `None` if orientations are ignored.
+    /// How the picture was turned first, or `None` if orientations are ignored.
     pub(super) orientation: Option<Orientation>,
 }
 
 /// Where an output's geometry comes from.
 pub enum Choice {
-    /// It draws its own.
+    /// The output draws its own.
     Draw(Random),
-    /// It takes that of another output.
+    /// The output takes that of another.
     Follow(PicturePlan),
 }
 
@@ -135,19 +147,19 @@ impl Geometry {
         Self { x: Axis::cut(width, left, w, out_width), y: Axis::cut(height, top, h, out_height), flipped }
     }
 
-    /// The width and height of the upright picture.
+    /// Returns the width and height of the upright picture.
     pub(super) fn picture_size(self) -> (u32, u32) {
         (self.x.side, self.y.side)
     }
 
-    /// Left, top, width, height and flipped.
+    /// Returns left, top, width, height and flipped.
     pub fn report(self) -> [i32; 5] {
         let ([left, width], [top, height]) = (self.x.reported(), self.y.reported());
         [left, top, width, height, self.flipped.into()]
     }
 }
 
-/// The width and height that a picture is scaled to before a centre crop.
+/// Returns the width and height that a picture is scaled to before a centre crop.
 fn resized(spec: &Transform, width: u64, height: u64) -> (u64, u64) {
     let covering = |size: Size| {
         let (least_height, least_width) = size.height_and_width();
@@ -165,7 +177,7 @@ fn resized(spec: &Transform, width: u64, height: u64) -> (u64, u64) {
     }
 }
 
-/// `libm` gives the same bits on every machine, which the system's `exp` and `log` need not.
+/// Draws a random crop. `libm` gives the same bits on every machine, which the system's `exp` and `log` need not.
 fn random_crop(spec: &Transform, random: &mut Random, width: u32, height: u32) -> [u32; 4] {
     let round = |value: f64| value.round_ties_even() as u32;
     let (narrowest, widest) = spec.ratio;

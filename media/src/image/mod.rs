@@ -10,6 +10,7 @@ mod picture;
 mod png;
 mod raster;
 mod resize;
+mod strips;
 mod tiff_bands;
 mod tiff_directory;
 mod tiff_palette;
@@ -29,6 +30,7 @@ pub use picture::Input;
 use picture::{Picture, Values};
 use raster::Raster;
 use resize::Resizer;
+use strips::Shortened;
 use tarfeed_jpeg::{Decoder, Rect, Region};
 pub use transform::{Crop, Interpolation, Layout, Mode, Size};
 pub use transform::{Transform, Viewing};
@@ -36,7 +38,7 @@ pub use whole::{decode_colours, decode_stored};
 
 use tarfeed_base::error::{Result, decoding};
 
-/// Scratch space past this is given back, so that a few huge pictures do not swell every worker for good.
+/// The most scratch space that is kept, so that a few huge pictures do not swell every worker for good.
 const MAX_KEPT: usize = 64 << 20;
 
 /// One worker's scratch space, which is reused from picture to picture.
@@ -68,7 +70,7 @@ impl Renderer {
     ) -> Result<Rendered> {
         decoding(|| {
             let picture = Picture::new(input, Values::wanted_by(spec))?;
-            let (plan, _permit) = (PicturePlan::new(&picture, spec, choice)?, picture.wait_for_memory()?);
+            let plan = PicturePlan::new(&picture, spec, choice)?;
             let rendered = decoding(|| self.execute(picture, plan, spec, (conversion, row)));
             self.trim();
             rendered
@@ -84,6 +86,22 @@ impl Renderer {
         (conversion, row): (Option<&Conversion>, &mut [u8]),
     ) -> Result<Rendered> {
         let (geometry, orientation) = (plan.geometry, plan.orientation.unwrap_or_default());
+        if let Picture::Jpeg(jpeg, seek_points) = &picture
+            && let Some(Shortened { pixels, region, geometry, used_seek_points }) = strips::shorten(
+                (jpeg, *seek_points),
+                (geometry, orientation),
+                spec,
+                &mut self.pixels,
+                &mut self.resizer,
+            )?
+        {
+            let mut packer = Packer { format: region.format, channels: spec.channels(), conversion, row };
+            let mut write = |first, pixels: &[u8]| packer.write(first, pixels);
+            self.resizer.resize(geometry, spec.interpolation, (region, &pixels), &mut write)?;
+            return Ok(Rendered { plan, used_seek_points, deep_row: None });
+        }
+
+        let _permit = picture.wait_for_memory()?;
         if Values::wanted_by(spec) == Values::DeepColours && picture.is_deep() {
             let bands = picture.bands(&mut self.pixels.decoder, &mut self.pixels.decoded)?;
             let row = deep::render(Raster::of(&bands)?, orientation, geometry, spec, &mut self.resizer)?;
@@ -117,7 +135,8 @@ impl PicturePlan {
     }
 }
 
-/// How a picture is to be turned, or `None` if orientations are ignored. One that follows another stays aligned with it.
+/// Returns how a picture is to be turned, or `None` if orientations are ignored. One that follows another stays
+/// aligned with it.
 fn orientation(picture: &Picture, spec: &Transform, choice: &Choice) -> Result<Option<Orientation>> {
     let own = spec.viewing.exif.then(|| picture.orientation());
     let (Some(own), Choice::Follow(PicturePlan { geometry, orientation })) = (own, choice) else {

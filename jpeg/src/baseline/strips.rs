@@ -1,0 +1,38 @@
+//! Decodes one picture a rectangle at a time, so that a huge one is never whole in memory.
+
+use super::frame::Frame;
+use super::planes::Layout;
+use super::{Decoder, Route, points};
+use crate::{Format, Jpeg, Rect, Region};
+
+/// A picture whose scan has been read once, after which each rectangle costs only the blocks under it.
+pub struct Strips<'a> {
+    decoder: &'a mut Decoder,
+    jpeg: &'a Jpeg<'a>,
+    frame: Frame<'a>,
+    /// Where its seek points came from.
+    pub route: Route,
+}
+
+impl Decoder {
+    /// Returns the means to decode a picture in parts, or `None` if it has to go through [`Decoder::decode`].
+    pub fn strips<'a>(&'a mut self, jpeg: &'a Jpeg<'a>, seek_points: Option<&[u8]>) -> Option<Strips<'a>> {
+        let (frame, scan) = (self.prepare(jpeg)?, &mut self.scan);
+        let loaded =
+            seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut scan.points));
+        let route = match loaded {
+            Some(()) => scan.bits.fill(frame.scan, usize::MAX).map(|()| Route::Seek),
+            None => scan.search_seek_points(&frame, scan.lanes.capacity()).map(|()| Route::Speculative),
+        }?;
+        Some(Strips { decoder: self, jpeg, frame, route })
+    }
+}
+
+impl Strips<'_> {
+    /// Decodes a region that contains `wanted`, with the pixels of [`Decoder::decode`]. It returns `None` where that
+    /// would ask libjpeg-turbo.
+    pub fn decode(&mut self, wanted: Rect, preferred: Format, pixels: &mut Vec<u8>) -> Option<Region> {
+        self.jpeg.check(wanted).ok()?;
+        self.decoder.rectangle(&self.frame, &Layout::new(&self.frame, wanted, preferred), pixels)
+    }
+}
