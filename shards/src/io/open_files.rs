@@ -34,7 +34,7 @@ pub(crate) struct OpenFiles {
     table_len: usize,
     /// The most files of this set that are kept open.
     width: AtomicUsize,
-    /// The place of the first file, which no other set ever has. It is taken on first use, so that an idle set needs no room.
+    /// The place of the first file, which no other set ever has. It is taken on first use, so an idle set needs none.
     first: OnceBox<usize>,
 }
 

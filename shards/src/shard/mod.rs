@@ -16,6 +16,8 @@ mod remote;
 mod seek_points;
 mod shard_bytes;
 mod slot;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -45,7 +47,7 @@ use crate::io::{self, ProgressFn};
 use crate::tar::Extent;
 use tarfeed_base::error::{Error, Result};
 
-/// Says which members a reader needs, so that no others are fetched.
+/// A choice of the members that a reader needs, so that no others are fetched.
 pub trait MemberSelection {
     /// Returns whether the field `name` is needed of a sample that has the fields `names`.
     fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool;
@@ -70,46 +72,46 @@ pub struct Shard {
 }
 
 enum ShardLocation {
-    /// Absolute, since the working directory may change.
+    /// A local file. The path is absolute, since the working directory may change.
     File(PathBuf),
     Remote(Arc<Remote>),
 }
 
 impl Shard {
-    /// The path as the source gave it, or the URL without its credentials and query.
+    /// Returns the path as the source gave it, or the URL without its credentials and query.
     pub fn path(&self) -> &Path {
         &self.name
     }
 
-    /// The number of samples.
+    /// Returns the number of samples.
     pub fn samples(&self) -> u64 {
         self.index.sample_count() as u64
     }
 
-    /// The file's size in bytes.
+    /// Returns the file's size in bytes.
     pub fn size(&self) -> u64 {
         self.index.shard_size()
     }
 
-    /// Whether it has a sample a line, and is no tar archive.
+    /// Returns whether it has a sample a line, and is no tar archive.
     #[doc(hidden)]
     pub fn is_json_lines(&self) -> bool {
         self.index.is_of_lines()
     }
 
-    /// Whether it stops between two members, and so may have been cut there.
+    /// Returns whether it stops between two members, and so may have been cut there.
     #[doc(hidden)]
     pub fn lacks_end_blocks(&self) -> bool {
         self.index.lacks_end_blocks()
     }
 
-    /// What `OpenOptions::skip_damage` passed over, up to 10,000 faults.
+    /// Returns what `OpenOptions::skip_damage` passed over, up to 10,000 faults.
     #[doc(hidden)]
     pub fn faults(&self) -> &[Error] {
         &self.faults
     }
 
-    /// Each sample's key, with its fields' names and sizes in bytes. Only the index is read.
+    /// Returns each sample's key, with its fields' names and sizes in bytes. Only the index is read.
     pub fn listing(&self) -> impl Iterator<Item = (&OsStr, impl Iterator<Item = (&str, u64)> + Clone)> {
         let index = &self.index;
         (0..index.sample_count()).map(move |sample| {
@@ -118,7 +120,7 @@ impl Shard {
         })
     }
 
-    /// Its object, if members are fetched from that by ranges.
+    /// Returns its object, if members are fetched from that by ranges.
     #[doc(hidden)]
     pub fn ranged(&self) -> Option<&Arc<Remote>> {
         match &self.site {
@@ -127,7 +129,7 @@ impl Shard {
         }
     }
 
-    /// A sample's members that have to be read, each with its number in the shard.
+    /// Returns a sample's members that have to be read, each with its number in the shard.
     #[doc(hidden)]
     pub fn needed(
         &self,
@@ -141,13 +143,14 @@ impl Shard {
             .map(|(number, (_, extent))| (number, extent))
     }
 
-    /// Where in the index beside it a member's seek points are, if they are to be read.
+    /// Returns where in the index beside it a member's seek points are, if they are to be read.
     #[doc(hidden)]
     pub fn seek_points(&self, member: usize, selection: &impl MemberSelection) -> Option<Range<u64>> {
         selection.decodes_pictures().then(|| self.index.seek_points(member))?
     }
 
-    /// The index beside it, for its seek points. By now it may be another one, which their checksums will show.
+    /// Opens the index beside it, for its seek points. By now it may be another one, which their checksums will
+    /// show.
     fn open_index(&self) -> Result<File> {
         match &self.site {
             ShardLocation::File(path) => Ok(open_file(&index::path_beside(path))?.0),
@@ -155,13 +158,13 @@ impl Shard {
         }
     }
 
-    /// As [`Self::open_index`], if the shard is remote.
+    /// Returns the index beside it as [`Self::open_index`] does, if the shard is remote.
     #[doc(hidden)]
     pub fn remote_index(&self) -> Option<&Arc<Remote>> {
         self.remote_index.as_ref()
     }
 
-    /// The file that the index's offsets are in. For a compressed shard it may have to be unpacked.
+    /// Opens the file that the index's offsets are in. For a compressed shard it may have to be unpacked.
     fn reopen(&self) -> Result<File> {
         let file = match (&self.compressed, &self.site) {
             (Some(compressed), site) => compressed.unpack(site, &drop)?,
@@ -183,7 +186,7 @@ impl Shard {
         if len < self.index.data_size() { Err(truncated()) } else { Ok(file) }
     }
 
-    /// Whether what the index has said so far can be trusted.
+    /// Fails unless what the index has said so far can be trusted.
     fn check_index(&self) -> Result<()> {
         if self.index.is_intact() {
             return Ok(());
