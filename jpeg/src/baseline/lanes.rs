@@ -72,8 +72,8 @@ impl Lanes {
     }
 
     /// See [`Tables::set_skipping`].
-    pub(super) fn set_skipping(&mut self, multis: bool) {
-        self.tables.set_skipping(multis);
+    pub(super) fn set_skipping(&mut self, skips: bool) {
+        self.tables.set_skipping(skips);
     }
 
     /// Returns the most MCUs in a run.

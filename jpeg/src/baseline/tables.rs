@@ -125,11 +125,11 @@ impl Tables {
 
     /// Turns multi-symbol actions on or off. With them, lanes take fewer steps, and their AC coefficients are
     /// nonsense.
-    pub(super) fn set_skipping(&mut self, multis: bool) {
+    pub(super) fn set_skipping(&mut self, skips: bool) {
         for block in 0..RUN_BLOCKS {
             let plain = self.places_of(block)[LAST - 1] as usize / PREFIXES;
-            let table = if multis { plain + MAX_CODES } else { plain };
-            if multis && !std::mem::replace(&mut self.has_multi_symbols[table], true) {
+            let table = if skips { plain + MAX_CODES } else { plain };
+            if skips && !std::mem::replace(&mut self.has_multi_symbols[table], true) {
                 self.codes[table] = self.codes[plain];
                 multi_symbol::fill(
                     &self.codes[table],

@@ -73,13 +73,13 @@ impl<'a> Draw<'a> {
     }
 
     /// Returns the sample that stands at `in_lap`, when the lap is shuffled in stretches of this size.
-    fn pick(self, request: u64) -> Pick {
+    fn pick(self, stretch_len: u64) -> Pick {
         let Self { part, first_chain, seed, lap, in_lap } = self;
-        let requests = part.len().unwrap_or(0) / request;
+        let stretches = part.len().unwrap_or(0) / stretch_len;
         let order =
-            Permutation::new(requests, Random::new(RngDomain::MixedPart, &[seed, first_chain as u64, lap]));
-        let number = if in_lap / request < requests {
-            order.get(in_lap / request) * request + in_lap % request
+            Permutation::new(stretches, Random::new(RngDomain::MixedPart, &[seed, first_chain as u64, lap]));
+        let number = if in_lap / stretch_len < stretches {
+            order.get(in_lap / stretch_len) * stretch_len + in_lap % stretch_len
         } else {
             in_lap
         };

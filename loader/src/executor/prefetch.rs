@@ -103,7 +103,7 @@ impl Prefetcher {
             }
             let (number, reads) = (self.tasks_made, task.reads.len());
             self.tasks_made += 1;
-            self.unasked.extend((0..reads).map(|local_read| (number, local_read)));
+            self.unasked.extend((0..reads).map(|at| (number, at)));
             self.waiting.insert(number, (task, reads));
         }
     }
@@ -150,9 +150,9 @@ impl Prefetcher {
         }
     }
 
-    fn arrived(&mut self, (number, local_read): Tag, storage: Option<io::Storage>) {
+    fn arrived(&mut self, (number, at): Tag, storage: Option<io::Storage>) {
         let Some((task, left)) = self.waiting.get_mut(&number) else { return };
-        let local_read = &mut task.reads[local_read];
+        let local_read = &mut task.reads[at];
         local_read.fetched = storage.map(|storage| ShardBytes::new(storage, &local_read.range));
         *left -= 1;
         if *left == 0

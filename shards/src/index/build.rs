@@ -22,7 +22,7 @@ const COUNT_BETWEEN_CHECKS: usize = 4096;
 /// The settings for scanning one shard into an index.
 #[derive(Clone, Copy)]
 pub(crate) struct Scan<'a> {
-    pub(crate) stamp: FileVersion,
+    pub(crate) file_version: FileVersion,
     /// Whether the file to scan is an unpacked copy of the shard.
     pub(crate) is_unpacked: bool,
     pub(crate) is_of_lines: bool,
@@ -42,7 +42,7 @@ impl Scan<'_> {
 
     /// Scans from front to back, for a shard that costs more to skip through than to read.
     pub(crate) fn in_order(self, reader: impl Read, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
-        let size = checked(self.stamp.size())?;
+        let size = checked(self.file_version.size())?;
         if self.is_of_lines {
             self.lines(reader, size, damage)
         } else {
@@ -111,7 +111,7 @@ impl Scan<'_> {
     }
 
     fn finish(self, tables: &Tables, flags: u32, size: u64) -> Vec<u8> {
-        tables.write(self.stamp, flags, self.is_unpacked.then_some(size))
+        tables.write(self.file_version, flags, self.is_unpacked.then_some(size))
     }
 }
 

@@ -25,8 +25,9 @@ pub(crate) type ReadRange<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
 
 impl Index {
     /// Returns whether it was made from this very version of the shard, and passed over no hole.
-    pub(super) fn is_current(&self, stamp: FileVersion, read: ReadRange) -> Result<bool> {
-        Ok(self.stamp == stamp && (self.zeros.is_some() || self.is_of_lines() || self.hides_no_hole(read)?))
+    pub(super) fn is_current(&self, file_version: FileVersion, read: ReadRange) -> Result<bool> {
+        Ok(self.file_version == file_version
+            && (self.zeros.is_some() || self.is_of_lines() || self.hides_no_hole(read)?))
     }
 
     /// Returns the index, if it fits a shard whose times have changed, as when both were copied.
@@ -35,14 +36,14 @@ impl Index {
     /// misses is caught when the member is read, since every read compares the headers too.
     pub(super) fn into_copied(
         mut self,
-        stamp: FileVersion,
+        file_version: FileVersion,
         checks: usize,
         read: ReadRange,
     ) -> Result<Option<Self>> {
         // Only a plain tar has headers to compare, and a read does not see those of a link.
         let is_comparable = !(self.is_of_lines() || self.is_of_unpacked() || self.has_links)
             && self.sparse.len() <= MAX_SPARSE_READ
-            && self.shard_size() == stamp.size();
+            && self.shard_size() == file_version.size();
         let Some(last) = self.sample_count().checked_sub(1).filter(|_| is_comparable) else {
             return Ok(None);
         };
@@ -54,7 +55,7 @@ impl Index {
             (0..if self.sparse.is_empty() { 0 } else { self.member_count() }).filter_map(|n| self.member(n));
         for (_, extent) in spots.chain(all.filter(|&(_, extent)| self.sparse(extent).is_some())) {
             let headers = extent.with_header().start..extent.offset;
-            if headers.end > stamp.size() || !extent.has_header(&read(headers)?) {
+            if headers.end > file_version.size() || !extent.has_header(&read(headers)?) {
                 return Ok(None);
             }
         }

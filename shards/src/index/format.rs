@@ -99,7 +99,7 @@ struct Header {
     magic: [u8; 8],
     version: U32,
     flags: U32,
-    stamp: FileVersion,
+    file_version: FileVersion,
     section_count: U64,
 }
 
@@ -153,9 +153,10 @@ impl MemberRecord {
     }
 }
 
-pub(super) fn write(stamp: FileVersion, flags: u32, sections: &[(Tag, &[u8])]) -> Vec<u8> {
+pub(super) fn write(file_version: FileVersion, flags: u32, sections: &[(Tag, &[u8])]) -> Vec<u8> {
     let section_count = (sections.len() as u64).into();
-    let header = Header { magic: MAGIC, version: VERSION.into(), flags: flags.into(), stamp, section_count };
+    let header =
+        Header { magic: MAGIC, version: VERSION.into(), flags: flags.into(), file_version, section_count };
     let mut bytes = header.as_bytes().to_vec();
     let mut offset = size_of::<Header>() + sections.len() * size_of::<Section>() + size_of::<U64>();
     for &(tag, body) in sections {
@@ -190,8 +191,8 @@ impl<'a> Contents<'a> {
         (sound && header.magic == MAGIC && is_known).then_some(Self { bytes, header, sections })
     }
 
-    pub(super) fn stamp(&self) -> FileVersion {
-        self.header.stamp
+    pub(super) fn file_version(&self) -> FileVersion {
+        self.header.file_version
     }
 
     pub(super) fn flags(&self) -> u32 {

@@ -37,7 +37,7 @@ use tarfeed_base::error::{Error, Result};
 /// The keys of one shard's samples, and where their members are.
 pub struct Index {
     storage: Storage,
-    stamp: FileVersion,
+    file_version: FileVersion,
     flags: u32,
     /// The size of the file that the offsets are in.
     data_size: u64,
@@ -79,9 +79,9 @@ impl Index {
         };
         let unpacked_size = numbers(format::IS_OF_UNPACKED, format::UNPACKED)?.first();
         let index = Self {
-            stamp: contents.stamp(),
+            file_version: contents.file_version(),
             flags: contents.flags(),
-            data_size: unpacked_size.map_or(contents.stamp().size(), |size| size.get()),
+            data_size: unpacked_size.map_or(contents.file_version().size(), |size| size.get()),
             sparse: sparse_maps(numbers(format::HAS_SPARSE, format::SPARSE)?)?,
             samples: contents.section(format::SAMPLES)?,
             members: contents.section(format::MEMBERS)?,
@@ -126,7 +126,7 @@ impl Index {
     }
 
     pub(crate) fn shard_size(&self) -> u64 {
-        self.stamp.size()
+        self.file_version.size()
     }
 
     pub(crate) fn lacks_end_blocks(&self) -> bool {
@@ -239,7 +239,7 @@ mod tests {
         }
         let (archive, filter) = (builder.into_inner().unwrap(), Default::default());
         let scan = Scan {
-            stamp: FileVersion::default(),
+            file_version: FileVersion::default(),
             is_unpacked: true,
             is_of_lines: false,
             filter: &filter,

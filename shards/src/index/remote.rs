@@ -13,7 +13,7 @@ impl Store {
     /// Does what [`Store::index`] does, for a remote shard.
     pub(crate) fn remote_index(
         &self,
-        (shard, stamp, read): (&Object, FileVersion, ReadRange),
+        (shard, file_version, read): (&Object, FileVersion, ReadRange),
         variant: &str,
         write_beside: bool,
         scan: impl FnOnce() -> Result<Vec<u8>>,
@@ -22,7 +22,7 @@ impl Store {
         let beside = object_beside(shard);
         let cached = self.cache.path(shard.identity().as_bytes(), variant);
         let from_cache = || match cached.as_ref().and_then(|path| self.load(path)) {
-            Some(index) if index.is_current(stamp, read)? => Ok::<_, Error>(Some(index)),
+            Some(index) if index.is_current(file_version, read)? => Ok::<_, Error>(Some(index)),
             _ => Ok(None),
         };
         if write_beside {
@@ -31,12 +31,12 @@ impl Store {
             return Ok((index, IndexOrigin::Cache));
         }
         match variant.is_empty().then(|| fetch(&beside)).transpose()?.flatten() {
-            Some(index) if index.is_current(stamp, read)? => {
+            Some(index) if index.is_current(file_version, read)? => {
                 return Ok((self.kept_as(cached, index), IndexOrigin::Beside));
             }
             Some(stale) if write_beside => stale.warn_of_replacement(&beside.name()),
             Some(index) => {
-                if let Some(index) = index.into_copied(stamp, 1, read)? {
+                if let Some(index) = index.into_copied(file_version, 1, read)? {
                     // Not under the shard's name, or a wrong one would outlast its correction.
                     let by_content = self.cache.path(index.storage.bytes(), "");
                     return Ok((

@@ -91,6 +91,6 @@ impl Index {
         if !points.is_empty() {
             sections.extend([(format::SEEK_ENDS, ends.as_bytes()), (format::SEEK_POINTS, &points)]);
         }
-        Some(format::write(self.stamp, self.flags, &sections)).filter(|_| self.is_intact())
+        Some(format::write(self.file_version, self.flags, &sections)).filter(|_| self.is_intact())
     }
 }

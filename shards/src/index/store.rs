@@ -41,7 +41,7 @@ impl Store {
     /// written in place of one in the cache.
     pub(crate) fn index(
         &self,
-        (path, file, stamp): (&Path, &File, FileVersion),
+        (path, file, file_version): (&Path, &File, FileVersion),
         variant: &str,
         write_beside: bool,
         scan: impl FnOnce() -> Result<Vec<u8>>,
@@ -52,7 +52,7 @@ impl Store {
             .ok()
             .and_then(|path| self.cache.path(path.as_os_str().as_encoded_bytes(), variant));
         let read = |range| io::read_range(file, range).map_err(|error| Error::io("read it", &error));
-        let is_current = |index: &Index| index.is_current(stamp, &read).unwrap_or(false);
+        let is_current = |index: &Index| index.is_current(file_version, &read).unwrap_or(false);
         let current = |path: &Path| self.load(path).filter(is_current);
 
         // Copying changes a shard's times, so an index beside it may also prove itself by content. The
@@ -72,7 +72,7 @@ impl Store {
                 }
                 (Some(own), _) => Some((own, IndexOrigin::Cache)),
                 (None, copied) => {
-                    Some((copied?.into_copied(stamp, SPOT_CHECKS, &read).ok()??, IndexOrigin::Beside))
+                    Some((copied?.into_copied(file_version, SPOT_CHECKS, &read).ok()??, IndexOrigin::Beside))
                 }
             }
         });

@@ -54,7 +54,12 @@ impl Tables {
         Ok(())
     }
 
-    pub(super) fn write(&self, stamp: FileVersion, mut flags: u32, unpacked_size: Option<u64>) -> Vec<u8> {
+    pub(super) fn write(
+        &self,
+        file_version: FileVersion,
+        mut flags: u32,
+        unpacked_size: Option<u64>,
+    ) -> Vec<u8> {
         let unpacked_size = unpacked_size.map(U64::new);
         // Many writers give every member one time, which then takes no room.
         let last_change = self.times.windows(2).rposition(|pair| pair[0] != pair[1]);
@@ -77,7 +82,7 @@ impl Tables {
             flags |= format::IS_OF_UNPACKED;
             sections.push((format::UNPACKED, size.as_bytes()));
         }
-        format::write(stamp, flags, &sections)
+        format::write(file_version, flags, &sections)
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Archive {
     pub(super) shard: Shard,
     pub(super) number: usize,
     /// The file's version from before it was indexed.
-    pub(super) stamp: FileVersion,
+    pub(super) file_version: FileVersion,
     pub(super) files: Arc<OpenFiles>,
     pub(super) range_lru: Arc<RangeLru>,
 }
@@ -60,7 +60,7 @@ impl Archive {
         index.member(number).map_or_else(Member::default, |(field, extent)| Member {
             field,
             size: index.size(extent),
-            modified: index.modified(number).unwrap_or(self.stamp.modified()),
+            modified: index.modified(number).unwrap_or(self.file_version.modified()),
         })
     }
 
@@ -77,7 +77,7 @@ impl Archive {
     /// Returns whether reading would first have to unpack the shard.
     pub fn needs_unpacking(&self) -> bool {
         self.shard.compressed.as_ref().is_some_and(|compressed| {
-            self.files.get(self.number, || compressed.existing_copy(&self.shard.site).ok_or(())).is_err()
+            self.files.get(self.number, || compressed.existing_copy(&self.shard.stored_at).ok_or(())).is_err()
         })
     }
 
@@ -117,8 +117,10 @@ impl Archive {
     /// Fails if a local shard has changed. It goes by the path, so that a replaced shard fails whether or not the old
     /// one is still open.
     fn check_file(&self) -> Result<()> {
-        match &self.shard.site {
-            ShardLocation::File(path) if !stamp_now(path)?.has_content_of(self.stamp) => Err(changed()),
+        match &self.shard.stored_at {
+            ShardLocation::File(path) if !version_now(path)?.has_content_of(self.file_version) => {
+                Err(changed())
+            }
             _ => Ok(()),
         }
     }
@@ -164,6 +166,6 @@ impl AsRef<[u8]> for Suffix {
     }
 }
 
-pub(super) fn stamp_now(path: &Path) -> Result<FileVersion> {
+pub(super) fn version_now(path: &Path) -> Result<FileVersion> {
     path.metadata().map(|metadata| FileVersion::of(&metadata)).map_err(|error| Error::io("find it", &error))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::archive::stamp_now;
+use super::archive::version_now;
 use super::list::OPEN_WHEN_OVERFLOWING;
 use super::opener::probe;
 use super::range_lru::RangeLru;
@@ -32,17 +32,17 @@ struct CatalogEntry {
     /// Where it is, as an absolute path or a URL, since the working directory may change.
     location: Location,
     /// The file version, if it is local. Asking a server for each would take too long.
-    stamp: Option<FileVersion>,
+    file_version: Option<FileVersion>,
 }
 
 impl CatalogEntry {
     fn find(location: &Location) -> Result<Self> {
         let Location::File(name) = location else {
-            return Ok(Self { name: location.name().into(), location: location.clone(), stamp: None });
+            return Ok(Self { name: location.name().into(), location: location.clone(), file_version: None });
         };
         let path = lasting(name).map_err(|error| Error::io("open it", &error))?;
-        let stamp = Some(FileVersion::of(&open_file(&path)?.1));
-        Ok(Self { name: path.as_path().into(), location: Location::File(path), stamp })
+        let file_version = Some(FileVersion::of(&open_file(&path)?.1));
+        Ok(Self { name: path.as_path().into(), location: Location::File(path), file_version })
     }
 }
 
@@ -82,12 +82,12 @@ impl Catalog {
 
     /// Returns the size of all those that are local.
     pub fn bytes(&self) -> u64 {
-        self.shards.iter().filter_map(|shard| shard.stamp).map(FileVersion::size).sum()
+        self.shards.iter().filter_map(|shard| shard.file_version).map(FileVersion::size).sum()
     }
 
     /// Returns when a shard's file was last written, in nanoseconds since 1970. A remote one has the catalog's time.
     pub fn modified(&self, shard: usize) -> i64 {
-        self.shards[shard].stamp.map_or(self.made, FileVersion::modified)
+        self.shards[shard].file_version.map_or(self.made, FileVersion::modified)
     }
 
     /// Returns a shard's file name, less that of its compression and one more extension. A number is no extension.
@@ -101,16 +101,17 @@ impl Catalog {
 
     /// Finds or makes a shard's index.
     pub fn open(&self, number: usize) -> Result<Archive> {
-        let CatalogEntry { name, location, stamp } = &self.shards[number];
-        let before = stamp.map(|_| stamp_now(name).map_err(|error| error.in_shard(name))).transpose()?;
+        let CatalogEntry { name, location, file_version } = &self.shards[number];
+        let before =
+            file_version.map(|_| version_now(name).map_err(|error| error.in_shard(name))).transpose()?;
         let shard = guarded(|| self.opener.open(name, location, &drop))?;
-        let stamp = if let ShardLocation::Remote(remote) = &shard.site {
-            remote.stamp
+        let file_version = if let ShardLocation::Remote(remote) = &shard.stored_at {
+            remote.file_version
         } else {
             before.unwrap_or_default()
         };
         let files = if shard.compressed.is_some() { &self.unpacked } else { &self.plain }.clone();
-        Ok(Archive { shard, number, stamp, files, range_lru: self.range_lru.clone() })
+        Ok(Archive { shard, number, file_version, files, range_lru: self.range_lru.clone() })
     }
 }
 

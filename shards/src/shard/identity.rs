@@ -10,21 +10,21 @@ use crate::index::FileVersion;
 /// The version and the inode of a local shard's file.
 #[derive(Clone, Copy)]
 pub(super) struct FileIdentity {
-    stamp: FileVersion,
+    file_version: FileVersion,
     /// The inode's number with its time of birth, since numbers are used again.
     inode: (u64, Option<SystemTime>),
 }
 
 impl FileIdentity {
     pub(super) fn of(metadata: &Metadata) -> Self {
-        Self { stamp: FileVersion::of(metadata), inode: (metadata.ino(), metadata.created().ok()) }
+        Self { file_version: FileVersion::of(metadata), inode: (metadata.ino(), metadata.created().ok()) }
     }
 
     /// Returns whether both the inode and the size or time differ. Another shard may have the same headers, so reads
     /// would not notice. Neither sign is enough alone: people touch files to keep them from being purged, and some
     /// mounts do not keep their inodes.
     pub(super) fn was_replaced_by(self, now: Self) -> bool {
-        now.inode != self.inode && !now.stamp.has_content_of(self.stamp)
+        now.inode != self.inode && !now.file_version.has_content_of(self.file_version)
     }
 }
 
@@ -37,7 +37,11 @@ pub(super) struct ShardVersion {
 
 impl ShardVersion {
     pub(super) fn of(shard: &Shard) -> Self {
-        let object = if let ShardLocation::Remote(remote) = &shard.site { Some(remote.stamp) } else { None };
+        let object = if let ShardLocation::Remote(remote) = &shard.stored_at {
+            Some(remote.file_version)
+        } else {
+            None
+        };
         Self { file: shard.identity, object, members_hash: shard.index.members_hash() }
     }
 

@@ -46,7 +46,7 @@ impl MemberCache {
         // Another selection of members numbers them otherwise.
         let mut name = Xxh3Default::new();
         name.update(shard.object.identity().as_bytes());
-        name.update(shard.stamp.as_bytes());
+        name.update(shard.file_version.as_bytes());
         let members = (0..index.member_count()).filter_map(|number| index.member(number));
         members.for_each(|(_, extent)| name.update(&extent.offset.to_le_bytes()));
 

@@ -59,7 +59,7 @@ pub trait MemberSelection {
 /// One tar or JSON Lines file of a dataset.
 pub struct Shard {
     name: Arc<Path>,
-    site: ShardLocation,
+    stored_at: ShardLocation,
     /// Its index.
     #[doc(hidden)]
     pub index: Index,
@@ -123,7 +123,7 @@ impl Shard {
     /// Returns its object, if members are fetched from that by ranges.
     #[doc(hidden)]
     pub fn ranged(&self) -> Option<&Arc<Remote>> {
-        match &self.site {
+        match &self.stored_at {
             ShardLocation::Remote(remote) if self.compressed.is_none() => Some(remote),
             _ => None,
         }
@@ -152,7 +152,7 @@ impl Shard {
     /// Opens the index beside it, for its seek points. By now it may be another one, which their checksums will
     /// show.
     fn open_index(&self) -> Result<File> {
-        match &self.site {
+        match &self.stored_at {
             ShardLocation::File(path) => Ok(open_file(&index::path_beside(path))?.0),
             ShardLocation::Remote(_) => Err(Error::internal("a remote index was taken for a file")),
         }
@@ -166,8 +166,8 @@ impl Shard {
 
     /// Opens the file that the index's offsets are in. For a compressed shard it may have to be unpacked.
     fn reopen(&self) -> Result<File> {
-        let file = match (&self.compressed, &self.site) {
-            (Some(compressed), site) => compressed.unpack(site, &drop)?,
+        let file = match (&self.compressed, &self.stored_at) {
+            (Some(compressed), stored_at) => compressed.unpack(stored_at, &drop)?,
             (None, ShardLocation::File(path)) => match open_file(path)? {
                 (_, now)
                     if self

@@ -66,7 +66,7 @@ impl Opener {
         is_salvage: bool,
         progress: ProgressFn,
     ) -> Result<Shard> {
-        let (mut site, file, stamp, compression) = match location {
+        let (mut stored_at, file, file_version, compression) = match location {
             Location::File(path) => {
                 let (file, metadata) = open_file(path)?;
                 let compression = compression(&file)?;
@@ -85,36 +85,40 @@ impl Opener {
                          and no index or data is kept for later runs; use a server that sends one"
                     );
                 }
-                let stamp = remote.stamp;
-                (ShardLocation::Remote(remote.into()), None, stamp, compression)
+                let file_version = remote.file_version;
+                (ShardLocation::Remote(remote.into()), None, file_version, compression)
             }
         };
         let (file, identity) = file.unzip();
         let mut damage = DamagePolicy::new(name.clone(), is_salvage);
         let compressed_as =
-            |kind| Ok(Compressed { cache: self.cache()?, kind, stamp, keeps_cut_data: is_salvage });
+            |kind| Ok(Compressed { cache: self.cache()?, kind, file_version, keeps_cut_data: is_salvage });
         let mut compressed = compression.map(compressed_as).transpose()?;
 
         let mut scan = || {
             let (is_unpacked, is_of_lines) = (compressed.is_some(), lines::is_named_so(&name));
-            let scan = Scan { stamp, is_unpacked, is_of_lines, filter: &self.filter, progress };
-            match (compressed.as_ref().map(|compressed| compressed.unpack(&site, progress)), &site, &file) {
+            let scan = Scan { file_version, is_unpacked, is_of_lines, filter: &self.filter, progress };
+            match (
+                compressed.as_ref().map(|compressed| compressed.unpack(&stored_at, progress)),
+                &stored_at,
+                &file,
+            ) {
                 (Some(Ok(unpacked)), ..) => scan.file(&unpacked, &mut damage),
                 (Some(Err(error)), ..) => damage.pass_over(error, "a shard").and_then(|()| scan.nothing()),
                 (None, ShardLocation::Remote(remote), _) => {
-                    self.warn_of_download(&name, stamp);
+                    self.warn_of_download(&name, file_version);
                     scan.in_order(remote.download(), &mut damage)
                 }
                 (None, _, Some(file)) => scan.file(file, &mut damage),
                 (None, _, None) => Err(Error::internal("a local shard has no file")),
             }
         };
-        let (index, origin) = match (self.filter.identity().filter(|_| !is_salvage), &site, &file) {
+        let (index, origin) = match (self.filter.identity().filter(|_| !is_salvage), &stored_at, &file) {
             (Some(variant), ShardLocation::File(path), Some(file)) => {
-                self.store.index((path, file, stamp), &variant, self.writes_indexes, scan)?
+                self.store.index((path, file, file_version), &variant, self.writes_indexes, scan)?
             }
             (Some(variant), ShardLocation::Remote(remote), _) => self.store.remote_index(
-                (&remote.object, stamp, &|range| remote.read(range)),
+                (&remote.object, file_version, &|range| remote.read(range)),
                 &variant,
                 self.writes_indexes,
                 scan,
@@ -134,30 +138,31 @@ impl Opener {
             warn_of_missing_end(&name, index.sample_count() as u64);
         }
         compressed.take_if(|_| index.sample_count() == 0);
-        if let ShardLocation::Remote(remote) = &mut site
+        if let ShardLocation::Remote(remote) = &mut stored_at
             && let Some(remote) = Arc::get_mut(remote)
             && compressed.is_none()
             && (self.cache_dir.is_some() || self.cache_size.is_some())
         {
             remote.cached = self.member_cache.get_or_init(Box::default).keep(self.cache(), remote, &index);
         }
-        let remote_index = match (&site, index.all_seek_points()) {
+        let remote_index = match (&stored_at, index.all_seek_points()) {
             (ShardLocation::Remote(remote), Some(_)) => {
                 Some(Remote::of_any_version(index::object_beside(&remote.object)).into())
             }
             _ => None,
         };
-        Ok(Shard { name, site, index, remote_index, compressed, identity, faults })
+        Ok(Shard { name, stored_at, index, remote_index, compressed, identity, faults })
     }
 
     /// Returns whether opening the shard again would find its index, and not have to scan it.
     pub(super) fn has_stored_index_of(&self, shard: &Shard) -> bool {
-        let is_versioned = !matches!(&shard.site, ShardLocation::Remote(remote) if !remote.is_versioned());
+        let is_versioned =
+            !matches!(&shard.stored_at, ShardLocation::Remote(remote) if !remote.is_versioned());
         is_versioned && shard.faults.is_empty() && self.filter.identity().is_some()
     }
 
-    fn warn_of_download(&self, name: &Path, stamp: FileVersion) {
-        if stamp.size() >= LARGE_DOWNLOAD
+    fn warn_of_download(&self, name: &Path, file_version: FileVersion) {
+        if file_version.size() >= LARGE_DOWNLOAD
             && !self.writes_indexes
             && !self.has_warned_of_download.swap(true, Relaxed)
         {

@@ -59,7 +59,7 @@ impl RangeLru {
             RangeRequest::start(
                 &self.limiter,
                 shard,
-                range.start..(range.start + wanted).min(shard.stamp.size()).max(range.end),
+                range.start..(range.start + wanted).min(shard.file_version.size()).max(range.end),
             )
         });
         requests.push_front(request.clone());

@@ -18,7 +18,7 @@ use tarfeed_base::sync::Unpoisoned;
 /// One version of an object. No byte of another is ever read.
 pub struct Remote {
     pub(crate) object: Object,
-    pub(crate) stamp: FileVersion,
+    pub(crate) file_version: FileVersion,
     /// The version that reads insist on, or `None` if any will do, for bytes that have checksums of their own.
     version: Option<Version>,
     pub(super) cached: Option<CachedMembers>,
@@ -28,19 +28,19 @@ impl Remote {
     pub(super) fn new(object: &Object, version: Version) -> Self {
         Self {
             object: object.clone(),
-            stamp: FileVersion::of_object(&version),
+            file_version: FileVersion::of_object(&version),
             version: Some(version),
             cached: None,
         }
     }
 
     pub(super) fn of_any_version(object: Object) -> Self {
-        Self { object, stamp: FileVersion::default(), version: None, cached: None }
+        Self { object, file_version: FileVersion::default(), version: None, cached: None }
     }
 
     /// Returns whether another content of the same size would be noticed.
     pub(super) fn is_versioned(&self) -> bool {
-        self.version.as_ref().is_some_and(Version::has_validator) || self.stamp.size() == 0
+        self.version.as_ref().is_some_and(Version::has_validator) || self.file_version.size() == 0
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
@@ -139,7 +139,7 @@ impl SampleReader<'_> {
         later: impl Iterator<Item = Extent>,
     ) -> Result<ShardBytes> {
         let mut range = extent.with_header();
-        if range.end > self.shard.stamp.size() {
+        if range.end > self.shard.file_version.size() {
             return Err(changed());
         }
         self.shard.member(number, extent, || {

@@ -53,7 +53,7 @@ pub fn add_seek_points<F: SeekPointFinder>(
         let bytes = shard.index.with_seek_points(&found);
         shard.check_index()?;
         let bytes = bytes.ok_or_else(|| Error::internal("an index in use is unreadable"))?;
-        match &shard.site {
+        match &shard.stored_at {
             ShardLocation::File(path) => index::write_beside(path, &bytes)?,
             ShardLocation::Remote(remote) => index::upload_beside(&remote.object, bytes)?,
         }
@@ -63,7 +63,7 @@ pub fn add_seek_points<F: SeekPointFinder>(
 
 impl Shard {
     fn has_sound_seek_points(&self) -> bool {
-        let bytes = self.index.all_seek_points().and_then(|range| match &self.site {
+        let bytes = self.index.all_seek_points().and_then(|range| match &self.stored_at {
             ShardLocation::File(_) => io::read_range(&self.open_index().ok()?, range).ok(),
             ShardLocation::Remote(_) => self.remote_index()?.read(range).ok(),
         });
