@@ -4,46 +4,31 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::archive::version_now;
-use super::list::OPEN_WHEN_OVERFLOWING;
 use super::opener::probe;
 use super::range_lru::RangeLru;
-use super::{Archive, Opener, ShardLocation, open_file};
+use super::{Archive, Opener, ShardSlot, Shards, open_file};
 use crate::compression::Compression;
 use crate::index::{self, FileVersion};
-use crate::io::OpenFiles;
 use crate::source::{Listed, Location, Resolver};
 use tarfeed_base::error::{Error, Result, guarded};
 
 /// The shards of a source, none of which has been read.
 pub struct Catalog {
-    opener: Opener,
-    shards: Vec<CatalogEntry>,
-    plain: Arc<OpenFiles>,
-    /// The open unpacked copies. Which copies the cache will delete is not known ahead, so only a few are kept open.
-    unpacked: Arc<OpenFiles>,
+    shards: Arc<Shards>,
+    /// The version of each shard that is local. Asking a server for each would take too long.
+    versions: Vec<Option<FileVersion>>,
     range_lru: Arc<RangeLru>,
     /// When the catalog was made, in nanoseconds since 1970.
     made: i64,
 }
 
-struct CatalogEntry {
-    name: Arc<Path>,
-    /// Where it is, as an absolute path or a URL, since the working directory may change.
-    location: Location,
-    /// The file version, if it is local. Asking a server for each would take too long.
-    file_version: Option<FileVersion>,
-}
-
-impl CatalogEntry {
-    fn find(location: &Location) -> Result<Self> {
-        let Location::File(name) = location else {
-            return Ok(Self { name: location.name().into(), location: location.clone(), file_version: None });
-        };
-        let path = lasting(name).map_err(|error| Error::io("open it", &error))?;
-        let file_version = Some(FileVersion::of(&open_file(&path)?.1));
-        Ok(Self { name: path.as_path().into(), location: Location::File(path), file_version })
-    }
+/// Returns a shard's slot, under a path that lasts, and its version if it is local.
+fn find(location: &Location) -> Result<(ShardSlot, Option<FileVersion>)> {
+    let slot = |location| ShardSlot::new(Listed { location, samples: None });
+    let Location::File(name) = location else { return Ok((slot(location.clone())?, None)) };
+    let path = lasting(name).map_err(|error| Error::io("open it", &error))?;
+    let version = FileVersion::of(&open_file(&path)?.1);
+    Ok((slot(Location::File(path))?, Some(version)))
 }
 
 impl Catalog {
@@ -53,65 +38,55 @@ impl Catalog {
         resolver: &Resolver,
         sources: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> Result<Self> {
-        let find = |Listed { location, .. }| {
-            CatalogEntry::find(&location).map_err(|error| error.in_shard(&location.name()))
-        };
-        let shards: Vec<_> = resolver.stored(sources)?.into_iter().map(find).collect::<Result<_>>()?;
-        if let Some(CatalogEntry { name, location: Location::Remote(object), .. }) =
-            shards.iter().find(|it| it.location.is_remote())
+        let find =
+            |Listed { location, .. }| find(&location).map_err(|error| error.in_shard(&location.name()));
+        let (slots, versions): (Vec<_>, Vec<_>) =
+            resolver.stored(sources)?.into_iter().map(find).collect::<Result<_>>()?;
+        if let Some(ShardSlot { name, location: Location::Remote(object), .. }) =
+            slots.iter().find(|it| it.location.is_remote())
         {
             probe(object).map_err(|error| error.in_shard(name))?;
         }
         opener.store.maps_all = true;
         opener.cache_dir = opener.cache_dir.map(|folder| lasting(&folder).unwrap_or(folder));
-        let [plain, unpacked] = [shards.len(); 2].map(OpenFiles::new).map(Arc::new);
-        unpacked.limit_to(OPEN_WHEN_OVERFLOWING);
         let made = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-        Ok(Self { opener, shards, plain, unpacked, range_lru: Arc::default(), made })
+        Ok(Self { shards: Shards::new(slots, opener).into(), versions, range_lru: Arc::default(), made })
     }
 
     /// Returns the folders that opening and reading may write to.
     pub fn cache_folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.opener.cache_dir.clone().into_iter().chain(index::cache_root())
+        self.shards.opener.cache_dir.clone().into_iter().chain(index::cache_root())
     }
 
     /// Returns how many shards there are.
     pub fn count(&self) -> usize {
-        self.shards.len()
+        self.versions.len()
     }
 
     /// Returns the size of all those that are local.
     pub fn bytes(&self) -> u64 {
-        self.shards.iter().filter_map(|shard| shard.file_version).map(FileVersion::size).sum()
+        self.versions.iter().flatten().map(|version| version.size()).sum()
     }
 
     /// Returns when a shard's file was last written, in nanoseconds since 1970. A remote one has the catalog's time.
     pub fn modified(&self, shard: usize) -> i64 {
-        self.shards[shard].file_version.map_or(self.made, FileVersion::modified)
+        self.versions[shard].map_or(self.made, FileVersion::modified)
     }
 
     /// Returns a shard's file name, less that of its compression and one more extension. A number is no extension.
     pub fn stem(&self, shard: usize) -> &[u8] {
-        let name = self.shards[shard].name.file_name().unwrap_or_default().as_encoded_bytes();
+        let name = self.shards.list[shard].name.file_name().unwrap_or_default().as_encoded_bytes();
         let (_, content) = Compression::of_name(name);
         let dot = content.iter().rposition(|&byte| byte == b'.');
         let dot = dot.filter(|&dot| dot > 0 && content.get(dot + 1).is_some_and(u8::is_ascii_alphabetic));
         &name[..dot.unwrap_or(content.len()).min(name.len())]
     }
 
-    /// Finds or makes a shard's index.
+    /// Finds or makes a shard's index. It tries again however lately that has failed.
     pub fn open(&self, number: usize) -> Result<Archive> {
-        let CatalogEntry { name, location, file_version } = &self.shards[number];
-        let before =
-            file_version.map(|_| version_now(name).map_err(|error| error.in_shard(name))).transpose()?;
-        let shard = guarded(|| self.opener.open(name, location, &drop))?;
-        let file_version = if let ShardLocation::Remote(remote) = &shard.stored_at {
-            remote.file_version
-        } else {
-            before.unwrap_or_default()
-        };
-        let files = if shard.compressed.is_some() { &self.unpacked } else { &self.plain }.clone();
-        Ok(Archive { shard, number, file_version, files, range_lru: self.range_lru.clone() })
+        self.shards.list[number].forget_failure();
+        let shard = guarded(|| self.shards.pin(number))?;
+        Ok(Archive { shards: self.shards.clone(), number, shard, range_lru: self.range_lru.clone() })
     }
 }
 

@@ -50,3 +50,13 @@ impl ShardVersion {
         !was_replaced && (self.object, self.members_hash) == (now.object, now.members_hash)
     }
 }
+
+impl Shard {
+    /// Returns the version that its file or object had before it was indexed.
+    pub(super) fn file_version(&self) -> FileVersion {
+        match &self.stored_at {
+            ShardLocation::Remote(remote) => remote.file_version,
+            ShardLocation::File(_) => self.identity.map(|identity| identity.file_version).unwrap_or_default(),
+        }
+    }
+}

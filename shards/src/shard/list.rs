@@ -22,13 +22,13 @@ use tarfeed_base::value::{Blob, Progress, Sample, SampleField, Value};
 const UNKNOWN_BYTES: u64 = 64 << 10;
 /// The most files that stay open once the cache overflows. A copy that the cache has deleted takes up the disk for as
 /// long as it is open.
-pub(super) const OPEN_WHEN_OVERFLOWING: usize = 4;
+const OPEN_WHEN_OVERFLOWING: usize = 4;
 
 /// The shards of one `open`.
 pub struct Shards {
     /// The shards, in order.
     pub list: Vec<ShardSlot>,
-    opener: Opener,
+    pub(super) opener: Opener,
     /// The number of each shard's first sample, and then the total.
     pub starts: Arc<[u64]>,
     pub(super) files: OpenFiles,
@@ -116,6 +116,12 @@ impl Shards {
     pub fn open_all(&self) -> Result<()> {
         let closed: Vec<_> = self.list.iter().filter(|slot| slot.pinned().is_none()).collect();
         open_all(&closed, &self.opener, |_| ControlFlow::Continue(())).inspect(|()| self.count_in_pinned())
+    }
+
+    /// Opens one shard for good.
+    pub(super) fn pin(&self, number: usize) -> Result<Arc<Shard>> {
+        let slot = &self.list[number];
+        slot.pin(&self.opener, &drop).inspect(|shard| self.count_in(slot, shard))
     }
 
     fn count_in_pinned(&self) {

@@ -1,6 +1,7 @@
 //! One indexed file of samples, and a list of them.
 
 mod archive;
+mod byte_source;
 mod cache;
 mod catalog;
 mod compressed;

@@ -11,6 +11,7 @@ use once_cell::race::OnceBox;
 use tarfeed_remote::Object;
 
 use super::ProgressFn;
+use super::byte_source::ByteSource;
 use super::cache::Cache;
 use super::member_cache::MemberCache;
 use super::{Compressed, FileIdentity, Remote, Shard, ShardLocation, open_file};

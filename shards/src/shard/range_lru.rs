@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tarfeed_remote::RequestLimiter;
 
+use super::byte_source::ByteSource;
 use super::{RangeRequest, Remote, changed};
 use crate::coalesce::Coalescing;
 use crate::tar::Extent;
@@ -23,21 +24,36 @@ pub(super) struct RangeLru {
     requests: Mutex<VecDeque<Arc<RangeRequest>>>,
 }
 
-impl RangeLru {
-    /// Reads `range`, which is within the member. A small member is fetched whole, and goes through the cache.
-    pub(super) fn read(
-        &self,
-        shard: &Arc<Remote>,
-        (member, extent): (usize, Extent),
-        range: Range<u64>,
-    ) -> Result<Vec<u8>> {
-        let shard_bytes = match extent.size {
+/// The bytes of one remote member with its header. A small member is fetched whole, and goes through the cache.
+struct RemoteMember<'a> {
+    lru: &'a RangeLru,
+    shard: &'a Arc<Remote>,
+    number: usize,
+    extent: Extent,
+}
+
+impl ByteSource for RemoteMember<'_> {
+    fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let &Self { lru, shard, number, extent } = self;
+        let bytes = match extent.size {
             ..=MAX_REQUEST_BYTES => {
-                shard.member(member, extent, || self.request(shard, extent.with_header()).wait())
+                shard.member(number, extent, || lru.request(shard, extent.with_header()).wait())
             }
-            _ => self.request(shard, range.clone()).wait(),
+            _ => lru.request(shard, range.clone()).wait(),
         };
-        shard_bytes?.part(&range).map(<[u8]>::to_vec).ok_or_else(changed)
+        bytes?.part(&range).map(<[u8]>::to_vec).ok_or_else(changed)
+    }
+}
+
+impl RangeLru {
+    /// Returns a source for the ranges within one member.
+    pub(super) fn member<'a>(
+        &'a self,
+        shard: &'a Arc<Remote>,
+        number: usize,
+        extent: Extent,
+    ) -> impl ByteSource + 'a {
+        RemoteMember { lru: self, shard, number, extent }
     }
 
     /// Returns a request that holds `range`, which is started if need be. A read that goes on from an earlier one

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tarfeed_remote::{Fetch, Object, RequestLimiter, Version};
 
+use super::byte_source::ByteSource;
 use super::member_cache::CachedMembers;
 use super::{ShardBytes, changed};
 use crate::coalesce::Coalescing;
@@ -24,6 +25,14 @@ pub struct Remote {
     pub(super) cached: Option<CachedMembers>,
 }
 
+impl ByteSource for Remote {
+    fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.object
+            .read(range, self.version.as_ref())
+            .map_err(|error| tarfeed_remote::failed_to("read it", &error))
+    }
+}
+
 impl Remote {
     pub(super) fn new(object: &Object, version: Version) -> Self {
         Self {
@@ -41,12 +50,6 @@ impl Remote {
     /// Returns whether another content of the same size would be noticed.
     pub(super) fn is_versioned(&self) -> bool {
         self.version.as_ref().is_some_and(Version::has_validator) || self.file_version.size() == 0
-    }
-
-    pub(crate) fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        self.object
-            .read(range, self.version.as_ref())
-            .map_err(|error| tarfeed_remote::failed_to("read it", &error))
     }
 
     pub(super) fn download(&self) -> Download {
@@ -152,7 +155,7 @@ impl SampleReader<'_> {
             for next in later.map(Extent::with_header).filter(|next| next.start >= extent.offset) {
                 Coalescing::REMOTE.join(&mut range, &next);
             }
-            Ok(self.last.insert(ShardBytes::new(self.shard.read(range.clone())?.into(), &range)).clone())
+            Ok(self.last.insert(ShardBytes::read(&**self.shard, &range)?).clone())
         })
     }
 }

@@ -1,10 +1,11 @@
 //! Finds the seek points of every JPEG in some shards, and stores them in the indexes beside those.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::byte_source::ByteSource;
 use super::{Shard, ShardBytes, ShardLocation};
 use crate::index;
-use crate::io::{self, Storage};
 use crate::tar::Extent;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::threads;
@@ -64,7 +65,7 @@ pub fn add_seek_points<F: SeekPointFinder>(
 impl Shard {
     fn has_sound_seek_points(&self) -> bool {
         let bytes = self.index.all_seek_points().and_then(|range| match &self.stored_at {
-            ShardLocation::File(_) => io::read_range(&self.open_index().ok()?, range).ok(),
+            ShardLocation::File(_) => self.open_index().ok()?.read(range).ok(),
             ShardLocation::Remote(_) => self.remote_index()?.read(range).ok(),
         });
         bytes.is_some_and(|bytes| self.index.has_seek_points_like(&bytes))
@@ -72,11 +73,14 @@ impl Shard {
 
     /// Returns the seek points of each member, which are empty if it has none.
     fn find_seek_points<F: SeekPointFinder>(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Vec<Vec<u8>>> {
-        let file = once_cell::sync::OnceCell::new();
-        let read = |range: &Range<u64>| match self.ranged() {
-            Some(remote) => Ok(ShardBytes::new(Storage::from(remote.read(range.clone())?), range)),
-            None => ShardBytes::read(file.get_or_try_init(|| self.reopen())?, range),
+        let source = once_cell::sync::OnceCell::<Arc<dyn ByteSource>>::new();
+        let open = || {
+            Ok::<_, Error>(match self.ranged() {
+                Some(remote) => remote.clone() as Arc<dyn ByteSource>,
+                None => Arc::new(self.reopen()?),
+            })
         };
+        let read = |range: &Range<u64>| ShardBytes::read(&**source.get_or_try_init(open)?, range);
         let work = |finder: &mut F, member| {
             let Some((name, extent)) = self.index.member(member) else { return Ok(Vec::new()) };
             let points = self.seek_points_of((name, extent), read, finder);

@@ -1,11 +1,11 @@
 //! Checked access to members' bytes.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Shard, changed, truncated, unreadable};
-use crate::io::{self, Storage};
+use super::byte_source::ByteSource;
+use super::{Shard, changed, truncated};
+use crate::io::Storage;
 use crate::tar::{self, Extent};
 use tarfeed_base::error::Result;
 use tarfeed_base::value::ByteOwner;
@@ -25,8 +25,8 @@ impl ShardBytes {
         Self { storage, start }
     }
 
-    pub(crate) fn read(file: &File, range: &Range<u64>) -> Result<Self> {
-        Ok(Self::new(io::read_range(file, range.clone()).map_err(unreadable)?.into(), range))
+    pub(super) fn read(source: &dyn ByteSource, range: &Range<u64>) -> Result<Self> {
+        Ok(Self::new(source.read(range.clone())?.into(), range))
     }
 
     /// Returns the bytes of `range` unchecked, or `None` unless it has them all.

@@ -115,10 +115,14 @@ impl ShardSlot {
     }
 
     /// Opens the shard for good.
-    pub(super) fn pin(&self, opener: &Opener, progress: ProgressFn) -> Result<()> {
+    pub(super) fn pin(&self, opener: &Opener, progress: ProgressFn) -> Result<Arc<Shard>> {
         let shard = self.open_with(opener, progress, |shard| _ = self.pinned.set(shard.into()))?;
-        _ = self.pinned.set(shard.into());
-        Ok(())
+        Ok(self.pinned.get_or_init(|| shard.into()).clone())
+    }
+
+    /// Lets the next attempt to open the shard go ahead, for a caller that paces its own attempts.
+    pub(super) fn forget_failure(&self) {
+        _ = self.failure.get(Mutex::default).try_lock().map(|mut failure| failure.take());
     }
 
     /// Opens the shard in the pass of this number. It is pinned unless `will_evict` says otherwise.

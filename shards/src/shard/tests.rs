@@ -67,8 +67,8 @@ impl MemberSelection for Only {
     }
 }
 
-#[test]
-fn neighbours_share_a_read_and_large_members_that_nobody_needs_are_left_out() {
+/// Returns the bytes of a shard of five samples, and that shard opened from a file in `folder`.
+fn five_samples(folder: &Path) -> (Vec<u8>, Arc<Shards>) {
     let mut archive = ::tar::Builder::new(Vec::new());
     for (number, (field, size)) in
         (0..5).flat_map(|n| [(n, ("cls", 3)), (n, ("txt", 600)), (n, ("bin", 50_000))])
@@ -79,15 +79,49 @@ fn neighbours_share_a_read_and_large_members_that_nobody_needs_are_left_out() {
             .append_data(&mut header, format!("{number}.{field}"), std::io::repeat(number).take(size))
             .unwrap();
     }
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("x.tar");
-    std::fs::write(&path, archive.into_inner().unwrap()).unwrap();
+    let (path, bytes) = (folder.join("x.tar"), archive.into_inner().unwrap());
+    std::fs::write(&path, &bytes).unwrap();
     let slot = ShardSlot::new(Listed { location: Location::File(path), samples: Some(5) }).unwrap();
     // The index goes beside the shard, and not into the user's cache.
     let mut opener = Opener::default();
     opener.writes_indexes = true;
     let shards = Arc::new(Shards::new(vec![slot], opener));
     shards.open_all().unwrap();
+    (bytes, shards)
+}
+
+impl byte_source::ByteSource for Vec<u8> {
+    fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        Ok(self[range.start as usize..range.end as usize].to_vec())
+    }
+}
+
+#[test]
+fn any_part_of_a_member_is_read_only_under_its_own_header() {
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(0));
+    let (mut bytes, shards) = five_samples(folder.path());
+    let index = &shards.list[0].pinned().unwrap().index;
+    for (_, extent) in (0..15).filter_map(|member| index.member(member)) {
+        let data = extent.offset as usize..(extent.offset + extent.size) as usize;
+        rng.fill(&mut bytes[data.clone()]);
+        let mut changed = bytes.clone();
+        changed[data.start - 512] ^= 1;
+        for start in [0, rng.usize(..data.len()), data.len() + 1] {
+            let len = rng.usize(..2 * data.len());
+            let read = |source| {
+                byte_source::MemberPart::read(source, index, extent, start as u64..(start + len) as u64)
+            };
+            let expected: Vec<u8> = bytes[data.clone()].iter().copied().skip(start).take(len).collect();
+            assert_eq!(read(&bytes).unwrap().as_ref(), expected);
+            assert!(read(&changed).is_err());
+        }
+    }
+}
+
+#[test]
+fn neighbours_share_a_read_and_large_members_that_nobody_needs_are_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_, shards) = five_samples(folder.path());
 
     for (fields, count, max_bytes) in
         [(&["cls", "txt"][..], 5, 5 * 2500), (&["cls", "txt", "bin"], 1, 5 * 54_000)]
