@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PANELS = ["train: random resized crop, flip", "eval: resize, centre crop"]
+PANELS = ["train: random resized crop, flip", "timm: RandAugment, erasing"]
 LABELS_WIDTH, PANEL_WIDTH, TOP, ROW_HEIGHT = 200, 300, 62, 30
 
 
@@ -13,7 +13,10 @@ def read_ratios() -> dict[str, list[float]]:
     table = re.search(r"^\| ---.*\n((?:\|.*\n)+)", (DOCS / "performance.md").read_text(), re.MULTILINE)
     assert table is not None
     rows = [[cell.strip() for cell in line.split("|")[1:]] for line in table[1].splitlines()]
-    return {name: [float(cell.split()[0]) for cell in cells[: len(PANELS)]] for name, *cells in rows}
+    return {
+        name.replace("`", ""): [float(cell.split()[0]) for cell in cells[: len(PANELS)]]
+        for name, *cells in rows
+    }
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:

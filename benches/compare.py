@@ -4,7 +4,8 @@
 
 A loader may be given the Python that has it installed, and a thread count, as in tarfeed:1. Each round
 runs them in turn, each in a new process, so that a noisy machine treats them alike. Ratios are medians
-over the rounds, to the last loader named. `seek` is tarfeed after `tarfeed index --jpeg`.
+over the rounds, to the last loader named. `tarfeed` is timed after its first epoch, `first` in that epoch, and `seek`
+after `tarfeed index --jpeg`.
 """
 
 import argparse
@@ -16,8 +17,9 @@ import tempfile
 from pathlib import Path
 
 from contenders import BATCH_SIZE, CONTENDERS
+from recipes import RECIPES
 from rounds import print_heading, print_rate_and_exit, print_ratios
-from shards import find_photos, with_seek_points, write_photo_shards
+from shards import AS_ON_THE_WEB, find_photos, recoded, with_seek_points, write_photo_shards
 
 WORKLOADS = ["train", "eval", "raw"]
 # Left alone, glibc hands each freed picture back to the kernel, which slows the rivals most.
@@ -47,7 +49,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos", type=Path, help="a folder with JPEG files")
     parser.add_argument("loaders", nargs="+", metavar="LOADER[:THREADS][=PYTHON]", help=", ".join(CONTENDERS))
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *RECIPES], default=WORKLOADS)
+    parser.add_argument("--recode", choices=AS_ON_THE_WEB, help="store the photos in another way first")
     parser.add_argument("--shards", type=int, default=8, help="of 500 samples each")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
@@ -56,7 +59,14 @@ def main() -> None:
     names = [loader.partition("=")[0] for loader in args.loaders]
 
     with tempfile.TemporaryDirectory() as folder:
-        shards = write_photo_shards(find_photos(args.photos), Path(folder), args.shards)
+        photos = find_photos(args.photos)
+        photos = recoded(photos, args.recode, Path(folder)) if args.recode else photos
+        shards = write_photo_shards(photos, Path(folder), args.shards)
+        loader = f"tarfeed.Loader({list(map(str, shards))}, [tarfeed.Image(size=8)], batch_size=64)"
+        first_epoch = f"import tarfeed; list({loader})"
+        subprocess.run(
+            [sys.executable, "-c", first_epoch], env=os.environ | {"XDG_CACHE_HOME": folder}, check=True
+        )
         copies = (
             with_seek_points(shards, Path(folder, "seek")) if any("seek" in name for name in names) else []
         )

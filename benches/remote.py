@@ -229,4 +229,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # Later rounds would otherwise have seek points that the first has not.
+    os.environ["TARFEED_NO_LEARNING"] = "1"
     main()

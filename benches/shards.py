@@ -14,6 +14,27 @@ def find_photos(folder: Path) -> list[Path]:
     return photos or sys.exit(f"there are no JPEG files in {folder}")
 
 
+AS_ON_THE_WEB = {
+    "small": (256, "JPEG", {"quality": 95}),
+    "large": (1500, "JPEG", {"quality": 90}),
+    "progressive": (None, "JPEG", {"quality": 90, "progressive": True}),
+    "webp": (None, "WEBP", {"quality": 80}),
+    "png": (None, "PNG", {}),
+}
+"""The shorter side, the format and its settings."""
+
+
+def recoded(photos: list[Path], kind: str, folder: Path) -> list[Path]:
+    from PIL import Image, ImageOps
+
+    side, format, settings = AS_ON_THE_WEB[kind]
+    copies = [folder / f"{number}.{kind}" for number in range(len(photos))]
+    for photo, copy in zip(photos, copies, strict=True):
+        picture = Image.open(photo).convert("RGB")
+        (ImageOps.cover(picture, (side, side)) if side else picture).save(copy, format, **settings)
+    return copies
+
+
 def add(archive: tarfile.TarFile, name: str, data: bytes) -> None:
     header = tarfile.TarInfo(name)
     header.size = len(data)

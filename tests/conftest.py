@@ -35,7 +35,9 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     for name in list(os.environ):
-        if re.match(r"(NODE_)?RANK$|WORLD_SIZE$|LOCAL_|SLURM_|OMPI_|PMI_|MPI_|TARFEED_IO$", name):
+        if re.match(
+            r"(NODE_)?RANK$|WORLD_SIZE$|LOCAL_|SLURM_|OMPI_|PMI_|MPI_|TARFEED_(IO|NO_LEARNING)$", name
+        ):
             monkeypatch.delenv(name)
     return folder / "tarfeed/index"
 

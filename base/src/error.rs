@@ -169,6 +169,13 @@ impl Error {
         self
     }
 
+    /// Begins the cause with what it is about.
+    #[doc(hidden)]
+    pub fn about(mut self, subject: &str) -> Self {
+        self.0.cause = format!("in {subject}, {}", self.0.cause);
+        self
+    }
+
     /// Adds to the cause.
     #[doc(hidden)]
     pub fn and_also(mut self, cause: &str) -> Self {

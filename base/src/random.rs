@@ -35,6 +35,8 @@ pub enum RngDomain {
     Packing = 14,
     /// The order within a block of a mix.
     MixedBlock = 15,
+    /// The steps of augmentation after a crop.
+    Step = 16,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -87,5 +89,27 @@ impl Random {
     /// Returns a number that is uniform from `low` to `high`.
     pub fn between(&mut self, low: f64, high: f64) -> f64 {
         low + (high - low) * ((self.bits() >> 11) as f64 / (1_u64 << 53) as f64)
+    }
+
+    /// Returns true with the probability `p`.
+    pub fn happens(&mut self, p: f64) -> bool {
+        self.between(0.0, 1.0) < p
+    }
+
+    /// Returns one of some items, of which there must be at least one.
+    pub fn choice<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+        &items[self.below(items.len() as u64) as usize]
+    }
+
+    /// Returns a number whose logarithm is uniform. `libm` gives the same bits on every machine, which the system's
+    /// `exp` and `log` need not.
+    pub fn log_uniform(&mut self, (low, high): (f64, f64)) -> f64 {
+        libm::exp(self.between(libm::log(low), libm::log(high)))
+    }
+
+    /// Returns a standard normal number, by the method of Box and Muller.
+    pub fn normal(&mut self) -> f64 {
+        (-2.0 * libm::log(self.between(1.0, 0.0))).sqrt()
+            * libm::cos(self.between(0.0, std::f64::consts::TAU))
     }
 }

@@ -50,7 +50,7 @@ pub fn map<State: Default, T: Send + Sync>(
     };
     std::thread::scope(|scope| {
         // This thread works too, so the loop ends even where no other can be started.
-        (1..threads.min(count)).for_each(|_| _ = builder("tarfeed-index").spawn_scoped(scope, run));
+        (1..threads.min(count)).for_each(|_| _ = builder("tarfeed-helper").spawn_scoped(scope, run));
         run();
     });
     failure

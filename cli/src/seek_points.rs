@@ -1,13 +1,13 @@
 //! Adds JPEG seek points to indexes that have just been written.
 
-use tarfeed::internal::{SeekPoints, add_seek_points};
+use tarfeed::internal::{SeekPointTotals, add_seek_points};
 use tarfeed::{Dataset, Result, Shard};
 
 use crate::terminal::{count, progress_bar, size};
 
-pub(crate) fn add(data: &Dataset) -> Result<SeekPoints> {
+pub(crate) fn add(data: &Dataset) -> Result<SeekPointTotals> {
     let bar = progress_bar("finding seek points", data.shards()?.map(Shard::size).sum());
-    let (mut total, mut done) = (SeekPoints::default(), 0);
+    let (mut total, mut done) = (SeekPointTotals::default(), 0);
     for shard in data.shards()? {
         // The members of a compressed shard are larger than it is.
         let end = done + shard.size();
@@ -21,10 +21,10 @@ pub(crate) fn add(data: &Dataset) -> Result<SeekPoints> {
     Ok(total)
 }
 
-pub(crate) fn describe(SeekPoints { pictures, bytes }: SeekPoints) -> String {
+pub(crate) fn describe(SeekPointTotals { pictures, bytes }: SeekPointTotals) -> String {
     format!("{} JPEGs have seek points, which take {}", count(pictures), size(bytes))
 }
 
-pub(crate) fn json(SeekPoints { pictures, bytes }: SeekPoints) -> serde_json::Value {
+pub(crate) fn json(SeekPointTotals { pictures, bytes }: SeekPointTotals) -> serde_json::Value {
     serde_json::json!({"images": pictures, "bytes": bytes})
 }

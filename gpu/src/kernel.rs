@@ -68,15 +68,16 @@ impl Kernel {
     }
 
     /// # Safety
-    /// The context must be current. `source` and `result` must hold `images` images, before and after
-    /// conversion; they and this kernel must stay until the launch has run on `stream`.
+    /// The context must be current. `source` and `result` must hold images of `values` values in all, before and
+    /// after conversion; they and this kernel must stay until the launch has run on `stream`.
     pub(crate) unsafe fn launch(
         &self,
         source: u64,
         result: u64,
-        images: u32,
+        values: usize,
         stream: sys::CUstream,
     ) -> Driver<()> {
+        let images = (values / (self.pixels as usize * self.channels as usize)) as u32;
         let mut addresses = [source, result, self.table.address];
         let mut sizes = [images, self.pixels, self.channels, self.planar];
         let addresses = addresses.iter_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());

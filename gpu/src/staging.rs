@@ -109,7 +109,9 @@ impl Staged {
         self.pool.context.run("deliver a batch on the GPU", || unsafe {
             result::stream::wait_event(stream, slot.copied.raw(), CU_EVENT_WAIT_DEFAULT)?;
             match &self.pool.kernel {
-                Some(kernel) => kernel.launch(slot.staging.address, result, self.rows as u32, stream)?,
+                Some(kernel) => {
+                    kernel.launch(slot.staging.address, result, self.rows * self.pool.row_bytes, stream)?
+                }
                 None => result::memcpy_dtod_async(
                     result,
                     slot.staging.address,

@@ -30,6 +30,14 @@ impl Rect {
         Self { left: 0, top: 0, width, height }
     }
 
+    /// Returns the smallest rectangle that contains both.
+    pub fn union(self, other: Self) -> Self {
+        let (left, top) = (self.left.min(other.left), self.top.min(other.top));
+        let right = (self.left + self.width).max(other.left + other.width);
+        let bottom = (self.top + self.height).max(other.top + other.height);
+        Self { left, top, width: right - left, height: bottom - top }
+    }
+
     /// Returns the number of pixels.
     pub fn area(self) -> usize {
         self.width as usize * self.height as usize
@@ -102,8 +110,13 @@ impl<'a> Jpeg<'a> {
         markers::exif(&self.data)
     }
 
-    pub(crate) fn file(&self) -> &[u8] {
+    /// Returns the bytes that it was made from.
+    pub fn file(&self) -> &'a [u8] {
         self.file
+    }
+
+    pub(crate) fn is_progressive(&self) -> bool {
+        self.handle.get(tj::TJPARAM_TJPARAM_PROGRESSIVE) != 0
     }
 
     /// Returns the tidied file, unless its components are RGB or inks.
@@ -174,7 +187,7 @@ impl<'a> Jpeg<'a> {
         let whole = Rect::whole(self.width, self.height);
         handle
             .set(tj::TJPARAM_TJPARAM_MAXPIXELS, whole.area().try_into().map_err(|_| Error::OutOfMemory)?)?;
-        if handle.get(tj::TJPARAM_TJPARAM_PROGRESSIVE) != 0 {
+        if self.is_progressive() {
             handle.set(tj::TJPARAM_TJPARAM_SCANLIMIT, MAX_SCANS)?;
         }
         if rect != whole {

@@ -3,6 +3,7 @@
 //! - `baseline` is our own decoder, which reads only the blocks under a rectangle, starting from seek points.
 //! - `kernels` has its inverse DCT, upsampling and colour conversion, in plain Rust, AVX2 and NEON.
 //! - `decode` and `encode` call libjpeg-turbo, which reads every header and decodes what `baseline` declines.
+//! - `transcode` has it rewrite progressive files as baseline ones.
 //! - `handle` owns a libjpeg-turbo instance, and `markers` walks the segments before the first scan.
 //!
 //! Invariant: the pixels of a rectangle equal the same pixels of a full decode by libjpeg-turbo.
@@ -13,11 +14,13 @@ mod encode;
 mod handle;
 mod kernels;
 mod markers;
+mod transcode;
 
 pub use baseline::{Decoder, Route, Strips, seal};
 pub use decode::{Format, Jpeg, Rect, Region};
 pub use encode::{Encoding, Subsampling, encode};
 pub use kernels::Kernels;
+pub use transcode::to_baseline;
 
 /// Why a JPEG could not be decoded or encoded.
 #[derive(Debug, thiserror::Error)]

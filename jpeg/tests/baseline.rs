@@ -182,6 +182,27 @@ fn damaged_seek_points_are_passed_over() {
     }
 }
 
+#[test]
+fn the_points_that_one_crop_finds_serve_any_other() {
+    let (mut rng, mut decoders, mut learned) = (Rng::with_seed(15), decoders(), 0);
+    for _ in 0..400 {
+        let (size, encoding, decoder) =
+            ((rng.u32(1..300), rng.u32(1..200)), any_encoding(&mut rng), &mut decoders[1]);
+        let file = picture(&mut rng, size, encoding);
+        let route = compare(decoder, (&file, None), any_rect(&mut rng, size), any_format(&mut rng));
+        let Some(mut points) = decoder.found_seek_points(&file).filter(|_| route == Some(Route::Speculative))
+        else {
+            continue;
+        };
+        assert!(points.len() <= file.len() / 32);
+        points.resize(file.len() / 32, 7);
+        let route = compare(decoder, (&file, Some(&points)), any_rect(&mut rng, size), any_format(&mut rng));
+        assert_ne!(route, Some(Route::Speculative));
+        learned += 1;
+    }
+    assert!(learned > 250, "{learned}");
+}
+
 /// Assertions in the lanes check each unchecked access.
 #[test]
 fn forged_seek_points_stay_in_bounds_and_leave_nothing_behind() {
@@ -189,7 +210,9 @@ fn forged_seek_points_stay_in_bounds_and_leave_nothing_behind() {
     for round in 0..1500 {
         let (file, whole) = photo(round % 5, [S444, S422, S420, Gray][round as usize % 4]);
         let decoder = &mut decoders[rng.usize(..2)];
-        let good = decoder.seek_points(&file).unwrap();
+        compare(decoder, (&file, None), whole, Format::Rgbx);
+        let good =
+            if rng.bool() { decoder.found_seek_points(&file) } else { decoder.seek_points(&file) }.unwrap();
         let mut forged = good.clone();
         for _ in 0..rng.usize(1..40) {
             forged[rng.usize(8..good.len())] = rng.u8(..);

@@ -56,11 +56,11 @@ pub use order::{Shuffle, Tail};
 pub use output::batch::{Batch, Column};
 #[doc(hidden)]
 pub use output::memory;
-pub use output::{ArrayField, Bytes, Field, Float, Image, Int, Json, Text};
+pub use output::{ArrayField, BoxFormat, Boxes, Bytes, Field, Float, Image, Int, Json, Text};
 pub use tarfeed_base::error::{Error, ErrorKind, Result};
 pub use tarfeed_base::value::array::{Array, DType, Element};
 #[doc(hidden)]
 pub use tarfeed_base::value::foreign;
 pub use tarfeed_base::value::{Blob, Sample, Str, Value};
-pub use tarfeed_media::image::{Crop, Interpolation, Layout, Mode, Size};
+pub use tarfeed_media::image::{Crop, Interpolation, Layout, Mode, Size, augment};
 pub use tarfeed_shards::shard::{OpenProgress, Shard};

@@ -6,6 +6,7 @@ use pyo3::types::PyDict;
 use tarfeed::{Batch, Column, Sample};
 
 use crate::array::Array;
+use crate::bytes_column::to_bytes;
 use crate::columns::columns;
 use crate::values;
 
@@ -13,6 +14,7 @@ use crate::values;
 pub(crate) fn to_python_values(
     py: Python<'_>,
     batch: Batch,
+    threads: usize,
 ) -> PyResult<(Bound<'_, PyDict>, Bound<'_, PyDict>)> {
     let outputs = PyDict::new(py);
     outputs.set_item(
@@ -23,12 +25,7 @@ pub(crate) fn to_python_values(
         match column {
             Column::Array(array) => outputs.set_item(name, Array::new(array))?,
             Column::Values(list) => outputs.set_item(name, values::list(py, list)?)?,
-            Column::Bytes(blobs) => {
-                outputs.set_item(
-                    name,
-                    blobs.iter().map(|blob| values::bytes(py, blob)).collect::<PyResult<Vec<_>>>()?,
-                )?;
-            }
+            Column::Bytes(blobs) => outputs.set_item(name, to_bytes(py, &blobs, threads)?)?,
             _ => return Err(PyTypeError::new_err(format!("output {name:?} has no Python form"))),
         }
     }

@@ -3,10 +3,13 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tarfeed::{
-    ArrayField, Bytes, Crop, DType, Float, Image, Int, Interpolation, Json, Layout, Mode, Size, Text, Value,
+    ArrayField, BoxFormat, Boxes, Bytes, Crop, DType, Float, Image, Int, Json, Layout, Mode, Size, Text,
+    Value,
 };
 
+use crate::augment::Step;
 use crate::errors::to_python;
+use crate::names::{choose, interpolation};
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Field(pub(crate) tarfeed::Field);
@@ -21,6 +24,12 @@ enum Number {
 enum Sides {
     One(u32),
     Two(u32, u32),
+}
+
+#[derive(FromPyObject)]
+enum Resize {
+    To(Sides),
+    Named(String),
 }
 
 impl From<Sides> for Size {
@@ -38,7 +47,10 @@ struct ImageSpec {
     source: String,
     size: Sides,
     crop: String,
-    resize: Option<Sides>,
+    resize: Option<Resize>,
+    padding: u32,
+    fill: (u8, u8, u8),
+    views: Option<usize>,
     scale: (f64, f64),
     ratio: (f64, f64),
     flip: bool,
@@ -54,14 +66,6 @@ struct ImageSpec {
     report_crop: bool,
 }
 
-/// Returns the value that goes with the name that was given for an argument.
-pub(crate) fn choose<T: Copy>(argument: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
-    choices.iter().find(|(name, _)| *name == given).map(|&(_, value)| value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|(name, _)| name).collect();
-        PyValueError::new_err(format!("{argument} is {given:?}; use one of {names:?}"))
-    })
-}
-
 impl Field {
     fn checked(field: impl Into<tarfeed::Field>) -> PyResult<Self> {
         let field = field.into();
@@ -73,13 +77,13 @@ impl Field {
 #[pymethods]
 impl Field {
     #[staticmethod]
-    fn image(spec: ImageSpec) -> PyResult<Self> {
-        let crops = [("center", Crop::Center), ("random", Crop::Random), ("none", Crop::None)];
-        let interpolations = [
-            ("bilinear", Interpolation::Bilinear),
-            ("bicubic", Interpolation::Bicubic),
-            ("lanczos", Interpolation::Lanczos),
-            ("nearest", Interpolation::Nearest),
+    fn image(spec: ImageSpec, steps: Vec<Step>) -> PyResult<Self> {
+        let crops = [
+            ("center", Crop::Center),
+            ("random", Crop::Random),
+            ("none", Crop::None),
+            ("shift", Crop::Shift),
+            ("letterbox", Crop::Letterbox),
         ];
         let modes = [("rgb", Mode::Rgb), ("gray", Mode::Gray), ("index", Mode::Index)];
         let dtypes = [DType::U8, DType::F16, DType::BF16, DType::F32].map(|dtype| (dtype.name(), dtype));
@@ -89,17 +93,34 @@ impl Field {
             .scale(spec.scale.0, spec.scale.1)
             .ratio(spec.ratio.0, spec.ratio.1)
             .flip(spec.flip)
-            .interpolation(choose("interpolation", &spec.interpolation, &interpolations)?)
+            .padding(spec.padding)
+            .fill(spec.fill.into())
+            .interpolation(interpolation(&spec.interpolation)?)
             .mode(choose("mode", &spec.mode, &modes)?)
             .layout(choose("layout", &spec.layout, &[("chw", Layout::Chw), ("hwc", Layout::Hwc)])?)
             .dtype(choose("dtype", &spec.dtype, &dtypes)?)
             .exif(spec.exif)
             .background(spec.background.map(Into::into))
             .report_crop(spec.report_crop);
-        image = spec.resize.into_iter().fold(image, Image::resize);
+        image = match spec.resize {
+            Some(Resize::To(sides)) => image.resize(sides),
+            Some(Resize::Named(name)) => {
+                choose("resize", &name, &[("none", ())]).map(|()| image.unscaled())?
+            }
+            None => image,
+        };
+        image = steps.into_iter().map(|step| step.0).fold(image, Image::augment);
+        image = spec.views.into_iter().fold(image, Image::views);
         image = spec.like.into_iter().fold(image, Image::like);
         image = spec.mean.into_iter().fold(image, Image::mean);
         Self::checked(spec.std.into_iter().fold(image, Image::std))
+    }
+
+    #[staticmethod]
+    fn boxes(source: &str, path: Option<&str>, like: &str, format: &str, length: usize) -> PyResult<Self> {
+        let formats = [("xyxy", BoxFormat::Xyxy), ("xywh", BoxFormat::Xywh), ("cxcywh", BoxFormat::Cxcywh)];
+        let boxes = Boxes::new(source, like, length).format(choose("format", format, &formats)?);
+        Self::checked(path.into_iter().fold(boxes, Boxes::path))
     }
 
     #[staticmethod]

@@ -1,8 +1,10 @@
 //! The native half of the Python package. It converts values and delegates; `_native.pyi` describes it.
 //!
-//! - `open`, `dataset`, `fields`, `loader` and `writer` wrap the loader's interface.
-//! - `values`, `columns`, `batch`, `array` and `errors` convert samples, batches and errors.
+//! - `open`, `dataset`, `fields`, `augment`, `loader` and `writer` wrap the loader's interface.
+//! - `values`, `columns`, `bytes_column`, `batch`, `array` and `errors` convert samples, batches and errors,
+//!   and `names` the choices that are given as text.
 //! - `interpreter` lets the loader's threads into Python, and `call_lock` keeps a function's calls from overlapping.
+//! - `shipped` runs functions in worker processes, and `process` owns one of those.
 //! - `logging` passes the log on to Python, and `allocator` chooses the allocator.
 //!
 //! Invariant: the GIL is released while waiting for the loader's threads, since they may need it themselves.
@@ -10,7 +12,9 @@
 #[cfg(target_arch = "x86_64")]
 mod allocator;
 mod array;
+mod augment;
 mod batch;
+mod bytes_column;
 mod call_lock;
 mod columns;
 mod dataset;
@@ -19,7 +23,10 @@ mod fields;
 mod interpreter;
 mod loader;
 mod logging;
+mod names;
 mod open;
+mod process;
+mod shipped;
 mod values;
 mod writer;
 
@@ -33,10 +40,11 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        array::Array, call_lock::CallLock, dataset::Dataset, dataset::Samples, errors::BadResult,
-        errors::BadSample, fields::Field, interpreter::forget_threads, interpreter::shut_down,
-        loader::Loader, loader::Ready, open::expand, open::write_indexes, open::write_manifest,
-        writer::Claim, writer::Writer, writer::shard_name,
+        array::Array, augment::Step, call_lock::CallLock, dataset::Dataset, dataset::Samples,
+        errors::BadResult, errors::BadSample, fields::Field, interpreter::forget_threads,
+        interpreter::shut_down, loader::Loader, loader::Ready, open::expand, open::write_indexes,
+        open::write_manifest, process::die_with_parent, shipped::Shipped, writer::Claim, writer::Writer,
+        writer::shard_name,
     };
 
     #[pymodule_export]

@@ -10,7 +10,8 @@ use tarfeed_gpu::Gpu;
 
 use crate::dataset::Dataset;
 use crate::errors::{from_loader, to_python};
-use crate::fields::{Field, choose};
+use crate::fields::Field;
+use crate::names::choose;
 use crate::{batch, logging};
 
 /// The attributes of a `tarfeed._settings.Settings`.
@@ -146,7 +147,9 @@ impl Loader {
             None => this.try_borrow_mut()?.0.next_batch(),
         };
         let Some(next) = next.map_err(from_loader)? else { return logging::flush(this.py()).map(|()| None) };
-        let parts = logging::flush(this.py()).and_then(|()| batch::to_python_values(this.py(), next));
+        let threads = this.try_borrow()?.0.threads();
+        let parts =
+            logging::flush(this.py()).and_then(|()| batch::to_python_values(this.py(), next, threads));
         let finished = parts.and_then(|parts| finish.call1(parts));
         if finished.is_err() {
             this.try_borrow_mut()?.0.unread();

@@ -11,7 +11,7 @@ for batch in loader:
 ```
 """
 
-from . import _lifetime, _native  # noqa: F401
+from . import _lifetime, _native, augment  # noqa: F401
 from ._callbacks import Sample
 from ._dataset import Dataset
 from ._errors import Error
@@ -19,12 +19,13 @@ from ._form import Batch
 from ._loader import Loader
 from ._mount import mount
 from ._sources import concat, from_rows, mix, open, stream
-from ._specs import Array, Bytes, Float, Image, Int, Json, Spec, Text
+from ._specs import Array, Boxes, Bytes, Float, Image, Int, Json, Spec, Text
 from ._writer import ShardWriter
 
 __all__ = [
     "Array",
     "Batch",
+    "Boxes",
     "Bytes",
     "Dataset",
     "Error",
@@ -37,6 +38,7 @@ __all__ = [
     "ShardWriter",
     "Spec",
     "Text",
+    "augment",
     "concat",
     "from_rows",
     "mix",

@@ -71,6 +71,22 @@ def colour(name: str, value: Any) -> tuple[int, ...] | None:
     return tuple(whole(name, part, 255) for part in parts)
 
 
+def fill_colour(name: str, value: Any) -> tuple[int, int, int]:
+    """As `colour`, in the forms that torchvision also takes. `None` is black."""
+    parts = numbers(name, 0 if value is None else value)
+    if len(parts) not in (1, 3) or not all(part.is_integer() and 0 <= part <= 255 for part in parts):
+        raise ValueError(f"{name} is {value!r}; give one whole number from 0 to 255, or (red, green, blue)")
+    red, green, blue = map(int, parts * (3 // len(parts)))
+    return red, green, blue
+
+
+def filter_name(name: str, value: Any) -> str:
+    """The name of an interpolation that is given as text, as torchvision's object, or as Pillow's number."""
+    plain = getattr(value, "value", value)
+    of_pillow = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+    return text(name, of_pillow.get(plain, value) if isinstance(plain, int) else plain).removesuffix("-exact")
+
+
 def dtype_name(value: Any) -> str:
     """The name of a type that is given as text, or as the object of NumPy, torch or JAX."""
     name = getattr(value, "__name__", str(value)).removeprefix("torch.")

@@ -29,8 +29,12 @@ class Callback:
 
 def one_at_a_time(parallel: Any, functions: Iterable[Any]) -> list[CallLock]:
     """The locks for these functions or tables, unless `parallel` lets their calls overlap."""
+    if parallel == "processes":
+        raise ValueError('only map runs in processes; move the work there, or use None or "threads"')
     if parallel not in (None, "threads"):
-        raise ValueError(f'parallel is {parallel!r}; use None for one call at a time, or "threads"')
+        raise ValueError(
+            f'parallel is {parallel!r}; use None for one call at a time, "threads", or in map "processes"'
+        )
     # Looking into a plain container runs none of the user's code.
     return [] if parallel else [_lock_of(one) for one in functions if type(one) not in (dict, list, tuple)]
 

@@ -15,6 +15,7 @@ from ._epochs import Epochs, worker_info
 from ._graph import Graph, label
 from ._imports import require
 from ._native import Dataset as NativeDataset
+from ._processes import mapping_in_processes
 
 
 class Dataset:
@@ -147,7 +148,9 @@ class Dataset:
         }
         return self._staged(native, "decode", arguments, callbacks, decoders=label(decoders))
 
-    def map(self, fn: Callable[[Sample], Any], *, parallel: Parallel = None) -> "Dataset":
+    def map(
+        self, fn: Callable[[Sample], Any], *, parallel: Parallel | Literal["processes"] = None
+    ) -> "Dataset":
         """Applies `fn` to each sample, one call at a time. Results keep their positions and their keys.
 
         The sample has a `__seed__` for `fn`'s own randomness. Under a Loader, `fn` must return a dict.
@@ -155,10 +158,15 @@ class Dataset:
 
         Args:
             parallel: `"threads"` runs calls side by side. `fn` must then be safe for that, which most
-                tokenizers are not.
+                tokenizers are not. `"processes"` runs copies of `fn` in worker processes, with the generators of
+                `random`, NumPy and torch seeded for the sample.
         """
-        callbacks, call = Callbacks(), _callbacks.mapping(function("fn", fn))
-        native = self._native.map(callbacks.weak(call, one_at_a_time(parallel, [fn])))
+        callbacks = Callbacks()
+        if parallel == "processes":
+            call = callbacks.weak(mapping_in_processes(function("fn", fn)), [])
+        else:
+            call = callbacks.weak(_callbacks.mapping(function("fn", fn)), one_at_a_time(parallel, [fn]))
+        native = self._native.map(call)
         return self._staged(native, "map", {"fn": fn, "parallel": parallel}, callbacks, fn=label(fn))
 
     def rename(self, mapping: Mapping[str, str], *, keep: bool = True) -> "Dataset":
@@ -182,7 +190,7 @@ class Dataset:
     ) -> "Dataset":
         """Adds the dict of fields that is found for each sample's key. A sample with none is bad.
 
-        A key that samples of several shards have is an error. `parallel` is as for `map`.
+        A key that samples of several shards have is an error. `parallel="threads"` is as for `map`.
         """
         if not (callable(table_or_fn) or hasattr(table_or_fn, "__getitem__")):
             raise TypeError(f"table_or_fn is {table_or_fn!r}; give a dict by key, or a function of the key")

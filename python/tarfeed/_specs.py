@@ -6,7 +6,20 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import colour, dtype_name, flag, numbers, optional_whole, sides, text
+from ._arguments import (
+    colour,
+    dtype_name,
+    fill_colour,
+    filter_name,
+    flag,
+    numbers,
+    optional_whole,
+    sides,
+    text,
+    whole,
+)
+from ._translation import translated
+from .augment import AnyStep, _steps
 
 
 @dataclass(frozen=True)
@@ -18,13 +31,20 @@ class Image:
         size: The result's side, or its `(height, width)`.
         crop: `"center"` is torchvision's `Resize(resize or size)` then `CenterCrop(size)`, `"random"`
             is its `RandomResizedCrop`, and `"none"` stretches the whole picture. For a `size` that is a
-            pair, `"center"` scales the picture to cover it.
-        resize: Before a centre crop, the length of the shorter side, or `(height, width)`.
+            pair, `"center"` scales the picture to cover it. `"shift"` scales as `"center"` does, and cuts at a
+            random place. `"letterbox"` scales the picture to fit, and pads it.
+        resize: What to scale to before that cut: the shorter side, `(height, width)`, or `"none"` for the
+            picture's own size. For `"letterbox"`, what it is to fit.
+        padding: Pixels that are added all round before a `"shift"`.
+        fill: The grey or `(red, green, blue)` of padding. With `like`, also of what the other's steps leave empty.
         scale: The bounds of a random crop's share of the area.
         ratio: The bounds of a random crop's width over its height.
         flip: Mirror half of the images.
-        like: Take the crop and the flip from the image output of this name.
-        interpolation: One of Pillow's filters. All but `"nearest"` antialias.
+        augment: Steps from `tarfeed.augment`, or functions of a Pillow image, which follow the crop and the flip.
+        views: Make this many images of each picture, `[B, views, C, H, W]`, from one decode.
+        like: Take the crop, the flip, the views and all steps that move pixels from the image output of this name.
+        interpolation: One of Pillow's filters. All but `"nearest"` antialias. `"random"` is
+            `"bilinear"` or `"bicubic"` for each picture.
         mode: `"index"` keeps a mask's stored values, and always takes the nearest pixel.
         layout: `"hwc"` gives `[B, H, W, C]`.
         dtype: `"uint8"`, `"float16"`, `"bfloat16"` or `"float32"`, or the framework's own object for
@@ -39,13 +59,17 @@ class Image:
     source: str = "jpg;jpeg;png;webp"
     _: KW_ONLY
     size: int | tuple[int, int]
-    crop: Literal["center", "random", "none"] = "center"
-    resize: int | tuple[int, int] | None = None
+    crop: Literal["center", "random", "none", "shift", "letterbox"] = "center"
+    resize: int | tuple[int, int] | Literal["none"] | None = None
+    padding: int = 0
+    fill: int | tuple[int, int, int] = 0
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip: bool = False
+    augment: Sequence[AnyStep] = ()
+    views: int | None = None
     like: str | None = None
-    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest", "random"] = "bilinear"
     mode: Literal["rgb", "gray", "index"] = "rgb"
     layout: Literal["chw", "hwc"] = "chw"
     dtype: Any = "uint8"
@@ -62,18 +86,40 @@ class Image:
             "ratio": numbers("ratio", self.ratio, 2),
             "dtype": dtype_name(self.dtype),
             "background": colour("background", self.background),
+            "padding": whole("padding", self.padding, 2**32 - 1),
+            "fill": fill_colour("fill", self.fill),
+            "augment": _steps("augment", self.augment),
+            "views": optional_whole("views", self.views),
+            "interpolation": filter_name("interpolation", self.interpolation),
         }
         plain |= {name: flag(name, getattr(self, name)) for name in ("flip", "exif", "report_crop")}
-        for name in ("source", "crop", "interpolation", "mode", "layout"):
+        for name in ("source", "crop", "mode", "layout"):
             text(name, getattr(self, name))
-        for name, check in (("resize", sides), ("like", text), ("mean", numbers), ("std", numbers)):
+        for name, check in (
+            ("resize", text if isinstance(self.resize, str) else sides),
+            ("like", text),
+            ("mean", numbers),
+            ("std", numbers),
+        ):
             if getattr(self, name) is not None:
                 plain[name] = check(name, getattr(self, name))
         vars(self).update(plain)
         self._field()
 
     def _field(self) -> _native.Field:
-        return _native.Field.image(self)
+        return _native.Field.image(self, [step._step() for step in _steps("augment", self.augment)])
+
+    @classmethod
+    def from_transform(cls, transform: Any, source: str = source, **overrides: Any) -> "Image":
+        """The native equal of a `Compose` from torchvision, timm or open_clip, with its output type and distribution.
+
+        An unknown step after the crop runs as a function. `overrides` replace arguments of the result. Pictures are
+        turned upright and blended on white, which `Image.open` does not do, unless `exif` and `background` are given.
+
+        Raises:
+            ValueError: A step cannot be translated. None is ever dropped.
+        """
+        return cls(source, **translated(transform, overrides))
 
 
 @dataclass(frozen=True)
@@ -167,4 +213,29 @@ class Array(_OfField):
         return _native.Field.array(self.source, self.pad, optional_whole("length", self.length), axis, dtype)
 
 
-Spec = Image | Int | Float | Text | Bytes | Json | Array
+@dataclass(frozen=True)
+class Boxes(_InsideField):
+    """Bounding boxes, as float32 `[B, length, 4]` in the pixels of an image output, clipped and in their stored order.
+
+    A further output `<name>_valid`, bool `[B, length]`, is false for padding and for boxes that the image does not
+    show. Those are zeros.
+
+    Args:
+        source: The field that holds a list or an array of boxes, in the pixels of the upright picture.
+        path: As for `Int`.
+        like: The name of the image output whose crop, flip, views and steps they follow.
+        format: That of the stored boxes, which the output has too. COCO's is `"xywh"`.
+        length: The most boxes in a sample. One with more is bad.
+    """
+
+    _: KW_ONLY
+    like: str
+    format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
+    length: int
+
+    def _field(self) -> _native.Field:
+        like, format = text("like", self.like), text("format", self.format)
+        return _native.Field.boxes(self.source, self.path, like, format, whole("length", self.length))
+
+
+Spec = Image | Boxes | Int | Float | Text | Bytes | Json | Array

@@ -11,6 +11,7 @@
 //! Invariant: a sample's bytes are those that its shard had when it was opened, or reading them is an error.
 
 mod braces;
+pub mod cache_folder;
 pub mod coalesce;
 pub mod compression;
 pub mod index;

@@ -176,6 +176,47 @@ def test_preview_shows_the_loaders_own_pixels(tmp_path, photos):
     )
 
 
+def test_preview_augments_as_the_loader_does(tmp_path, photos):
+    steps = [
+        "--augment",
+        "rand-m9-p1",
+        "--augment",
+        'RandomRotation={"degrees": [-30, 30]}',
+        "--augment",
+        "RandAugment",
+    ]
+    as_json(
+        "preview",
+        photos,
+        "-o",
+        tmp_path / "x.png",
+        "-n",
+        1,
+        "--views",
+        3,
+        "--size",
+        100,
+        "--crop",
+        "letterbox",
+        *steps,
+    )
+    steps = [
+        tarfeed.augment.timm("rand-m9-p1"),
+        tarfeed.augment.RandomRotation(30),
+        tarfeed.augment.RandAugment(),
+    ]
+    fields = {"image": tarfeed.Image(size=100, crop="letterbox", augment=steps, views=3, layout="hwc")}
+    sheet = np.asarray(Image.open(tmp_path / "x.png"))
+    for n, view in enumerate(tarfeed.Loader(photos, fields, batch_size=1).read()["image"][0]):
+        assert np.array_equal(sheet[8:108, 8 + 108 * n :][:, :100], view)
+    refused = run(TARFEED, "preview", photos, "--augment", "RandAugmnet")
+    assert refused.returncode == 2 and "`RandAugment`" in refused.stderr
+    assert (
+        as_json("bench", photos, "--workload", "augment", "--seconds", 0.01, "--batch-size", 4)[0]["workload"]
+        == "augment"
+    )
+
+
 def test_preview_takes_a_label_from_inside_json(tmp_path):
     path = write_tar(
         tmp_path / "x.tar", [("k" * 90 + ".jpg", JPEG), ("k" * 90 + ".json", '{"a": ["猫\\nnap"]}'.encode())]

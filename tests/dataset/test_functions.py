@@ -58,8 +58,8 @@ def test_calls_overlap_only_when_that_is_asked_for(sixty, stage):
     assert load(STAGES[stage](tarfeed.open(sixty), alone)) == list(range(60)) and alone.most == 1
     assert load(STAGES[stage](tarfeed.open(sixty), together, parallel="threads")) == list(range(60))
     assert together.most > 1
-    with pytest.raises(ValueError, match="parallel is 'processes'"):
-        STAGES[stage](tarfeed.open(sixty), alone, parallel="processes")
+    with pytest.raises(ValueError, match="parallel is 'fibres'"):
+        STAGES[stage](tarfeed.open(sixty), alone, parallel="fibres")
 
 
 def test_the_functions_of_one_loader_take_turns_since_they_may_share_a_tokenizer(sixty):

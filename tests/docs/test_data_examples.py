@@ -1,4 +1,4 @@
-"""The examples of chats, tasks, masks and views, really run."""
+"""The examples of chats, tasks and masks, really run."""
 
 import json
 import re
@@ -71,8 +71,3 @@ def test_masks_stay_on_their_pictures(tmp_path):
             writer.write({"__key__": str(n), "jpg": colours[mask], "mask.png": mask})
     means = [json.loads(colour) for colour in re.findall(r"\[.*\]", example("images_with_masks", tmp_path))]
     assert np.abs(means - colours.astype(int)).max() < 6
-
-
-def test_two_views_differ_and_show_the_same_picture(photos):
-    differ, matched = map(int, re.findall(r"(\d+)%", example("two_views", photos)))
-    assert differ > 90 and matched > 50

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import tarfeed
+import timm
 import torch
 import torchvision
 import webdataset
@@ -43,6 +44,11 @@ def test_the_readme(photos):
     assert sorted(names["labels"].tolist()) == list(range(60)) and names["loader"].epoch == 2
 
 
+def test_augmenting(photos, capsys):
+    images, _ = run_sample("docs/augment.md", {"224": 32}, timm=timm, shards=photos)["loader"].read()
+    assert images.shape == (60, 3, 32, 32) and "timm(config='rand-m9-mstd0.5-inc1'" in capsys.readouterr().out
+
+
 def test_datasets(photos, capsys):
     run_sample("docs/datasets.md", {"train-{000..127}.tar": photos, "100": 7})
     assert capsys.readouterr().out == "7 (80, 90, 3)\n"
@@ -56,7 +62,8 @@ def test_writing(tmp_path, monkeypatch):
 
 
 def test_migrating(photos):
-    given = {"wds": webdataset, "DataLoader": torch.utils.data.DataLoader, "augment": lambda image: image}
+    transform = torchvision.transforms.RandomResizedCrop(8)
+    given = {"wds": webdataset, "DataLoader": torch.utils.data.DataLoader, "transform": transform}
     urls = f"{photos}/photos-{{0..2}}.tar"
     names = run_sample("docs/migrating.md", {"num_workers=8": "num_workers=1"}, urls=urls, **given)
     assert sorted(label for _, label in names["data"]) == sorted(

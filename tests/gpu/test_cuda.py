@@ -101,7 +101,7 @@ def test_the_committed_ptx_is_the_kernels_source_and_assembles(tmp_path):
         output_of(run(ptxas, f"-arch={gpu}", ptx, "-o", tmp_path / "kernel.cubin"))
 
 
-def test_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu(standin, tmp_path):
+def test_views_steps_and_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu(standin, tmp_path):
     deep = Image.fromarray(np.random.default_rng(0).integers(0, 2**16, (30, 40), "u2"))
     files = [
         encode(deep, "PNG"),
@@ -115,9 +115,11 @@ def test_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu(standin, tmp_pa
     (tmp_path / "script.py").write_text("""if True:
         import sys, tarfeed, torch
         specs = [tarfeed.Image(size=20, dtype="float32", mean=(0.1, 0.2, 0.3))]
-        specs += [tarfeed.Image(size=9, dtype="float16", layout="hwc")]
+        specs += [tarfeed.Image(size=9, dtype="float16", layout="hwc", crop="random", views=3)]
+        steps = [tarfeed.augment.RandAugment(), tarfeed.augment.RandomErasing(1, value="random")]
+        specs += [tarfeed.Image(size=9, dtype="float16", augment=steps[:n], views=2) for n in (1, 2)]
         settings = {"batch_size": 4, "format": "torch", "on_error": "skip"}
         loaders = [tarfeed.Loader(sys.argv[1], specs, device=device, **settings) for device in ("cuda", "cpu")]
         print([got.is_cuda and torch.equal(got, expected) for batches in zip(*loaders) for got, expected in zip(*batches)])
     """)
-    assert output_of(on_standin(standin, tmp_path / "script.py", shard)) == f"{[True] * 4}\n"
+    assert output_of(on_standin(standin, tmp_path / "script.py", shard)) == f"{[True] * 8}\n"

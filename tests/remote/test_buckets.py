@@ -258,13 +258,14 @@ def test_seek_points_are_written_beside_shards_in_a_bucket(bucket, photos, tmp_p
     assert bucket.get("photos-1.tar.tfi")[sections:] == (local / "photos-1.tar.tfi").read_bytes()[sections:]
 
 
-def test_a_machine_that_has_loaded_a_bucket_uses_the_seek_points_that_it_adds(bucket, photos):
+def test_a_machine_that_has_loaded_a_bucket_uses_the_seek_points_that_it_adds(bucket, photos, monkeypatch):
     def share():
         report = command(
             "bench", bucket.url, "--workload=eval", "--seconds=1", "--json", env=bucket.environment
         )
         return json.loads(report)["runs"][0]["seek_share"]
 
+    monkeypatch.setenv("TARFEED_NO_LEARNING", "1")
     bucket.upload(photos)
     assert share() == 0
     command("index", "--jpeg", bucket.url, env=bucket.environment)

@@ -145,7 +145,7 @@ def test_closing_does_not_wait_for_a_silent_server(web, local, read):
             except OSError:
                 pass
 
-    wait_until(lambda: not {"tarfeed-fetch", "tarfeed-index"} & set(names()))
+    wait_until(lambda: not {"tarfeed-fetch", "tarfeed-helper"} & set(names()))
     assert len(web.requests) <= 3
 
 

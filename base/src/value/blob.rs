@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::SeekPoints;
 use crate::error::{Error, Result};
 
 /// The bytes of one field of one sample. They may stay in a shard's mapping until they are copied out.
@@ -22,14 +23,14 @@ pub trait ByteOwner: Send + Sync {
     /// Calls `read` once, unless it fails first. After a failure, what `read` saw does not count.
     fn lend(&self, read: &mut dyn FnMut(&[u8])) -> Result<()>;
 
-    /// Returns the seek points that are stored for the bytes, unchecked.
-    fn seek_points(&self) -> Option<&[u8]>;
+    /// Returns their seek points, if they may have any.
+    fn seek_points(&self) -> Option<&Arc<SeekPoints>>;
 }
 
 /// A picture that has been copied out of its shard.
 struct WithSeekPoints {
     bytes: Arc<Vec<u8>>,
-    seek_points: Vec<u8>,
+    seek_points: Arc<SeekPoints>,
 }
 
 impl ByteOwner for WithSeekPoints {
@@ -42,7 +43,7 @@ impl ByteOwner for WithSeekPoints {
         Ok(())
     }
 
-    fn seek_points(&self) -> Option<&[u8]> {
+    fn seek_points(&self) -> Option<&Arc<SeekPoints>> {
         Some(&self.seek_points)
     }
 }
@@ -54,9 +55,9 @@ impl Blob {
         Self(Storage::Lent(Arc::new(owner)))
     }
 
-    /// Returns the seek points that are stored for it. Their own checksum tells whether they fit.
+    /// Returns its seek points, if it may have any.
     #[doc(hidden)]
-    pub fn seek_points(&self) -> Option<&[u8]> {
+    pub fn seek_points(&self) -> Option<&Arc<SeekPoints>> {
         match &self.0 {
             Storage::Owned(_) => None,
             Storage::Lent(owner) => owner.seek_points(),
@@ -69,7 +70,7 @@ impl Blob {
         if let (Storage::Owned(bytes), Some(points)) = (&self.0, other.seek_points())
             && bytes.len() == other.len()
         {
-            *self = Self::lent_by(WithSeekPoints { bytes: bytes.clone(), seek_points: points.to_vec() });
+            *self = Self::lent_by(WithSeekPoints { bytes: bytes.clone(), seek_points: points.clone() });
         }
     }
 

@@ -5,6 +5,7 @@ mod blob;
 pub mod foreign;
 mod numbers;
 mod sample;
+mod seek_points;
 mod selector;
 mod string;
 
@@ -16,6 +17,7 @@ pub use blob::ByteOwner;
 pub use sample::Sample;
 pub use sample::{KEY, Progress, SampleField};
 
+pub use seek_points::{Keeper, SeekPoints};
 pub use selector::FieldSelector;
 pub use string::Str;
 

@@ -9,8 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use tarfeed::augment::Timm;
 use tarfeed::internal::PICTURE_FIELDS;
-use tarfeed::{Bytes, Crop, DType, Dataset, Image, Int, Loader, LoaderBuilder, Shard, Shuffle};
+use tarfeed::{
+    Bytes, Crop, DType, Dataset, Image, Int, Interpolation, Loader, LoaderBuilder, Shard, Shuffle,
+};
 use tarfeed_gpu::Gpu;
 
 use crate::source::SourceArguments;
@@ -60,6 +63,8 @@ pub(crate) struct Options {
 enum Workload {
     /// Shuffle, decode, random resized crop to 224, flip
     Train,
+    /// As train, but bicubic, and then timm's RandAugment (rand-m9-mstd0.5-inc1)
+    Augment,
     /// Decode, shorter side to 256, centre crop to 224
     Eval,
     /// Copy out the stored bytes, in order
@@ -161,6 +166,12 @@ fn workload(data: &Dataset, options: &Options, on_gpu: bool) -> Result<LoaderBui
     }
     Ok(match options.workload {
         Workload::Train => builder.field("image", image.crop(Crop::Random).flip(true)).shuffle(Shuffle::Auto),
+        Workload::Augment => {
+            let interpolation = Interpolation::Bicubic;
+            let policy = Timm { interpolation, .."rand-m9-mstd0.5-inc1".parse()? };
+            let image = image.crop(Crop::Random).flip(true).interpolation(interpolation).augment(policy);
+            builder.field("image", image).shuffle(Shuffle::Auto)
+        }
         _ => builder.field("image", image.resize(EVAL_RESIZE)),
     })
 }

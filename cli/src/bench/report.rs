@@ -145,7 +145,7 @@ impl Report<'_> {
             (0, _) => Ok(()),
             (_, 0.0) => writeln!(
                 out,
-                "No image had seek points. Baseline JPEGs load faster after `tarfeed index --jpeg`."
+                "No image had seek points. Baseline JPEGs get them in their first epoch, or from `tarfeed index --jpeg`."
             ),
             (_, share) => writeln!(out, "{:.0}% of the images were decoded from seek points.", share * 100.0),
         }

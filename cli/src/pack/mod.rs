@@ -19,7 +19,7 @@ use folder::Folder;
 use loose_file::Layout;
 use serde_json::json;
 use tarfeed::internal::{ShardSet, archive_bytes, is_named_shard, shown_source, shuffled};
-use tarfeed::{Dataset, Reading, Shard, ShardWriter};
+use tarfeed::{Dataset, Reading, Sample, Shard, ShardWriter, Value};
 
 use crate::seek_points;
 use crate::source::{SourceArguments, Storage};
@@ -59,6 +59,9 @@ pub(crate) struct Arguments {
     /// Leave out the JPEG seek points that `tarfeed index --jpeg` would add
     #[arg(long)]
     no_jpeg: bool,
+    /// Rewrite progressive JPEGs as baseline ones, which have the same pixels and decode faster
+    #[arg(long)]
+    baseline: bool,
     #[command(flatten)]
     storage: Storage,
 }
@@ -140,7 +143,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 
     let class_list = (!classes.is_empty()).then_some((&classes_path, &class_lines[..]));
     Output { set: &set, overwrites: arguments.overwrite, shards: &paths, classes: class_list }
-        .write(|drafts| write_shards(&data, &planned, &shards, drafts))?;
+        .write(|drafts| write_shards(&data, &planned, &shards, drafts, arguments.baseline))?;
     let written = SourceArguments { sources: paths.clone(), storage: arguments.storage.clone() };
     let written = written.open_with(|options| options.write_indexes(true))?;
     let points = (!arguments.no_jpeg).then(|| seek_points::add(&written)).transpose()?;
@@ -231,7 +234,13 @@ fn cut_evenly<'a>(order: &'a [u64], planned: &[Planned], arguments: &Arguments) 
     cut(shards.unwrap_or(fewest)).collect()
 }
 
-fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &[PathBuf]) -> Result<()> {
+fn write_shards(
+    data: &Dataset,
+    planned: &[Planned],
+    shards: &[&[u64]],
+    paths: &[PathBuf],
+    baseline: bool,
+) -> Result<()> {
     let bar = progress_bar("packing", planned.len() as u64);
     let write = |_: &mut (), shard: usize| {
         let numbers = shards[shard];
@@ -244,7 +253,8 @@ fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &
         for &number in numbers {
             tarfeed::internal::check_cancelled()?;
             let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
-            writer.write(&sample?.with_key(&planned[number as usize].key))?;
+            let sample = sample?.with_key(&planned[number as usize].key);
+            writer.write(&if baseline { with_baseline_jpegs(sample)? } else { sample })?;
             bar.inc(1);
         }
         writer.finish().map(drop)
@@ -253,6 +263,17 @@ fn write_shards(data: &Dataset, planned: &[Planned], shards: &[&[u64]], paths: &
     let threads = (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(32);
     tarfeed::internal::threads::map(shards.len(), threads, write)?;
     Ok(())
+}
+
+fn with_baseline_jpegs(mut sample: Sample) -> tarfeed::Result<Sample> {
+    for entry in &mut sample.entries {
+        if let Value::Bytes(bytes) = &mut entry.value
+            && let Some(baseline) = bytes.read(tarfeed::internal::to_baseline)?
+        {
+            *bytes = baseline.into();
+        }
+    }
+    Ok(sample)
 }
 
 /// Returns the pattern that names just this path.

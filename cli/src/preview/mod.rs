@@ -9,13 +9,14 @@ use anyhow::{Context, Result};
 use clap::{ArgAction, ValueEnum};
 use serde_json::json;
 use sheet::Sheet;
+use tarfeed::augment::{Step, Timm};
 use tarfeed::internal::{PICTURE_FIELDS, decoded, encoded};
 use tarfeed::{Array, Crop, DType, Image, Layout, Loader, Sample, Shuffle, Value};
 
 use crate::source::SourceArguments;
 use crate::terminal::{usage, write_json};
 
-const MAX_PIXELS: u64 = 1 << 27;
+const MAX_PIXELS: u128 = 1 << 27;
 const USUAL_LABELS: &str = "cls;txt;text;cls2;transcript";
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub(crate) struct Arguments {
     /// The PNG file to write
     #[arg(short, long, default_value = "preview.png", value_name = "FILE")]
     output: PathBuf,
-    /// Pictures to show
+    /// Samples to show
     #[arg(short = 'n', long = "limit", default_value_t = 18, value_name = "N")]
     batch_size: u16,
     /// The side of each picture
@@ -34,12 +35,18 @@ pub(crate) struct Arguments {
     /// Which part of each picture to keep
     #[arg(long, value_enum, default_value = "center")]
     crop: CropName,
-    /// The shorter side before a centre crop [default: the size]
+    /// The shorter side before a centre crop or a shift [default: the size]
     #[arg(long, value_name = "PIXELS")]
     resize: Option<u32>,
     /// Mirror half of the pictures
     #[arg(long)]
     flip: bool,
+    /// A step after the crop, such as RandAugment, rand-m9-mstd0.5-inc1 or 'RandomRotation={"degrees":[-30,30]}'
+    #[arg(long, value_name = "STEP", value_parser = parse_step)]
+    augment: Vec<Step>,
+    /// Pictures to show of each sample
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    views: u16,
     /// Turn pictures upright by their EXIF orientation
     #[arg(long, action = ArgAction::Set, default_value_t = true, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_name = "BOOL")]
@@ -63,11 +70,22 @@ enum CropName {
     Center,
     Random,
     None,
+    Shift,
+    Letterbox,
+}
+
+fn parse_step(text: &str) -> tarfeed::Result<Step> {
+    let (name, settings) = text.split_once('=').unwrap_or((text, "{}"));
+    if text.starts_with("rand") {
+        text.parse::<Timm>().map(Step::from)
+    } else {
+        Step::from_json(name, settings)
+    }
 }
 
 pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
-    let &Arguments { ref output, batch_size, size, .. } = arguments;
-    if u64::from(batch_size) * u64::from(size).pow(2) > MAX_PIXELS {
+    let &Arguments { ref output, batch_size, size, views, .. } = arguments;
+    if u128::from(batch_size) * u128::from(views) * u128::from(size).pow(2) > MAX_PIXELS {
         return Err(usage(
             "the sheet would have more than 134 million pixels".into(),
             "show fewer or smaller pictures",
@@ -83,12 +101,16 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         CropName::Center => Crop::Center,
         CropName::Random => Crop::Random,
         CropName::None => Crop::None,
+        CropName::Shift => Crop::Shift,
+        CropName::Letterbox => Crop::Letterbox,
     };
     let image = Image::new(u32::from(size))
         .source(&arguments.field)
         .crop(crop)
         .flip(arguments.flip)
+        .views(views.into())
         .exif(arguments.exif);
+    let image = arguments.augment.iter().cloned().fold(image, Image::augment);
     let mut loader = Loader::builder(arguments.source.open_with(|options| options)?, batch_size.into())
         .field("image", arguments.resize.into_iter().fold(image.layout(Layout::Hwc), Image::resize))
         .whole_samples(true)
@@ -112,11 +134,12 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
             "`tarfeed ls` shows their fields",
         ));
     }
-    let mut sheet = Sheet::new(batch.len(), size.into());
+    let mut sheet = Sheet::new(batch.len() * usize::from(views), size.into());
     let pictures =
         batch.array("image")?.as_slice::<u8>()?.as_chunks().0.chunks_exact(usize::from(size).pow(2));
     for (number, picture) in pictures.enumerate() {
-        sheet.draw(number, picture, &keys[number], labels[number].as_deref().unwrap_or_default());
+        let sample = number / usize::from(views);
+        sheet.draw(number, picture, &keys[sample], labels[sample].as_deref().unwrap_or_default());
     }
     let shape = [sheet.pixels.len() / sheet.width, sheet.width, 3];
     let png = encoded("png", &Array::new(DType::U8, shape, sheet.pixels.into_flattened())?.into())?;
@@ -125,7 +148,7 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     if json {
         return write_json(out, &json!({"output": output.to_string_lossy(), "keys": keys, "labels": labels}));
     }
-    Ok(writeln!(out, "wrote {} pictures to {output:?}", batch.len())?)
+    Ok(writeln!(out, "wrote {} pictures to {output:?}", batch.len() * usize::from(views))?)
 }
 
 fn label(sample: &Sample, wanted: &str) -> Result<Option<String>> {

@@ -44,6 +44,22 @@ struct Scan {
     points: Vec<Point>,
 }
 
+impl Scan {
+    /// Takes in a scan with its stored seek points, or else searches for some. With stored ones, `reach` says how many
+    /// of its bits are needed.
+    fn take_in(
+        &mut self,
+        (jpeg, seek_points): (&Jpeg, Option<&[u8]>),
+        frame: &Frame,
+        reach: impl FnOnce(&Self) -> usize,
+    ) -> Option<Route> {
+        match seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut self.points)) {
+            Some(()) => self.bits.fill(frame.scan, reach(self)).map(|()| Route::Seek),
+            None => self.search_seek_points(frame, self.lanes.capacity()).map(|()| Route::Speculative),
+        }
+    }
+}
+
 /// One thread's scratch space, which is reused from picture to picture.
 pub struct Decoder {
     scan: Scan,
@@ -81,6 +97,14 @@ impl Decoder {
         points::store(file, spacing, self.scan.points.iter().copied().step_by(spacing))
     }
 
+    /// Returns the stored form of the seek points that it found for `file`, which it has just decoded by
+    /// [`Route::Speculative`]. They take at most 1/32 of the file's size.
+    pub fn found_seek_points(&self, file: &[u8]) -> Option<Vec<u8>> {
+        Self::SEEKABLE_SIZES
+            .contains(&(file.len() as u64))
+            .then(|| points::store_uneven(file, &self.scan.points))?
+    }
+
     /// As [`Jpeg::decode`], with the same pixels or error. Seek points of another file are passed over.
     pub fn decode(
         &mut self,
@@ -112,12 +136,7 @@ impl Decoder {
     ) -> Option<(Region, Route)> {
         let (frame, scan) = (self.prepare(jpeg)?, &mut self.scan);
         let layout = Layout::new(&frame, wanted, preferred);
-        let loaded =
-            seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut scan.points));
-        let route = match loaded {
-            Some(()) => scan.bits.fill(frame.scan, scan.reach(&frame, &layout)).map(|()| Route::Seek),
-            None => scan.search_seek_points(&frame, scan.lanes.capacity()).map(|()| Route::Speculative),
-        }?;
+        let route = scan.take_in((jpeg, seek_points), &frame, |scan| scan.reach(&frame, &layout))?;
         Some((self.rectangle(&frame, &layout, pixels)?, route))
     }
 

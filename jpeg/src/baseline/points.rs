@@ -6,6 +6,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 pub(super) const SIZE_DIVISOR: usize = 32;
 const HEAD_BYTES: usize = 12;
 const POINT_BYTES: usize = 8;
+/// The head and the points of the uneven form, which has a count, and each point's distance from the last.
+const UNEVEN_HEAD_BYTES: usize = HEAD_BYTES + 4;
+const UNEVEN_POINT_BYTES: usize = POINT_BYTES + 2;
 const POSITION_BITS: usize = 28;
 const DC_BITS: usize = 12;
 
@@ -55,6 +58,22 @@ pub(super) fn store(file: &[u8], spacing: usize, points: impl Iterator<Item = Po
     Some(stored)
 }
 
+/// Returns the stored form of as many of `points` as the file can afford, however far apart they are. Decoding finds
+/// such points at no cost, and evenly spaced ones take a slower search.
+pub(super) fn store_uneven(file: &[u8], points: &[Point]) -> Option<Vec<u8>> {
+    let count =
+        points.len().min((file.len() / SIZE_DIVISOR).checked_sub(UNEVEN_HEAD_BYTES)? / UNEVEN_POINT_BYTES);
+    let (mut stored, mut last) = (Vec::with_capacity(UNEVEN_HEAD_BYTES + count * UNEVEN_POINT_BYTES), 0);
+    stored.resize(HEAD_BYTES, 0);
+    stored.extend((count as u32).to_le_bytes());
+    for point in (0..count).map(|at| points[at * points.len() / count]) {
+        stored.extend(point.packed()?.to_le_bytes());
+        stored.extend(u16::try_from(point.mcu - std::mem::replace(&mut last, point.mcu)).ok()?.to_le_bytes());
+    }
+    seal(file, &mut stored);
+    Some(stored)
+}
+
 /// Writes the checksum that ties stored seek points to a file. Tests and fuzzers call it to forge some.
 pub fn seal(file: &[u8], stored: &mut [u8]) {
     if let Some((head, rest)) = stored.split_first_chunk_mut() {
@@ -66,15 +85,31 @@ fn checksum(file: &[u8], rest: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(rest, xxh3_64(file)).to_le_bytes()
 }
 
-/// Reads `stored` into `points`. Returns `None` unless it is sound, and was made from this very file.
+/// Reads `stored` into `points`. Returns `None` unless it is sound, and was made from this very file. The uneven form
+/// may be followed by other bytes.
 pub(super) fn load(file: &[u8], stored: &[u8], mcus: usize, points: &mut Vec<Point>) -> Option<()> {
-    let (_, rest) = stored.split_first_chunk().filter(|(head, rest)| **head == checksum(file, rest))?;
-    let (spacing, packed) = rest.split_first_chunk()?;
-    let spacing = Some(u32::from_le_bytes(*spacing) as usize).filter(|&spacing| spacing > 0)?;
-    let packed = Some(packed.as_chunks().0).filter(|packed| packed.len() == mcus.div_ceil(spacing))?;
+    let (head, rest) = stored.split_first_chunk()?;
+    let (spacing, body) = rest.split_first_chunk()?;
+    let spacing = u32::from_le_bytes(*spacing) as usize;
     points.clear();
-    points.extend(
-        packed.iter().enumerate().map(|(n, &bytes)| Point::unpacked(n * spacing, u64::from_le_bytes(bytes))),
-    );
-    Some(())
+    let len = if spacing > 0 {
+        let packed = Some(body.as_chunks().0).filter(|packed| packed.len() == mcus.div_ceil(spacing))?;
+        points.extend(
+            packed
+                .iter()
+                .enumerate()
+                .map(|(n, &bytes)| Point::unpacked(n * spacing, u64::from_le_bytes(bytes))),
+        );
+        stored.len()
+    } else {
+        let ((count, body), mut mcu) = (body.split_first_chunk()?, 0);
+        let entries = body.as_chunks::<UNEVEN_POINT_BYTES>().0.get(..u32::from_le_bytes(*count) as usize)?;
+        for &[ref packed @ .., low, high] in entries {
+            let gap = usize::from(u16::from_le_bytes([low, high]));
+            mcu = Some(mcu + gap).filter(|&mcu| mcu < mcus && (gap == 0) == points.is_empty())?;
+            points.push(Point::unpacked(mcu, u64::from_le_bytes(*packed)));
+        }
+        UNEVEN_HEAD_BYTES + entries.len() * UNEVEN_POINT_BYTES
+    };
+    (!points.is_empty() && *head == checksum(file, &stored[head.len()..len])).then_some(())
 }

@@ -2,7 +2,7 @@
 
 use super::frame::Frame;
 use super::planes::Layout;
-use super::{Decoder, Route, points};
+use super::{Decoder, Route};
 use crate::{Format, Jpeg, Rect, Region};
 
 /// A picture whose scan has been read once, after which each rectangle costs only the blocks under it.
@@ -17,13 +17,8 @@ pub struct Strips<'a> {
 impl Decoder {
     /// Returns the means to decode a picture in parts, or `None` if it has to go through [`Decoder::decode`].
     pub fn strips<'a>(&'a mut self, jpeg: &'a Jpeg<'a>, seek_points: Option<&[u8]>) -> Option<Strips<'a>> {
-        let (frame, scan) = (self.prepare(jpeg)?, &mut self.scan);
-        let loaded =
-            seek_points.and_then(|stored| points::load(jpeg.file(), stored, frame.mcus, &mut scan.points));
-        let route = match loaded {
-            Some(()) => scan.bits.fill(frame.scan, usize::MAX).map(|()| Route::Seek),
-            None => scan.search_seek_points(&frame, scan.lanes.capacity()).map(|()| Route::Speculative),
-        }?;
+        let frame = self.prepare(jpeg)?;
+        let route = self.scan.take_in((jpeg, seek_points), &frame, |_| usize::MAX)?;
         Some(Strips { decoder: self, jpeg, frame, route })
     }
 }

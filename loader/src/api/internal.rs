@@ -21,12 +21,14 @@ use tarfeed_base::random::{Random, RngDomain};
 pub use tarfeed_base::room::{Room, copy_of};
 pub use tarfeed_base::threads::for_disk as threads_for_disk;
 use tarfeed_base::value::{Blob, SampleField, Value};
+pub use tarfeed_jpeg::to_baseline;
 use tarfeed_media::codec::{self, DecodeField, Format};
-pub use tarfeed_shards::index::{cache_root, path_beside as index_beside};
+pub use tarfeed_shards::cache_folder::cache_root;
+pub use tarfeed_shards::index::path_beside as index_beside;
 pub use tarfeed_shards::io::private::create_folder as create_private_folder;
 use tarfeed_shards::names;
 use tarfeed_shards::shard::SeekPointFinder;
-pub use tarfeed_shards::shard::{Archive, Catalog, Member, SeekPoints};
+pub use tarfeed_shards::shard::{Archive, Catalog, Member, SeekPointTotals};
 pub use tarfeed_shards::source::{Counted, in_home, is_named_shard, shown as shown_source};
 pub use tarfeed_shards::writer::{Claim, END_BYTES, ShardSet, archive_bytes};
 
@@ -81,7 +83,7 @@ pub fn write_manifest(
 
 /// Stores the seek points of a shard's JPEGs in the index beside it. `advance` is told of each member's bytes, on
 /// any thread.
-pub fn add_seek_points(shard: &Shard, advance: &(dyn Fn(u64) + Sync)) -> Result<SeekPoints> {
+pub fn add_seek_points(shard: &Shard, advance: &(dyn Fn(u64) + Sync)) -> Result<SeekPointTotals> {
     tarfeed_shards::shard::add_seek_points::<JpegSeekPoints>(shard, advance)
 }
 
@@ -92,8 +94,7 @@ impl SeekPointFinder for JpegSeekPoints {
     const MAGIC: &[u8] = b"\xFF\xD8";
 
     fn may_apply(field: &str, size: u64) -> Option<bool> {
-        let is_picture = Format::of(field).map(|format| matches!(format, Format::Picture(_)));
-        if Decoder::SEEKABLE_SIZES.contains(&size) { is_picture } else { Some(false) }
+        tarfeed_media::codec::may_have_seek_points(field, size)
     }
 
     fn find(&mut self, file: &[u8]) -> Option<Vec<u8>> {

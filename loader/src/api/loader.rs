@@ -107,6 +107,12 @@ impl Loader {
         self.settings.sampler.short_tail(self.position.cursor, self.settings.batch_size)
     }
 
+    /// Returns the number of its workers.
+    #[doc(hidden)]
+    pub fn threads(&self) -> usize {
+        self.settings.threads
+    }
+
     /// Returns the epoch of the next batch.
     pub fn epoch(&self) -> u64 {
         self.position.epoch(&*self.settings.sampler)

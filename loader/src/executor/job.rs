@@ -105,7 +105,7 @@ fn assemble(
             && deep_rows.keys().any(|&(array, _)| array == number)
         {
             let deep = (0..keys.len()).map(|row| deep_rows.get(&(number, row)));
-            buffer = converted(buffer, conversion, deep, &**pool)?;
+            buffer = converted(buffer, (conversion, layout.row_bytes()), deep, &**pool)?;
         }
         buffer.filled(keys.len())?;
         Ok(Array { dtype, shape: [&[keys.len()], &shape[..]].concat(), buffer })
@@ -116,14 +116,14 @@ fn assemble(
 }
 
 /// Returns a batch of images that the CPU has converted, because some rows have 16 bits and a device converts only
-/// bytes.
+/// bytes. A row has `values` of those.
 fn converted<'a>(
     mut bytes: Box<dyn Buffer>,
-    conversion: &Conversion,
+    (conversion, values): (&Conversion, usize),
     deep_rows: impl ExactSizeIterator<Item = Option<&'a Vec<u8>>>,
     pool: &dyn BufferPool,
 ) -> Result<Box<dyn Buffer>> {
-    let (mut floats, values) = (pool.take(deep_rows.len())?, conversion.pixels * conversion.channels);
+    let mut floats = pool.take(deep_rows.len())?;
     let rows = floats.bytes_mut().chunks_exact_mut(values * conversion.element_size);
     for ((row, bytes), deep) in rows.zip(bytes.bytes_mut().chunks_exact(values)).zip(deep_rows) {
         match deep {

@@ -28,6 +28,7 @@ pub(super) fn plan_tasks(
         }
     };
 
+    config.pipeline.warm(plan.rows.iter().map(|row| &row.item), false);
     let count = plan.rows.len();
     let most_rows = count.div_ceil(config.threads).clamp(1, MAX_TASK_ROWS);
     let mut rest = Claim::new(buffers, count, BatchJob::new(plan, sender));

@@ -15,7 +15,7 @@ use crate::dataset::Workers;
 use crate::order::Step;
 use crate::sampler::BatchSampler;
 use tarfeed_shards::io::{self, Mapping, Request, Ring};
-use tarfeed_shards::shard::{LocalRead, ShardBytes};
+use tarfeed_shards::shard::{FileKind, LocalRead, ShardBytes};
 
 /// The largest range that is copied and not mapped. A read of cached pages ends within its system call, while
 /// populating them takes two trips through the kernel's own threads. Up to this size the copy costs less.
@@ -130,9 +130,18 @@ impl Prefetcher {
             let (task, _) = &self.waiting[&tag.0];
             let is_wanted = task.claim.shared().sender.is_wanted();
             let request = is_wanted.then(|| request(&mut self.mappings, &task.reads[tag.1])).flatten();
-            if request.zip(self.ring.as_mut()).is_none_or(|(request, ring)| ring.start(tag, request).is_err())
-            {
-                self.arrived(tag, None);
+            match (request, &mut self.ring) {
+                (Some(Request::Populate(mapping, range)), _) if mapping.is_cached(&range) => {
+                    self.arrived(tag, Some(io::Storage::Mapped(mapping)));
+                }
+                (request, ring) => {
+                    if request
+                        .zip(ring.as_mut())
+                        .is_none_or(|(request, ring)| ring.start(tag, request).is_err())
+                    {
+                        self.arrived(tag, None);
+                    }
+                }
             }
         }
     }
@@ -173,7 +182,7 @@ fn request(mappings: &mut Mappings, local_read: &LocalRead) -> Option<Request> {
         mappings.remove(&list);
         return None;
     }
-    let is_copied = local_read.is_of_index
+    let is_copied = local_read.kind != FileKind::Shard
         || local_read.range.end - local_read.range.start <= MAX_COPIED_BYTES && local_read.is_kept_open();
     let map = || Mapping::new(&*local_read.file().ok()?, local_read.shard()?.index.data_size()).map(Arc::new);
     match (!is_copied).then(|| mappings.entry(list).or_default().entry(local_read.shard).or_insert_with(map))

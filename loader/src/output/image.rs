@@ -1,17 +1,15 @@
 //! The spec that decodes, crops and resizes pictures.
 
-use zerocopy::IntoBytes;
-
-use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec, Usage};
+use super::image_output::ImageOutput;
+use super::{ArrayLayout, Binding, Output, Spec};
 use crate::dataset::stages::PictureUse;
-use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::RngDomain;
+use tarfeed_base::error::{Error, Result, check_range};
+use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{FieldSelector, SampleField};
-use tarfeed_media::codec::with_picture;
-use tarfeed_media::image::{
-    Choice, Conversion, Crop, Input, Interpolation, Layout, Mode, Rendered, Size, Transform, Viewing,
-};
+use tarfeed_media::image::augment::Step;
+use tarfeed_media::image::{Crop, Interpolation, Layout, Mode, Size, Transform, Viewing};
+
+const MAX_VIEWS: usize = 1024;
 
 /// The fields in which an [`Image`] looks by default.
 pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
@@ -20,10 +18,11 @@ pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Image {
-    source: FieldSelector,
-    transform: Transform,
+    pub(super) source: FieldSelector,
+    pub(super) transform: Transform,
     like: Option<String>,
-    report_crop: bool,
+    pub(super) views: Option<usize>,
+    pub(super) report_crop: bool,
 }
 
 impl Image {
@@ -34,6 +33,7 @@ impl Image {
             source: FieldSelector::new(PICTURE_FIELDS),
             transform: Transform::new(size),
             like: None,
+            views: None,
             report_crop: false,
         }
     }
@@ -48,9 +48,43 @@ impl Image {
         Self { transform: Transform { crop, ..self.transform }, ..self }
     }
 
-    /// Sets the size to scale to before a centre crop.
+    /// Sets the size to scale to before a centre crop, a shift or a letterbox.
     pub fn resize(self, size: impl Into<Size>) -> Self {
-        Self { transform: Transform { resize: Some(size.into()), ..self.transform }, ..self }
+        Self { transform: Transform { resize: Some(size.into()), scales: true, ..self.transform }, ..self }
+    }
+
+    /// Cuts or pads the picture at its own scale.
+    pub fn unscaled(self) -> Self {
+        Self { transform: Transform { resize: None, scales: false, ..self.transform }, ..self }
+    }
+
+    /// Sets how many pixels are added all round before a shift.
+    pub fn padding(self, padding: u32) -> Self {
+        Self { transform: Transform { padding, ..self.transform }, ..self }
+    }
+
+    /// Sets the colour of padding, by default black. With `like`, it also fills what the other's steps leave empty.
+    pub fn fill(self, fill: [u8; 3]) -> Self {
+        Self { transform: Transform { fill, ..self.transform }, ..self }
+    }
+
+    /// Adds a step from [`augment`](crate::augment) after the crop, the flip and the steps so far.
+    ///
+    /// ```
+    /// use tarfeed::augment::{ColorJitter, RandAugment, RandomApply};
+    ///
+    /// let jitter = ColorJitter { brightness: (0.6, 1.4), ..ColorJitter::default() };
+    /// let image = tarfeed::Image::new(224).augment(RandAugment::default());
+    /// let image = image.augment(RandomApply::new([jitter.into()], 0.8));
+    /// ```
+    pub fn augment(mut self, step: impl Into<Step>) -> Self {
+        self.transform.steps.push(step.into());
+        self
+    }
+
+    /// Makes this many images of each picture, each with its own draws, in a dimension after the batch's.
+    pub fn views(self, views: usize) -> Self {
+        Self { views: Some(views), ..self }
     }
 
     /// Sets the bounds of a random crop's share of the area.
@@ -68,7 +102,7 @@ impl Image {
         Self { transform: Transform { flip, ..self.transform }, ..self }
     }
 
-    /// Takes the crop and the flip from the image output of this name.
+    /// Takes the crop, the flip, the views and all steps that move pixels from the image output of this name.
     pub fn like(self, output: impl Into<String>) -> Self {
         Self { like: Some(output.into()), ..self }
     }
@@ -134,11 +168,17 @@ impl Spec for Image {
     }
 
     fn check(&self) -> Result<()> {
-        let Transform { crop, resize, flip, .. } = self.transform;
-        if self.like.is_some() && (crop != Crop::default() || resize.is_some() || flip) {
-            let cause = "an image with `like` takes its crop and flip from the other output";
-            return Err(Error::usage(cause, "leave out crop, resize and flip"));
+        let Transform { crop, resize, scales, flip, .. } = self.transform;
+        let has_own_geometry = crop != Crop::default() || resize.is_some() || !scales || flip;
+        if self.like.is_some() && (has_own_geometry || self.views.is_some() || self.transform.effects().moves)
+        {
+            let cause = "an image with `like` takes its crop, flip and views from the other output";
+            return Err(Error::usage(
+                cause,
+                "leave out crop, resize, flip, views and steps that move pixels",
+            ));
         }
+        check_range("views", self.views.unwrap_or(1), MAX_VIEWS)?;
         self.transform.check()
     }
 
@@ -151,73 +191,20 @@ impl Spec for Image {
         Some(PictureUse { output, viewing, follows_another: self.like.is_some(), is_mask })
     }
 
-    fn bind(
-        &self,
-        Binding { name, number, leader, memory_converts }: Binding,
-    ) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        let Binding { name, leader, memory_converts, .. } = binding;
+        let views = leader.map_or(self.views, |leader| leader.image.views);
+        let shape = |of_one: Vec<usize>| views.into_iter().chain(of_one).collect();
         let mut conversion = self.transform.conversion();
-        let deferred = conversion.take_if(|_| memory_converts);
-        let pixels =
-            ArrayLayout { deferred, ..ArrayLayout::new(name, self.transform.dtype, self.transform.shape()) };
-        let crop = self.report_crop.then(|| ArrayLayout::new(format!("{name}_crop"), DType::I32, vec![5]));
-        let name_hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
-        let output = ImageOutput { spec: self.clone(), number, leader, conversion, name_hash };
-        (Box::new(output), [pixels].into_iter().chain(crop).collect())
-    }
-}
-
-struct ImageOutput {
-    spec: Image,
-    /// The output's place among the batch's outputs.
-    number: usize,
-    /// The output whose crop it takes.
-    leader: Option<usize>,
-    /// What workers do to its pixels.
-    conversion: Option<Conversion>,
-    /// The hash that its random draws follow from, so that adding an output changes no other.
-    name_hash: u64,
-}
-
-impl Output for ImageOutput {
-    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
-        with_picture(field, |input| self.check_mask(input, row).and_then(|()| self.render(input, row)))
-            .map(|()| None)
-    }
-}
-
-impl ImageOutput {
-    /// Refuses a mask in the RGB that `decode` may have made of its palette or its 16 bits.
-    fn check_mask(&self, input: Input, row: &RowWriter) -> Result<()> {
-        let is_rgb = matches!(input, Input::Pixels(array) if matches!(array.shape(), [_, _, 3]));
-        if !(self.spec.transform.is_mask() && is_rgb && row.sample.has_lost_values) {
-            return Ok(());
-        }
-        Err(Error::usage(
-            "mode \"index\" needs a picture's stored values, and `decode` has made colours of them",
-            "use decode(images=None) or decode(images=\"stored\")",
-        ))
-    }
-
-    fn render(&self, input: Input, row: &mut RowWriter) -> Result<()> {
-        let RowWriter { seed, scratch, rows, first_array, .. } = row;
-        scratch.plans.resize(scratch.plans.len().max(self.number + 1), None);
-        let choice = match self.leader.and_then(|leader| *scratch.plans.get(leader)?) {
-            Some(plan) => Choice::Follow(plan),
-            None => Choice::Draw(seed.random(RngDomain::Augmentation, self.name_hash)),
+        // A device converts bytes, and an erased element is no byte.
+        let deferred = conversion.take_if(|_| memory_converts && !self.transform.effects().erases);
+        let pixels = ArrayLayout {
+            deferred,
+            ..ArrayLayout::new(name, self.transform.dtype, shape(self.transform.shape()))
         };
-        let pixels = rows.row(*first_array);
-        let Rendered { plan, used_seek_points, deep_row } =
-            scratch.renderer.render(input, &self.spec.transform, choice, self.conversion.as_ref(), pixels)?;
-        match deep_row {
-            Some(floats) if floats.len() == pixels.len() => pixels.copy_from_slice(&floats),
-            Some(floats) => scratch.deep_rows.push((*first_array, floats)),
-            None => {}
-        }
-        scratch.plans[self.number] = Some(plan);
-        scratch.usage += Usage { images: 1, from_seek_points: used_seek_points.into(), bytes: 0 };
-        if self.spec.report_crop {
-            row.array(1).copy_from_slice(plan.geometry.report().as_bytes());
-        }
-        Ok(())
+        let crop =
+            self.report_crop.then(|| ArrayLayout::new(format!("{name}_crop"), DType::I32, shape(vec![5])));
+        let output = ImageOutput::new(self.clone(), binding, views.unwrap_or(1), conversion);
+        (Box::new(output), [pixels].into_iter().chain(crop).collect())
     }
 }

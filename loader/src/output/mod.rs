@@ -4,7 +4,10 @@
 
 mod arrays;
 pub(crate) mod batch;
+mod boxes;
 mod image;
+mod image_output;
+mod inside;
 #[doc(hidden)]
 pub mod memory;
 mod scalars;
@@ -12,11 +15,12 @@ mod schema;
 mod spec;
 
 pub use arrays::ArrayField;
+pub use boxes::{BoxFormat, Boxes};
 pub use image::{Image, PICTURE_FIELDS};
 pub use scalars::{Bytes, Float, Int, Json, Text};
 pub(crate) use schema::{BatchForm, BatchSchema, Pools};
 pub(crate) use spec::{ArrayLayout, Ragged, Rows, Scratch, Usage};
-use spec::{Binding, Output, RowWriter, Spec};
+use spec::{Binding, Leader, NamedOutput, Output, RowWriter, Spec};
 
 use tarfeed_base::error::Result;
 
@@ -46,7 +50,16 @@ macro_rules! specs {
     };
 }
 
-specs!(Image(Image), Int(Int), Float(Float), Text(Text), Bytes(Bytes), Json(Json), Array(ArrayField));
+specs!(
+    Image(Image),
+    Int(Int),
+    Float(Float),
+    Text(Text),
+    Bytes(Bytes),
+    Json(Json),
+    Array(ArrayField),
+    Boxes(Boxes)
+);
 
 impl Field {
     /// Refuses settings that make no sense. Building a loader does this too.

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 
 use zerocopy::IntoBytes;
 
+use super::inside::{Inside, structured};
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
@@ -12,49 +13,7 @@ use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::DType;
 use tarfeed_base::value::{Blob, Progress, SampleField, Value};
-use tarfeed_media::codec::{DecodeField, Format, json, text};
-
-/// A field, and a place inside it.
-#[derive(Clone, Debug)]
-struct Inside {
-    source: FieldSelector,
-    path: Vec<String>,
-}
-
-/// Returns the format that a name has, if that can hold lists and dicts.
-fn structured(format: Option<Format>) -> Option<Format> {
-    format.filter(|format| !matches!(format, Format::Text | Format::Int | Format::Picture(_)))
-}
-
-impl Inside {
-    /// Finds the value and converts it. `convert` gives `None` for a value that is not `wanted`, which completes
-    /// "it is not ...".
-    fn take<T>(
-        &self,
-        entry: &SampleField,
-        wanted: &str,
-        convert: impl FnOnce(&Value) -> Option<T>,
-    ) -> Result<T> {
-        let plain = if self.path.is_empty() { Format::Text } else { Format::Json };
-        let mut root = entry.decoded(|format| structured(format).unwrap_or(plain))?;
-        if let (Value::Text(text), Format::Json) = (&*root, plain) {
-            root = Cow::Owned(json::decode(text.as_bytes())?);
-        }
-        let fail = |fault: String| Error::bad_sample(fault, "check the path, or correct the sample");
-        let found = self.path.iter().try_fold(&*root, |value, part| {
-            value
-                .get(part)
-                .ok_or_else(|| fail(format!("it has no {part:?}, on the path {:?}", self.path.join("."))))
-        })?;
-        convert(found).ok_or_else(|| match self.path.join(".").as_str() {
-            "" => Error::bad_sample(
-                format!("{found:?} is not {wanted}"),
-                "correct the sample, or give a path to look inside JSON",
-            ),
-            path => fail(format!("the value at {path:?} is {found:?}, not {wanted}")),
-        })
-    }
-}
+use tarfeed_media::codec::{DecodeField, Format, text};
 
 macro_rules! specs_with_paths {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
@@ -66,12 +25,12 @@ macro_rules! specs_with_paths {
         impl $name {
             /// Makes the spec. `source` names a field, or alternatives split by `;`.
             pub fn new(source: &str) -> Self {
-                Self(Inside { source: FieldSelector::new(source), path: Vec::new() })
+                Self(Inside::new(source))
             }
 
             /// Looks inside JSON, MessagePack or CBOR, by keys and list positions joined with dots.
             pub fn path(self, path: &str) -> Self {
-                Self(Inside { path: path.split('.').map(String::from).collect(), ..self.0 })
+                Self(self.0.path(path))
             }
         }
     )*};

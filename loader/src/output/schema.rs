@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{ArrayLayout, Binding, Field, Output, Ragged, RowWriter, Rows, Scratch};
+use super::{ArrayLayout, Binding, Field, Leader, NamedOutput, Ragged, RowWriter, Rows, Scratch};
 use crate::dataset::stages::{Chunk, PictureUse, Projection};
 use crate::output::batch::Column;
 use crate::output::memory::{BatchMemory, BufferPool};
@@ -29,22 +29,14 @@ pub(crate) struct BatchForm {
     pub(crate) memory_converts: bool,
 }
 
-struct NamedOutput {
-    name: String,
-    field: Field,
-    output: Box<dyn Output>,
-    /// The numbers of its arrays. It has none if its values are ragged.
-    arrays: Range<usize>,
-}
-
 /// The outputs of a loader, and the arrays that each of its batches has.
 pub(crate) struct BatchSchema {
-    outputs: Vec<NamedOutput>,
+    outputs: Vec<Arc<NamedOutput>>,
     pub(crate) arrays: Vec<ArrayLayout>,
     /// The array that marks padding.
     pub(crate) valid: Option<usize>,
-    /// The numbers of the outputs, with each leader before those that follow it.
-    sequence: Vec<usize>,
+    /// The outputs in the order in which they are written: those that follow an image come last, images first.
+    sequence: Vec<Arc<NamedOutput>>,
     /// Whether every member of a sample is read and handed over.
     pub(crate) keeps_samples: bool,
     /// Whether any sample has turned out good.
@@ -63,20 +55,21 @@ pub(crate) struct Pools {
 
 impl BatchSchema {
     pub(crate) fn new(fields: &[(String, Field)], form: BatchForm) -> Result<Self> {
-        let (mut outputs, mut arrays, mut leaders) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut outputs, mut arrays) = (Vec::new(), Vec::new());
         for (number, (name, field)) in fields.iter().enumerate() {
             field.check()?;
-            let (first, leader) = (arrays.len(), leader(name, field, fields)?);
+            let (first_array, leader) = (arrays.len(), leader(name, field, fields)?);
+            let like = fields.iter().position(|(name, _)| field.spec().like() == Some(name));
+            let memory_converts = form.memory_converts;
             let (output, own) =
-                field.spec().bind(Binding { name, number, leader, memory_converts: form.memory_converts });
+                field.spec().bind(Binding { name, number, first_array, like, leader, memory_converts });
             arrays.extend(own);
-            leaders.push(leader);
-            outputs.push(NamedOutput {
+            outputs.push(Arc::new(NamedOutput {
                 name: name.clone(),
                 field: field.clone(),
                 output,
-                arrays: first..arrays.len(),
-            });
+                arrays: first_array..arrays.len(),
+            }));
         }
         let ragged = outputs.iter().filter(|output| output.arrays.is_empty()).map(|output| &output.name);
         let mut taken = HashSet::from([KEY, VALID_COLUMN]);
@@ -92,8 +85,8 @@ impl BatchSchema {
             arrays.push(ArrayLayout::new(VALID_COLUMN, DType::Bool, Vec::new()));
             arrays.len() - 1
         });
-        let mut sequence: Vec<usize> = (0..outputs.len()).collect();
-        sequence.sort_by_key(|&output| leaders[output].is_some());
+        let mut sequence = outputs.clone();
+        sequence.sort_by_key(|named| named.field.spec().like().map(|_| named.output.as_image().is_none()));
         Ok(Self {
             outputs,
             arrays,
@@ -117,7 +110,7 @@ impl BatchSchema {
         self.outputs.iter().filter_map(|output| output.field.spec().picture_use(&output.name))
     }
 
-    fn ragged_outputs(&self) -> impl Iterator<Item = &NamedOutput> {
+    fn ragged_outputs(&self) -> impl Iterator<Item = &Arc<NamedOutput>> {
         self.outputs.iter().filter(|output| output.arrays.is_empty())
     }
 
@@ -185,11 +178,14 @@ impl BatchSchema {
         scratch: &mut Scratch,
         rows: &mut dyn Rows,
     ) -> Result<Vec<Ragged>> {
-        let (mut row, mut ragged) = (RowWriter { sample, seed, scratch, rows, first_array: 0 }, Vec::new());
-        for &number in &self.sequence {
-            let NamedOutput { field, output, arrays, .. } = &self.outputs[number];
+        scratch.plans.resize_with(self.outputs.len(), Default::default);
+        scratch.plans.iter_mut().for_each(|plans| plans.decoded_by = None);
+        let (mut row, mut ragged) =
+            (RowWriter { sample, seed, scratch, rows, later: &[], first_array: 0 }, Vec::new());
+        for (at, named) in self.sequence.iter().enumerate() {
+            let NamedOutput { field, output, arrays, .. } = &**named;
             let entry = field.spec().selector().find(sample)?;
-            row.first_array = arrays.start;
+            (row.first_array, row.later) = (arrays.start, &self.sequence[at + 1..]);
             ragged.extend(output.write(&entry, &mut row).map_err(|error| error.in_field(&entry.name))?);
         }
         Ok(ragged)
@@ -207,7 +203,7 @@ impl BatchSchema {
             self.arrays.iter().zip(arrays).map(|(layout, array)| (layout.name.clone(), Column::Array(array)));
         let mut ragged: Vec<_> = ragged.into_iter().map(Vec::into_iter).collect();
         let (mut columns, mut pools) = (Vec::new(), pools.ragged.iter());
-        for NamedOutput { name, output, arrays: own, .. } in &self.outputs {
+        for NamedOutput { name, output, arrays: own, .. } in self.outputs.iter().map(Arc::as_ref) {
             columns.extend(arrays.by_ref().take(own.len()));
             if let Some(pool) = own.is_empty().then(|| pools.next()).flatten() {
                 let column =
@@ -221,17 +217,27 @@ impl BatchSchema {
 }
 
 /// Returns the output at the end of a chain of `like`.
-fn leader(name: &str, field: &Field, fields: &[(String, Field)]) -> Result<Option<usize>> {
+fn leader<'a>(name: &str, field: &'a Field, fields: &'a [(String, Field)]) -> Result<Option<Leader<'a>>> {
     let (mut field, mut leader) = (field, None);
     for _ in 0..=fields.len() {
         let Some(like) = field.spec().like() else { return Ok(leader) };
-        let number =
-            fields.iter().position(|(name, field)| name == like && field.spec().picture_use(name).is_some());
-        let number = number.ok_or_else(|| {
+        let found = fields.iter().enumerate().find_map(|(number, (name, field))| match field {
+            Field::Image(image) if name == like => Some(Leader { number, image }),
+            _ => None,
+        });
+        let found = found.ok_or_else(|| {
             let cause = format!("output {name:?} is to be like {like:?}, and there is no image of that name");
             Error::usage(cause, "give the name of an image output, not of a field in the shard")
         })?;
-        (field, leader) = (&fields[number].1, Some(number));
+        if found.image.transform.effects().moves_unseen {
+            return Err(Error::usage(
+                format!(
+                    "output {name:?} is to be like {like:?}, whose function may move pixels where it cannot follow"
+                ),
+                "if it only changes colours, give it as augment.Function(fn, moves_pixels=False)",
+            ));
+        }
+        (field, leader) = (&fields[found.number].1, Some(found));
     }
     Err(Error::usage(
         format!("the `like` of output {name:?} leads round in a circle"),

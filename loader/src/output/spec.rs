@@ -1,8 +1,11 @@
 //! The two traits that each kind of output implements, and what they work with.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::image_output::{ImageOutput, Plans};
+use super::{Field, Image};
 use crate::dataset::stages::PictureUse;
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
@@ -10,7 +13,7 @@ use tarfeed_base::error::Result;
 use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::array::{Array, DType};
 use tarfeed_base::value::{Blob, FieldSelector, Sample, SampleField, Value};
-use tarfeed_media::image::{Conversion, PicturePlan, Renderer};
+use tarfeed_media::image::{Conversion, Renderer};
 
 /// The settings of an output, as the user gives them.
 pub(super) trait Spec {
@@ -43,20 +46,46 @@ pub(super) trait Spec {
 }
 
 /// An output's place in one loader.
+#[derive(Clone, Copy)]
 pub(super) struct Binding<'a> {
     pub(super) name: &'a str,
     /// The output's place among the outputs.
     pub(super) number: usize,
+    /// The number of its first array.
+    pub(super) first_array: usize,
+    /// The number of the output that it is like.
+    pub(super) like: Option<usize>,
     /// The output at the end of its chain of `like`.
-    pub(super) leader: Option<usize>,
+    pub(super) leader: Option<Leader<'a>>,
     /// Whether the batch memory applies a [`Conversion`] itself.
     pub(super) memory_converts: bool,
+}
+
+/// An image output that draws its own geometry, and that another follows.
+#[derive(Clone, Copy)]
+pub(super) struct Leader<'a> {
+    pub(super) number: usize,
+    pub(super) image: &'a Image,
+}
+
+/// One of a loader's outputs.
+pub(super) struct NamedOutput {
+    pub(super) name: String,
+    pub(super) field: Field,
+    pub(super) output: Box<dyn Output>,
+    /// The numbers of its arrays. It has none if its values are ragged.
+    pub(super) arrays: Range<usize>,
 }
 
 /// What makes one output of one loader's batches.
 pub(super) trait Output: Send + Sync {
     /// Writes one sample's rows, or returns its part of a column whose shape depends on the batch.
     fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>>;
+
+    /// Returns itself if it is an image, which may then share a decode with others.
+    fn as_image(&self) -> Option<&ImageOutput> {
+        None
+    }
 
     /// Notes what some good samples show of the output, and returns whether nothing is left to find out.
     fn learn(&self, _parts: &mut dyn Iterator<Item = &Ragged>) -> bool {
@@ -116,6 +145,8 @@ pub(super) struct RowWriter<'a> {
     pub(super) seed: SampleSeed,
     pub(super) scratch: &'a mut Scratch,
     pub(super) rows: &'a mut dyn Rows,
+    /// The outputs that are written after this one.
+    pub(super) later: &'a [Arc<NamedOutput>],
     /// The number of the output's first array.
     pub(super) first_array: usize,
 }
@@ -131,8 +162,8 @@ impl RowWriter<'_> {
 #[derive(Default)]
 pub(crate) struct Scratch {
     pub(super) renderer: Renderer,
-    /// The plan of each picture output of the sample in hand.
-    pub(super) plans: Vec<Option<PicturePlan>>,
+    /// The plans of each output, by its number.
+    pub(super) plans: Vec<Plans>,
     /// The finished rows of its 16-bit pictures, by the number of their array, where that only holds bytes.
     pub(crate) deep_rows: Vec<(usize, Vec<u8>)>,
     /// What the sample in hand has taken.

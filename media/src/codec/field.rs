@@ -55,7 +55,9 @@ pub fn with_picture<T>(entry: &SampleField, read: impl FnOnce(Input) -> Result<T
         _ => Cow::Borrowed(entry.value.get("bytes").unwrap_or(&entry.value)),
     };
     match &*decoded {
-        Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points()))),
+        Value::Bytes(bytes) => {
+            entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points().map(AsRef::as_ref))))
+        }
         Value::Array(array) if array.dtype() == DType::U16 => read(Input::Pixels(array)),
         Value::Array(array) => read(Input::Pixels(&*array.clone().narrowed()?)),
         other => Err(Error::bad_sample(

@@ -72,6 +72,14 @@ pub fn extension(name: &str) -> Cow<'_, str> {
     }
 }
 
+/// Returns whether a member may be a JPEG that can have seek points, or `None` if only its bytes can tell.
+pub fn may_have_seek_points(name: &str, size: u64) -> Option<bool> {
+    if !tarfeed_jpeg::Decoder::SEEKABLE_SIZES.contains(&size) {
+        return Some(false);
+    }
+    Format::of(name).map(|format| matches!(format, Format::Picture(_)))
+}
+
 impl Format {
     /// Returns the format that a field's extension names.
     pub fn of(name: &str) -> Option<Self> {

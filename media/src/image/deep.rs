@@ -2,9 +2,10 @@
 
 use tarfeed_jpeg::Rect;
 
-use super::exif::Orientation;
-use super::geometry::Geometry;
+use super::canvas::{Warp, pad};
+use super::op::Op;
 use super::picture::brightness;
+use super::plan::PicturePlan;
 use super::raster::Raster;
 use super::resize::{self, Resizer};
 use super::transform::{Mode, Transform};
@@ -13,16 +14,15 @@ use tarfeed_base::room;
 
 const WHITE: u32 = u16::MAX as u32;
 
-/// Returns the finished row of a batch. `raster` must be deep, and the spec's type a float.
+/// Returns the finished row of a batch. `raster` must be deep, the spec's type a float, and no step may change colours.
 pub(super) fn render(
     raster: Raster,
-    orientation: Orientation,
-    geometry: Geometry,
+    plan: &PicturePlan,
     spec: &Transform,
     resizer: &mut Resizer,
 ) -> Result<Vec<u8>> {
-    let (stored, needed) =
-        (Rect::whole(raster.width, raster.height), resize::needed(geometry, spec.interpolation));
+    let (geometry, orientation) = (plan.geometry, plan.orientation.unwrap_or_default());
+    let (stored, needed) = (Rect::whole(raster.width, raster.height), resize::needed(geometry, plan.filter));
     let mut planes: Vec<Vec<u16>> = Vec::new();
     for channel in 0..spec.channels() {
         // An opaque grey picture is the same in each channel.
@@ -36,7 +36,23 @@ pub(super) fn render(
         };
         let places = orientation.places(stored, needed, geometry.picture_size());
         let plane = room::collected(needed.area(), places.map(value))?;
-        planes.push(resizer.resize_deep(geometry, spec.interpolation, &plane)?);
+        planes.push(resizer.resize_deep(geometry, plan.filter, &plane)?);
+    }
+    let size = (geometry.x.output as usize, geometry.y.output as usize);
+    for (channel, plane) in planes.iter_mut().enumerate() {
+        let deep = |fill: [u8; 3]| {
+            let fill = fill.map(|value| u32::from(value) * 257);
+            (if spec.mode == Mode::Gray { brightness(fill) } else { fill[channel] }) as u16
+        };
+        for op in &plan.ops {
+            match *op {
+                Op::Pad(rect, fill) => pad(plane, size.0, rect, deep(fill)),
+                Op::Warp { source, filter, fill } => {
+                    Warp::new(source, filter).apply_deep(plane, size, deep(fill))?
+                }
+                _ => {}
+            }
+        }
     }
     let (pixels, channels, normalisation) = (planes[0].len(), planes.len(), spec.normalisation());
     let mut row = room::with_capacity(pixels * channels * spec.dtype.size())?;

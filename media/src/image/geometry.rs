@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use super::exif::Orientation;
+use tarfeed_jpeg::Rect;
+
 use super::transform::{Crop, Size, Transform};
 use tarfeed_base::random::Random;
 
 const CROP_ATTEMPTS: usize = 10;
 
 /// One direction of "cut, resize, cut again", which covers every kind of crop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Axis {
     /// The picture's side.
     side: u32,
@@ -46,6 +47,13 @@ impl Axis {
         Self { side, start: 0, len: side, resized, offset, output }
     }
 
+    /// Puts the output anywhere on the resized picture with this much padding, or that anywhere in the output.
+    fn shifted(side: u32, resized: u64, output: u32, padding: u32, random: &mut Random) -> Self {
+        let spare = (resized + 2 * u64::from(padding)) as i64 - i64::from(output);
+        let offset = spare.min(0) + random.below(spare.unsigned_abs() + 1) as i64 - i64::from(padding);
+        Self { side, start: 0, len: side, resized, offset, output }
+    }
+
     /// Returns the same view of a picture with another side, for an output of another length.
     fn rescaled(self, side: u32, output: u32) -> Self {
         let in_picture =
@@ -54,8 +62,14 @@ impl Axis {
         let start = in_picture(self.start).min(side - 1);
         let len = (in_picture(self.start + self.len) - start).max(1);
         let resized = (in_output(self.resized as f64) as u64).max(1);
-        let spare = resized as i64 - i64::from(output);
-        let offset = (in_output(self.offset as f64) as i64).clamp(spare.min(0), spare.max(0));
+        // Rounding must neither add a line of padding, nor leave nothing but padding.
+        let (spare, own_spare) =
+            (resized as i64 - i64::from(output), self.resized as i64 - i64::from(self.output));
+        let (least, most) = match (own_spare.min(0)..=own_spare.max(0)).contains(&self.offset) {
+            true => (spare.min(0), spare.max(0)),
+            false => (1 - i64::from(output), resized as i64 - 1),
+        };
+        let offset = (in_output(self.offset as f64) as i64).clamp(least, most);
         Self { side, start, len, resized, offset, output }
     }
 
@@ -89,6 +103,12 @@ impl Axis {
             ..((end + reach).ceil() as u32).min(self.start + self.len)
     }
 
+    /// Returns where a place in the picture is in the output, or the nearest one that shows the picture.
+    fn map(self, place: f64) -> f64 {
+        let Range { start, end } = self.covered();
+        ((place - f64::from(self.start)) / self.scale() - self.offset as f64).clamp(start.into(), end.into())
+    }
+
     /// Returns the output's start and length in the picture's pixels, black included.
     fn reported(self) -> [i32; 2] {
         let start = f64::from(self.start) + self.offset as f64 * self.scale();
@@ -97,54 +117,63 @@ impl Axis {
 }
 
 /// How one picture becomes one output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Geometry {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Geometry {
     pub(super) x: Axis,
     pub(super) y: Axis,
     pub(super) flipped: bool,
 }
 
-/// What an output shows of its picture, for those that follow it.
-#[derive(Clone, Copy)]
-pub struct PicturePlan {
-    /// The crop, the scale and the flip.
-    pub geometry: Geometry,
-    /// How the picture was turned first, or `None` if orientations are ignored.
-    pub(super) orientation: Option<Orientation>,
-}
-
-/// Where an output's geometry comes from.
-pub enum Choice {
-    /// The output draws its own.
-    Draw(Random),
-    /// The output takes that of another.
-    Follow(PicturePlan),
-}
-
 impl Geometry {
-    pub(super) fn new(spec: &Transform, choice: Choice, width: u32, height: u32) -> Self {
+    pub(super) fn draw(spec: &Transform, mut random: Random, (width, height): (u32, u32)) -> Self {
         let (out_height, out_width) = spec.size.height_and_width();
-        let mut random = match choice {
-            Choice::Draw(random) => random,
-            Choice::Follow(PicturePlan { geometry: Self { x, y, flipped }, .. }) => {
-                return Self { x: x.rescaled(width, out_width), y: y.rescaled(height, out_height), flipped };
-            }
-        };
         // Drawn in any case, so that turning flips on leaves the crops as they were.
         let flipped = random.below(2) == 1 && spec.flip;
-        let [left, top, w, h] = match spec.crop {
-            Crop::Center => {
-                let (w, h) = resized(spec, width.into(), height.into());
-                return Self {
-                    x: Axis::centred(width, w, out_width),
-                    y: Axis::centred(height, h, out_height),
-                    flipped,
-                };
-            }
-            Crop::Random => random_crop(spec, &mut random, width, height),
-            Crop::None => [0, 0, width, height],
+        let (w, h) = resized(spec, width.into(), height.into());
+        let cut = |[left, top, w, h]: [u32; 4]| {
+            (Axis::cut(width, left, w, out_width), Axis::cut(height, top, h, out_height))
         };
-        Self { x: Axis::cut(width, left, w, out_width), y: Axis::cut(height, top, h, out_height), flipped }
+        let (x, y) = match spec.crop {
+            Crop::Center | Crop::Letterbox => {
+                (Axis::centred(width, w, out_width), Axis::centred(height, h, out_height))
+            }
+            Crop::Shift => (
+                Axis::shifted(width, w, out_width, spec.padding, &mut random),
+                Axis::shifted(height, h, out_height, spec.padding, &mut random),
+            ),
+            Crop::Random => cut(random_crop(spec, &mut random, width, height)),
+            Crop::None => cut([0, 0, width, height]),
+        };
+        Self { x, y, flipped }
+    }
+
+    /// Returns the same view of another picture, for another output.
+    pub(super) fn followed(self, spec: &Transform, (width, height): (u32, u32)) -> Self {
+        let (out_height, out_width) = spec.size.height_and_width();
+        Self { x: self.x.rescaled(width, out_width), y: self.y.rescaled(height, out_height), ..self }
+    }
+
+    /// Returns the part of the output that shows the picture.
+    pub(super) fn covered(self) -> Rect {
+        let (x, y) = (self.x.covered(), self.y.covered());
+        let left = if self.flipped { self.x.output - x.end } else { x.start };
+        Rect { left, top: y.start, width: x.len() as u32, height: y.len() as u32 }
+    }
+
+    pub(super) fn is_padded(self) -> bool {
+        self.covered() != Rect::whole(self.x.output, self.y.output)
+    }
+
+    /// Returns the output's width and height.
+    pub(super) fn output_size(self) -> [f64; 2] {
+        [self.x.output.into(), self.y.output.into()]
+    }
+
+    /// Returns what the output shows of a box of the picture. Both are left, top, right and bottom.
+    pub(super) fn map_box(self, [left, top, right, bottom]: [f64; 4]) -> [f64; 4] {
+        let (left, right, width) = (self.x.map(left), self.x.map(right), f64::from(self.x.output));
+        let (left, right) = if self.flipped { (width - right, width - left) } else { (left, right) };
+        [left, self.y.map(top), right, self.y.map(bottom)]
     }
 
     /// Returns the width and height of the upright picture.
@@ -153,14 +182,22 @@ impl Geometry {
     }
 
     /// Returns left, top, width, height and flipped.
-    pub fn report(self) -> [i32; 5] {
+    pub(super) fn report(self) -> [i32; 5] {
         let ([left, width], [top, height]) = (self.x.reported(), self.y.reported());
         [left, top, width, height, self.flipped.into()]
     }
 }
 
-/// Returns the width and height that a picture is scaled to before a centre crop.
+/// Returns the width and height that a picture is scaled to before it is cut or padded.
 fn resized(spec: &Transform, width: u64, height: u64) -> (u64, u64) {
+    if !spec.scales {
+        return (width, height);
+    }
+    if spec.crop == Crop::Letterbox {
+        let (most_height, most_width) = spec.resize.unwrap_or(spec.size).height_and_width();
+        let ratio = (height as f64 / f64::from(most_height)).max(width as f64 / f64::from(most_width));
+        return [width, height].map(|side| ((side as f64 / ratio).round_ties_even() as u64).max(1)).into();
+    }
     let covering = |size: Size| {
         let (least_height, least_width) = size.height_and_width();
         let (least_width, least_height) = (u64::from(least_width), u64::from(least_height));
@@ -177,13 +214,12 @@ fn resized(spec: &Transform, width: u64, height: u64) -> (u64, u64) {
     }
 }
 
-/// Draws a random crop. `libm` gives the same bits on every machine, which the system's `exp` and `log` need not.
 fn random_crop(spec: &Transform, random: &mut Random, width: u32, height: u32) -> [u32; 4] {
     let round = |value: f64| value.round_ties_even() as u32;
     let (narrowest, widest) = spec.ratio;
     for _ in 0..CROP_ATTEMPTS {
         let area = f64::from(width) * f64::from(height) * random.between(spec.scale.0, spec.scale.1);
-        let ratio = libm::exp(random.between(libm::log(narrowest), libm::log(widest)));
+        let ratio = random.log_uniform(spec.ratio);
         let (w, h) = (round((area * ratio).sqrt()), round((area / ratio).sqrt()));
         if (1..=width).contains(&w) && (1..=height).contains(&h) {
             let top = random.below((height - h + 1).into()) as u32;

@@ -83,6 +83,10 @@ impl<'a> Other<'a> {
         self.decoder.color_type().bytes_per_pixel() == 2 * self.decoder.color_type().channel_count()
     }
 
+    pub(super) fn has_colour(&self) -> bool {
+        self.decoder.color_type().has_color() || self.has_palette
+    }
+
     /// Returns whether its colours are other numbers than those that it stores.
     pub(super) fn maps_values(&self) -> bool {
         let stored = self.decoder.original_color_type();

@@ -11,6 +11,7 @@ use super::webp::Webp;
 use tarfeed_base::budget::{self, Permit};
 use tarfeed_base::error::{Error, Result, quoted};
 use tarfeed_base::room;
+use tarfeed_base::value::SeekPoints;
 use tarfeed_base::value::array::{Array, DType};
 
 /// The most pixels in a picture, which make a gigabyte of pixels.
@@ -20,7 +21,7 @@ pub(super) const MAX_PIXELS: u64 = 1 << 28;
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
     /// A file's bytes, with its seek points if it has any.
-    File(&'a [u8], Option<&'a [u8]>),
+    File(&'a [u8], Option<&'a SeekPoints>),
     /// Pixels that have been decoded already.
     Pixels(&'a Array),
 }
@@ -43,6 +44,7 @@ impl Values {
         match spec.dtype {
             _ if spec.is_mask() => Self::Mask,
             DType::U8 => Self::Colours,
+            _ if spec.effects().recolours => Self::Colours,
             _ => Self::DeepColours,
         }
     }
@@ -54,7 +56,7 @@ impl Values {
 
 /// A picture whose header has been read.
 pub(super) enum Picture<'a> {
-    Jpeg(Jpeg<'a>, Option<&'a [u8]>),
+    Jpeg(Jpeg<'a>, Option<&'a SeekPoints>),
     Png(Box<Png<'a>>),
     Webp(Webp<'a>),
     Other(Other<'a>),
@@ -63,7 +65,7 @@ pub(super) enum Picture<'a> {
 
 impl<'a> Picture<'a> {
     /// Reads a file's header. The type is told from the content, since many `.jpg` files are something else.
-    fn of_file(data: &'a [u8], seek_points: Option<&'a [u8]>, values: Values) -> Result<Self> {
+    fn of_file(data: &'a [u8], seek_points: Option<&'a SeekPoints>, values: Values) -> Result<Self> {
         Ok(match data {
             [0xFF, 0xD8, ..] => Self::Jpeg(Jpeg::new(data).map_err(from_jpeg)?, seek_points),
             [0x89, b'P', b'N', b'G', ..] => Self::Png(Box::new(Png::new(data, values)?)),
@@ -124,6 +126,16 @@ impl<'a> Picture<'a> {
         }
     }
 
+    /// Returns whether it is grey and has 16 bits, as scans and depth maps do. Their values may all lie in the low 8.
+    pub(super) fn stores_deep_grey(&self) -> bool {
+        match self {
+            Self::Jpeg(..) | Self::Webp(_) => false,
+            Self::Png(png) => png.stores_deep_grey(),
+            Self::Other(other) => other.is_deep() && !other.has_colour(),
+            Self::Raster(raster) => raster.is_deep && !raster.has_colour(),
+        }
+    }
+
     /// Returns whether its colours in 8 bits are other numbers than those that it stores.
     pub(super) fn maps_values(&self) -> bool {
         match self {
@@ -170,12 +182,14 @@ impl<'a> Picture<'a> {
             Self::Other(other) => of_raster(Raster::of(&other.bands()?)?)?,
             Self::Raster(raster) => of_raster(raster)?,
             Self::Png(png) => (png.has_alpha(), png.decode(pixels)?),
-            Self::Webp(webp) => (webp.has_alpha, webp.decode(pixels)?),
+            Self::Webp(webp) => (webp.has_alpha, webp.decode(wanted, pixels)?),
             Self::Jpeg(jpeg, seek_points) => {
                 let preferred = if mode == Mode::Gray { Format::Gray } else { Format::Rgbx };
-                let region;
+                let (region, file, known);
+                (file, known) = (jpeg.file(), seek_points.and_then(SeekPoints::get));
                 (region, route) =
-                    decoder.decode((jpeg, seek_points), wanted, preferred, pixels).map_err(from_jpeg)?;
+                    decoder.decode((jpeg, known), wanted, preferred, pixels).map_err(from_jpeg)?;
+                learn_seek_points(decoder, route, file, seek_points);
                 (false, region)
             }
         };
@@ -200,6 +214,20 @@ impl<'a> Picture<'a> {
     }
 }
 
+/// Keeps the seek points that a decoder has just had to search for.
+pub(super) fn learn_seek_points(
+    decoder: &Decoder,
+    route: Route,
+    file: &[u8],
+    seek_points: Option<&SeekPoints>,
+) {
+    if let (Route::Speculative, Some(seek_points)) = (route, seek_points)
+        && let Some(found) = decoder.found_seek_points(file)
+    {
+        seek_points.learn(found);
+    }
+}
+
 /// Mixes each pixel with the background by its alpha, rounding as Pillow does.
 fn blend(pixels: &mut [[u8; 4]], background: [u8; 3]) {
     for pixel in pixels.iter_mut().filter(|pixel| pixel[3] != u8::MAX) {
@@ -211,6 +239,7 @@ fn blend(pixels: &mut [[u8; 4]], background: [u8; 3]) {
 }
 
 /// Returns the brightness of a colour of 8 or 16 bits, by Pillow's weights, which sum to 65536.
+#[inline(always)]
 pub(super) fn brightness([red, green, blue]: [u32; 3]) -> u32 {
     (red * 19_595 + green * 38_470 + blue * 7_471 + 32_768) >> 16
 }
@@ -244,11 +273,13 @@ fn from_jpeg(error: tarfeed_jpeg::Error) -> Error {
     }
 }
 
-/// Returns the first `len` bytes of a buffer that is reused, and so only ever grows.
-pub(super) fn front(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
+/// Returns the first `len` items of a buffer that is reused, and so only ever grows.
+pub(super) fn front<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> Result<&mut [T]> {
     if buffer.len() < len {
-        buffer.try_reserve_exact(len - buffer.len()).map_err(|_| Error::out_of_memory(len))?;
-        buffer.resize(len, 0);
+        buffer
+            .try_reserve_exact(len - buffer.len())
+            .map_err(|_| Error::out_of_memory(len * size_of::<T>()))?;
+        buffer.resize(len, T::default());
     }
     Ok(&mut buffer[..len])
 }

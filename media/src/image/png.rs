@@ -56,6 +56,10 @@ impl<'a> Png<'a> {
         self.reader.output_color_type().1 == BitDepth::Sixteen
     }
 
+    pub(super) fn stores_deep_grey(&self) -> bool {
+        self.reader.info().bit_depth == BitDepth::Sixteen && self.reader.info().color_type.samples() < 3
+    }
+
     pub(super) fn has_alpha(&self) -> bool {
         self.reader.output_color_type().0.samples().is_multiple_of(2)
     }

@@ -1,7 +1,11 @@
 //! What is made of a picture: its size, crop, colours and element type.
 
+use serde::Deserialize;
+
+use super::augment::{Effects, Step, check_all};
 use super::pack::{Conversion, Normalisation};
 use tarfeed_base::error::{Error, Result};
+use tarfeed_base::random::Random;
 use tarfeed_base::value::array::DType;
 
 const MAX_SIDE: u32 = 16_384;
@@ -50,10 +54,15 @@ pub enum Crop {
     Random,
     /// The whole picture, stretched.
     None,
+    /// As `Center`, but at a random place: torchvision's `Resize`, then `RandomCrop`.
+    Shift,
+    /// The whole picture, scaled to fit and padded.
+    Letterbox,
 }
 
 /// Pillow's resampling filters. All but `Nearest` antialias.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Interpolation {
@@ -62,6 +71,15 @@ pub enum Interpolation {
     Bilinear,
     Bicubic,
     Lanczos,
+    /// `Bilinear` or `Bicubic`, drawn for each picture as timm does.
+    Random,
+}
+
+impl Interpolation {
+    pub(super) fn drawn(self, random: &mut Random) -> Self {
+        let either = *random.choice(&[Self::Bilinear, Self::Bicubic]);
+        if self == Self::Random { either } else { self }
+    }
 }
 
 /// What a pixel holds.
@@ -110,8 +128,16 @@ pub struct Transform {
     pub size: Size,
     /// Which part is kept.
     pub crop: Crop,
-    /// The size to scale to before a centre crop.
+    /// The size to scale to before cutting or padding, if it is not `size`.
     pub resize: Option<Size>,
+    /// Whether the picture is scaled at all before that.
+    pub scales: bool,
+    /// The pixels that are added all round before a shift.
+    pub padding: u32,
+    /// The colour of padding, and of what comes from outside in the steps of a leader.
+    pub fill: [u8; 3],
+    /// What is done after the crop and the flip.
+    pub steps: Vec<Step>,
     /// The bounds of a random crop's share of the area.
     pub scale: (f64, f64),
     /// The bounds of a random crop's width over its height.
@@ -141,6 +167,10 @@ impl Transform {
             size: size.into(),
             crop: Crop::default(),
             resize: None,
+            scales: true,
+            padding: 0,
+            fill: [0; 3],
+            steps: Vec::new(),
             scale: (0.08, 1.0),
             ratio: (3.0 / 4.0, 4.0 / 3.0),
             flip: false,
@@ -185,9 +215,15 @@ impl Transform {
         )?;
         let plain = Self::new(self.size);
         require(
-            self.resize.is_none() || self.crop == Crop::Center,
-            "resize applies only before a centre crop",
+            self.resize.is_none() && self.scales || !matches!(self.crop, Crop::Random | Crop::None),
+            "resize applies only before a centre crop, a shift or a letterbox",
             "leave it out, or set crop to \"center\"",
+        )?;
+        let (height, width) = self.size.height_and_width();
+        require(
+            self.padding == 0 || self.crop == Crop::Shift && self.padding < height.min(width),
+            &format!("padding is {}", self.padding),
+            "give less than the image's sides, and set crop to \"shift\"",
         )?;
         require(
             self.crop == Crop::Random || (self.scale, self.ratio) == (plain.scale, plain.ratio),
@@ -220,7 +256,17 @@ impl Transform {
                 "divide it by 255",
             )?;
         }
-        Ok(())
+        require(
+            !(self.is_mask() && self.effects().recolours),
+            "augment would change the values of a mask",
+            "give it only steps that move pixels, or let it follow an image with `like`",
+        )?;
+        check_all(&self.steps, self)
+    }
+
+    /// Returns what its steps may do.
+    pub fn effects(&self) -> Effects {
+        Effects::of(&self.steps)
     }
 
     pub(super) fn channels(&self) -> usize {

@@ -10,6 +10,8 @@ use super::picture::{front, unreadable};
 use tarfeed_base::error::{Error, Result};
 
 const RIFF_HEADER: usize = 12;
+/// Extra pixels on each side. Colour is interpolated from its neighbours, so a region's outer pixels are wrong.
+const CHROMA_MARGIN: u32 = 2;
 
 pub(super) struct Webp<'a> {
     data: &'a [u8],
@@ -63,19 +65,27 @@ impl<'a> Webp<'a> {
         }
     }
 
-    pub(super) fn decode(self, pixels: &mut Vec<u8>) -> Result<Region> {
-        let pixels = front(pixels, self.rect.area() * 4)?;
+    /// Decodes a region that contains `wanted`, and stops below it. Only the pixels of `wanted` are exact.
+    pub(super) fn decode(self, wanted: Rect, pixels: &mut Vec<u8>) -> Result<Region> {
+        // libwebp gets some alpha planes wrong when it crops.
+        let wanted = if self.has_alpha { self.rect } else { wanted };
+        let [left, top] = [wanted.left, wanted.top].map(|start| start.saturating_sub(CHROMA_MARGIN) & !1);
+        let right = (wanted.left + wanted.width + CHROMA_MARGIN).min(self.rect.width);
+        let bottom = (wanted.top + wanted.height + CHROMA_MARGIN).min(self.rect.height);
+        let rect = Rect { left, top, width: right - left, height: bottom - top };
+        let pixels = front(pixels, rect.area() * 4)?;
         let mut config =
             WebPDecoderConfig::new().map_err(|()| Error::internal("libwebp is of another version"))?;
         (config.output.colorspace, config.output.is_external_memory) = (WEBP_CSP_MODE::MODE_RGBA, 1);
-        config.output.u.RGBA = WebPRGBABuffer {
-            rgba: pixels.as_mut_ptr(),
-            stride: self.rect.width as i32 * 4,
-            size: pixels.len(),
-        };
+        let options = &mut config.options;
+        options.use_cropping = (rect != self.rect).into();
+        [options.crop_left, options.crop_top, options.crop_width, options.crop_height] =
+            [left, top, rect.width, rect.height].map(|value| value as i32);
+        config.output.u.RGBA =
+            WebPRGBABuffer { rgba: pixels.as_mut_ptr(), stride: rect.width as i32 * 4, size: pixels.len() };
         // SAFETY: reads only `data`, and checks the picture against the buffer's length before it writes.
         match unsafe { WebPDecode(self.data.as_ptr(), self.data.len(), &mut config) } {
-            VP8StatusCode::VP8_STATUS_OK => Ok(Region { rect: self.rect, format: Format::Rgbx }),
+            VP8StatusCode::VP8_STATUS_OK => Ok(Region { rect, format: Format::Rgbx }),
             VP8StatusCode::VP8_STATUS_OUT_OF_MEMORY => Err(Error::out_of_memory(pixels.len())),
             _ => Err(unreadable("the WebP is damaged")),
         }

@@ -7,15 +7,21 @@ use tarfeed_jpeg::{Rect, Region};
 use super::exif::Orientation;
 use super::pack::Packer;
 use super::picture::{Input, Picture, Values, front};
+use super::render::Renderer;
+use super::tiff_bands;
 use super::tiff_directory::is_tiff;
 use super::transform::{Mode, Viewing};
-use super::{Renderer, tiff_bands};
 use tarfeed_base::error::{Result, decoding};
 use tarfeed_base::room;
+use tarfeed_base::value::SeekPoints;
 use tarfeed_base::value::array::{Array, DType};
 
 /// Returns a picture file as RGB bytes `[height, width, 3]`, and whether those are other numbers than it stores.
-pub fn decode_colours(data: &[u8], seek_points: Option<&[u8]>, viewing: Viewing) -> Result<(Array, bool)> {
+pub fn decode_colours(
+    data: &[u8],
+    seek_points: Option<&SeekPoints>,
+    viewing: Viewing,
+) -> Result<(Array, bool)> {
     with_spare(|renderer| {
         let picture = Picture::new(Input::File(data, seek_points), Values::Colours)?;
         let _permit = picture.wait_for_memory()?;

@@ -138,10 +138,12 @@ impl MemberRecord {
         }
     }
 
+    #[inline]
     pub(super) fn field(&self) -> usize {
         self.offset_and_field.get() as usize % MAX_FIELDS
     }
 
+    #[inline]
     pub(super) fn extent(&self, is_line: bool) -> Extent {
         Extent {
             is_line,
@@ -204,6 +206,7 @@ impl<'a> Contents<'a> {
     }
 
     /// Returns where a section is said to be.
+    #[inline]
     pub(super) fn extent(&self, tag: Tag) -> Option<Range<u64>> {
         let section = self.entry(tag)?;
         Some(section.offset.get()..section.offset.get().checked_add(section.len.get())?)

@@ -4,7 +4,6 @@
 //! panics, even if a mapped index is cut short underneath.
 
 mod build;
-mod cache;
 mod fit;
 mod format;
 mod group;
@@ -14,10 +13,10 @@ mod store;
 mod tables;
 
 use std::collections::HashMap;
+use std::hint::black_box;
 use std::ops::Range;
 
 pub(crate) use build::Scan;
-pub use cache::cache_root;
 
 pub(crate) use format::FileVersion;
 use format::MAGIC as INDEX_MAGIC;
@@ -99,11 +98,13 @@ impl Index {
         Some(index)
     }
 
+    #[inline]
     fn records<T: FromBytes + KnownLayout + Immutable>(&self, section: &Range<usize>) -> &[T] {
         <[T]>::ref_from_bytes(&self.storage.bytes()[section.clone()]).unwrap_or_default()
     }
 
     /// Returns a sample's share of the section whose ends `end` reads.
+    #[inline]
     fn share(&self, sample: usize, end: impl Fn(&SampleRecord) -> U32) -> Range<usize> {
         let records = self.records::<SampleRecord>(&self.samples);
         let end_of = |sample| records.get(sample).map_or(0, |record| end(record).get() as usize);
@@ -160,12 +161,30 @@ impl Index {
         self.storage.is_intact()
     }
 
+    /// Brings what some indexes say of these samples into the CPU's cache. In a shuffle each look-up misses it
+    /// twice in a row, and only loops this short let the CPU wait for many of those misses at once.
+    pub fn warm(samples: &[(&Self, usize)], with_keys: bool) {
+        for (index, sample) in samples {
+            black_box(index.member_numbers(*sample));
+        }
+        for (index, sample) in samples {
+            let first =
+                index.records::<MemberRecord>(&index.members).get(index.member_numbers(*sample).start);
+            black_box((
+                first.map(MemberRecord::field),
+                with_keys.then(|| index.key(*sample).first().copied()),
+            ));
+        }
+    }
+
     /// Returns a sample's key.
+    #[inline]
     pub fn key(&self, sample: usize) -> &[u8] {
         self.storage.bytes()[self.keys.clone()].get(self.share(sample, |it| it.key_end)).unwrap_or_default()
     }
 
     /// Returns a sample's fields, in the order of the shard.
+    #[inline]
     pub(crate) fn members(&self, sample: usize) -> impl Iterator<Item = (&str, Extent)> + Clone {
         let (all, numbers) = (self.records::<MemberRecord>(&self.members), self.member_numbers(sample));
         let own = all.get(numbers.clone()).unwrap_or_default();
@@ -173,6 +192,7 @@ impl Index {
     }
 
     /// Returns the numbers of a sample's members. They are numbered through the whole shard, sample by sample.
+    #[inline]
     pub(crate) fn member_numbers(&self, sample: usize) -> Range<usize> {
         self.share(sample, |it| it.members_end)
     }
@@ -185,12 +205,14 @@ impl Index {
         self.field_and_extent(number, self.records(&self.members).get(number)?)
     }
 
+    #[inline(always)]
     fn field_and_extent(&self, number: usize, record: &MemberRecord) -> Option<(&str, Extent)> {
         let (field, extent) = (self.fields.get(record.field())?, record.extent(self.is_of_lines()));
         let long_name = self.is_copied.then(|| self.long_name(number, field, extent)).flatten();
         Some((field, Extent { long_name, ..extent }))
     }
 
+    #[cold]
     fn long_name(&self, member: usize, field: &str, extent: Extent) -> Option<LongName> {
         let header = extent.with_header().start;
         let before =

@@ -65,7 +65,7 @@ impl Store {
     fn kept_as(&self, path: Option<PathBuf>, index: Index) -> Index {
         let Some(path) = path else { return index };
         let same = || self.load(&path).filter(|kept| kept.storage.bytes() == index.storage.bytes());
-        same().or_else(|| self.cache.save(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
+        same().or_else(|| self.save(&path, index.storage.bytes()).then(same)?).unwrap_or(index)
     }
 }
 

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::cache::IndexCache;
 use super::{FileVersion, Index, format};
+use crate::cache_folder::CacheFolder;
 use crate::io::{self, Storage};
 use tarfeed_base::error::{Error, Result};
 
@@ -24,18 +24,38 @@ pub(crate) enum IndexOrigin {
 
 /// What finds, makes and saves indexes.
 pub(crate) struct Store {
-    pub(super) cache: IndexCache,
+    pub(super) cache: CacheFolder,
+    warned: std::sync::Once,
     /// Whether small indexes are mapped too, for a process that has no other use for its mappings.
     pub(crate) maps_all: bool,
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self { cache: IndexCache::new(), maps_all: false }
+        Self {
+            cache: CacheFolder::new("index", INDEX_SUFFIX, std::time::Duration::ZERO),
+            warned: std::sync::Once::new(),
+            maps_all: false,
+        }
     }
 }
 
 impl Store {
+    /// Saves an index in the cache, and returns whether it could.
+    pub(super) fn save(&self, path: &Path, bytes: &[u8]) -> bool {
+        let room = self.cache.make_room(bytes.len() as u64);
+        let saved = room.and_then(|_| io::replace(path, bytes, io::private::FILE_MODE));
+        if let (Err(error), Some(folder)) = (&saved, path.parent()) {
+            self.warned.call_once(|| {
+                tracing::warn!(
+                    "cannot keep indexes in {folder:?}: {error}; shards will be scanned at every start \
+                     until XDG_CACHE_HOME names a writable folder, or `tarfeed index` is run on them"
+                );
+            });
+        }
+        saved.is_ok()
+    }
+
     /// Finds or makes the index of a local shard, and says where it came from. `variant` names the selection of
     /// members, and is empty for all of them; only then is an index beside the shard read, or with `write_beside`
     /// written in place of one in the cache.
@@ -92,7 +112,7 @@ impl Store {
                 self::write_beside(path, bytes)?;
                 Some(beside)
             }
-            IndexOrigin::Scan => cached.filter(|cached| self.cache.save(cached, bytes)),
+            IndexOrigin::Scan => cached.filter(|cached| self.save(cached, bytes)),
             _ => None,
         };
         // Mapped, the index is shared by the ranks of a machine and can be paged out.

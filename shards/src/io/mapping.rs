@@ -1,6 +1,8 @@
 //! Guarded file mappings, within a budget for the whole process.
 
 use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, fence};
 
@@ -17,12 +19,15 @@ pub struct Mapping {
     // Dropped before `map`, so that the guard never covers an address that is no longer ours.
     watch: Watch,
     map: Mmap,
+    /// Whether the file is this user's. Of any other, the kernel says that all pages are in memory.
+    is_own: bool,
 }
 
 impl Mapping {
     /// Maps a file, or returns `None` if it is better read than mapped, or cannot be mapped.
     pub fn new(file: &File, len: u64) -> Option<Self> {
         let len = usize::try_from(len).ok().filter(|&len| len > 0 && is_local(file))?;
+        let is_own = file.metadata().is_ok_and(|metadata| metadata.uid() == super::private::user_id());
         let budget = tarfeed_base::budget::mapping_limit() as usize;
         MAPPED_BYTES
             .fetch_update(Relaxed, Relaxed, |used| used.checked_add(len).filter(|&sum| sum <= budget))
@@ -34,7 +39,7 @@ impl Mapping {
                 .len(len)
                 .map(file)
                 .ok()
-                .and_then(|map| Some(Self { watch: Watch::new(&map)?, map }))
+                .and_then(|map| Some(Self { watch: Watch::new(&map)?, map, is_own }))
         };
         if mapping.is_none() {
             MAPPED_BYTES.fetch_sub(len, Relaxed);
@@ -44,6 +49,20 @@ impl Mapping {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    /// Returns whether a range is known to be in the page cache. Asking costs far less than fetching it anyway.
+    pub fn is_cached(&self, range: &Range<u64>) -> bool {
+        let start = range.start as usize / page_size() * page_size();
+        let (Some(pages), mut states) = (self.map.get(start..range.end as usize), [0; 1024]) else {
+            return false;
+        };
+        let Some(states) = states.get_mut(..pages.len().div_ceil(page_size())) else { return false };
+        // SAFETY: `pages` is mapped and begins at a page, and `states` has a byte for each of its pages.
+        self.is_own
+            && unsafe { libc::mincore(pages.as_ptr().cast_mut().cast(), pages.len(), states.as_mut_ptr()) }
+                == 0
+            && states.iter().all(|state| state & 1 == 1)
     }
 
     /// Returns where the last page starts. A cut within that page raises no signal, so it cannot be noticed.
@@ -70,7 +89,7 @@ impl Drop for Mapping {
 
 /// Returns whether a file is on a local file system. Over a network a fault can stall or fail where a read would be
 /// retried, and pages come one by one.
-fn is_local(file: &File) -> bool {
+pub(crate) fn is_local(file: &File) -> bool {
     const EXT4: u32 = 0xEF53;
     const XFS: u32 = 0x5846_5342;
     const BTRFS: u32 = 0x9123_683E;
@@ -79,4 +98,22 @@ fn is_local(file: &File) -> bool {
     const OVERLAY: u32 = 0x794C_7630;
     rustix::fs::fstatfs(file)
         .is_ok_and(|status| matches!(status.f_type as u32, EXT4 | XFS | BTRFS | F2FS | TMPFS | OVERLAY))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn only_pages_in_memory_count_as_cached() {
+        let (file, len) = (tempfile::tempfile().unwrap(), 64 << 20);
+        file.write_all_at(&[1; 10_000], 0).and_then(|()| file.set_len(len)).unwrap();
+        let Some(mut mapping) = Mapping::new(&file, len) else { return assert!(!is_local(&file)) };
+        assert!(mapping.is_cached(&(5000..9000)));
+        assert!(![5000..3 << 20, 0..len, len..len + 1].iter().any(|range| mapping.is_cached(range)));
+        mapping.is_own = false;
+        assert!(!mapping.is_cached(&(5000..9000)));
+    }
 }

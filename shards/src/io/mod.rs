@@ -16,6 +16,7 @@ pub(crate) use files::{free_space, open_regular, read_range};
 pub use files::{replace, will_need};
 pub(crate) use lock::{Lock, Sharing};
 pub use mapping::Mapping;
+pub(crate) use mapping::is_local;
 pub(crate) use open_files::OpenFiles;
 pub use ring::{Request, Ring};
 pub use sigbus::arm as arm_sigbus_guard;

@@ -8,7 +8,7 @@ use super::opener::probe;
 use super::range_lru::RangeLru;
 use super::{Archive, Opener, ShardSlot, Shards, open_file};
 use crate::compression::Compression;
-use crate::index::{self, FileVersion};
+use crate::index::FileVersion;
 use crate::source::{Listed, Location, Resolver};
 use tarfeed_base::error::{Error, Result, guarded};
 
@@ -55,7 +55,7 @@ impl Catalog {
 
     /// Returns the folders that opening and reading may write to.
     pub fn cache_folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.shards.opener.cache_dir.clone().into_iter().chain(index::cache_root())
+        self.shards.opener.cache_dir.clone().into_iter().chain(crate::cache_folder::cache_root())
     }
 
     /// Returns how many shards there are.

@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::index_budget::{INDEX_BUDGET, IndexAccount};
+use super::learned::LearnedPoints;
 use super::remote::SampleReader;
 use super::shard_bytes::FetchedMember;
-use super::{LocalRead, MemberSelection, Opener, RangeRequest, Shard, ShardSlot, open_all};
+use super::{FileKind, LocalRead, MemberSelection, Opener, RangeRequest, Shard, ShardSlot, open_all};
 use crate::io::OpenFiles;
 use tarfeed_base::error::Result;
 use tarfeed_base::value::{Blob, Progress, Sample, SampleField, Value};
@@ -33,6 +34,7 @@ pub struct Shards {
     pub starts: Arc<[u64]>,
     pub(super) files: OpenFiles,
     pub(super) index_files: OpenFiles,
+    pub(super) learned: Option<LearnedPoints>,
     indexes: IndexAccount,
     /// How many passes over the list have begun.
     passes: AtomicU64,
@@ -65,6 +67,7 @@ impl Shards {
         let shards = Self {
             files: OpenFiles::new(list.len()),
             index_files: OpenFiles::new(list.len()),
+            learned: LearnedPoints::new(list.len()),
             indexes: IndexAccount::new(&INDEX_BUDGET),
             passes: 0.into(),
             are_plain: !are_remote && !list.iter().any(ShardSlot::is_compressed),
@@ -173,10 +176,8 @@ impl Shards {
             if shard.ranged().is_none() {
                 self.local_read(place.shard, extent.with_header()).add_to(reads);
             }
-            if let Some(range) =
-                shard.seek_points(member, selection).filter(|_| shard.remote_index().is_none())
-            {
-                LocalRead { is_of_index: true, ..self.local_read(place.shard, range) }.add_to(reads);
+            if let Some(read) = self.read_of_seek_points((place.shard, &shard), member, selection) {
+                read.add_to(reads);
             }
         }
         bytes
@@ -213,22 +214,8 @@ impl Shards {
                     }),
                     None => self.local_read(place.shard, extent.with_header()).shard_bytes(reads, reading),
                 };
-                // The pixels are the same without seek points, so a failure to get them is none of the sample's.
-                let seek_points = shard.seek_points(member, selection).and_then(|range| {
-                    let shard_bytes = match shard.remote_index() {
-                        Some(index) => {
-                            requests.iter().find(|request| request.holds(index, &range))?.arrived()?
-                        }
-                        None => {
-                            let local_read = LocalRead {
-                                is_of_index: true,
-                                ..self.local_read(place.shard, range.clone())
-                            };
-                            local_read.shard_bytes(reads, reading).ok()?
-                        }
-                    };
-                    shard_bytes.part(&range).map(<[u8]>::to_vec)
-                });
+                let seek_points =
+                    self.seek_points((place.shard, shard), member, (selection, requests), (reads, reading));
                 let blob = shard_bytes.and_then(|shard_bytes| match shard.index.sparse(extent) {
                     Some(sparse) => shard_bytes.with(extent, |stored| sparse.expand(stored))?.map(Blob::from),
                     None => Ok(Blob::lent_by(FetchedMember {
@@ -250,8 +237,8 @@ impl Shards {
         shard.check_index().map(|()| sample)
     }
 
-    fn local_read(self: &Arc<Self>, shard: usize, range: Range<u64>) -> LocalRead {
-        LocalRead { shards: self.clone(), shard, is_of_index: false, range, fetched: None }
+    pub(super) fn local_read(self: &Arc<Self>, shard: usize, range: Range<u64>) -> LocalRead {
+        LocalRead { shards: self.clone(), shard, kind: FileKind::Shard, range, fetched: None }
     }
 }
 

@@ -9,17 +9,28 @@ use std::time::Duration;
 use super::list::timed;
 use super::{Shard, ShardBytes, Shards};
 use crate::coalesce::Coalescing;
-use tarfeed_base::error::Result;
+use tarfeed_base::error::{Error, Result};
 
-/// A range of a shard, or of its index, that some samples need. If it has not been fetched ahead, it is read on first
+/// Which of a shard's files a range is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    /// The shard itself.
+    Shard,
+    /// The index beside it.
+    Index,
+    /// The seek points that have been learned for it.
+    Learned,
+}
+
+/// A range of a shard, or of a file about it, that some samples need. If it has not been fetched ahead, it is read on first
 /// use.
 pub struct LocalRead {
     /// The list that its shard is in.
     pub shards: Arc<Shards>,
     /// The number of its shard in that list.
     pub shard: usize,
-    /// Whether it is a range of the index, and not of the shard.
-    pub is_of_index: bool,
+    /// The file that it is in.
+    pub kind: FileKind,
     /// The bytes that are needed.
     pub range: Range<u64>,
     /// Those bytes, once they have been fetched.
@@ -29,9 +40,13 @@ pub struct LocalRead {
 impl LocalRead {
     /// Returns the file that the range is in.
     pub fn file(&self) -> Result<Arc<File>> {
-        match self.is_of_index {
-            true => self.shards.index_files.get(self.shard, || self.shards.shard(self.shard)?.open_index()),
-            false => self.shards.file(self.shard),
+        let Self { shards, shard, .. } = self;
+        match (self.kind, &shards.learned) {
+            (FileKind::Shard, _) => shards.file(*shard),
+            (FileKind::Learned, Some(learned)) => {
+                learned.file(*shard, &*shards.shard(*shard)?).map_err(|error| Error::io("open it", &error))
+            }
+            _ => shards.index_files.get(*shard, || shards.shard(*shard)?.open_index()),
         }
     }
 
@@ -46,11 +61,10 @@ impl LocalRead {
     }
 
     fn is_in_file_of(&self, other: &Self) -> bool {
-        (self.shard, self.is_of_index) == (other.shard, other.is_of_index)
-            && Arc::ptr_eq(&self.shards, &other.shards)
+        (self.shard, self.kind) == (other.shard, other.kind) && Arc::ptr_eq(&self.shards, &other.shards)
     }
 
-    /// Joins the last read of the same file if that is near, or else is added. Those of shards and of indexes
+    /// Joins the last read of the same file if that is near, or else is added. Those of shards and of seek points
     /// alternate.
     pub(super) fn add_to(self, reads: &mut Vec<Self>) {
         let takes_it = |last: &mut Self| {

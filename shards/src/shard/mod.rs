@@ -7,6 +7,7 @@ mod catalog;
 mod compressed;
 mod identity;
 mod index_budget;
+mod learned;
 mod list;
 mod local_read;
 mod member_cache;
@@ -16,6 +17,7 @@ mod range_lru;
 mod remote;
 mod seek_points;
 mod shard_bytes;
+mod sidecars;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -33,13 +35,12 @@ pub use catalog::Catalog;
 use compressed::Compressed;
 use identity::FileIdentity;
 pub use list::{Place, Shards};
-pub use local_read::LocalRead;
+pub use local_read::{FileKind, LocalRead};
 pub use opener::Opener;
 pub use parallel_open::OpenProgress;
 pub use parallel_open::open_all;
 pub use remote::{RangeRequest, Remote};
-pub use seek_points::SeekPoints;
-pub use seek_points::{SeekPointFinder, add_seek_points};
+pub use seek_points::{SeekPointFinder, SeekPointTotals, add_seek_points};
 pub use shard_bytes::ShardBytes;
 pub use slot::ShardSlot;
 
@@ -55,6 +56,11 @@ pub trait MemberSelection {
 
     /// Returns whether pictures will be decoded, so that their seek points are of use.
     fn decodes_pictures(&self) -> bool;
+
+    /// Returns whether a member of this name and size may be such a picture, and have seek points to learn.
+    fn may_learn(&self, _name: &str, _size: u64) -> bool {
+        false
+    }
 }
 
 /// One tar or JSON Lines file of a dataset.

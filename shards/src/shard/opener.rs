@@ -179,7 +179,8 @@ impl Opener {
 
     fn cache(&self) -> Result<Arc<Cache>> {
         let make = || {
-            let folder = self.cache_dir.clone().or_else(|| Some(index::cache_root()?.join("shards")));
+            let folder =
+                self.cache_dir.clone().or_else(|| Some(crate::cache_folder::cache_root()?.join("shards")));
             let folder = folder.ok_or_else(|| {
                 Error::new(ErrorKind::Io, "there is no home folder to unpack it in", "name a cache_dir")
             })?;

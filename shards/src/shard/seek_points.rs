@@ -25,12 +25,12 @@ pub trait SeekPointFinder: Default {
 /// How many pictures have seek points, and the bytes of those.
 #[derive(Clone, Copy, Default)]
 #[allow(missing_docs)]
-pub struct SeekPoints {
+pub struct SeekPointTotals {
     pub pictures: u64,
     pub bytes: u64,
 }
 
-impl SeekPoints {
+impl SeekPointTotals {
     fn of(sizes: impl Iterator<Item = u64>) -> Self {
         let sizes = sizes.filter(|&size| size > 0);
         sizes.fold(Self::default(), |sum, size| Self { pictures: sum.pictures + 1, bytes: sum.bytes + size })
@@ -42,14 +42,14 @@ impl SeekPoints {
 pub fn add_seek_points<F: SeekPointFinder>(
     shard: &Shard,
     progress: &(dyn Fn(u64) + Sync),
-) -> Result<SeekPoints> {
+) -> Result<SeekPointTotals> {
     let members = 0..shard.index.member_count();
     if shard.has_sound_seek_points() {
         let ranges = members.filter_map(|member| shard.index.seek_points(member));
-        return Ok(SeekPoints::of(ranges.map(|range| range.end - range.start)));
+        return Ok(SeekPointTotals::of(ranges.map(|range| range.end - range.start)));
     }
     let found = shard.find_seek_points::<F>(progress).map_err(|error| error.in_shard(&shard.name))?;
-    let total = SeekPoints::of(found.iter().map(|points| points.len() as u64));
+    let total = SeekPointTotals::of(found.iter().map(|points| points.len() as u64));
     if total.pictures > 0 {
         let bytes = shard.index.with_seek_points(&found);
         shard.check_index()?;

@@ -8,7 +8,7 @@ use super::{Shard, changed, truncated};
 use crate::io::Storage;
 use crate::tar::{self, Extent};
 use tarfeed_base::error::Result;
-use tarfeed_base::value::ByteOwner;
+use tarfeed_base::value::{ByteOwner, SeekPoints};
 
 /// Some of a shard's bytes, in memory.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ pub(super) struct FetchedMember {
     pub(super) sample: usize,
     pub(super) extent: Extent,
     pub(super) shard_bytes: ShardBytes,
-    pub(super) seek_points: Option<Vec<u8>>,
+    pub(super) seek_points: Option<Arc<SeekPoints>>,
 }
 
 impl ByteOwner for FetchedMember {
@@ -82,7 +82,7 @@ impl ByteOwner for FetchedMember {
         })
     }
 
-    fn seek_points(&self) -> Option<&[u8]> {
-        self.seek_points.as_deref()
+    fn seek_points(&self) -> Option<&Arc<SeekPoints>> {
+        self.seek_points.as_ref()
     }
 }

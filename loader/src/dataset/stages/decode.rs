@@ -166,7 +166,8 @@ impl Decode {
                 image::decode_stored(data, self.viewing.exif).map(|array| Some(array.into()))
             }
             Format::Picture(_) => {
-                let (array, maps_values) = image::decode_colours(data, bytes.seek_points(), self.viewing)?;
+                let (array, maps_values) =
+                    image::decode_colours(data, bytes.seek_points().map(AsRef::as_ref), self.viewing)?;
                 *has_lost_values |= maps_values;
                 Ok(Some(array.into()))
             }

@@ -9,6 +9,7 @@ use tarfeed_base::call_lock::{CallLock, Function};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::Sample;
+use tarfeed_shards::index::Index;
 use tarfeed_shards::shard::{LocalRead, Place, RangeRequest, Shards};
 
 /// The size that a row is taken to have, so that rows share a task as small samples do.
@@ -101,6 +102,19 @@ impl Pipeline {
             .then_some((shards, place, projection))
     }
 
+    /// Speeds up the look-ups of these items in their indexes, which are about to be made.
+    pub(crate) fn warm<'a>(&self, items: impl Iterator<Item = &'a Item>, with_keys: bool) {
+        let in_index = |item: &Item| {
+            let (Origin::Shards(shards), &Body::At(number)) = (&self.chains[item.chain].0.origin, &item.body)
+            else {
+                return None;
+            };
+            let Place { shard, sample } = shards.place(number);
+            Some((&shards.list[shard].pinned()?.index, sample))
+        };
+        Index::warm(&items.map_while(in_index).collect::<Vec<_>>(), with_keys);
+    }
+
     /// Adds the ranges that an item needs, and returns about how many bytes it takes in.
     pub(crate) fn add_reads(&self, item: &Item, reads: &mut Vec<LocalRead>) -> u64 {
         let (chain, projection) = &self.chains[item.chain];
@@ -122,6 +136,7 @@ impl Pipeline {
         is_wanted: &dyn Fn() -> bool,
         finish: impl FnOnce(&mut Chunk),
     ) -> Vec<(Result<Sample>, u64)> {
+        self.warm(items.clone(), true);
         let mut all_in_flight: Vec<_> = items.clone().map(|item| self.load(item, (reads, reading))).collect();
         let mut used: Vec<usize> = items.clone().map(|item| item.chain).collect();
         used.sort_unstable();

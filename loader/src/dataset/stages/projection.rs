@@ -5,7 +5,7 @@ use glob::Pattern;
 use super::Stage;
 use super::rename::{From, matches};
 use tarfeed_base::value::FieldSelector;
-use tarfeed_media::codec::Format;
+use tarfeed_media::codec::{Format, may_have_seek_points};
 use tarfeed_shards::shard::MemberSelection;
 
 /// The set of members to read. It may take in more than is needed, and never less.
@@ -64,6 +64,10 @@ impl Projection {
 impl MemberSelection for Projection {
     fn decodes_pictures(&self) -> bool {
         self.pictures
+    }
+
+    fn may_learn(&self, name: &str, size: u64) -> bool {
+        may_have_seek_points(name, size) != Some(false)
     }
 
     fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool {

@@ -1,8 +1,11 @@
 //! Batch memory for arrays that stay on the CPU.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use crossbeam_queue::ArrayQueue;
+use crossbeam_channel::{Receiver, Sender};
 use memmap2::{Advice, MmapMut};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -12,6 +15,9 @@ use tarfeed_base::error::{Error, Result};
 /// The smallest buffer that is mapped. Larger buffers are mapped, and reused so that their pages are faulted in
 /// only once. Smaller ones come from the heap, since a program may keep more of them than it can have mappings.
 const MIN_MAPPED_BYTES: usize = 1 << 20;
+/// How long a full pool waits for a buffer before it maps one more. A loop holds two batches only until it has
+/// reassigned its variable, and the workers have other batches to make meanwhile.
+const WAIT_FOR_SPARE: Duration = Duration::from_millis(20);
 
 pub(crate) struct HostMemory;
 
@@ -21,13 +27,17 @@ impl BatchMemory for HostMemory {
     }
 
     fn pool(&self, row_bytes: usize, _: Option<&Conversion>, spares: usize) -> Result<Box<dyn BufferPool>> {
-        Ok(Box::new(HostPool { row_bytes, spares: Arc::new(ArrayQueue::new(spares)) }))
+        let (returns, spares) = crossbeam_channel::bounded(spares);
+        Ok(Box::new(HostPool { row_bytes, spares, returns: Arc::new(returns), mapped: 0.into() }))
     }
 }
 
 struct HostPool {
     row_bytes: usize,
-    spares: Arc<ArrayQueue<MmapMut>>,
+    spares: Receiver<MmapMut>,
+    returns: Arc<Sender<MmapMut>>,
+    /// How many buffers it has mapped.
+    mapped: AtomicUsize,
 }
 
 impl BufferPool for HostPool {
@@ -37,17 +47,20 @@ impl BufferPool for HostPool {
             let lines = Line::new_vec_zeroed(len.div_ceil(size_of::<Line>()));
             return Ok(Box::new(Small(lines.map_err(|_| Error::out_of_memory(len))?)));
         }
-        let map = match self.spares.pop().filter(|map| map.len() >= len) {
+        let is_full = self.spares.capacity() == Some(self.mapped.load(Relaxed) + 1);
+        let spare = self.spares.recv_timeout(if is_full { WAIT_FOR_SPARE } else { Duration::ZERO });
+        let map = match spare.ok().filter(|map| map.len() >= len) {
             Some(map) => map,
             None => {
                 let map = MmapMut::map_anon(len).map_err(|_| Error::out_of_memory(len))?;
                 _ = map.advise(Advice::HugePage);
+                self.mapped.fetch_add(1, Relaxed);
                 map
             }
         };
         Ok(Box::new(Large {
             map: Some(map),
-            spares: Arc::downgrade(&self.spares),
+            spares: Arc::downgrade(&self.returns),
             generation: tarfeed_base::fork::fork_generation(),
         }))
     }
@@ -76,7 +89,7 @@ impl Buffer for Small {
 struct Large {
     /// The memory, which is `None` only while being dropped.
     map: Option<MmapMut>,
-    spares: Weak<ArrayQueue<MmapMut>>,
+    spares: Weak<Sender<MmapMut>>,
     /// The fork generation that made it. A forked child's copy of the queue may be stuck halfway through another
     /// thread's turn.
     generation: u32,
@@ -101,7 +114,7 @@ impl Drop for Large {
         if let (Some(map), Some(spares)) = (self.map.take(), self.spares.upgrade())
             && self.generation == tarfeed_base::fork::fork_generation()
         {
-            _ = spares.push(map);
+            _ = spares.try_send(map);
         }
     }
 }

@@ -27,6 +27,6 @@ pub trait BatchMemory: Send + Sync {
 /// Hands out buffers, and takes them back when they are dropped.
 pub trait BufferPool: Send + Sync {
     /// Returns a buffer for at least `rows` samples that nothing else reads or writes. It may wait for a
-    /// device, but never for the holder of another buffer.
+    /// device, but only a moment for the holder of another buffer.
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>>;
 }

@@ -21,9 +21,11 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// Converts one image on the CPU.
+    /// Converts some images on the CPU.
     pub fn apply(&self, bytes: &[u8], result: &mut [u8]) {
+        let values = self.pixels * self.channels;
         for (at, element) in result.chunks_exact_mut(self.element_size).enumerate() {
+            let (bytes, at) = (&bytes[at - at % values..], at % values);
             let (pixel, channel) = if self.planar {
                 (at % self.pixels, at / self.pixels)
             } else {

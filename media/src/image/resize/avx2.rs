@@ -1,4 +1,4 @@
-//! Bilinear resizing of RGBX pixels with AVX2: the case that nearly every training run spends time in.
+//! Bilinear and bicubic resizing of RGBX pixels with AVX2: the cases that nearly every training run spends time in.
 //!
 //! It gives the same bytes as `fast_image_resize`, which serves all other cases and CPUs, so it rounds
 //! as that does: 16-bit weights, rows first, a byte between the passes. It is faster because it
@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 
 use super::Sink;
-use super::weights::Weights;
+use super::weights::{Filter, Weights};
 
 const PIXEL: usize = 4;
 const VECTOR: usize = 32;
@@ -24,8 +24,8 @@ pub(super) struct InputPixels<'a> {
     pub(super) height: usize,
 }
 
-/// A bilinear resizer, which exists only where the CPU has AVX2.
-pub(super) struct Bilinear {
+/// A resizer, which exists only where the CPU has AVX2.
+pub(super) struct Convolver {
     rows: Weights,
     columns: Weights,
     /// Where in `line` each output pixel's taps begin, in blocks.
@@ -40,7 +40,7 @@ pub(super) struct Bilinear {
     row: Vec<[u8; VECTOR]>,
 }
 
-impl Bilinear {
+impl Convolver {
     pub(super) fn detect() -> Option<Self> {
         let (rows, columns, block_starts, block_weights, line, last_start, row) = Default::default();
         is_x86_feature_detected!("avx2").then_some(Self {
@@ -54,7 +54,7 @@ impl Bilinear {
         })
     }
 
-    /// Returns whether [`Bilinear::resize`] takes a source this wide.
+    /// Returns whether [`Convolver::resize`] takes a source this wide.
     pub(super) fn accepts(width: usize) -> bool {
         width >= BLOCK
     }
@@ -63,7 +63,7 @@ impl Bilinear {
     pub(super) fn resize(
         &mut self,
         source: InputPixels,
-        window: &[Range<f64>; 2],
+        window: (Filter, &[Range<f64>; 2]),
         mirror: bool,
         size: (usize, usize),
         sink: Sink,
@@ -76,31 +76,37 @@ impl Bilinear {
     fn resize_with_avx2(
         &mut self,
         source: InputPixels,
-        [x, y]: &[Range<f64>; 2],
+        (filter, [x, y]): (Filter, &[Range<f64>; 2]),
         mirror: bool,
         (width, height): (usize, usize),
         sink: Sink,
     ) {
-        self.rows.compute(y, source.height, height);
-        self.columns.compute(x, source.width, width);
+        self.rows.compute(filter, y, source.height, height);
+        self.columns.compute(filter, x, source.width, width);
         self.arrange_columns(width, mirror);
         self.line.resize((source.width + 2 * self.columns.pairs_each + 2) * PIXEL, 0);
         self.row.resize(self.block_starts.len(), [0; VECTOR]);
+        let mut taps = Vec::new();
         for number in 0..height {
             // Fixed counts let the compiler keep the usual few rows and weights in registers.
             match self.rows.pairs_used(number) {
                 1 => blend_rows(self.taps::<1>(source, number), self.rows.fraction_bits, &mut self.line),
                 2 => blend_rows(self.taps::<2>(source, number), self.rows.fraction_bits, &mut self.line),
                 3 => blend_rows(self.taps::<3>(source, number), self.rows.fraction_bits, &mut self.line),
+                4 => blend_rows(self.taps::<4>(source, number), self.rows.fraction_bits, &mut self.line),
                 pairs => {
-                    let taps: Vec<_> = (0..pairs).map(|pair| self.tap(source, number, pair)).collect();
-                    blend_rows(taps, self.rows.fraction_bits, &mut self.line);
+                    taps.clear();
+                    taps.extend((0..pairs).map(|pair| self.tap(source, number, pair)));
+                    blend_rows(&taps, self.rows.fraction_bits, &mut self.line);
                 }
             }
             match self.columns.pairs_each {
                 1 => self.blend_columns::<1>(),
                 2 => self.blend_columns::<2>(),
                 3 => self.blend_columns::<3>(),
+                4 => self.blend_columns::<4>(),
+                5 => self.blend_columns::<5>(),
+                6 => self.blend_columns::<6>(),
                 _ => self.blend_columns::<0>(),
             }
             sink(number * width, &self.row.as_flattened()[..width * PIXEL]);

@@ -22,7 +22,7 @@ use tarfeed_base::error::{Error, Result};
 fn filter(interpolation: Interpolation) -> Option<(FilterType, f64)> {
     match interpolation {
         Interpolation::Nearest => None,
-        Interpolation::Bilinear => Some((FilterType::Bilinear, 1.0)),
+        Interpolation::Bilinear | Interpolation::Random => Some((FilterType::Bilinear, 1.0)),
         Interpolation::Bicubic => Some((FilterType::CatmullRom, 2.0)),
         Interpolation::Lanczos => Some((FilterType::Lanczos3, 3.0)),
     }
@@ -42,7 +42,7 @@ pub(super) struct Resizer {
     resized: Vec<u8>,
     general: fast_image_resize::Resizer,
     #[cfg(target_arch = "x86_64")]
-    bilinear: Option<avx2::Bilinear>,
+    fast: Option<avx2::Convolver>,
 }
 
 impl Default for Resizer {
@@ -51,7 +51,7 @@ impl Default for Resizer {
             resized: Vec::new(),
             general: fast_image_resize::Resizer::new(),
             #[cfg(target_arch = "x86_64")]
-            bilinear: avx2::Bilinear::detect(),
+            fast: avx2::Convolver::detect(),
         }
     }
 }
@@ -69,13 +69,13 @@ impl Resizer {
         let job = ResizeJob { geometry, needed: needed(geometry, interpolation), held: region.rect };
         let pixels = &pixels[..region.rect.area() * region.format.pixel_size()];
         let (width, height) = (geometry.x.output as usize, geometry.y.output as usize);
-        let is_padded =
-            [geometry.x, geometry.y].iter().any(|axis| axis.covered().len() < axis.output as usize);
+        let is_padded = geometry.is_padded();
 
         #[cfg(target_arch = "x86_64")]
-        if let Some(bilinear) = &mut self.bilinear
-            && (interpolation, region.format, is_padded) == (Interpolation::Bilinear, Format::Rgbx, false)
-            && avx2::Bilinear::accepts(job.needed.width as usize)
+        if let Some(fast) = &mut self.fast
+            && let Some(filter) = weights::Filter::of(interpolation)
+            && (region.format, is_padded) == (Format::Rgbx, false)
+            && avx2::Convolver::accepts(job.needed.width as usize)
         {
             let (stride, (left, top)) = (job.held.width as usize * 4, job.corner());
             let pixels = &pixels[top as usize * stride + left as usize * 4..];
@@ -85,7 +85,7 @@ impl Resizer {
                 width: job.needed.width as usize,
                 height: job.needed.height as usize,
             };
-            bilinear.resize(source, &job.window(), geometry.flipped, (width, height), sink);
+            fast.resize(source, (filter, &job.window()), geometry.flipped, (width, height), sink);
             return Ok(());
         }
 
@@ -226,15 +226,15 @@ fn nearest(axis: Axis, end: u32) -> impl Iterator<Item = u32> {
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
-    use crate::image::{Choice, Crop, Transform};
+    use crate::image::{Crop, Transform};
     use tarfeed_base::random::{Random, RngDomain};
 
     #[test]
     fn the_avx2_path_gives_the_bytes_of_the_general_one() {
         let mut rng = fastrand::Rng::with_seed(0);
-        let (mut fast, mut general) = (Resizer::default(), Resizer { bilinear: None, ..Resizer::default() });
-        assert_eq!(fast.bilinear.is_some(), is_x86_feature_detected!("avx2"));
-        for seed in 0..3000 {
+        let (mut fast, mut general) = (Resizer::default(), Resizer { fast: None, ..Resizer::default() });
+        assert_eq!(fast.fast.is_some(), is_x86_feature_detected!("avx2"));
+        for seed in 0..5000 {
             let longest = rng.choice([12, 60, 300]).unwrap();
             let rect = Rect::whole(rng.u32(1..longest), rng.u32(1..longest));
             let mut pixels = vec![0; rect.area() * 4];
@@ -247,14 +247,15 @@ mod tests {
                 flip: true,
                 ..Transform::new((height, width))
             };
-            let choice = Choice::Draw(Random::new(RngDomain::Augmentation, &[seed]));
-            let geometry = Geometry::new(&spec, choice, rect.width, rect.height);
+            let random = Random::new(RngDomain::Augmentation, &[seed]);
+            let geometry = Geometry::draw(&spec, random, (rect.width, rect.height));
+            let filter = rng.choice([Interpolation::Bilinear, Interpolation::Bicubic]).unwrap();
             let [fast, general] = [&mut fast, &mut general].map(|resizer| {
                 let mut output = vec![0; (height * width * 4) as usize];
                 let source = (Region { rect, format: Format::Rgbx }, &pixels[..]);
                 let mut sink =
                     |first: usize, pixels: &[u8]| output[4 * first..][..pixels.len()].copy_from_slice(pixels);
-                resizer.resize(geometry, Interpolation::Bilinear, source, &mut sink).unwrap();
+                resizer.resize(geometry, filter, source, &mut sink).unwrap();
                 output
             });
             assert!(fast == general, "{geometry:?}");

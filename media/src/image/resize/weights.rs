@@ -1,13 +1,49 @@
-//! The weights of the bilinear filter along one axis, rounded as `fast_image_resize` rounds them.
+//! The weights of a filter along one axis, rounded as `fast_image_resize` rounds them.
 
 use std::arch::x86_64::*;
 use std::ops::Range;
 
 use zerocopy::transmute;
 
+use crate::image::Interpolation;
+
 const MAX_FRACTION_BITS: i32 = 21;
 /// Output pixels in a vector of exact weights.
 const GROUP: usize = 4;
+
+/// The filters that have weights here, each with its radius.
+#[derive(Clone, Copy)]
+pub(super) enum Filter {
+    Bilinear = 1,
+    Bicubic = 2,
+}
+
+impl Filter {
+    pub(super) fn of(interpolation: Interpolation) -> Option<Self> {
+        match interpolation {
+            Interpolation::Bilinear => Some(Self::Bilinear),
+            Interpolation::Bicubic => Some(Self::Bicubic),
+            _ => None,
+        }
+    }
+
+    /// Returns its heights at these distances.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn heights(self, x: __m256d) -> __m256d {
+        let all = |value: f64| _mm256_set1_pd(value);
+        let step = |sum, addend: f64| _mm256_add_pd(_mm256_mul_pd(sum, x), all(addend));
+        let is_below = |bound: f64| _mm256_cmp_pd::<_CMP_LT_OQ>(x, all(bound));
+        match self {
+            Self::Bilinear => _mm256_max_pd(_mm256_sub_pd(all(1.0), x), all(0.0)),
+            Self::Bicubic => {
+                let inner = step(_mm256_mul_pd(step(all(1.5), -2.5), x), 1.0);
+                let outer = _mm256_mul_pd(step(step(_mm256_sub_pd(x, all(5.0)), 8.0), -4.0), all(-0.5));
+                _mm256_blendv_pd(_mm256_and_pd(outer, is_below(2.0)), inner, is_below(1.0))
+            }
+        }
+    }
+}
 
 /// One axis's filter: for each output pixel, the first source pixel and equally many weights from there on.
 #[derive(Default)]
@@ -24,10 +60,11 @@ pub(super) struct Weights {
 impl Weights {
     /// Computes the weights. Taps past the source's `len` pixels get no weight.
     #[target_feature(enable = "avx2")]
-    pub(super) fn compute(&mut self, window: &Range<f64>, len: usize, outputs: usize) {
+    pub(super) fn compute(&mut self, filter: Filter, window: &Range<f64>, len: usize, outputs: usize) {
         let all = |value: f64| _mm256_set1_pd(value);
         let scale = (window.end - window.start) / outputs as f64;
-        let (radius, slope, last) = (scale.max(1.0), 1.0 / scale.max(1.0), all((len - 1) as f64));
+        let (radius, slope, last) =
+            (f64::from(filter as u8) * scale.max(1.0), 1.0 / scale.max(1.0), all((len - 1) as f64));
         self.pairs_each = radius.ceil() as usize;
         self.starts.clear();
         self.exact.resize(outputs.div_ceil(GROUP) * 2 * self.pairs_each, all(0.0));
@@ -42,8 +79,7 @@ impl Weights {
             for weight in weights.iter_mut() {
                 let distance =
                     _mm256_andnot_pd(all(-0.0), _mm256_mul_pd(_mm256_sub_pd(at, centre), all(slope)));
-                let height = _mm256_max_pd(_mm256_sub_pd(all(1.0), distance), all(0.0));
-                *weight = _mm256_and_pd(height, _mm256_cmp_pd::<_CMP_LE_OQ>(at, last));
+                *weight = _mm256_and_pd(filter.heights(distance), _mm256_cmp_pd::<_CMP_LE_OQ>(at, last));
                 (at, sum) = (_mm256_add_pd(at, all(1.0)), _mm256_add_pd(sum, *weight));
             }
             for weight in weights {
@@ -64,10 +100,14 @@ impl Weights {
             (1..MAX_FRACTION_BITS).find(|&bits| overflows(bits + 1)).unwrap_or(MAX_FRACTION_BITS);
         let (one, half) =
             (_mm256_set1_pd(f64::from(1 << self.fraction_bits)), _mm256_set1_pd(0.5_f64.next_down()));
-        let fixed = |weights| _mm256_cvttpd_epi32(_mm256_add_pd(_mm256_mul_pd(weights, one), half));
+        let fixed = |weights| {
+            let away_from_zero = _mm256_or_pd(half, _mm256_and_pd(weights, _mm256_set1_pd(-0.0)));
+            _mm256_cvttpd_epi32(_mm256_add_pd(_mm256_mul_pd(weights, one), away_from_zero))
+        };
         self.pairs.clear();
         for &[first, second] in self.exact.as_chunks().0 {
-            self.pairs.push(transmute!(_mm_or_si128(fixed(first), _mm_slli_epi32::<16>(fixed(second)))));
+            self.pairs
+                .push(transmute!(_mm_blend_epi16::<0xAA>(fixed(first), _mm_slli_epi32::<16>(fixed(second)))));
         }
     }
 

@@ -1,10 +1,12 @@
 """Huge JPEGs are shrunk in strips, with the pixels that decoding them whole gives."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tarfeed
 from PIL import Image
-from support import command, encode, output_of, run_python, write_tar
+from support import encode, output_of, run_python, write_tar
 
 SPECS = {
     "plain": {"size": 224},
@@ -40,17 +42,18 @@ def huge(tmp_path_factory):
     return write_tar(tmp_path_factory.mktemp("huge") / "x.tar", members)
 
 
-def test_strips_give_the_pixels_of_a_whole_decode(huge):
+def test_strips_give_the_pixels_of_a_whole_decode(huge, cache):
     def read(data, names=SPECS):
         fields = {name: tarfeed.Image("jpg", **SPECS[name]) for name in names}
-        with tarfeed.Loader(data, fields, batch_size=4) as loader:
+        with tarfeed.Loader(data, fields, batch_size=4, epochs=1) as loader:
             return loader.read(), loader.stats()["seek_share"]
 
-    (whole, _), (strips, share) = read(tarfeed.open(huge).decode()), read(huge)
-    assert share == 0 and not [name for name in SPECS if not np.array_equal(strips[name], whole[name])]
-    command("index", "--jpeg", huge)
-    strips, share = read(huge, ["plain"])
-    assert share == 1 and np.array_equal(strips["plain"], whole["plain"])
+    # Outputs that share a picture share a whole decode, so each is read alone. The first teaches the seek points.
+    whole, _ = read(tarfeed.open(huge).decode())
+    shutil.rmtree(cache.with_name("seek-points"))
+    for number, name in enumerate(SPECS):
+        strips, share = read(huge, [name])
+        assert share == min(number, 1) and np.array_equal(strips[name], whole[name]), name
 
 
 def test_a_huge_photo_takes_far_less_memory_than_its_pixels(tmp_path):

@@ -19,7 +19,8 @@ KINDS = [{"subsampling": n % 3, "optimize": n % 2, "restart_marker_blocks": n //
 
 
 @pytest.fixture
-def shards(photos, tmp_path):
+def shards(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARFEED_NO_LEARNING", "1")
     return shutil.copytree(photos, tmp_path / "shards")
 
 
