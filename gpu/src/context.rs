@@ -1,41 +1,56 @@
-//! Finds the CUDA driver, and runs calls in a device's primary context, the one that torch uses.
+//! A device's primary context, the one that torch uses, and the kernels that are loaded in it.
+//!
+//! Both last as long as the process, since letting go of either would wait for all of the device's work.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::Mutex;
 
-use cudarc::driver::sys::{self, CUresult};
-use cudarc::driver::{DriverError, result};
+use tarfeed::internal::Unpoisoned;
 use tarfeed::{Error, ErrorKind, Result};
 
-const USE_CPU: &str = "or use the device \"cpu\" or \"auto\"";
+use crate::driver::{self, Driver, Handle, Status, USE_CPU};
 
-pub(crate) type Driver<T> = std::result::Result<T, DriverError>;
+const RELAXED_CAPTURE: c_int = 2;
+/// The most thread blocks in a grid's second dimension.
+pub(crate) const MAX_GRID_HEIGHT: usize = 65_535;
 
-/// Returns how many devices there are, or why there are none.
-pub(crate) fn device_count() -> Result<usize> {
-    // SAFETY: this loads the driver's library, which is meant to be loaded so. Any other call would
-    // panic if it is missing.
-    if !unsafe { sys::is_culib_present() } {
-        let cause = "there is no CUDA driver on this machine (libcuda.so was not found)";
-        return Err(Error::new(ErrorKind::Device, cause, format!("install NVIDIA's driver, {USE_CPU}")));
-    }
-    let count = result::init().and_then(|()| result::device::get_count());
-    count.map(|count| count as usize).map_err(|error| failure("start CUDA", error))
-}
+/// What some calls to the driver give.
+pub(crate) type Outcome<T = ()> = std::result::Result<T, Status>;
 
 /// A device's primary context.
 pub(crate) struct Context {
-    device: sys::CUdevice,
-    raw: sys::CUcontext,
+    driver: &'static Driver,
+    ordinal: usize,
+    device: c_int,
+    raw: Handle,
+    /// The modules that have been loaded, by their names.
+    modules: Mutex<HashMap<&'static str, Handle>>,
 }
 
-// SAFETY: a context may be made current on any number of threads.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
+/// One of the files in `kernels`.
+#[derive(Clone, Copy)]
+pub(crate) struct Module {
+    pub(crate) name: &'static str,
+    /// The PTX, which ends in a NUL.
+    pub(crate) ptx: &'static str,
+}
+
+macro_rules! module {
+    ($name:literal) => {
+        $crate::context::Module {
+            name: $name,
+            ptx: concat!(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $name, ".ptx")), "\0"),
+        }
+    };
+}
+pub(crate) use module;
 
 impl Context {
-    pub(crate) fn new(ordinal: usize) -> Result<Arc<Self>> {
-        let count = device_count()?;
+    pub(crate) fn of(ordinal: usize) -> Result<&'static Self> {
+        static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
+        // This fails in a forked child, before a lock that it may have inherited.
+        let (driver, count) = driver::start()?;
         if ordinal >= count {
             let cause = format!("there is no device cuda:{ordinal}, since CUDA sees {count} in all");
             return Err(Error::new(
@@ -44,53 +59,96 @@ impl Context {
                 format!("check CUDA_VISIBLE_DEVICES, {USE_CPU}"),
             ));
         }
-        let context = result::device::get(ordinal as i32).and_then(|device| {
-            // SAFETY: the device came from the driver.
-            Ok(Self { device, raw: unsafe { result::primary_ctx::retain(device) }? })
-        });
-        context.map(Arc::new).map_err(|error| failure("open the CUDA device", error))
+        let mut open = OPEN.lock().unpoisoned();
+        if let Some(context) = open.iter().find(|context| context.ordinal == ordinal) {
+            return Ok(context);
+        }
+        let (mut device, mut raw) = (0, 0);
+        // SAFETY: these write only to the locals.
+        let retained = unsafe {
+            (driver.cuDeviceGet)(&mut device, ordinal as c_int)
+                .ok()
+                .and_then(|()| (driver.cuDevicePrimaryCtxRetain)(&mut raw, device).ok())
+        };
+        retained.map_err(|status| driver.failure("open the CUDA device", status))?;
+        let context = Box::leak(Box::new(Self { driver, ordinal, device, raw, modules: Mutex::default() }));
+        open.push(context);
+        Ok(context)
     }
 
     /// Runs `calls` in this context, and leaves the thread as it was. `action` completes "cannot ...".
-    pub(crate) fn run<T>(&self, action: &str, calls: impl FnOnce() -> Driver<T>) -> Result<T> {
+    pub(crate) fn run<T>(&self, action: &str, calls: impl FnOnce(&Driver) -> Outcome<T>) -> Result<T> {
         // Without this, our allocations and waits would spoil a CUDA graph that another thread is capturing.
-        let mut capture_mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        let mut popped = std::ptr::null_mut();
-        // SAFETY: the context is retained, and the pointers are to locals.
+        let (driver, mut capture_mode) = (self.driver, RELAXED_CAPTURE);
+        // SAFETY: the context is retained.
         let outcome = unsafe {
-            sys::cuCtxPushCurrent_v2(self.raw).result().and_then(|()| {
-                sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
-                let outcome = calls();
-                sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
-                sys::cuCtxPopCurrent_v2(&mut popped);
+            (driver.cuCtxPushCurrent_v2)(self.raw).ok().and_then(|()| {
+                _ = (driver.cuThreadExchangeStreamCaptureMode)(&mut capture_mode);
+                let outcome = calls(driver);
+                _ = (driver.cuThreadExchangeStreamCaptureMode)(&mut capture_mode);
+                _ = (driver.cuCtxPopCurrent_v2)(&mut 0);
                 outcome
             })
         };
-        outcome.map_err(|error| failure(action, error))
+        outcome.map_err(|status| driver.failure(action, status))
     }
 
     pub(crate) fn device_name(&self) -> Result<String> {
-        self.run("read the GPU's name", || result::device::get_name(self.device))
+        let mut name = [0; 256];
+        // SAFETY: it writes no more than the length that it is given.
+        self.run("read the GPU's name", |driver| unsafe {
+            (driver.cuDeviceGetName)(name.as_mut_ptr(), name.len() as c_int, self.device).ok()
+        })?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
+    }
+
+    /// Returns a kernel that runs in blocks of this many threads. The driver compiles a module the first time.
+    pub(crate) fn kernel(&self, module: Module, name: &str, threads: u32) -> Result<Kernel> {
+        let (name, mut modules, mut raw) =
+            (CString::new(name).unwrap_or_default(), self.modules.lock().unpoisoned(), 0);
+        // SAFETY: both strings end in a NUL.
+        self.run("load tarfeed's kernels", |driver| unsafe {
+            if !modules.contains_key(module.name) {
+                (driver.cuModuleLoadData)(&mut raw, module.ptx.as_ptr().cast()).ok()?;
+                modules.insert(module.name, raw);
+            }
+            (driver.cuModuleGetFunction)(&mut raw, modules[module.name], name.as_ptr()).ok()
+        })?;
+        Ok(Kernel { raw, threads })
     }
 }
 
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: it was retained once, and all that lives in it holds an `Arc` of this.
-        _ = unsafe { result::primary_ctx::release(self.device) };
-    }
+/// A kernel that has been loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    raw: Handle,
+    threads: u32,
 }
 
-fn failure(action: &str, error: DriverError) -> Error {
-    let remedy = match error.0 {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => "use a smaller batch_size or prefetch".into(),
-        CUresult::CUDA_ERROR_NO_DEVICE => format!("check nvidia-smi and CUDA_VISIBLE_DEVICES, {USE_CPU}"),
-        CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => "update NVIDIA's driver to 525 or later".into(),
-        CUresult::CUDA_ERROR_NOT_INITIALIZED => {
-            "CUDA does not survive a fork, so start processes with spawn".into()
+impl Kernel {
+    /// Returns how many of its blocks have a thread for each of `count` things.
+    pub(crate) fn blocks_for(self, count: usize) -> usize {
+        count.div_ceil(self.threads as usize)
+    }
+
+    /// Queues a run over a grid of blocks.
+    ///
+    /// # Safety
+    /// Its context must be current. The arguments must be the bytes of its parameters, and all the memory that they
+    /// lead it to must stay until it has run.
+    pub(crate) unsafe fn launch<const N: usize>(
+        self,
+        driver: &Driver,
+        (across, down): (usize, usize),
+        stream: Handle,
+        arguments: [&[u8]; N],
+    ) -> Outcome {
+        let arguments = arguments.map(|bytes| bytes.as_ptr().cast::<c_void>());
+        let (x, y) = (across as u32, down as u32);
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            (driver.cuLaunchKernel)(self.raw, x, y, 1, self.threads, 1, 1, 0, stream, arguments.as_ptr(), 0)
         }
-        _ => format!("an earlier kernel of the program may be at fault; check nvidia-smi, {USE_CPU}"),
-    };
-    let words = error.error_string().map_or("unknown error".into(), |words| words.to_string_lossy());
-    Error::new(ErrorKind::Device, format!("cannot {action}: {words} (CUDA error {})", error.0 as u32), remedy)
+        .ok()
+    }
 }

@@ -1,55 +1,84 @@
-//! Delivers tarfeed's batches to a CUDA device.
+//! Delivers tarfeed's batches to a CUDA device, and decodes JPEGs there.
 //!
 //! Give a [`Gpu`] to [`tarfeed::LoaderBuilder::memory`]. Workers then write bytes into pinned memory,
 //! which is copied to the device ahead of need, and [`deliver`] finishes each array in memory of the
 //! caller's, on a stream of the caller's. The driver is loaded at run time.
 //!
-//! - `context` finds the driver, and runs calls in a device's primary context.
-//! - `resources` owns streams, events and memory.
+//! - `driver` loads the driver, and `context` runs calls and kernels in a device's primary context.
+//! - `heap` owns a loader's memory, events and stream.
 //! - `staging` has the pinned slots, and the waits that make reusing them safe.
-//! - `kernel` launches the conversion of bytes to an image's final elements.
-//! - `receiver` takes deliveries for a benchmark, which has no GPU framework.
+//! - `convert` turns bytes into an image's final elements.
+//! - `decode` makes those bytes from JPEGs, and `self_check` tries that out first.
+//! - `receiver` takes deliveries where there is no GPU framework.
 //!
 //! Invariant: a delivered array equals the CPU's to the bit, and no slot is overwritten while the device reads it.
 
 mod context;
-mod kernel;
+mod convert;
+mod decode;
+mod driver;
+mod heap;
 mod receiver;
-mod resources;
+mod self_check;
 mod staging;
 
-use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use context::Context;
-use kernel::{Kernel, Module};
+use decode::Decoder;
+use heap::Heap;
+pub use heap::on_out_of_memory;
 pub use receiver::Receiver;
-use resources::Stream;
 use staging::{Pool, Staged};
-use tarfeed::memory::{BatchMemory, Buffer, BufferPool, Conversion};
-use tarfeed::{Array, Error, ErrorKind, Result};
+use tarfeed::internal::Unpoisoned;
+use tarfeed::memory::{BatchMemory, Buffer, BufferPool, Conversion, DeviceDecoder};
+use tarfeed::{Array, Result};
 
 /// Returns how many CUDA devices there are, or an error that says why none can be used.
 pub fn device_count() -> Result<usize> {
-    context::device_count()
+    driver::start().map(|(_, count)| count)
 }
 
-/// One CUDA device, with a copy stream of its own.
+/// Returns whether there is a CUDA device. It is an error if there is a driver that does not work.
+pub fn is_present() -> Result<bool> {
+    if driver::is_absent() { Ok(false) } else { device_count().map(|count| count > 0) }
+}
+
+/// One CUDA device.
 pub struct Gpu {
-    context: Arc<Context>,
-    copy_stream: Arc<Stream>,
-    module: Arc<Module>,
+    context: &'static Context,
+    converting: convert::Kernels,
+    decoding: Option<decode::Kernels>,
+    /// What the loaders that are open have allocated. It goes with the last of them.
+    heap: Mutex<Weak<Heap>>,
 }
 
 impl Gpu {
-    /// Opens the device `cuda:<ordinal>`.
+    /// Opens the device `cuda:<ordinal>`, for pictures that the CPU decodes.
     pub fn new(ordinal: usize) -> Result<Arc<Self>> {
-        let context = Context::new(ordinal)?;
+        Self::open(Context::of(ordinal)?, None)
+    }
+
+    /// Opens the device `cuda:<ordinal>`, and has it decode JPEGs, to the same bits as the CPU. The first call for a
+    /// device checks that on a few pictures, and fails if any differs.
+    pub fn with_decoding(ordinal: usize) -> Result<Arc<Self>> {
+        static TRUSTED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+        let context = Context::of(ordinal)?;
+        let gpu = Self::open(context, Some(decode::Kernels::load(context)?))?;
+        if !TRUSTED.lock().unpoisoned().contains(&ordinal) {
+            self_check::run(context, gpu.clone())?;
+            TRUSTED.lock().unpoisoned().push(ordinal);
+        }
+        Ok(gpu)
+    }
+
+    fn open(context: &'static Context, decoding: Option<decode::Kernels>) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            copy_stream: Arc::new(Stream::new(&context)?),
-            module: Module::load(&context)?,
             context,
+            converting: convert::Kernels::load(context)?,
+            decoding,
+            heap: Mutex::default(),
         }))
     }
 
@@ -60,7 +89,7 @@ impl Gpu {
 
     /// Returns a stream and memory to take deliveries in.
     pub fn receiver(&self) -> Result<Receiver> {
-        Receiver::new(&self.context)
+        Receiver::new(self.context)
     }
 
     /// Measures the bytes a second that go through the slots, streams and events that batches take, with no decoding.
@@ -68,18 +97,16 @@ impl Gpu {
     pub fn measure_copy_rate(&self, batch_bytes: usize) -> Result<f64> {
         const IN_FLIGHT: usize = 3;
         const TIMED_ROUNDS: usize = 10;
-        let pool = self.staging_pool(batch_bytes, None, IN_FLIGHT)?;
-        let mut receiver = self.receiver()?;
-        let address = receiver.reserve(batch_bytes)?;
-        let run = |rounds: usize| {
+        let (pool, mut receiver) = (Pool::new(self.heap(), None, batch_bytes), self.receiver()?);
+        let mut run = |rounds: usize| {
             let started = Instant::now();
             let slots: Vec<Staged> = (0..IN_FLIGHT).map(|_| pool.stage(1)).collect::<Result<_>>()?;
             drop(slots);
             for _ in 0..rounds * IN_FLIGHT {
                 let mut staged = pool.stage(1)?;
                 staged.filled(1)?;
-                // SAFETY: the receiver's memory is large enough, and it waits for its stream when dropped.
-                unsafe { staged.deliver(address, receiver.stream.raw()) }?;
+                // SAFETY: the receiver's memory is large enough, and is freed only after its stream has been waited for.
+                receiver.take(batch_bytes, |address, stream| unsafe { staged.deliver(address, stream) })?;
             }
             receiver.synchronize().map(|()| started.elapsed())
         };
@@ -87,11 +114,11 @@ impl Gpu {
         Ok((TIMED_ROUNDS * IN_FLIGHT * batch_bytes) as f64 / run(TIMED_ROUNDS)?.as_secs_f64())
     }
 
-    fn staging_pool(&self, row_bytes: usize, conversion: Option<&Conversion>, spares: usize) -> Result<Pool> {
-        let kernel = conversion
-            .map(|conversion| Kernel::new(&self.module, &self.copy_stream, conversion))
-            .transpose()?;
-        Ok(Pool::new(self.context.clone(), self.copy_stream.clone(), kernel, row_bytes, spares))
+    fn heap(&self) -> Arc<Heap> {
+        let mut shared = self.heap.lock().unpoisoned();
+        let heap = shared.upgrade().unwrap_or_else(|| Heap::new(self.context));
+        *shared = Arc::downgrade(&heap);
+        heap
     }
 }
 
@@ -100,13 +127,22 @@ impl BatchMemory for Gpu {
         true
     }
 
+    fn decodes(&self) -> bool {
+        self.decoding.is_some()
+    }
+
+    fn decoder(&self) -> Option<Arc<dyn DeviceDecoder>> {
+        Some(Arc::new(Decoder::new(self.heap(), self.decoding?)))
+    }
+
     fn pool(
         &self,
         row_bytes: usize,
         conversion: Option<&Conversion>,
-        spares: usize,
+        _: usize,
     ) -> Result<Box<dyn BufferPool>> {
-        Ok(Box::new(self.staging_pool(row_bytes, conversion, spares)?))
+        let conversion = conversion.map(|conversion| (self.converting, conversion.clone()));
+        Ok(Box::new(Pool::new(self.heap(), conversion, row_bytes)))
     }
 }
 
@@ -117,14 +153,6 @@ impl BatchMemory for Gpu {
 /// `stream` must be a live stream of the array's device, and `address` must be aligned memory there of
 /// at least [`Array::byte_len`] bytes that stays allocated until the stream has got this far.
 pub unsafe fn deliver(array: Array, address: u64, stream: usize) -> Result<()> {
-    let buffer: Box<dyn Any> = array.into_buffer();
-    let staged = buffer.downcast::<Staged>().map_err(|_| {
-        Error::new(
-            ErrorKind::Usage,
-            "the array was not made for a GPU",
-            "build the loader with `memory(gpu)`",
-        )
-    })?;
     // SAFETY: the caller's promise is the same.
-    unsafe { staged.deliver(address, stream as _) }
+    unsafe { Staged::of(&mut *array.into_buffer())?.deliver(address, stream) }
 }

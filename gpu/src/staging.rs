@@ -1,53 +1,37 @@
 //! Pinned slots and their staging buffers, and the three waits that make reusing them safe:
 //!
 //! 1. The host waits for `copied` before workers write to the pinned memory again.
-//! 2. The copy stream waits for `consumed` before it overwrites the staging buffer.
+//! 2. tarfeed's stream waits for `consumed` before it overwrites the staging buffer.
 //! 3. The caller's stream waits for `copied` before it reads the staging buffer.
 
-use std::sync::Arc;
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
-use crossbeam_queue::ArrayQueue;
-use cudarc::driver::sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-use cudarc::driver::{result, sys};
-use tarfeed::Result;
-use tarfeed::memory::{Buffer, BufferPool};
+use once_cell::sync::OnceCell;
+use tarfeed::internal::Unpoisoned;
+use tarfeed::memory::{Buffer, BufferPool, Conversion, Overlay};
+use tarfeed::{Error, ErrorKind, Result};
 
-use crate::context::Context;
-use crate::kernel::Kernel;
-use crate::resources::{DeviceMemory, Event, Pinned, Stream};
+use crate::context::Outcome;
+use crate::convert::{Converter, Kernels, Overlays};
+use crate::driver::{Driver, Handle};
+use crate::heap::{Event, Heap, Mirror};
 
-/// Pinned memory, its staging buffer on the device, and the two events that guard them.
-struct StagingSlot {
-    pinned: Pinned,
-    staging: DeviceMemory,
+/// Pinned memory with its staging buffer on the device, and the two events that guard them.
+struct Slot {
+    memory: Mirror,
+    overlays: Overlays,
     copied: Event,
     consumed: Event,
 }
 
-impl StagingSlot {
-    fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
-        Ok(Self {
-            pinned: Pinned::new(context, len)?,
-            staging: DeviceMemory::new(context, len)?,
-            copied: Event::new(context)?,
-            consumed: Event::new(context)?,
-        })
-    }
-}
-
-impl Drop for StagingSlot {
-    fn drop(&mut self) {
-        _ = self.copied.synchronize();
-        _ = self.consumed.synchronize();
-    }
-}
-
 struct Shared {
-    // Dropped before `kernel`, since dropping a slot waits for the launches that read it.
-    spares: ArrayQueue<StagingSlot>,
-    kernel: Option<Kernel>,
-    context: Arc<Context>,
-    copy_stream: Arc<Stream>,
+    heap: Arc<Heap>,
+    spares: Mutex<VecDeque<Slot>>,
+    conversion: Option<(Kernels, Conversion)>,
+    /// The conversion on the device. It is put there with the first slot, since making a pool must not wait.
+    converter: OnceCell<Converter>,
     row_bytes: usize,
 }
 
@@ -55,30 +39,35 @@ struct Shared {
 pub(crate) struct Pool(Arc<Shared>);
 
 impl Pool {
-    pub(crate) fn new(
-        context: Arc<Context>,
-        copy_stream: Arc<Stream>,
-        kernel: Option<Kernel>,
-        row_bytes: usize,
-        spares: usize,
-    ) -> Self {
+    pub(crate) fn new(heap: Arc<Heap>, conversion: Option<(Kernels, Conversion)>, row_bytes: usize) -> Self {
         Self(Arc::new(Shared {
-            spares: ArrayQueue::new(spares.max(1)),
-            kernel,
-            context,
-            copy_stream,
+            heap,
+            spares: Mutex::default(),
+            conversion,
+            converter: OnceCell::new(),
             row_bytes,
         }))
     }
 
     pub(crate) fn stage(&self, rows: usize) -> Result<Staged> {
-        let len = rows.saturating_mul(self.0.row_bytes);
-        let slot = match self.0.spares.pop().filter(|slot| slot.staging.len >= len) {
-            Some(slot) => slot,
-            None => StagingSlot::new(&self.0.context, len)?,
+        let Shared { heap, spares, conversion, converter, row_bytes } = &*self.0;
+        if let Some((kernels, conversion)) = conversion {
+            converter.get_or_try_init(|| Converter::new(heap, *kernels, conversion))?;
+        }
+        let (len, spare) = (rows.saturating_mul(*row_bytes), spares.lock().unpoisoned().pop_front());
+        let mut slot = match spare {
+            Some(slot) if slot.memory.len() >= len => slot,
+            // What is outgrown stays in the heap, so sizes must not creep up.
+            outgrown => Slot {
+                memory: heap.mirror(len.max(outgrown.map_or(0, |slot| 2 * slot.memory.len())))?,
+                overlays: Overlays::default(),
+                copied: heap.event()?,
+                consumed: heap.event()?,
+            },
         };
-        slot.copied.synchronize()?;
-        Ok(Staged { slot: Some(slot), pool: self.0.clone(), rows: 0 })
+        slot.overlays.clear();
+        let staged = Staged { slot: Some(slot), pool: self.0.clone(), rows: 0, made_on_device: Vec::new() };
+        staged.slot.iter().try_for_each(|slot| slot.copied.wait()).map(|()| staged)
     }
 }
 
@@ -86,59 +75,83 @@ impl BufferPool for Pool {
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
         Ok(Box::new(self.stage(rows)?))
     }
+
+    fn overlay(&self, buffer: &mut dyn Buffer, overlays: Vec<(usize, Overlay)>) -> Result<()> {
+        Staged::of(buffer)?.slot.iter_mut().try_for_each(|slot| slot.overlays.set(&self.0.heap, &overlays))
+    }
 }
 
 /// A slot that is in use for one array.
 pub(crate) struct Staged {
     /// The slot, which is `None` only while being dropped.
-    slot: Option<StagingSlot>,
+    slot: Option<Slot>,
     pool: Arc<Shared>,
-    /// How many rows have been copied.
+    /// How many rows have been filled.
     rows: usize,
+    /// The rows that kernels have written, in order. They are not copied from the host.
+    pub(crate) made_on_device: Vec<usize>,
 }
 
 impl Staged {
+    pub(crate) fn of(buffer: &mut dyn Buffer) -> Result<&mut Self> {
+        (buffer as &mut dyn Any).downcast_mut().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Usage,
+                "the array was not made for a GPU",
+                "build the loader with `memory(gpu)`",
+            )
+        })
+    }
+
+    /// Returns where a row is in the staging buffer.
+    pub(crate) fn row_address(&self, row: usize) -> u64 {
+        self.slot.as_ref().map_or(0, |slot| slot.memory.address) + (row * self.pool.row_bytes) as u64
+    }
+
+    /// Holds back a stream until it may write to the staging buffer.
+    pub(crate) fn await_last_delivery(&self, driver: &Driver, stream: Handle) -> Outcome {
+        self.slot.iter().try_for_each(|slot| slot.consumed.hold_back(driver, stream))
+    }
+
     /// Queues the writing of the finished array to `result`.
     ///
     /// # Safety
     /// As for [`crate::deliver`].
-    pub(crate) unsafe fn deliver(&self, result: u64, stream: sys::CUstream) -> Result<()> {
-        let (Some(slot), 1..) = (&self.slot, self.rows) else { return Ok(()) };
-        // SAFETY: the caller vouches for `result` and `stream`. The staging buffer holds `rows` rows, and
+    pub(crate) unsafe fn deliver(&self, result: u64, stream: Handle) -> Result<()> {
+        let (Some(slot), len @ 1..) = (&self.slot, self.rows * self.pool.row_bytes) else { return Ok(()) };
+        let source = slot.memory.address;
+        // SAFETY: the caller vouches for `result` and `stream`. The staging buffer holds `len` bytes, and
         // is neither overwritten nor freed before `consumed`.
-        self.pool.context.run("deliver a batch on the GPU", || unsafe {
-            result::stream::wait_event(stream, slot.copied.raw(), CU_EVENT_WAIT_DEFAULT)?;
-            match &self.pool.kernel {
-                Some(kernel) => {
-                    kernel.launch(slot.staging.address, result, self.rows * self.pool.row_bytes, stream)?
-                }
-                None => result::memcpy_dtod_async(
-                    result,
-                    slot.staging.address,
-                    self.rows * self.pool.row_bytes,
-                    stream,
-                )?,
+        self.pool.heap.context.run("deliver a batch on the GPU", |driver| unsafe {
+            slot.copied.hold_back(driver, stream)?;
+            match self.pool.converter.get() {
+                Some(converter) => converter.launch(driver, (source, len), &slot.overlays, result, stream)?,
+                None => (driver.cuMemcpyDtoDAsync_v2)(result, source, len, stream).ok()?,
             }
-            result::event::record(slot.consumed.raw(), stream)
+            slot.consumed.record(driver, stream)
         })
     }
 }
 
 impl Buffer for Staged {
     fn bytes_mut(&mut self) -> &mut [u8] {
-        self.slot.as_mut().map(|slot| slot.pinned.bytes_mut()).unwrap_or_default()
+        self.slot.as_mut().map(|slot| slot.memory.bytes_mut()).unwrap_or_default()
     }
 
     fn filled(&mut self, rows: usize) -> Result<()> {
-        let (Some(slot), 1..) = (&self.slot, rows) else { return Ok(()) };
-        let (bytes, stream) =
-            (&slot.pinned.bytes()[..rows * self.pool.row_bytes], self.pool.copy_stream.raw());
         self.rows = rows;
-        // SAFETY: both buffers hold `bytes`, and the pinned one is neither written nor freed before `copied`.
-        self.pool.context.run("copy a batch to the GPU", || unsafe {
-            result::stream::wait_event(stream, slot.consumed.raw(), CU_EVENT_WAIT_DEFAULT)?;
-            result::memcpy_htod_async(slot.staging.address, bytes, stream)?;
-            result::event::record(slot.copied.raw(), stream)
+        let (Some(slot), 1.., row_bytes) = (&self.slot, rows, self.pool.row_bytes) else { return Ok(()) };
+        let starts = [0].into_iter().chain(self.made_on_device.iter().map(|row| row + 1));
+        let ends = self.made_on_device.iter().copied().chain([rows]);
+        let from_host = starts.zip(ends).map(|(start, end)| start * row_bytes..end * row_bytes);
+        // SAFETY: the pinned memory is neither written nor freed before `copied`.
+        self.pool.heap.run("copy a batch to the GPU", |driver, stream| unsafe {
+            self.await_last_delivery(driver, stream)?;
+            for bytes in from_host.filter(|bytes| !bytes.is_empty()) {
+                slot.memory.upload(driver, bytes, stream)?;
+            }
+            slot.overlays.upload(driver, stream)?;
+            slot.copied.record(driver, stream)
         })
     }
 
@@ -149,8 +162,6 @@ impl Buffer for Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if let Some(slot) = self.slot.take() {
-            _ = self.pool.spares.push(slot);
-        }
+        self.pool.spares.lock().unpoisoned().extend(self.slot.take());
     }
 }

@@ -44,6 +44,12 @@ impl Rect {
     }
 }
 
+impl From<Rect> for [u32; 4] {
+    fn from(Rect { left, top, width, height }: Rect) -> Self {
+        [left, top, width, height]
+    }
+}
+
 /// How decoded pixels are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -1,6 +1,7 @@
 //! Decodes a rectangle of a JPEG to pixels. It is a part of tarfeed, with no stable interface of its own.
 //!
-//! - `baseline` is our own decoder, which reads only the blocks under a rectangle, starting from seek points.
+//! - `baseline` is our own decoder, which reads only the blocks under a rectangle, starting from seek points. It also
+//!   cuts those blocks' bits out for a GPU.
 //! - `kernels` has its inverse DCT, upsampling and colour conversion, in plain Rust, AVX2 and NEON.
 //! - `decode` and `encode` call libjpeg-turbo, which reads every header and decodes what `baseline` declines.
 //! - `transcode` has it rewrite progressive files as baseline ones.
@@ -16,7 +17,7 @@ mod kernels;
 mod markers;
 mod transcode;
 
-pub use baseline::{Decoder, Route, Strips, seal};
+pub use baseline::{CodeTable, Decoder, Excerpt, Route, Segment, Strips, seal};
 pub use decode::{Format, Jpeg, Rect, Region};
 pub use encode::{Encoding, Subsampling, encode};
 pub use kernels::Kernels;

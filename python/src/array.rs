@@ -16,6 +16,15 @@ impl Array {
     }
 }
 
+impl Drop for Array {
+    /// The last array of a closed loader frees the GPU's memory, which waits for the GPU.
+    fn drop(&mut self) {
+        if let Some(array) = self.0.take_if(|array| array.bytes().is_none()) {
+            Python::try_attach(|py| py.detach(|| drop(array)));
+        }
+    }
+}
+
 fn delivered() -> PyErr {
     PyRuntimeError::new_err("the array has been delivered already")
 }

@@ -56,6 +56,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn has_cuda(py: Python<'_>) -> PyResult<bool> {
+        py.detach(tarfeed_gpu::is_present).map_err(crate::errors::to_python)
+    }
+
+    #[pyfunction]
     fn extension(field: &str) -> String {
         tarfeed::internal::extension(field).into_owned()
     }

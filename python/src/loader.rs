@@ -1,6 +1,7 @@
 //! The loader. It is borrowed only for short calls under the GIL, and all waiting is done on a
 //! [`Ready`], so other threads can close it, read its statistics or fork at any time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -11,6 +12,7 @@ use tarfeed_gpu::Gpu;
 use crate::dataset::Dataset;
 use crate::errors::{from_loader, to_python};
 use crate::fields::Field;
+use crate::interpreter::{attach, interruptibly};
 use crate::names::choose;
 use crate::{batch, logging};
 
@@ -29,6 +31,7 @@ struct Settings {
     tail: String,
     threads: Option<usize>,
     prefetch: Option<usize>,
+    decode: String,
 }
 
 #[pyclass(module = "tarfeed._native")]
@@ -72,8 +75,12 @@ impl Loader {
         builder = settings.steps_per_epoch.into_iter().fold(builder, Builder::steps_per_epoch);
         builder = settings.threads.into_iter().fold(builder, Builder::threads);
         builder = settings.prefetch.into_iter().fold(builder, Builder::prefetch);
+        let open: fn(_) -> _ =
+            choose("decode", &settings.decode, &[("cpu", Gpu::new as _), ("gpu", Gpu::with_decoding as _)])?;
         if let Some(ordinal) = gpu {
-            builder = builder.memory(py.detach(|| Gpu::new(ordinal)).map_err(to_python)?);
+            tarfeed_gpu::on_out_of_memory(empty_torchs_cache);
+            let gpu: tarfeed::Result<Arc<Gpu>> = interruptibly(py, || open(ordinal))?;
+            builder = builder.memory(gpu.map_err(to_python)?);
         }
         let loader = builder.build().map_err(to_python)?;
         logging::flush(py).map(|()| Self(loader))
@@ -175,6 +182,7 @@ impl Loader {
         .into_py_dict(py)?;
         dict.set_item("seconds", stats.elapsed.as_secs_f64())?;
         dict.set_item("seek_share", stats.seek_share)?;
+        dict.set_item("gpu_share", stats.gpu_share)?;
         dict.set_item("threads", stats.threads)?;
         dict.set_item("io", stats.io)?;
         dict.set_item("bottleneck", stats.bottleneck.name())?;
@@ -190,6 +198,11 @@ impl Loader {
         dict.set_item("stages", stages.into_py_dict(py)?)?;
         Ok(dict)
     }
+}
+
+/// torch keeps all the device memory that it has ever used, and tarfeed allocates beside it.
+fn empty_torchs_cache() {
+    attach(|py| py.import("torch")?.getattr("cuda")?.call_method0("empty_cache").map(drop));
 }
 
 impl Drop for Loader {

@@ -60,6 +60,7 @@ class Loader:
         world_size: The number of processes. By default found as `rank` is.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"auto"`, a device of torch or JAX, or a JAX Sharding.
         format: `"numpy"`, the default on a CPU, `"torch"` or `"jax"`.
+        decode: `"gpu"` has the CUDA device decode and augment JPEGs, to the same bits as the `"cpu"`.
         threads: Worker threads. By default this rank's share of the usable CPUs.
         prefetch: Batches to make ahead. By default two to four.
         on_error: For a bad sample: `"raise"`, `"skip"` it, or `"replace"` it with one from nearby.
@@ -87,6 +88,7 @@ class Loader:
         world_size: int | None = None,
         device: Any = "cpu",
         format: Literal["numpy", "torch", "jax"] | None = None,
+        decode: Literal["cpu", "gpu"] = "cpu",
         threads: int | None = None,
         prefetch: int | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
@@ -107,9 +109,12 @@ class Loader:
             tail=tail_name(drop_last, pad_last),
             threads=optional_whole("threads", threads),
             prefetch=optional_whole("prefetch", prefetch),
+            decode=text("decode", decode),
         )
         self._given_ranks = optional_whole("rank", rank), optional_whole("world_size", world_size)
         self._destination = Destination(device, format)
+        if decode == "gpu" and not self._destination.may_be_torch_gpu:
+            raise ValueError('decode="gpu" needs torch tensors on a GPU; give device="cuda" and format="torch"')
         if self._destination.is_sharded and on_error == "skip":
             raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
         self._progress = flag("progress", progress)

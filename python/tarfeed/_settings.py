@@ -20,6 +20,7 @@ class Settings:
     tail: str
     threads: int | None
     prefetch: int | None
+    decode: str
 
     @property
     def is_one_loop(self) -> bool:
@@ -31,6 +32,8 @@ class Settings:
         given = {name: value for name, value in vars(self).items() if value is not None and name != "tail"}
         if not self.uneven:
             del given["uneven"]
+        if self.decode == "cpu":
+            del given["decode"]
         shuffle = {"off": False, "auto": True}.get(self.shuffle, self.shuffle)
         return given | {"shuffle": shuffle, "drop_last": self.tail == "drop", "pad_last": self.tail == "pad"}
 

@@ -52,8 +52,11 @@ pub(crate) struct Options {
     #[arg(long)]
     cold: bool,
     /// cpu, cuda, cuda:N or auto. On a GPU, images are also normalised to float16
-    #[arg(long, default_value = "cpu", value_parser = parse_device)]
+    #[arg(long, default_value = "cpu", default_value_if("decode", "gpu", "cuda"), value_parser = parse_device)]
     device: Device,
+    /// Where JPEGs are decoded. With gpu, the default device is cuda
+    #[arg(long, value_enum, default_value = "cpu")]
+    decode: Decode,
     /// The field to load [default: the picture, or for raw every field]
     #[arg(long, value_name = "NAME")]
     field: Option<String>,
@@ -69,6 +72,12 @@ enum Workload {
     Eval,
     /// Copy out the stored bytes, in order
     Raw,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Decode {
+    Cpu,
+    Gpu,
 }
 
 #[derive(Clone, Copy)]
@@ -95,9 +104,13 @@ fn parse_device(text: &str) -> Result<Device, &'static str> {
 }
 
 pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
+    let open = if options.decode == Decode::Gpu { Gpu::with_decoding } else { Gpu::new };
     let gpu = match options.device {
-        Device::Cuda(ordinal) => Some(Gpu::new(ordinal)?),
-        Device::Auto if tarfeed_gpu::device_count().is_ok_and(|count| count > 0) => Some(Gpu::new(0)?),
+        Device::Cuda(ordinal) => Some(open(ordinal)?),
+        Device::Auto if tarfeed_gpu::is_present()? => Some(open(0)?),
+        Device::Cpu if options.decode == Decode::Gpu => {
+            return Err(usage("--decode gpu needs a GPU".into(), "give --device cuda, or leave --device out"));
+        }
         Device::Cpu | Device::Auto => None,
     };
     let started = Instant::now();

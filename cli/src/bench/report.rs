@@ -7,8 +7,8 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tarfeed::{Bottleneck, Dataset, StageTimes};
 
-use super::Options;
 use super::measure::Run;
+use super::{Decode, Options};
 use crate::terminal::{count, size};
 
 pub(super) struct Report<'a> {
@@ -63,6 +63,7 @@ impl Report<'_> {
                 "wait_p99_ms": millis(run.wait(99)),
                 "memory_mb": run.peak_memory.map(|bytes| bytes as f64 / 1e6),
                 "seek_share": run.stats.seek_share,
+                "gpu_share": run.stats.gpu_share,
                 "bottleneck": run.stats.bottleneck.name(),
                 "stages": {
                     "read": stage(run.stats.read),
@@ -134,6 +135,7 @@ impl Report<'_> {
                 "Decoding is the limit: more threads help for as long as there are free CPUs."
             }
             Bottleneck::Copy => "The copy to the GPU is the limit: check the width of its PCIe link.",
+            Bottleneck::Gpu => "Decoding on the GPU is the limit: larger batches keep more of it busy.",
             _ => "Taking the batches is the limit: the loader is ahead of its consumer.",
         };
         writeln!(
@@ -141,6 +143,9 @@ impl Report<'_> {
             "\nWorkers decoded {working:.0}% of the time, waited {starved:.0}% for data and {blocked:.0}% for the consumer."
         )?;
         writeln!(out, "{advice}")?;
+        if self.options.decode == Decode::Gpu {
+            writeln!(out, "{:.0}% of the images were decoded on the GPU.", last.stats.gpu_share * 100.0)?;
+        }
         match (last.stats.images, last.stats.seek_share) {
             (0, _) => Ok(()),
             (_, 0.0) => writeln!(

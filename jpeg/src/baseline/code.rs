@@ -48,6 +48,15 @@ pub(super) struct Code {
     symbols: [[u8; 16]; 16],
 }
 
+/// A [`Code`] as a device reads it.
+#[derive(Clone, Copy, zerocopy::IntoBytes, zerocopy::Immutable)]
+#[repr(C)]
+pub struct CodeTable {
+    limits: [u16; 16],
+    offsets: [u8; 16],
+    symbols: [[u8; 16]; 16],
+}
+
 impl Code {
     /// Builds the code, or returns `None` where libjpeg-turbo refuses it.
     pub(super) fn new(stored: StoredCode) -> Option<Self> {
@@ -62,6 +71,14 @@ impl Code {
             next_word <<= 1;
         }
         (!stored.is_dc || stored.symbols.iter().all(|&size| size < 16)).then_some(code)
+    }
+
+    pub(super) fn table(&self) -> CodeTable {
+        CodeTable {
+            limits: self.limits,
+            offsets: self.offsets.map(|offset| offset as u8),
+            symbols: self.symbols,
+        }
     }
 
     fn word(&self, bits: u32, len: u32) -> Word {

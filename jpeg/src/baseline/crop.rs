@@ -13,12 +13,14 @@ use crate::kernels::{Block, Kernels, Placement, Strip};
 
 /// What one lane decodes: from a seek point to the last MCU before the next one that is needed.
 #[derive(Clone, Copy, Default)]
-struct CropSegment {
-    at: Point,
-    end: usize,
+pub(super) struct CropSegment {
+    pub(super) at: Point,
+    pub(super) end: usize,
+    /// The bit of the next seek point, if there is one.
+    pub(super) next_bit: Option<usize>,
 }
 
-fn segments(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<CropSegment> {
+pub(super) fn segments(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<CropSegment> {
     let (mut segments, mut next) = (Vec::<CropSegment>::new(), 0);
     for row in layout.rows.clone() {
         let Range { mut start, end } = layout.columns;
@@ -28,7 +30,8 @@ fn segments(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<CropSegment
                 next += 1;
             }
             start = points.get(next).map_or(end, |point| end.min(point.mcu - first));
-            let segment = CropSegment { at: points[next - 1], end: first + start };
+            let next_bit = points.get(next).map(|point| point.bit);
+            let segment = CropSegment { at: points[next - 1], end: first + start, next_bit };
             segments.pop_if(|last| last.at.mcu == segment.at.mcu);
             segments.push(segment);
         }

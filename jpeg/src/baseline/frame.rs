@@ -1,5 +1,6 @@
 //! The header of a JPEG that is plain enough for our own decoder.
 
+use crate::Jpeg;
 use crate::kernels::{Block, SLOT_OF_ZIGZAG};
 use crate::markers::{self, SEQUENTIAL_FRAMES, START_OF_SCAN};
 
@@ -50,7 +51,13 @@ struct Definitions<'a> {
 
 impl<'a> Frame<'a> {
     /// Reads the header. Returns `None` unless it is grey, 4:4:4, 4:2:2 or 4:2:0 in a single sequential scan.
-    pub(super) fn read(data: &'a [u8]) -> Option<Self> {
+    pub(super) fn of(jpeg: &'a Jpeg) -> Option<Self> {
+        // A mapped file can change between two readings.
+        Self::read(jpeg.if_gray_or_ycbcr()?)
+            .filter(|frame| jpeg.size() == (frame.width as u32, frame.height as u32))
+    }
+
+    fn read(data: &'a [u8]) -> Option<Self> {
         let mut defined = Definitions::default();
         for segment in markers::segments(data) {
             match segment.code {

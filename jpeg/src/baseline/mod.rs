@@ -5,6 +5,7 @@
 mod bits;
 mod code;
 mod crop;
+mod excerpt;
 mod frame;
 mod lanes;
 mod multi_symbol;
@@ -15,6 +16,8 @@ mod strips;
 mod tables;
 
 use bits::Bits;
+pub use code::CodeTable;
+pub use excerpt::{Excerpt, Segment};
 use frame::Frame;
 use lanes::Lanes;
 use planes::Layout;
@@ -121,10 +124,7 @@ impl Decoder {
     }
 
     fn prepare<'a>(&mut self, jpeg: &'a Jpeg) -> Option<Frame<'a>> {
-        let frame = Frame::read(jpeg.if_gray_or_ycbcr()?)?;
-        // A mapped file can change between two readings.
-        let is_same = jpeg.size() == (frame.width as u32, frame.height as u32);
-        self.scan.lanes.prepare(&frame).filter(|()| is_same).map(|()| frame)
+        Frame::of(jpeg).filter(|frame| self.scan.lanes.prepare(frame).is_some())
     }
 
     fn attempt(

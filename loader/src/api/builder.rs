@@ -17,6 +17,8 @@ const MAX_WORLD_SIZE: usize = 1 << 24;
 const MAX_PREFETCH: usize = 4096;
 /// About how much memory the batches that are made ahead take by default.
 const PREFETCH_BYTES: usize = 64 << 20;
+/// The batches that a device which decodes has in hand, besides those of the workers.
+const BATCHES_ON_DEVICE: usize = 2;
 /// The default limit on the bytes of batches under way. No batch is begun at it, however many threads there are.
 const MAX_DEFAULT_PREFETCH_BYTES: u64 = 256 << 20;
 
@@ -192,9 +194,11 @@ impl LoaderBuilder {
         )?;
         schema.picture_uses().try_for_each(|image| self.data.check_decoding(&image, self.whole_samples))?;
         let by_memory = (PREFETCH_BYTES / (schema.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
-        let to_occupy_threads = ((4 * threads).div_ceil(self.batch_size) + 1).min(MAX_PREFETCH);
+        let to_occupy_threads = (4 * threads).div_ceil(self.batch_size) + 1;
+        let default =
+            by_memory.max(to_occupy_threads) + if self.memory.decodes() { BATCHES_ON_DEVICE } else { 0 };
         let prefetch =
-            check_range("prefetch", self.prefetch.unwrap_or(by_memory.max(to_occupy_threads)), MAX_PREFETCH)?;
+            check_range("prefetch", self.prefetch.unwrap_or(default.min(MAX_PREFETCH)), MAX_PREFETCH)?;
         let (sampler, start) = self.sampler()?;
         let position = Position::new(start, self.shuffle != Shuffle::Off || self.data.shuffles());
         let settings = Settings {

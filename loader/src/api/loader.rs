@@ -10,9 +10,9 @@ use crate::executor::bad_samples::{OnError, Warnings};
 use crate::executor::stats::{Clocks, Stats, Tally};
 use crate::executor::{BatchHandle, Closing, Executor, ExecutorConfig, Finished, Ready};
 use crate::order::{Cursor, Step};
-use crate::output::BatchSchema;
 use crate::output::batch::Batch;
 use crate::output::memory::BatchMemory;
+use crate::output::{BatchSchema, Pools};
 use crate::sampler::{Position, Sampler};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
@@ -50,6 +50,8 @@ pub struct Loader {
     /// Whether the next pass is begun ahead. A server's bytes cost more, so there it takes a finished pass.
     runs_on: bool,
     running: Option<Running>,
+    /// The memory of its batches. It outlasts the threads, so that a jump frees nothing on a device.
+    pools: Option<Arc<Pools>>,
     closing: Closing,
     /// The fork generation of the process that the threads belong to.
     generation: u32,
@@ -78,6 +80,7 @@ impl Loader {
             last_batch_size: settings.batch_size,
             runs_on: !settings.data.is_remote(),
             running: None,
+            pools: None,
             closing: Closing::default(),
             generation: tarfeed_base::fork::fork_generation(),
             clocks: Arc::default(),
@@ -365,15 +368,20 @@ impl Loader {
             self.reset_stats();
         }
         let Settings { data, sampler, schema, memory, on_error, threads, prefetch, .. } = &self.settings;
+        let pools = match &self.pools {
+            Some(pools) => pools,
+            None => self.pools.insert(Arc::new(schema.pools(&**memory, prefetch + HELD_BATCHES)?)),
+        };
         let config = ExecutorConfig {
             pipeline: data.pipeline(&schema.projection(), !schema.keeps_samples, Arc::default()),
             schema: schema.clone(),
-            pools: schema.pools(&**memory, prefetch + HELD_BATCHES)?,
+            pools: pools.clone(),
             on_error: *on_error,
             is_indexed: data.len().is_some(),
             threads: *threads,
             prefetch_bytes: self.settings.prefetch_bytes,
             clocks: self.clocks.clone(),
+            device_queue: None,
         };
         Ok(Running { ahead: VecDeque::new(), executor: Executor::start(config, &**sampler)? })
     }
@@ -382,7 +390,7 @@ impl Loader {
     /// None of it is touched.
     fn leave_parents_threads(&mut self) {
         if std::mem::replace(&mut self.generation, tarfeed_base::fork::fork_generation()) != self.generation {
-            std::mem::forget((self.running.take(), std::mem::take(&mut self.closing)));
+            std::mem::forget((self.running.take(), self.pools.take(), std::mem::take(&mut self.closing)));
             self.warnings = Warnings::default();
         }
     }
@@ -402,6 +410,7 @@ impl Loader {
     pub fn close(&mut self) -> Closing {
         self.retire();
         self.warnings.total(self.settings.on_error, "before the loader was closed");
+        self.closing.pools = self.pools.take();
         std::mem::take(&mut self.closing)
     }
 

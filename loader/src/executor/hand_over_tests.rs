@@ -11,7 +11,7 @@ use std::time::Duration;
 use shuttle::thread;
 
 use super::batch_channel::BatchHandle;
-use super::job::{BatchJob, Outcome, RowOutput, Task};
+use super::job::{BatchJob, FilledBatch, Outcome, RowOutput};
 use super::row_claims::Claim;
 use crate::dataset::stages::{Body, Item};
 use crate::order::{Cursor, Schedule, Tail};
@@ -99,11 +99,9 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(BatchHandle) -> T, after
                         .set(Ok(Outcome { made: Some(RowOutput::default()), fault: None }));
                 }
                 switch();
-                Task { claim, reads: Vec::new() }.finish(
-                    &schema,
-                    &Pools { fixed: Vec::new(), converted: vec![None], ragged: Vec::new() },
-                    |_| {},
-                );
+                FilledBatch::release(claim)
+                    .into_iter()
+                    .for_each(|batch| batch.deliver(&schema, &Pools::default()));
             })
         });
         switch();

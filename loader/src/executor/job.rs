@@ -1,6 +1,5 @@
 //! One batch in the making: its tasks, and its assembly by whoever finishes the last of them.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
@@ -8,8 +7,8 @@ use super::batch_channel::{BatchSender, Finished, abandoned};
 use super::row_claims::Claim;
 use crate::order::Step;
 use crate::output::batch::Batch;
-use crate::output::memory::{Buffer, BufferPool, Conversion};
-use crate::output::{ArrayLayout, BatchSchema, Pools, Ragged, Usage};
+use crate::output::memory::Buffer;
+use crate::output::{BatchSchema, Deferred, Pools, Ragged, Usage};
 use crate::sampler::BatchPlan;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::Sample;
@@ -22,9 +21,8 @@ pub(super) struct RowOutput {
     pub(super) key: OsString,
     /// The sample's part of each output that has no array of a fixed shape.
     pub(super) ragged: Vec<Ragged>,
-    /// The finished rows of 16-bit pictures, by the number of their array, where that only holds bytes.
-    pub(super) deep_rows: Vec<(usize, Vec<u8>)>,
-    /// The whole sample, if the schema keeps those.
+    pub(super) deferred: Deferred,
+    /// The whole sample, if the schema keeps those or a device may hand it back.
     pub(super) sample: Option<Sample>,
     pub(super) usage: Usage,
 }
@@ -49,9 +47,14 @@ impl BatchJob {
         Self { outcomes: plan.rows.iter().map(|_| OnceLock::new()).collect(), plan, sender }
     }
 
-    /// Returns the rows that have been made.
-    pub(super) fn made(&self) -> impl Iterator<Item = &RowOutput> + Clone {
-        self.outcomes.iter().filter_map(|outcome| outcome.get()?.as_ref().ok()?.made.as_ref())
+    /// Returns the rows that have been made, each with its number.
+    pub(super) fn made(&self) -> impl Iterator<Item = (usize, &RowOutput)> + Clone {
+        let numbered = self.outcomes.iter().enumerate();
+        numbered.filter_map(|(number, outcome)| Some((number, outcome.get()?.as_ref().ok()?.made.as_ref()?)))
+    }
+
+    pub(super) fn waits_for_device(&self) -> bool {
+        self.made().any(|(_, made)| !made.deferred.pictures.is_empty())
     }
 }
 
@@ -61,15 +64,24 @@ pub(super) struct Task {
     pub(super) reads: Vec<LocalRead>,
 }
 
-impl Task {
-    /// Gives up the rows. Whoever is last to do so lets `inspect` see them all, and delivers the batch.
-    pub(super) fn finish(self, schema: &BatchSchema, pools: &Pools, inspect: impl FnOnce(&BatchJob)) {
-        if let Some((buffers, job)) = self.claim.release()
-            && job.sender.is_wanted()
-        {
-            inspect(&job);
-            job.sender.send(assemble(schema, pools, job.plan.step, buffers, job.outcomes).map(Some));
-        }
+/// A batch all of whose rows have been seen to.
+pub(crate) struct FilledBatch {
+    pub(super) buffers: Vec<Box<dyn Buffer>>,
+    pub(super) job: BatchJob,
+}
+
+impl FilledBatch {
+    /// Gives up a claim. Whoever is last to do so gets the batch, if that is still wanted.
+    pub(super) fn release(claim: Claim<BatchJob>) -> Option<Self> {
+        claim
+            .release()
+            .map(|(buffers, job)| Self { buffers, job })
+            .filter(|filled| filled.job.sender.is_wanted())
+    }
+
+    pub(super) fn deliver(self, schema: &BatchSchema, pools: &Pools) {
+        let Self { buffers, job } = self;
+        job.sender.send(assemble(schema, pools, job.plan.step, buffers, job.outcomes).map(Some));
     }
 }
 
@@ -82,54 +94,40 @@ fn assemble(
     outcomes: Vec<OnceLock<Result<Outcome>>>,
 ) -> Result<Finished> {
     let (mut keys, mut ragged, mut samples) = (Vec::with_capacity(outcomes.len()), Vec::new(), Vec::new());
-    let (mut bad, mut usage, mut deep_rows) = (Vec::new(), Usage::default(), HashMap::new());
+    let (mut bad, mut usage) = (Vec::new(), Usage::default());
+    let mut overlays: Vec<_> = buffers.iter().map(|_| Vec::new()).collect();
     for (row, outcome) in outcomes.into_iter().enumerate() {
         let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
         bad.extend(fault);
         let Some(made) = made else { continue };
-        if keys.len() < row {
-            for (buffer, size) in buffers.iter_mut().zip(schema.arrays.iter().map(|spec| spec.row_bytes())) {
+        for (array, buffer) in buffers.iter_mut().enumerate().filter(|_| keys.len() < row) {
+            if !made.deferred.makes(array) {
+                let size = schema.arrays[array].row_bytes();
                 buffer.bytes_mut().copy_within(row * size..(row + 1) * size, keys.len() * size);
             }
         }
-        deep_rows.extend(made.deep_rows.into_iter().map(|(array, floats)| ((array, keys.len()), floats)));
+        for (slot, overlay) in made.deferred.overlays {
+            overlays[slot.array].push((keys.len() * schema.arrays[slot.array].views + slot.view, overlay));
+        }
         keys.push(made.key);
         ragged.push(made.ragged);
-        samples.extend(made.sample);
+        samples.extend(made.sample.filter(|_| schema.keeps_samples));
         usage += made.usage;
     }
 
-    let finish = |(number, (mut buffer, layout)): (usize, (Box<dyn Buffer>, &ArrayLayout))| {
-        let &ArrayLayout { ref deferred, dtype, ref shape, .. } = layout;
-        if let (Some(conversion), Some(pool)) = (deferred, &pools.converted[number])
-            && deep_rows.keys().any(|&(array, _)| array == number)
-        {
-            let deep = (0..keys.len()).map(|row| deep_rows.get(&(number, row)));
-            buffer = converted(buffer, (conversion, layout.row_bytes()), deep, &**pool)?;
+    let mut arrays = Vec::with_capacity(buffers.len());
+    for ((number, mut buffer), overlays) in buffers.into_iter().enumerate().zip(overlays) {
+        if !overlays.is_empty() {
+            pools.fixed[number].overlay(&mut *buffer, overlays)?;
         }
         buffer.filled(keys.len())?;
-        Ok(Array { dtype, shape: [&[keys.len()], &shape[..]].concat(), buffer })
-    };
-    let arrays = buffers.into_iter().zip(&schema.arrays).enumerate().map(finish).collect::<Result<_>>()?;
+        let layout = &schema.arrays[number];
+        arrays.push(Array {
+            dtype: layout.dtype,
+            shape: [&[keys.len()], &layout.shape[..]].concat(),
+            buffer,
+        });
+    }
     let columns = schema.columns(arrays, ragged, &keys, pools)?;
     Ok(Finished { batch: Batch { keys, columns, samples }, step, usage, bad })
-}
-
-/// Returns a batch of images that the CPU has converted, because some rows have 16 bits and a device converts only
-/// bytes. A row has `values` of those.
-fn converted<'a>(
-    mut bytes: Box<dyn Buffer>,
-    (conversion, values): (&Conversion, usize),
-    deep_rows: impl ExactSizeIterator<Item = Option<&'a Vec<u8>>>,
-    pool: &dyn BufferPool,
-) -> Result<Box<dyn Buffer>> {
-    let mut floats = pool.take(deep_rows.len())?;
-    let rows = floats.bytes_mut().chunks_exact_mut(values * conversion.element_size);
-    for ((row, bytes), deep) in rows.zip(bytes.bytes_mut().chunks_exact(values)).zip(deep_rows) {
-        match deep {
-            Some(deep) => row.copy_from_slice(deep),
-            None => conversion.apply(bytes, row),
-        }
-    }
-    Ok(floats)
 }

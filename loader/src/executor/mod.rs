@@ -1,5 +1,6 @@
 //! The threads behind a loader. Steps go in; the prefetcher fetches their bytes; workers fill their
-//! batches, and the worker that finishes one delivers it.
+//! batches, and the worker that finishes one delivers it. If a device decodes its pictures, one more thread
+//! waits for that and delivers it.
 //!
 //! Invariant: a batch is a function of its step and the [`ExecutorConfig`]. Threads only decide when it is ready.
 
@@ -21,7 +22,8 @@ use std::sync::Arc;
 use batch_channel::BatchSender;
 pub use batch_channel::Ready;
 pub(crate) use batch_channel::{BatchHandle, Finished};
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
+use job::FilledBatch;
 pub use pool::Closing;
 pub(crate) use pool::Pool;
 use prefetch::Prefetcher;
@@ -40,7 +42,7 @@ use tarfeed_shards::io::Ring;
 pub(crate) struct ExecutorConfig {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) schema: Arc<BatchSchema>,
-    pub(crate) pools: Pools,
+    pub(crate) pools: Arc<Pools>,
     pub(crate) on_error: OnError,
     /// Whether any sample can be had, as opposed to only those that a stream has come to.
     pub(crate) is_indexed: bool,
@@ -48,7 +50,11 @@ pub(crate) struct ExecutorConfig {
     /// The limit on the bytes of batches under way, stored and decoded. No batch is begun at it.
     pub(crate) prefetch_bytes: u64,
     pub(crate) clocks: Arc<Clocks>,
+    /// The way to the device's thread, which [`Executor::start`] fills in.
+    pub(crate) device_queue: Option<Sender<DeviceWork>>,
 }
+
+type DeviceWork = (Arc<ExecutorConfig>, FilledBatch);
 
 /// A loader's prefetcher and workers. They end once it is gone.
 pub(crate) struct Executor {
@@ -57,10 +63,15 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub(crate) fn start(config: ExecutorConfig, sampler: &dyn Sampler) -> Result<Self> {
+    pub(crate) fn start(mut config: ExecutorConfig, sampler: &dyn Sampler) -> Result<Self> {
         // A batch sampler that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
         let (ring, stop) = (if config.is_indexed { ring()? } else { None }, CancellationToken::default());
         let (mut pool, workers) = Pool::start(config.threads, &config.clocks, stop.clone())?;
+        if config.pools.decoder.is_some() {
+            let (queue, batches) = crossbeam_channel::unbounded();
+            config.device_queue = Some(queue);
+            pool.spawn("tarfeed-device", move || serve_device(&batches))?;
+        }
         let batch_sampler = sampler.batch_sampler(&config.pipeline, &workers, stop);
         let prefetcher = Prefetcher::new(Arc::new(config), batch_sampler, ring, workers);
         let (steps, requests) = crossbeam_channel::unbounded();
@@ -77,6 +88,14 @@ impl Executor {
     /// Tells the threads to end, and adds them to those that `closing` waits for.
     pub(crate) fn retire(self, closing: &mut Closing) {
         self.pool.retire(closing);
+    }
+}
+
+fn serve_device(batches: &Receiver<DeviceWork>) {
+    for (config, batch) in batches.iter().filter(|(_, batch)| batch.job.sender.is_wanted()) {
+        config.clocks.on_device.set_running(true);
+        worker::run_on_device(&config, batch);
+        config.clocks.on_device.set_running(false);
     }
 }
 

@@ -10,6 +10,8 @@ use tarfeed_base::error::{Result, guarded};
 
 /// About how much a task has to read or write, so that a photo is one and tiny samples share its cost.
 const TASK_BYTES: u64 = 64 << 10;
+/// The same where a device decodes. A photo then takes a worker only some microseconds, so about 16 share the cost.
+const DEVICE_TASK_BYTES: u64 = 4 << 20;
 const MAX_TASK_ROWS: usize = 64;
 
 /// Returns the tasks of the batch that `next_batch` gives, and the bytes that they read and write in all. If it has
@@ -31,6 +33,7 @@ pub(super) fn plan_tasks(
     config.pipeline.warm(plan.rows.iter().map(|row| &row.item), false);
     let count = plan.rows.len();
     let most_rows = count.div_ceil(config.threads).clamp(1, MAX_TASK_ROWS);
+    let task_bytes = if config.pools.decoder.is_some() { DEVICE_TASK_BYTES } else { TASK_BYTES };
     let mut rest = Claim::new(buffers, count, BatchJob::new(plan, sender));
     let (mut tasks, mut total_bytes) = (Vec::new(), 0);
     loop {
@@ -38,7 +41,7 @@ pub(super) fn plan_tasks(
         for row in rest.shared().plan.rows[rest.rows()].iter().take(most_rows) {
             bytes += config.pipeline.add_reads(&row.item, &mut reads) + config.schema.sample_bytes() as u64;
             taken += 1;
-            if bytes >= TASK_BYTES {
+            if bytes >= task_bytes {
                 break;
             }
         }

@@ -14,6 +14,7 @@ use tarfeed_base::threads;
 
 use super::stats::Clocks;
 use crate::dataset::{Work, Workers};
+use crate::output::Pools;
 
 /// How long closing waits. A thread that is stuck on a dead disk for longer is left to end by itself.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,8 +58,8 @@ impl Pool {
     /// Tells the threads to end, and adds them to those that `closing` waits for.
     pub(super) fn retire(self, closing: &mut Closing) {
         self.stop.cancel();
-        closing.0.retain(|(_, running)| running.try_recv() != Err(TryRecvError::Disconnected));
-        closing.0.push((self.threads, self.running));
+        closing.threads.retain(|(_, running)| running.try_recv() != Err(TryRecvError::Disconnected));
+        closing.threads.push((self.threads, self.running));
     }
 }
 
@@ -85,12 +86,16 @@ fn serve(queue: &Receiver<Work>, clocks: &Clocks) {
 /// Threads that have been told to end. Dropping it waits for them, which must not be done while holding
 /// a lock that the user's functions take.
 #[derive(Default)]
-pub struct Closing(Vec<(Vec<JoinHandle<()>>, Receiver<()>)>);
+pub struct Closing {
+    threads: Vec<(Vec<JoinHandle<()>>, Receiver<()>)>,
+    /// The memory that they worked in. It goes last, since freeing a device's waits for the device.
+    pub(crate) pools: Option<Arc<Pools>>,
+}
 
 impl Drop for Closing {
     fn drop(&mut self) {
         let (deadline, own) = (Instant::now() + SHUTDOWN_TIMEOUT, std::thread::current().id());
-        for (threads, running) in self.0.drain(..) {
+        for (threads, running) in self.threads.drain(..) {
             // A garbage collector can drop a loader on one of its own threads.
             if threads.iter().all(|thread| thread.thread().id() != own)
                 && running.recv_deadline(deadline) != Err(RecvTimeoutError::Timeout)

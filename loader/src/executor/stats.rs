@@ -22,18 +22,21 @@ pub enum Bottleneck {
     Function,
     /// Workers wait for memory that a GPU is still copying from.
     Copy,
+    /// The GPU is busy decoding, or is too busy to.
+    Gpu,
     /// Batches are ready before they are asked for.
     Consumer,
 }
 
 impl Bottleneck {
-    /// Returns `read`, `decode`, `function`, `copy` or `consumer`.
+    /// Returns `read`, `decode`, `function`, `copy`, `gpu` or `consumer`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Decode => "decode",
             Self::Function => "function",
             Self::Copy => "copy",
+            Self::Gpu => "gpu",
             Self::Consumer => "consumer",
         }
     }
@@ -82,6 +85,8 @@ pub struct Stats {
     pub images: u64,
     /// The share of those, from 0 to 1, that were decoded from the seek points of `tarfeed index --jpeg`.
     pub seek_share: f64,
+    /// The share of those, from 0 to 1, that a GPU decoded.
+    pub gpu_share: f64,
     /// The number of samples that were skipped or replaced.
     pub bad_samples: u64,
     /// The time that all this covers.
@@ -137,6 +142,8 @@ pub(crate) struct Clocks {
     pub(crate) fetching: Stopwatch,
     /// The time spent waiting for batch memory, during which `fetching` stands still.
     pub(crate) awaiting_memory: Stopwatch,
+    /// The time during which a batch was with the device that decodes its pictures.
+    pub(crate) on_device: Stopwatch,
     pub(crate) decoding: AtomicU64,
     /// The time that workers spent reading for themselves, or idle while `fetching` ran.
     pub(crate) starved: AtomicU64,
@@ -153,17 +160,18 @@ pub(crate) struct Tally {
     pub(crate) bad_samples: u64,
     pub(crate) waited: Duration,
     started: Option<Instant>,
-    clocks_at_start: [u64; 5],
+    clocks_at_start: [u64; 6],
 }
 
 impl Clocks {
-    fn read(&self) -> [u64; 5] {
+    fn read(&self) -> [u64; 6] {
         [
             self.fetching.nanos(),
             self.awaiting_memory.nanos(),
             self.decoding.load(Relaxed),
             self.starved.load(Relaxed),
             self.awaiting_function.load(Relaxed),
+            self.on_device.nanos(),
         ]
     }
 }
@@ -186,7 +194,7 @@ impl Tally {
 
     pub(crate) fn stats(&self, clocks: &Clocks, threads: usize) -> Stats {
         let now = clocks.read();
-        let [fetching, awaiting_memory, decoding, starved, awaiting_function] =
+        let [fetching, awaiting_memory, decoding, starved, awaiting_function, on_device] =
             std::array::from_fn(|n| Duration::from_nanos(now[n].saturating_sub(self.clocks_at_start[n])));
         let elapsed = self.started.map_or(Duration::ZERO, |started| started.elapsed());
         let worker_time = elapsed * threads as u32;
@@ -197,6 +205,8 @@ impl Tally {
             Bottleneck::Function
         } else if decode.working > worker_time.mul_f64(SATURATED) {
             Bottleneck::Decode
+        } else if on_device > elapsed.mul_f64(SATURATED) && self.waited > elapsed / 2 {
+            Bottleneck::Gpu
         } else if decode.starved > decode.blocked {
             Bottleneck::Read
         } else if awaiting_memory * threads as u32 > decode.blocked / 2 {
@@ -215,6 +225,7 @@ impl Tally {
             bytes: self.usage.bytes,
             images: self.usage.images,
             seek_share: self.usage.from_seek_points as f64 / self.usage.images.max(1) as f64,
+            gpu_share: self.usage.on_device as f64 / self.usage.images.max(1) as f64,
             bad_samples: self.bad_samples,
             elapsed,
             read: StageTimes::within(elapsed, fetching, Duration::ZERO),

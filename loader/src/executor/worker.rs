@@ -1,14 +1,16 @@
 //! Turns the fetched bytes of a task into rows of its batch.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::ExecutorConfig;
-use super::job::{BatchJob, Outcome, RowOutput, Task};
+use super::job::{BatchJob, FilledBatch, Outcome, RowOutput, Task};
 use super::row_claims::Claim;
 use crate::dataset::stages::Item;
 use crate::executor::bad_samples::OnError;
-use crate::output::{Rows, Scratch, Usage};
+use crate::output::memory::DeviceDecoder;
+use crate::output::{Deferred, Rows, Scratch, Usage};
 use crate::sampler::Row;
 use tarfeed_base::error::{Error, ErrorKind, Result, guarded};
 use tarfeed_base::random::SampleSeed;
@@ -24,13 +26,27 @@ thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
-/// Makes a task's rows, and returns the time that it spent in plain reads.
-pub(super) fn run(config: &ExecutorConfig, task: Task) -> Duration {
+/// Makes a task's rows, and returns the time that it spent in plain reads. After a batch's last task, it delivers the
+/// batch or passes it to the device's thread.
+pub(super) fn run(config: &Arc<ExecutorConfig>, task: Task) -> Duration {
     SCRATCH.with_borrow_mut(|scratch| {
         let mut worker = Worker { config, scratch, reading: Duration::ZERO };
-        worker.work(task);
+        match (worker.work(task), &config.device_queue) {
+            (Some(batch), Some(queue)) if batch.job.waits_for_device() => {
+                _ = queue.send((config.clone(), batch))
+            }
+            (Some(batch), _) => worker.deliver(batch),
+            (None, _) => {}
+        }
         worker.reading
     })
+}
+
+/// Has the device make a batch's pictures, and delivers the batch.
+pub(super) fn run_on_device(config: &ExecutorConfig, batch: FilledBatch) {
+    SCRATCH.with_borrow_mut(|scratch| {
+        Worker { config, scratch, reading: Duration::ZERO }.decode_on_device(batch)
+    });
 }
 
 struct Worker<'a> {
@@ -64,7 +80,8 @@ impl Rows for Spare {
 }
 
 impl Worker<'_> {
-    fn work(&mut self, Task { mut claim, mut reads }: Task) {
+    fn work(&mut self, Task { mut claim, mut reads }: Task) -> Option<FilledBatch> {
+        let device = self.config.pools.decoder.as_deref();
         let samples = self.samples(
             claim.shared().plan.rows[claim.rows()].iter().map(|row| &row.item),
             &mut reads,
@@ -74,11 +91,42 @@ impl Worker<'_> {
             if !claim.shared().sender.is_wanted() {
                 break;
             }
-            let outcome = self.settle(sample, &mut reads, &mut RowOf(&mut claim, number));
+            let outcome = self.settle(sample, &mut reads, &mut RowOf(&mut claim, number), device);
             _ = claim.shared().outcomes[number].set(outcome);
         }
-        let config = self.config;
-        Task { claim, reads }.finish(&config.schema, &config.pools, |job| self.learn_from(job));
+        FilledBatch::release(claim)
+    }
+
+    fn deliver(&mut self, batch: FilledBatch) {
+        self.learn_from(&batch.job);
+        batch.deliver(&self.config.schema, &self.config.pools);
+    }
+
+    /// The CPU has the last word on rows that the device doubts. It may skip some, which moves the others, so the
+    /// device then goes over those again.
+    fn decode_on_device(&mut self, mut batch: FilledBatch) {
+        while let Some(device) = &self.config.pools.decoder {
+            let FilledBatch { mut buffers, mut job } = batch;
+            let (numbers, rows): (Vec<_>, Vec<_>) =
+                job.made().map(|(number, made)| (number, &made.deferred.pictures[..])).unzip();
+            let doubted = match device.decode(&rows, &mut buffers) {
+                Ok(doubted) if doubted.is_empty() => return self.deliver(FilledBatch { buffers, job }),
+                Ok(doubted) => doubted.into_iter().map(|row| numbers[row]),
+                Err(error) => return job.sender.send(Err(error)),
+            };
+            let taken = |number: usize| Some((number, job.outcomes[number].take()?.ok()?.made?));
+            let doubted: Vec<_> = doubted.filter_map(taken).collect();
+            let row_bytes = self.config.schema.arrays.iter().map(|array| array.row_bytes());
+            let mut claim = Claim::new(buffers.into_iter().zip(row_bytes).collect(), job.outcomes.len(), job);
+            for (number, RowOutput { sample, usage, .. }) in doubted {
+                let sample = sample.ok_or_else(|| Error::internal("a row has lost its sample"));
+                let outcome =
+                    self.settle((sample, usage.bytes), &mut [], &mut RowOf(&mut claim, number), None);
+                _ = claim.shared().outcomes[number].set(outcome);
+            }
+            let Some(again) = FilledBatch::release(claim) else { return };
+            batch = again;
+        }
     }
 
     /// Lets the schema see a finished batch. If a first one has no good sample, or only empty lists, it also
@@ -86,7 +134,8 @@ impl Worker<'_> {
     fn learn_from(&mut self, job: &BatchJob) {
         let schema = &self.config.schema;
         let has_failed = job.outcomes.iter().any(|outcome| !matches!(outcome.get(), Some(Ok(_))));
-        if has_failed || schema.learn(job.made().map(|made| &made.ragged[..])) || !self.config.is_indexed {
+        if has_failed || schema.learn(job.made().map(|(_, made)| &made.ragged[..])) || !self.config.is_indexed
+        {
             return;
         }
         let mut spare = Spare(schema.arrays.iter().map(|array| vec![0; array.row_bytes()]).collect());
@@ -95,7 +144,7 @@ impl Worker<'_> {
             // The reach is the square of the attempt, so the last probes cover a billion samples.
             let item = (job.plan.substitute)(number, row, probe * probe);
             let sample = self.samples([&item].into_iter(), &mut [], job).remove(0);
-            let made = self.make(sample, (row.item.sample_seed, true), &mut spare);
+            let made = self.make(sample, (row.item.sample_seed, true), &mut spare, None);
             if made.is_ok_and(|made| schema.learn([&made.ragged[..]].into_iter())) {
                 return;
             }
@@ -120,10 +169,11 @@ impl Worker<'_> {
         sample: (Result<Sample>, u64),
         reads: &mut [LocalRead],
         rows: &mut RowOf,
+        device: Option<&dyn DeviceDecoder>,
     ) -> Result<Outcome> {
         let is_bad_sample = |error: &Error| error.kind() == ErrorKind::Sample;
         let (sample_seed, is_valid) = (rows.own().item.sample_seed, rows.own().is_valid);
-        let fault = match self.make(sample, (sample_seed, is_valid), rows) {
+        let fault = match self.make(sample, (sample_seed, is_valid), rows, device) {
             Err(error) if is_bad_sample(&error) && self.config.on_error != OnError::Raise => error,
             other => return other.map(|made| Outcome { made: Some(made), fault: None }),
         };
@@ -135,7 +185,7 @@ impl Worker<'_> {
         for attempt in 1..MAX_FAILURES_IN_A_ROW {
             let item = (rows.0.shared().plan.substitute)(rows.1, rows.own(), attempt);
             let sample = self.samples([&item].into_iter(), reads, rows.0.shared()).remove(0);
-            match self.make(sample, (sample_seed, is_valid), rows) {
+            match self.make(sample, (sample_seed, is_valid), rows, None) {
                 Err(error) if is_bad_sample(&error) => {}
                 other => return other.map(|made| outcome(Some(made), fault)),
             }
@@ -149,20 +199,22 @@ impl Worker<'_> {
         (sample, bytes): (Result<Sample>, u64),
         (sample_seed, is_valid): (Option<SampleSeed>, bool),
         rows: &mut impl Rows,
+        device: Option<&dyn DeviceDecoder>,
     ) -> Result<RowOutput> {
         let (schema, sample) = (&self.config.schema, sample?);
-        self.scratch.deep_rows.clear();
+        self.scratch.deferred = Deferred::default();
         self.scratch.usage = Usage { bytes, ..Usage::default() };
-        let ragged =
-            guarded(|| schema.fill(&sample, sample_seed.unwrap_or(SampleSeed([0; 3])), self.scratch, rows));
+        let ragged = guarded(|| {
+            schema.fill(&sample, sample_seed.unwrap_or(SampleSeed([0; 3])), self.scratch, rows, device)
+        });
         let ragged = ragged.map_err(|error| sample.locate(error))?;
         if let Some(valid) = schema.valid {
             rows.row(valid)[0] = is_valid.into();
         }
-        let (usage, deep_rows) = (self.scratch.usage, std::mem::take(&mut self.scratch.deep_rows));
-        Ok(match schema.keeps_samples {
-            true => RowOutput { key: sample.key.clone(), ragged, deep_rows, sample: Some(sample), usage },
-            false => RowOutput { key: sample.key, ragged, deep_rows, sample: None, usage },
+        let (usage, deferred) = (self.scratch.usage, std::mem::take(&mut self.scratch.deferred));
+        Ok(match schema.keeps_samples || !deferred.pictures.is_empty() {
+            true => RowOutput { key: sample.key.clone(), ragged, deferred, sample: Some(sample), usage },
+            false => RowOutput { key: sample.key, ragged, deferred, sample: None, usage },
         })
     }
 }

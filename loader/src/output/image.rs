@@ -195,16 +195,14 @@ impl Spec for Image {
         let Binding { name, leader, memory_converts, .. } = binding;
         let views = leader.map_or(self.views, |leader| leader.image.views);
         let shape = |of_one: Vec<usize>| views.into_iter().chain(of_one).collect();
-        let mut conversion = self.transform.conversion();
-        // A device converts bytes, and an erased element is no byte.
-        let deferred = conversion.take_if(|_| memory_converts && !self.transform.effects().erases);
         let pixels = ArrayLayout {
-            deferred,
+            deferred: memory_converts.then(|| self.transform.deferred_conversion()).flatten(),
+            views: views.unwrap_or(1),
             ..ArrayLayout::new(name, self.transform.dtype, shape(self.transform.shape()))
         };
         let crop =
             self.report_crop.then(|| ArrayLayout::new(format!("{name}_crop"), DType::I32, shape(vec![5])));
-        let output = ImageOutput::new(self.clone(), binding, views.unwrap_or(1), conversion);
+        let output = ImageOutput::new(self.clone(), binding, views.unwrap_or(1));
         (Box::new(output), [pixels].into_iter().chain(crop).collect())
     }
 }

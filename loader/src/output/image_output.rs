@@ -2,7 +2,8 @@
 
 use zerocopy::IntoBytes;
 
-use super::{Binding, Image, Output, Ragged, RowWriter, Rows, Scratch, Usage};
+use super::memory::{ImageSlot, Overlay, StagedPicture};
+use super::{Binding, Deferred, Image, Output, Ragged, RowWriter, Rows, Scratch, Usage};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::{SampleSeed, hash};
 use tarfeed_base::value::SampleField;
@@ -20,6 +21,8 @@ pub(super) struct ImageOutput {
     views: usize,
     /// What workers do to its pixels.
     conversion: Option<Conversion>,
+    /// Whether the batch memory converts and erases, so that workers write only bytes.
+    memory_converts: bool,
     /// The hash that its random draws follow from, so that adding an output changes no other.
     name_hash: u64,
 }
@@ -47,17 +50,19 @@ impl Output for ImageOutput {
 }
 
 impl ImageOutput {
-    pub(super) fn new(spec: Image, binding: Binding, views: usize, conversion: Option<Conversion>) -> Self {
-        let Binding { name, number, first_array, leader, .. } = binding;
+    pub(super) fn new(spec: Image, binding: Binding, views: usize) -> Self {
+        let Binding { name, number, first_array, leader, memory_converts, .. } = binding;
         let name_hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
-        Self { spec, number, first_array, leader: leader.map(|it| it.number), views, conversion, name_hash }
+        let (leader, conversion) =
+            (leader.map(|it| it.number), spec.transform.conversion().filter(|_| !memory_converts));
+        Self { spec, number, first_array, leader, views, conversion, memory_converts, name_hash }
     }
 
     /// Writes every output that shows this field as this one does.
     fn write_all(&self, input: Input, field: &str, row: &mut RowWriter) -> Result<()> {
         self.check_mask(input, row)?;
-        let RowWriter { sample, seed, scratch, rows, later, .. } = row;
-        let Scratch { renderer, plans, deep_rows, usage } = scratch;
+        let RowWriter { sample, seed, scratch, rows, later, device, .. } = row;
+        let Scratch { renderer, plans, deferred, usage } = scratch;
         let (header, own) = (Header::read(input, &self.spec.transform)?, Some(self.number));
         let candidates = [self].into_iter().chain(later.iter().filter_map(|named| named.output.as_image()));
         for other in candidates.clone() {
@@ -73,13 +78,27 @@ impl ImageOutput {
             }
         }
         let members = candidates.filter(|other| plans[other.number].decoded_by == own);
-        let all_plans = members.clone().flat_map(|member| &plans[member.number].views);
-        let used_seek_points = renderer.decode(header, all_plans, |mut decoded| {
-            members.into_iter().try_for_each(|member| {
-                member.render(&mut decoded, &plans[member.number].views, *rows, deep_rows)
-            })
-        })?;
-        *usage += Usage { images: 1, from_seek_points: used_seek_points.into(), bytes: 0 };
+        let images = members.clone().flat_map(|member| {
+            plans[member.number].views.iter().enumerate().map(move |(view, plan)| (member, view, plan))
+        });
+        members.clone().for_each(|member| member.report_crops(&plans[member.number].views, *rows));
+
+        let specs = images.clone().map(|(member, _, plan)| (plan, &member.spec.transform));
+        let staged = device.map(|device| renderer.offer(&header, specs, |picture| device.stage(picture)));
+        if let Some((record, used_seek_points)) = staged.transpose()?.flatten() {
+            images.clone().for_each(|(member, view, plan)| member.defer_erasing(view, plan, deferred));
+            let slots = images.map(|(member, view, _)| member.slot(view)).collect();
+            deferred.pictures.push(StagedPicture { record, slots });
+            *usage += Usage { images: 1, from_seek_points: used_seek_points.into(), on_device: 1, bytes: 0 };
+            return Ok(());
+        }
+        let used_seek_points =
+            renderer.decode(header, images.clone().map(|(.., plan)| plan), |mut decoded| {
+                images.into_iter().try_for_each(|(member, view, plan)| {
+                    member.render(&mut decoded, (view, plan), *rows, deferred)
+                })
+            })?;
+        *usage += Usage { images: 1, from_seek_points: used_seek_points.into(), ..Usage::default() };
         Ok(())
     }
 
@@ -108,24 +127,35 @@ impl ImageOutput {
         Ok(())
     }
 
+    fn slot(&self, view: usize) -> ImageSlot {
+        ImageSlot { array: self.first_array, view }
+    }
+
     fn render(
         &self,
         decoded: &mut Decoded,
-        plans: &[PicturePlan],
+        (view, plan): (usize, &PicturePlan),
         rows: &mut dyn Rows,
-        deep_rows: &mut Vec<(usize, Vec<u8>)>,
+        deferred: &mut Deferred,
     ) -> Result<()> {
-        let (row, mut floats) = (rows.row(self.first_array), Vec::new());
-        for (plan, image) in plans.iter().zip(row.chunks_exact_mut(row.len() / self.views)) {
-            match decoded.render(plan, &self.spec.transform, self.conversion.as_ref(), image)? {
-                Some(deep) if deep.len() == image.len() => image.copy_from_slice(&deep),
-                Some(deep) => floats.extend(deep),
-                None => {}
-            }
+        let (row, spec) = (rows.row(self.first_array), &self.spec.transform);
+        let len = row.len() / self.views;
+        let image = &mut row[view * len..][..len];
+        match (decoded.render(plan, spec, self.conversion.as_ref(), image)?, self.memory_converts) {
+            (None, false) => plan.erase(spec, image),
+            (None, true) => self.defer_erasing(view, plan, deferred),
+            (Some(floats), false) => image.copy_from_slice(&floats),
+            (Some(floats), true) => deferred.overlays.push((self.slot(view), Overlay::Finished(floats))),
         }
-        if !floats.is_empty() {
-            deep_rows.push((self.first_array, floats));
-        }
+        Ok(())
+    }
+
+    fn defer_erasing(&self, view: usize, plan: &PicturePlan, deferred: &mut Deferred) {
+        let erasures = plan.erasures(&self.spec.transform);
+        deferred.overlays.extend(erasures.map(|erasure| (self.slot(view), Overlay::Erase(erasure))));
+    }
+
+    fn report_crops(&self, plans: &[PicturePlan], rows: &mut dyn Rows) {
         if self.spec.report_crop {
             let reports = rows.row(self.first_array + 1).chunks_exact_mut(size_of::<[i32; 5]>());
             plans
@@ -133,6 +163,5 @@ impl ImageOutput {
                 .zip(reports)
                 .for_each(|(plan, report)| report.copy_from_slice(plan.report().as_bytes()));
         }
-        Ok(())
     }
 }

@@ -19,7 +19,7 @@ pub use boxes::{BoxFormat, Boxes};
 pub use image::{Image, PICTURE_FIELDS};
 pub use scalars::{Bytes, Float, Int, Json, Text};
 pub(crate) use schema::{BatchForm, BatchSchema, Pools};
-pub(crate) use spec::{ArrayLayout, Ragged, Rows, Scratch, Usage};
+pub(crate) use spec::{ArrayLayout, Deferred, Ragged, Rows, Scratch, Usage};
 use spec::{Binding, Leader, NamedOutput, Output, RowWriter, Spec};
 
 use tarfeed_base::error::Result;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{ArrayLayout, Binding, Field, Leader, NamedOutput, Ragged, RowWriter, Rows, Scratch};
 use crate::dataset::stages::{Chunk, PictureUse, Projection};
 use crate::output::batch::Column;
-use crate::output::memory::{BatchMemory, BufferPool};
+use crate::output::memory::{BatchMemory, BufferPool, DeviceDecoder};
 use tarfeed_base::call_lock::CallLocks;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::SampleSeed;
@@ -44,13 +44,14 @@ pub(crate) struct BatchSchema {
 }
 
 /// The pools from which a loader's batches get their memory.
+#[derive(Default)]
 pub(crate) struct Pools {
     /// A pool for each array of a fixed shape.
     pub(crate) fixed: Vec<Box<dyn BufferPool>>,
-    /// A pool for each of those that has a deferred conversion, for a batch that has to be converted on the CPU.
-    pub(crate) converted: Vec<Option<Box<dyn BufferPool>>>,
     /// A pool for each ragged output. Their rows are single bytes.
     pub(crate) ragged: Vec<Box<dyn BufferPool>>,
+    /// What decodes pictures into them on their device.
+    pub(crate) decoder: Option<Arc<dyn DeviceDecoder>>,
 }
 
 impl BatchSchema {
@@ -123,16 +124,9 @@ impl BatchSchema {
     pub(crate) fn pools(&self, memory: &dyn BatchMemory, spares: usize) -> Result<Pools> {
         let fixed =
             self.arrays.iter().map(|array| memory.pool(array.row_bytes(), array.deferred.as_ref(), spares));
-        let converted = self.arrays.iter().map(|array| {
-            array
-                .deferred
-                .as_ref()
-                .map(|it| memory.pool(array.row_bytes() * it.element_size, None, spares))
-                .transpose()
-        });
         Ok(Pools {
             fixed: fixed.collect::<Result<_>>()?,
-            converted: converted.collect::<Result<_>>()?,
+            decoder: memory.decoder(),
             ragged: self.ragged_outputs().map(|_| memory.pool(1, None, spares)).collect::<Result<_>>()?,
         })
     }
@@ -177,11 +171,12 @@ impl BatchSchema {
         seed: SampleSeed,
         scratch: &mut Scratch,
         rows: &mut dyn Rows,
+        device: Option<&dyn DeviceDecoder>,
     ) -> Result<Vec<Ragged>> {
         scratch.plans.resize_with(self.outputs.len(), Default::default);
         scratch.plans.iter_mut().for_each(|plans| plans.decoded_by = None);
         let (mut row, mut ragged) =
-            (RowWriter { sample, seed, scratch, rows, later: &[], first_array: 0 }, Vec::new());
+            (RowWriter { sample, seed, scratch, rows, device, later: &[], first_array: 0 }, Vec::new());
         for (at, named) in self.sequence.iter().enumerate() {
             let NamedOutput { field, output, arrays, .. } = &**named;
             let entry = field.spec().selector().find(sample)?;

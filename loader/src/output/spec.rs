@@ -8,7 +8,7 @@ use super::image_output::{ImageOutput, Plans};
 use super::{Field, Image};
 use crate::dataset::stages::PictureUse;
 use crate::output::batch::Column;
-use crate::output::memory::BufferPool;
+use crate::output::memory::{BufferPool, DeviceDecoder, ImageSlot, Overlay, StagedPicture};
 use tarfeed_base::error::Result;
 use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::array::{Array, DType};
@@ -107,11 +107,13 @@ pub(crate) struct ArrayLayout {
     pub(crate) shape: Vec<usize>,
     /// What the batch memory has to do to the rows that workers write.
     pub(crate) deferred: Option<Conversion>,
+    /// The images in a row.
+    pub(crate) views: usize,
 }
 
 impl ArrayLayout {
     pub(super) fn new(name: impl Into<String>, dtype: DType, shape: Vec<usize>) -> Self {
-        Self { name: name.into(), dtype, shape, deferred: None }
+        Self { name: name.into(), dtype, shape, deferred: None, views: 1 }
     }
 
     /// Returns how many bytes workers write for each sample.
@@ -145,6 +147,8 @@ pub(super) struct RowWriter<'a> {
     pub(super) seed: SampleSeed,
     pub(super) scratch: &'a mut Scratch,
     pub(super) rows: &'a mut dyn Rows,
+    /// The device that pictures may be left to.
+    pub(super) device: Option<&'a dyn DeviceDecoder>,
     /// The outputs that are written after this one.
     pub(super) later: &'a [Arc<NamedOutput>],
     /// The number of the output's first array.
@@ -164,10 +168,24 @@ pub(crate) struct Scratch {
     pub(super) renderer: Renderer,
     /// The plans of each output, by its number.
     pub(super) plans: Vec<Plans>,
-    /// The finished rows of its 16-bit pictures, by the number of their array, where that only holds bytes.
-    pub(crate) deep_rows: Vec<(usize, Vec<u8>)>,
+    /// What the sample in hand leaves to a device.
+    pub(crate) deferred: Deferred,
     /// What the sample in hand has taken.
     pub(crate) usage: Usage,
+}
+
+/// What a sample leaves to a device.
+#[derive(Default)]
+pub(crate) struct Deferred {
+    pub(crate) pictures: Vec<StagedPicture>,
+    pub(crate) overlays: Vec<(ImageSlot, Overlay)>,
+}
+
+impl Deferred {
+    /// Returns whether the device makes the sample's row of this array.
+    pub(crate) fn makes(&self, array: usize) -> bool {
+        self.pictures.iter().flat_map(|picture| &picture.slots).any(|slot| slot.array == array)
+    }
 }
 
 /// What making some samples took, for the statistics.
@@ -176,6 +194,7 @@ pub(crate) struct Usage {
     pub(crate) bytes: u64,
     pub(crate) images: u64,
     pub(crate) from_seek_points: u64,
+    pub(crate) on_device: u64,
 }
 
 impl std::ops::AddAssign for Usage {
@@ -183,5 +202,6 @@ impl std::ops::AddAssign for Usage {
         self.bytes += other.bytes;
         self.images += other.images;
         self.from_seek_points += other.from_seek_points;
+        self.on_device += other.on_device;
     }
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use tarfeed_jpeg::Rect;
 
 use super::op::{Op, Patch};
+use super::plan::PicturePlan;
 use super::transform::Transform;
 use half::{bf16, f16};
 use tarfeed_base::random::hash;
@@ -26,16 +27,69 @@ static QUANTILES: LazyLock<[f32; 1 << QUANTILE_BITS]> = LazyLock::new(|| {
     })
 });
 
-/// Executes the erasing among `ops` on an image that has its final layout and type.
-pub(super) fn erase(ops: &[Op], spec: &Transform, image: &mut [u8]) {
-    for op in ops {
-        let &Op::Erase(rect, patch) = op else { continue };
-        match spec.dtype {
-            DType::U8 => paint(rect, patch, spec, image, |value| [value as u8]),
-            DType::F16 => paint(rect, patch, spec, image, |value| f16::from_f32(value).to_ne_bytes()),
-            DType::BF16 => paint(rect, patch, spec, image, |value| bf16::from_f32(value).to_ne_bytes()),
-            _ => paint(rect, patch, spec, image, f32::to_ne_bytes),
+/// A rectangle that a device is to erase.
+pub struct Erasure {
+    /// The pixels that are overwritten.
+    pub rect: Rect,
+    /// What they become.
+    pub filling: Filling,
+}
+
+/// What a device fills an erased rectangle with.
+pub enum Filling {
+    /// The bits of each channel's element.
+    Constant([u32; 3]),
+    /// Picks from [`Conversion::noise`](super::Conversion::noise), by this seed.
+    Noise(u64),
+}
+
+/// Returns the bits of a value as an element of an image.
+#[inline(always)]
+fn element(dtype: DType, value: f32) -> u32 {
+    match dtype {
+        DType::U8 => (value as u8).into(),
+        DType::F16 => f16::from_f32(value).to_bits().into(),
+        DType::BF16 => bf16::from_f32(value).to_bits().into(),
+        _ => value.to_bits(),
+    }
+}
+
+/// Returns the elements that noise picks from, for a device.
+pub(super) fn noise_table(dtype: DType) -> Vec<u8> {
+    QUANTILES
+        .iter()
+        .flat_map(|&value| element(dtype, value).to_le_bytes().into_iter().take(dtype.size()))
+        .collect()
+}
+
+impl PicturePlan {
+    /// Does its erasing on an image that has its final layout and type.
+    pub fn erase(&self, spec: &Transform, image: &mut [u8]) {
+        for (rect, patch) in self.patches() {
+            let bits = |value| element(spec.dtype, value);
+            match spec.dtype.size() {
+                1 => paint(rect, patch, spec, image, |value| [bits(value) as u8]),
+                2 => paint(rect, patch, spec, image, |value| (bits(value) as u16).to_ne_bytes()),
+                _ => paint(rect, patch, spec, image, |value| bits(value).to_ne_bytes()),
+            }
         }
+    }
+
+    /// Returns its erasing, in order, for a device to do.
+    pub fn erasures(&self, spec: &Transform) -> impl Iterator<Item = Erasure> {
+        self.patches().map(|(rect, patch)| {
+            let filling = match patch {
+                Patch::Constant(values) => Filling::Constant(values.map(|value| element(spec.dtype, value))),
+                Patch::Noise(seed) => Filling::Noise(seed),
+            };
+            Erasure { rect, filling }
+        })
+    }
+
+    fn patches(&self) -> impl Iterator<Item = (Rect, Patch)> {
+        self.ops
+            .iter()
+            .filter_map(|op| if let &Op::Erase(rect, patch) = op { Some((rect, patch)) } else { None })
     }
 }
 

@@ -46,6 +46,12 @@ impl Orientation {
         }
     }
 
+    /// Returns where a part of some stored pixels is, once `all` of those have been turned upright.
+    pub(super) fn upright(self, rect: Rect, all: Rect) -> Rect {
+        let swapped = Self { swap: self.swap, ..Self::default() }.stored(rect, (0, 0));
+        Self { swap: false, ..self }.stored(swapped, self.upright_size((all.width, all.height)))
+    }
+
     /// Returns, for each pixel in the `wanted` part of an upright picture of `size`, its number in the `stored` part.
     pub(super) fn places(self, stored: Rect, wanted: Rect, size: (u32, u32)) -> impl Iterator<Item = usize> {
         let (corner, line) =

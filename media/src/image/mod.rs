@@ -4,6 +4,7 @@ mod affine;
 pub mod augment;
 mod canvas;
 mod deep;
+pub mod device;
 mod encode;
 mod erase;
 mod exif;
@@ -26,6 +27,7 @@ mod webp;
 mod whole;
 
 pub use encode::{PictureType, encode};
+pub use erase::{Erasure, Filling};
 pub use pack::Conversion;
 #[cfg(target_arch = "x86_64")]
 use pack::Formula;

@@ -3,7 +3,6 @@
 use tarfeed_jpeg::{Decoder, Rect, Region};
 
 use super::canvas::Canvas;
-use super::erase::erase;
 use super::exif::Orientation;
 use super::geometry::Geometry;
 use super::op::Op;
@@ -22,7 +21,7 @@ const MAX_KEPT: usize = 64 << 20;
 
 /// A picture whose header has been read for an output, which is enough to plan its images.
 pub struct Header<'a> {
-    picture: Picture<'a>,
+    pub(super) picture: Picture<'a>,
     spec: &'a Transform,
 }
 
@@ -120,8 +119,8 @@ impl Renderer {
 }
 
 impl Decoded<'_> {
-    /// Does what a plan says, and fills `image`: with interleaved bytes, unless there is a conversion. For a picture
-    /// of 16 bits it returns the finished floats instead, since `image` may only hold bytes.
+    /// Does all that a plan says but its erasing, and fills `image`: with interleaved bytes, unless there is a conversion.
+    /// For a picture of 16 bits it returns the finished floats instead, since `image` may only hold bytes.
     pub fn render(
         &mut self,
         plan: &PicturePlan,
@@ -134,7 +133,7 @@ impl Decoded<'_> {
             Source::Bytes(region, pixels, geometry) => (region, pixels, geometry.unwrap_or(plan.geometry)),
             Source::Deep(raster) => {
                 let mut floats = deep::render(raster, plan, spec, resizer)?;
-                erase(&plan.ops, spec, &mut floats);
+                plan.erase(spec, &mut floats);
                 return Ok(Some(floats));
             }
         };
@@ -150,7 +149,6 @@ impl Decoded<'_> {
             let (format, pixels) = canvas.run(&plan.ops)?;
             Packer { format, ..packer }.write(0, pixels);
         }
-        erase(&plan.ops, spec, image);
         Ok(None)
     }
 }
@@ -217,6 +215,7 @@ mod tests {
             let render =
                 |mut it: Decoded| it.render(&plan, &spec, spec.conversion().as_ref(), &mut image).map(drop);
             renderer.decode(header, [&plan].into_iter(), render).unwrap();
+            plan.erase(&spec, &mut image);
             image.iter().fold(checksum, |checksum, &byte| hash(checksum, byte.into()))
         });
         assert_eq!(checksum, 9059981095077631762);

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::augment::{Effects, Step, check_all};
+use super::erase::noise_table;
 use super::pack::{Conversion, Normalisation};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::Random;
@@ -297,17 +298,30 @@ impl Transform {
 
     /// Returns the conversion to the final elements, or `None` if interleaved bytes are the result already.
     pub fn conversion(&self) -> Option<Conversion> {
+        (self.is_planar() || self.dtype.size() > 1).then(|| self.conversion_with(Vec::new()))
+    }
+
+    /// Returns what a device has to do to interleaved bytes, which includes erasing, or `None` if that is nothing.
+    pub fn deferred_conversion(&self) -> Option<Conversion> {
+        if self.effects().erases {
+            Some(self.conversion_with(noise_table(self.dtype)))
+        } else {
+            self.conversion()
+        }
+    }
+
+    fn conversion_with(&self, noise: Vec<u8>) -> Conversion {
         let (channels, (height, width)) = (self.channels(), self.size.height_and_width());
-        let (planar, normalisation) = (self.is_planar(), self.normalisation());
-        let (pixels, element_size) = (height as usize * width as usize, self.dtype.size());
-        (planar || element_size > 1).then(|| Conversion {
-            pixels,
+        Conversion {
+            pixels: height as usize * width as usize,
+            width: width as usize,
             channels,
-            planar,
-            element_size,
-            table: normalisation.table(channels),
+            planar: self.is_planar(),
+            element_size: self.dtype.size(),
+            table: self.normalisation().table(channels),
+            noise,
             #[cfg(target_arch = "x86_64")]
-            formula: super::Formula::exact(normalisation),
-        })
+            formula: super::Formula::exact(self.normalisation()),
+        }
     }
 }

@@ -4,9 +4,10 @@ import re
 import sys
 from typing import Any
 
+from .._native import has_cuda
 from .base import Delivery
 from .to_jax import JaxDelivery
-from .to_torch import TorchDelivery, has_cuda
+from .to_torch import TorchDelivery
 
 __all__ = ["Delivery", "Destination"]
 
@@ -40,6 +41,10 @@ class Destination:
     @property
     def is_jax(self) -> bool:
         return self._format == "jax"
+
+    @property
+    def may_be_torch_gpu(self) -> bool:
+        return self._format == "torch" and self._kind != "cpu"
 
     def ranks(self) -> tuple[int, int] | None:
         """The rank and world size that a Sharding over several processes dictates."""

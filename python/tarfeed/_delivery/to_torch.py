@@ -9,21 +9,17 @@ from .._values import is_tensor
 from .base import Delivery
 
 
-def has_cuda() -> bool:
-    try:
-        return _native.cuda_device_count() > 0
-    except Error:
-        return False
-
-
 class TorchDelivery(Delivery):
     def __init__(self, kind: str, ordinal: int | None) -> None:
         if kind == "cuda":
             _native.cuda_device_count()  # raises the error that says why there is no GPU
         self._torch = torch = require("torch", 'format="torch"')
-        if kind == "cuda" and not torch.cuda.is_available():
-            raise Error('this build of torch cannot use the GPU; install one with CUDA, or use device="cpu"')
-        if kind == "cuda" or (kind == "auto" and has_cuda() and torch.cuda.is_available()):
+        if kind == "cuda" or (kind == "auto" and torch.version.cuda and _native.has_cuda()):
+            if not torch.cuda.is_available():
+                raise Error(
+                    "this build of torch cannot use the GPU; "
+                    'install one with CUDA that suits the driver, or use device="cpu"'
+                )
             self.gpu = torch.cuda.current_device() if ordinal is None else ordinal
         self._device = torch.device("cpu") if self.gpu is None else torch.device("cuda", self.gpu)
 

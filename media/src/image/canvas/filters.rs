@@ -12,13 +12,13 @@ const PIXEL: usize = size_of::<Pixel>();
 const SUM_BITS: u32 = 7;
 
 /// One side of a symmetric kernel, with 16 bits of fraction. The middle comes first, and is halved like a pair.
-struct Kernel {
+pub(super) struct Kernel {
     weights: [u16; MAX_KERNEL as usize / 2 + 1],
     len: usize,
 }
 
 impl Kernel {
-    fn gaussian(size: u32, sigma: f64) -> Self {
+    pub(super) fn gaussian(size: u32, sigma: f64) -> Self {
         let height = |at: u32| libm::exp(-0.5 * (f64::from(at) / sigma).powi(2));
         let total = 1.0 + 2.0 * (1..=size / 2).map(height).sum::<f64>();
         let mut kernel = Self { weights: [1 << 15; MAX_KERNEL as usize / 2 + 1], len: 1 };
@@ -32,7 +32,7 @@ impl Kernel {
         kernel
     }
 
-    fn weights(&self) -> &[u16] {
+    pub(super) fn weights(&self) -> &[u16] {
         &self.weights[..self.len]
     }
 }

@@ -7,11 +7,13 @@
 mod avx2;
 mod colour;
 mod filters;
+mod integer_op;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod warp;
 
+pub use integer_op::IntegerOp;
 use tarfeed_jpeg::{Format, Rect};
 pub(super) use warp::Warp;
 use zerocopy::IntoBytes;
@@ -109,10 +111,10 @@ impl Canvas {
                 Op::Sharpness(factor) => self.sharpen(factor)?,
                 Op::Blur { kernel, sigma } => self.blur(kernel, sigma)?,
                 Op::Warp { source, filter, fill } => {
-                    self.warp(Warp::new(source, filter), self.colour(fill))?
+                    self.warp(Warp::new(source, filter), colour_of(fill, self.channels))?
                 }
                 Op::Pad(rect, fill) => {
-                    let fill = self.colour(fill);
+                    let fill = colour_of(fill, self.channels);
                     pad(&mut self.pixels[..len], self.width, rect, fill);
                 }
                 Op::Call(ref function, seed) => self.lend(|pixels| function(pixels, seed))?,
@@ -129,10 +131,6 @@ impl Canvas {
     /// Returns about how much memory it has grown to.
     pub(super) fn scratch_bytes(&self) -> usize {
         self.pixels.as_bytes().len()
-    }
-
-    fn colour(&self, colour: [u8; 3]) -> Pixel {
-        joined(if self.channels == 1 { [brightness(colour.map(u32::from)) as u8; 3] } else { colour })
     }
 
     fn warp(&mut self, warp: Warp, fill: Pixel) -> Result<()> {
@@ -183,6 +181,11 @@ impl Canvas {
         }
         Ok(())
     }
+}
+
+/// Returns a colour as a pixel of a picture with this many channels.
+fn colour_of(colour: [u8; 3], channels: usize) -> Pixel {
+    joined(if channels == 1 { [brightness(colour.map(u32::from)) as u8; 3] } else { colour })
 }
 
 /// Paints all that is outside a rectangle.

@@ -19,6 +19,12 @@ impl Tables {
         self.get().as_flattened_mut().iter_mut().for_each(|value| *value = change(*value));
     }
 
+    pub(super) fn of_curve(curve: Curve) -> Table {
+        let mut tables = Self::default();
+        tables.add_curve(curve);
+        tables.get()[0]
+    }
+
     pub(super) fn add_curve(&mut self, curve: Curve) {
         match curve {
             Curve::Brightness(factor) => self.add_blend(0, factor),

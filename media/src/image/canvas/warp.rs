@@ -40,10 +40,10 @@ fn filter(weights: impl Fn(f64) -> [f64; 3]) -> Filter {
 #[derive(Clone, Copy)]
 pub(in crate::image) struct Warp {
     /// The source of the first pixel's centre, and the steps for one pixel across and one down.
-    first: [i64; 2],
-    across: [i64; 2],
-    down: [i64; 2],
-    filter: Option<&'static Filter>,
+    pub(super) first: [i64; 2],
+    pub(super) across: [i64; 2],
+    pub(super) down: [i64; 2],
+    pub(super) filter: Option<&'static Filter>,
 }
 
 /// The 4 x 4 pixels around a place, and their weights.

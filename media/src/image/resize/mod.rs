@@ -35,6 +35,35 @@ pub(super) fn needed(geometry: Geometry, interpolation: Interpolation) -> Rect {
     Rect { left: x.start, top: y.start, width: x.end - x.start, height: y.end - y.start }
 }
 
+/// How one axis is resized, in the numbers that its weights follow from.
+pub struct Resampling {
+    /// The pixels that are read.
+    pub source: Range<u32>,
+    /// Where the first pixel of the result begins among those.
+    pub start: f64,
+    /// The source pixels for each one of the result.
+    pub scale: f64,
+    /// The pixels of the result that show the picture, before any flip.
+    pub covered: Range<u32>,
+}
+
+impl Resampling {
+    /// Returns it across and down, for a source that has the [`needed`] pixels at `place`.
+    pub(super) fn of(geometry: Geometry, interpolation: Interpolation, place: Rect) -> [Self; 2] {
+        let needed = needed(geometry, interpolation);
+        let [across, down] = ResizeJob { geometry, needed, held: needed }.window();
+        let (columns, rows) = (place.left..place.left + place.width, place.top..place.top + place.height);
+        [(columns, across, geometry.x.covered()), (rows, down, geometry.y.covered())].map(
+            |(source, window, covered)| Self {
+                source,
+                start: window.start,
+                scale: (window.end - window.start) / covered.len() as f64,
+                covered,
+            },
+        )
+    }
+}
+
 /// Takes some of the output's pixels, and the number of the first of them.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]);
 
