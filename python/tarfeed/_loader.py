@@ -114,7 +114,9 @@ class Loader:
         self._given_ranks = optional_whole("rank", rank), optional_whole("world_size", world_size)
         self._destination = Destination(device, format)
         if decode == "gpu" and not self._destination.may_be_torch_gpu:
-            raise ValueError('decode="gpu" needs torch tensors on a GPU; give device="cuda" and format="torch"')
+            raise ValueError(
+                'decode="gpu" needs torch tensors on a GPU; give device="cuda" and format="torch"'
+            )
         if self._destination.is_sharded and on_error == "skip":
             raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
         self._progress = flag("progress", progress)

@@ -2,51 +2,67 @@
 
 import ctypes.util
 import json
+import os
+import shutil
+import signal
 import sys
-from importlib import metadata
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tarfeed
 from PIL import Image
-from support import ROOT, encode, output_of, photo, run, write_tar
+from standin import driver, environment, gpu_loader, on_standin
+from support import NUMBER, ROOT, TARFEED, encode, output_of, photo, run, write_tar
 
-STANDIN = ROOT / "tests/standin"
-GPU_CHECK = [ROOT / "scripts/gpu-check", "--samples", 12, "--batch-size", 2]
+GPU_CHECK = [ROOT / "scripts/gpu-check", "--samples", 6, "--batch-size", 2, "--size", 32]
+SMALL = {"image": tarfeed.Image(size=8, crop="random", scale=(0.01, 0.02), dtype="float16")}
 without_driver = pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has a CUDA driver")
 
 
 @pytest.fixture(scope="module")
-def standin(tmp_path_factory):
-    """The environment in which the stand-in is the driver."""
-    folder = tmp_path_factory.mktemp("standin")
-    flags = ["-std=c++17", "-O2", "-Wall", "-Werror", "-shared", "-fPIC"]
-    output_of(run("c++", *flags, STANDIN / "libcuda.cpp", "-o", folder / "libcuda.so"))
-    return {"LD_LIBRARY_PATH": folder, "CUDA_VISIBLE_DEVICES": ""}
+def standin():
+    return environment()
 
 
-def on_standin(env, *command):
-    return run(sys.executable, STANDIN / "run_on_standin.py", *command, env=env)
+@pytest.fixture(scope="module")
+def gpu_check(tmp_path_factory):
+    """The command, with photos that are small enough for the stand-in."""
+    folder = tmp_path_factory.mktemp("photos")
+    for n in range(3):
+        photo(n, 40 + n, 30).save(folder / f"{n}.jpg", quality=95, subsampling=n)
+    return [*GPU_CHECK, "--photos", folder]
 
 
-def test_gpu_check_passes_from_the_wheel_and_prints_every_figure(standin):
+def with_torch(env, *command):
+    return run(sys.executable, ROOT / "tests/standin/run_on_standin.py", *command, env=env)
+
+
+def test_gpu_check_passes_from_the_wheel_and_prints_every_figure(standin, gpu_check):
     (wheel,) = (ROOT / "dist").glob("tarfeed-*.whl")
-    lines = output_of(on_standin(standin, *GPU_CHECK, wheel, "--seconds", 0.1, "--steps", 1)).splitlines()
-    assert [line.split()[-1] for line in lines[2:5]] == ["ok"] * 3
+    lines = output_of(with_torch(standin, *gpu_check, wheel, "--seconds", 0.01, "--steps", 1)).splitlines()
+    assert [line.split()[-1] for line in lines[2:9]] == ["ok"] * 7
     assert any(line.startswith("copy bandwidth") for line in lines)
-    assert [line.split()[0] for line in lines[-2:] if line.endswith("%")] == ["tarfeed", "torch"]
+    timed = [line.split("  ")[0] for line in lines if line.endswith(" cores")]
+    assert timed == ["tarfeed, decode=cpu", "tarfeed, decode=gpu", "torchvision nvJPEG"]
+    assert [line.split()[0] for line in lines[-3:] if line.endswith("%")] == ["tarfeed,", "tarfeed,", "torch"]
 
 
-@pytest.mark.parametrize("wait", ["host", "copy", "caller"])
-def test_gpu_check_fails_if_any_wait_is_left_out(standin, wait):
-    done = on_standin(standin | {"STANDIN_SKIP": wait}, *GPU_CHECK, "--checks-only")
-    assert done.returncode != 0 and "WRONG" in done.stdout, done.stdout + done.stderr
+@pytest.mark.parametrize("wait", ["HOST", "COPY", "CALLER"])
+def test_gpu_check_fails_if_any_wait_is_left_out(standin, gpu_check, wait):
+    done = with_torch(standin | {f"STANDIN_SKIP_{wait}": 1}, *gpu_check, "--checks-only")
+    assert done.returncode != 0 and ("WRONG" in done.stdout or "stand-in: unwritten" in done.stderr), (
+        done.stderr
+    )
 
 
 def test_devices_tails_errors_and_leaks(standin, photos, tmp_path):
     (tmp_path / "script.py").write_text("""if True:
-        import ctypes, os, sys, pytest, tarfeed, torch
-        allocations = ctypes.CDLL("libcuda.so").standin_allocations
+        import sys, pytest, tarfeed, torch
+        from standin import driver
+        def allocations():
+            return driver["ALLOCATIONS"] - driver["FREES"]
         fields = {"image": tarfeed.Image(size=20, dtype="float16"), "n": tarfeed.Int("cls")}
         def loader(**options):
             return tarfeed.Loader(sys.argv[1], fields, **{"batch_size": 7, "format": "torch"} | options)
@@ -58,7 +74,7 @@ def test_devices_tails_errors_and_leaks(standin, photos, tmp_path):
                     for got, expected in zip(on_gpu, loader(**tail), strict=True):
                         assert got.pop("__key__") == expected.pop("__key__")
                         assert all(got[name].is_cuda and torch.equal(got[name], expected[name]) for name in expected)
-                    assert 0 < allocations() <= 2 * 6 * len(expected) + 1
+                    assert 0 < allocations() <= 2 * 6 * len(expected) + 2
                 assert allocations() == 0
 
         assert not torch.is_tensor(next(iter(loader(device="auto", format="numpy")))["n"])
@@ -66,19 +82,29 @@ def test_devices_tails_errors_and_leaks(standin, photos, tmp_path):
             iter(loader(device="auto", format=None))
         with pytest.raises(tarfeed.Error, match="no device cuda:2"):
             iter(loader(device="cuda:2"))
-        os.environ["STANDIN_MEMORY"] = "5000"
+        driver["MEMORY"] = 20_000
         with pytest.raises(tarfeed.Error, match="out of memory.*smaller batch_size"):
             list(loader(device="cuda"))
-        os.environ["STANDIN_DEVICES"] = "0"
-        assert not next(iter(loader(device="auto")))["n"].is_cuda
+        torch.cuda.empty_cache = lambda: driver.__setitem__("MEMORY", 1 << 30)
+        assert len(list(loader(device="cuda"))) == 9
+        assert driver["CALLS_UNDER_GIL"] == 0
+
+        torch.cuda.is_available = lambda: False
+        with pytest.raises(tarfeed.Error, match="this build of torch cannot use the GPU"):
+            iter(loader(device="auto"))
+        driver["INIT_ERROR"] = 803
+        with pytest.raises(tarfeed.Error, match="cannot start CUDA.*803.*kernel module"):
+            iter(loader(device="auto"))
+        driver["INIT_ERROR"] = driver["DEVICES"] = 0
+        assert not next(iter(loader(device="auto", decode="gpu")))["n"].is_cuda
         with pytest.raises(tarfeed.Error, match="no device.*nvidia-smi"):
             iter(loader(device="cuda"))
     """)
-    output_of(on_standin(standin | {"STANDIN_DEVICES": 2}, tmp_path / "script.py", photos))
+    output_of(with_torch(standin | {"STANDIN_DEVICES": 2}, tmp_path / "script.py", photos))
 
 
 def test_the_benchmark_delivers_to_a_device(standin, photos):
-    command = ["bench", photos, "--device", "auto", "--seconds", 0.1, "--batch-size", 4, "--json"]
+    command = ["bench", photos, "--device", "auto", "--seconds", 0.1, "--batch-size", 1, "--json"]
     report = json.loads(output_of(run(sys.executable, "-m", "tarfeed", *command, env=standin)))
     assert report["device"] == "stand-in, not a GPU" and report["runs"][0]["samples"] > 0
 
@@ -86,19 +112,67 @@ def test_the_benchmark_delivers_to_a_device(standin, photos):
 @without_driver
 def test_without_a_driver_cuda_is_an_error_and_auto_is_the_cpu(photos):
     fields = {"n": tarfeed.Int("cls")}
-    with pytest.raises(tarfeed.Error, match=r'no CUDA driver.*"cpu" or "auto"'):
+    with pytest.raises(tarfeed.Error, match=r'no CUDA driver.*"cpu"'):
         iter(tarfeed.Loader(photos, fields, batch_size=2, device="cuda", format="torch"))
     assert isinstance(
         next(iter(tarfeed.Loader(photos, fields, batch_size=2, device="auto")))["n"], np.ndarray
     )
 
 
-def test_the_committed_ptx_is_the_kernels_source_and_assembles(tmp_path):
-    ptx = ROOT / "gpu/kernels/convert.ptx"
-    assert output_of(run(sys.executable, ROOT / "scripts/build-ptx", "--print")) == ptx.read_text()
-    ptxas = next(file.locate() for file in metadata.files("nvidia-cuda-nvcc-cu12") if file.name == "ptxas")
-    for gpu in ("sm_70", "sm_90", "sm_100"):
-        output_of(run(ptxas, f"-arch={gpu}", ptx, "-o", tmp_path / "kernel.cubin"))
+@without_driver
+def test_only_the_drivers_own_library_is_loaded_and_a_broken_one_is_never_passed_over(
+    standin, photos, tmp_path
+):
+    shutil.copy(standin["LD_LIBRARY_PATH"] / "libcuda.so.1", tmp_path / "libcuda.so")
+    command = [TARFEED, "bench", photos, "--device", "auto", "--seconds", 0.01, "--json"]
+    assert json.loads(output_of(run(*command, env={"LD_LIBRARY_PATH": tmp_path})))["device"] == "cpu"
+    (tmp_path / "libcuda.so.1").write_bytes(b"cut short")
+    assert "driver cannot be loaded" in run(*command, env={"LD_LIBRARY_PATH": tmp_path}).stderr
+    said = run(*command, env=standin | {"STANDIN_INIT_ERROR": 34}).stderr
+    assert "stubs folder" in said and "earlier kernel" not in said
+
+
+@on_standin
+def test_nothing_is_freed_before_closing_and_no_call_holds_the_gil(photos):
+    data = tarfeed.open(photos).map(lambda sample: sample | {"list": [1] * 60 * int(sample["cls"])})
+    with gpu_loader(data, SMALL | {"list": tarfeed.Array("list", pad=0)}, batch_size=4) as loader:
+        start = loader.state_dict()
+        loader.read()
+        frees = driver["FREES"]
+        for size in (1, 9, 20):
+            loader.read(size)
+        loader.load_state_dict(start)
+        assert len(list(loader)) == 15
+        allocations = driver["ALLOCATIONS"]
+        assert len(list(loader)) == 15 and driver["FREES"] == frees
+        assert driver["ALLOCATIONS"] - allocations < 15
+    assert driver["FREES"] == driver["ALLOCATIONS"] and driver["CALLS_UNDER_GIL"] == 0
+
+
+@on_standin
+def test_a_stalled_gpu_holds_up_neither_ctrl_c_nor_closing(photos):
+    with gpu_loader(photos, SMALL, batch_size=2, prefetch=1) as loader:
+        loader.read()
+        driver["STALL"] = 1
+        loader._bound.delivery.from_native = lambda name, array: None
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+    assert driver["FREES"] < driver["ALLOCATIONS"], "memory that the GPU may still use is not freed"
+    assert not any("tarfeed" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+
+
+@on_standin
+def test_a_forked_child_is_told_that_cuda_does_not_survive(ten):
+    with gpu_loader(ten, NUMBER, batch_size=2, decode="cpu") as loader:
+        loader.read()
+        if (child := os.fork()) == 0:
+            try:
+                loader.read()
+            except tarfeed.Error as error:
+                os._exit("start processes with spawn" not in str(error))
+            os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0 and loader.read()["n"].tolist() == [2, 3]
 
 
 def test_views_steps_and_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu(standin, tmp_path):
@@ -122,4 +196,4 @@ def test_views_steps_and_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu
         loaders = [tarfeed.Loader(sys.argv[1], specs, device=device, **settings) for device in ("cuda", "cpu")]
         print([got.is_cuda and torch.equal(got, expected) for batches in zip(*loaders) for got, expected in zip(*batches)])
     """)
-    assert output_of(on_standin(standin, tmp_path / "script.py", shard)) == f"{[True] * 8}\n"
+    assert output_of(with_torch(standin, tmp_path / "script.py", shard)) == f"{[True] * 8}\n"

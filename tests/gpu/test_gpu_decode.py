@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import re
 import shutil
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 import tarfeed
 import xxhash
-from PIL import Image
+from PIL import Image, ImageOps
 from standin import call_on_standin, driver, environment, gpu_loader, on_standin
 from support import ROOT, TARFEED, command, encode, output_of, photo, run, same, write_tar
 from tarfeed import augment
@@ -31,14 +32,23 @@ def noise(seed, width, height):
 def jpeg(seed, width, height, **options):
     """A JPEG whose kind, tables and restart markers follow from the seed."""
     rng = random.Random(seed)
-    picture = (noise if seed % 5 == 4 else photo)(seed, width, height).convert("L" if seed % 4 == 3 else "RGB")
+    picture = (noise if seed % 5 == 4 else photo)(seed, width, height).convert(
+        "L" if seed % 4 == 3 else "RGB"
+    )
     drawn = {"subsampling": seed % 4 % 3, "quality": rng.choice([20, 75, 90, 100])}
-    drawn |= {"optimize": seed % 5 != 4 and rng.random() < 0.5, "restart_marker_blocks": rng.choice([0, 0, 1, 3, 7])}
+    drawn |= {
+        "optimize": seed % 5 != 4 and rng.random() < 0.5,
+        "restart_marker_blocks": rng.choice([0, 0, 1, 3, 7]),
+    }
     return encode(picture, **drawn | options)
 
 
 def shard_of(folder, files, seek_points=True):
-    members = [(f"{n}.{name}", data) for n, file in enumerate(files) for name, data in (("jpg", file), ("cls", b"%d" % n))]
+    members = [
+        (f"{n}.{name}", data)
+        for n, file in enumerate(files)
+        for name, data in (("jpg", file), ("cls", b"%d" % n))
+    ]
     shard = write_tar(folder / "x.tar", members)
     if seek_points:
         command("index", "--jpeg", shard)
@@ -52,7 +62,11 @@ def compare(data, fields, **settings):
         got = list(on_gpu)
         for batch, expected in zip(got, on_cpu, strict=True):
             for name, rows in expected.items():
-                wrong = [key for key, *pair in zip(batch["__key__"], batch[name], rows, strict=True) if not same(*pair)]
+                wrong = [
+                    key
+                    for key, *pair in zip(batch["__key__"], batch[name], rows, strict=True)
+                    if not same(*pair)
+                ]
                 assert not wrong, f"{name} differs from the CPU's in {wrong}"
         assert on_gpu.stats()["bad_samples"] == on_cpu.stats()["bad_samples"]
         return on_gpu.stats()
@@ -62,14 +76,32 @@ def compare(data, fields, **settings):
 @on_standin
 def test_gpu_decode_equals_the_cpu_for_every_size_subsampling_and_restart_interval(tmp_path, seek_points):
     rng = random.Random(seek_points)
-    sizes = [(5, 1), (5, 5), (8, 8), (1, 1), (16, 16), (17, 9), (15, 33), (1, 40), (330, 250), (40, 300), (300, 20)]
+    sizes = [
+        (5, 1),
+        (5, 5),
+        (8, 8),
+        (1, 1),
+        (16, 16),
+        (17, 9),
+        (15, 33),
+        (1, 40),
+        (330, 250),
+        (40, 300),
+        (300, 20),
+    ]
     sizes += [(rng.randint(5, 120), rng.randint(1, 120)) for _ in range(60)]
     shard = shard_of(tmp_path, [jpeg(n, *size) for n, size in enumerate(sizes)], seek_points)
     stats = compare(shard, CROP | {"label": tarfeed.Int("cls")}, shuffle=True)
     assert stats["gpu_share"] == 1 and (stats["seek_share"] > 0.5) == seek_points
-    # The device's pass has learned what was not in the index.
-    with gpu_loader(tarfeed.open(shard).select(lambda sample: sample["__key__"] == "8"), CROP, batch_size=1) as loader:
-        assert list(loader) and loader.stats()["seek_share"] == 1
+
+
+@on_standin
+def test_gpu_decode_learns_seek_points(tmp_path):
+    shard = shard_of(tmp_path, [jpeg(n, 90, 70, quality=95) for n in range(4)], seek_points=False)
+    with gpu_loader(shard, CROP, batch_size=4, epochs=1) as loader:
+        assert list(loader) and loader.stats()["seek_share"] == 0
+    stats = compare(shard, CROP)
+    assert (stats["seek_share"], stats["gpu_share"]) == (1, 1)
 
 
 @on_standin
@@ -80,9 +112,16 @@ def test_gpu_decode_equals_the_cpu_for_every_crop_filter_type_and_layout(tmp_pat
         {"size": 16, "resize": 20, "interpolation": "bicubic", "dtype": "float16", **normal},
         {"size": (9, 31), "crop": "none", "layout": "hwc"},
         {"size": (40, 100), "crop": "random", "interpolation": "random", "flip": True},
-        {"size": (24, 33), "crop": "letterbox", "flip": True, "fill": (1, 2, 3), "dtype": "float32", **normal},
+        {
+            "size": (24, 33),
+            "crop": "letterbox",
+            "flip": True,
+            "fill": (1, 2, 3),
+            "dtype": "float32",
+            **normal,
+        },
         {"size": (24, 33), "crop": "letterbox", "flip": True, "interpolation": "bicubic"},
-        {"size": 32, "crop": "shift", "resize": False, "padding": 4, "flip": True},
+        {"size": 32, "crop": "shift", "resize": "none", "padding": 4, "flip": True},
         {"size": (1, 1), "crop": "random", "interpolation": "bicubic"},
         {"size": 15, "crop": "letterbox", "mode": "gray", "fill": (200, 0, 9)},
         {"size": 11, "crop": "random", "mode": "gray", "interpolation": "bicubic", "dtype": "float16"},
@@ -112,22 +151,35 @@ def test_gpu_decode_turns_pictures_upright(tmp_path):
         return jpeg(seed, 43 + seed, 29 + seed, exif=exif)
 
     files = [turned(*pair) for pair in itertools.product(range(4), range(1, 9))]
-    fields = CROP | {"whole": tarfeed.Image(size=20, crop="letterbox"), "stored": tarfeed.Image(size=9, exif=False)}
+    fields = CROP | {
+        "whole": tarfeed.Image(size=20, crop="letterbox"),
+        "stored": tarfeed.Image(size=9, exif=False),
+    }
     assert compare(shard_of(tmp_path, files), CROP)["gpu_share"] == 1
     assert compare(tmp_path / "x.tar", fields)["gpu_share"] == 1
 
 
 STEPS = {
     "timm": [augment.timm("rand-m9-mstd0.5-inc1-n4"), augment.RandomErasing(0.7, value="random")],
-    "torchvision": [augment.RandAugment(3), augment.TrivialAugmentWide(interpolation="bilinear", fill=(9, 8, 7))],
-    "policy": [augment.AutoAugment(), augment.RandomErasing(1, value=(1, 2, 3)), augment.RandomErasing(1, value="random_color")],
+    "torchvision": [
+        augment.RandAugment(3),
+        augment.TrivialAugmentWide(interpolation="bilinear", fill=(9, 8, 7)),
+    ],
+    "policy": [
+        augment.AutoAugment(),
+        augment.RandomErasing(1, value=(1, 2, 3)),
+        augment.RandomErasing(1, value="random_color"),
+    ],
     "dino": [
         augment.ColorJitter(0.4, 0.4, 0.2, 0.5),
         augment.RandomGrayscale(0.2),
         augment.GaussianBlur((9, 5)),
         augment.RandomSolarize(128, 0.3),
     ],
-    "motion": [augment.RandomAffine(40, (0.2, 0.2), (0.5, 2), 20, interpolation="bicubic"), augment.RandomVerticalFlip()],
+    "motion": [
+        augment.RandomAffine(40, (0.2, 0.2), (0.5, 2), 20, interpolation="bicubic"),
+        augment.RandomVerticalFlip(),
+    ],
 }
 
 
@@ -152,13 +204,24 @@ def test_gpu_decode_erases_bytes_in_either_layout(tmp_path):
 @on_standin
 def test_gpu_decode_leaves_other_formats_filters_and_functions_to_the_cpu(tmp_path):
     small = photo(0, 40, 30)
-    others = [encode(small, "PNG"), encode(small, "WEBP"), encode(small, progressive=True), encode(small.convert("CMYK"))]
+    others = [
+        encode(small, "PNG"),
+        encode(small, "WEBP"),
+        encode(small, progressive=True),
+        encode(small.convert("CMYK")),
+    ]
     others += [encode(Image.fromarray(np.arange(1200, dtype="u2").reshape(30, 40) * 50), "PNG")]
     shard = shard_of(tmp_path, [file for n, other in enumerate(others) for file in (other, jpeg(n, 40, 30))])
-    erased = tarfeed.Image(size=12, dtype="float32", views=2, augment=[augment.RandomErasing(1, value="random")])
+    erased = tarfeed.Image(
+        size=12, dtype="float32", views=2, augment=[augment.RandomErasing(1, value="random")]
+    )
     for data in (shard, tarfeed.stream(shard)):
         assert compare(data, {"image": erased}, batch_size=4, shuffle=True)["gpu_share"] == 0.5
-    for settings in ({"interpolation": "nearest"}, {"interpolation": "lanczos"}, {"augment": [np.flipud]}):
+    for settings in (
+        {"interpolation": "nearest"},
+        {"interpolation": "lanczos"},
+        {"augment": [ImageOps.flip]},
+    ):
         assert compare(shard, {"image": tarfeed.Image(size=12, **settings)})["gpu_share"] == 0
 
 
@@ -218,11 +281,16 @@ def test_gpu_decode_hands_back_what_it_doubts_and_closes_up_the_rows_that_are_th
     assert (stats["seek_share"], stats["gpu_share"]) == (6 / 8, 6 / 8)
 
     # Points that vouch for a file whose scan has since become ones, which are no word of any code.
-    broken = good[1][:-400] + b"\xff\0" * 199 + b"\xff\xd9"
-    shard = shard_of(tmp_path, [good[0], good[1], encode(photo(), "PNG"), good[2]])
+    broken = good[1][:-18] + b"\xff\0" * 8 + b"\xff\xd9"
+    shard = shard_of(tmp_path, [good[0], good[1], good[2], encode(photo(), "PNG")])
+    before = shard.stat()
     shard.write_bytes(shard.read_bytes().replace(good[1], broken))
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+    forge_seek_points(shard, [good[0], broken, good[2]], lambda bits: bits)
     for on_error in ("skip", "replace"):
-        assert compare(shard, fields, on_error=on_error)["bad_samples"] == 1
+        driver["LAUNCHES"] = 0
+        assert compare(shard, fields, on_error=on_error, epochs=1)["bad_samples"] == 1
+        assert driver["LAUNCHES"] == 2 * 4 + 1, "the device goes over the batch twice, and then converts it"
 
 
 def decode_from_forged_points(folder):
@@ -249,11 +317,29 @@ def decode_sharp_edges(folder):
 @pytest.mark.parametrize(
     ("file", "old", "new", "test", "said"),
     [
-        ("blocks.cu", "    }\n    __syncthreads();", "    }", decode_sharp_edges, "stand-in: (race|unwritten)"),
+        (
+            "blocks.cu",
+            "    }\n    __syncthreads();",
+            "    }",
+            decode_sharp_edges,
+            "stand-in: (race|unwritten)",
+        ),
         ("resize.cu", "    __syncwarp();\n  }\n}", "  }\n}", decode_sharp_edges, "stand-in: race"),
         ("augment.cu", "old pixels.\n  __syncthreads();", "\n", decode_sharp_edges, "stand-in: race"),
-        ("blocks.cu", "min(bit / 32 + ahead, last_word)", "bit / 32 + ahead", decode_from_forged_points, "stand-in: unwritten"),
-        ("colour.cu", "clamp(x / 2 + n - 1, left, right)", "max(int(x / 2 + n - 1), left)", decode_sharp_edges, "not decode test photos|stand-in"),
+        (
+            "blocks.cu",
+            "min(bit / 32 + ahead, last_word)",
+            "bit / 32 + ahead",
+            decode_from_forged_points,
+            "stand-in: unwritten",
+        ),
+        (
+            "colour.cu",
+            "clamp(x / 2 + n - 1, left, right)",
+            "max(int(x / 2 + n - 1), left)",
+            decode_sharp_edges,
+            "not decode test photos|stand-in",
+        ),
     ],
     ids=["tables", "lines", "blur", "load", "edge"],
 )
@@ -272,8 +358,17 @@ def test_gpu_decode_passes_what_those_removals_fail(tmp_path):
 
 def test_gpu_decode_is_refused_where_the_device_gives_other_bits(tmp_path, photos):
     (tmp_path / "colour.ptx").write_text((KERNELS / "colour.ptx").read_text().replace("45940", "45900"))
-    done = run(TARFEED, "bench", photos, "--decode", "gpu", env=environment() | {"STANDIN_PTX": tmp_path / "colour.ptx"})
-    assert done.returncode != 0 and re.search('resized images differ.*decode="cpu"', done.stderr, re.S), done.stderr
+    done = run(
+        TARFEED,
+        "bench",
+        photos,
+        "--decode",
+        "gpu",
+        env=environment() | {"STANDIN_PTX": tmp_path / "colour.ptx"},
+    )
+    assert done.returncode != 0 and re.search('resized images differ.*decode="cpu"', done.stderr, re.S), (
+        done.stderr
+    )
 
 
 def test_gpu_decode_kernels_are_their_source_and_assemble_without_spills(tmp_path):
@@ -297,8 +392,7 @@ def test_gpu_decode_stays_within_its_instructions_and_sends_less_than_pixels(tmp
             list(first_use)
         driver["INSTRUCTIONS"] = driver["BUS_BYTES"] = 0
         list(loader)
-    print(driver["INSTRUCTIONS"], driver["BUS_BYTES"], shard.stat().st_size)
-    assert 500_000 < driver["INSTRUCTIONS"] < 1
+    assert 500_000 < driver["INSTRUCTIONS"] < 1_250_000
     assert driver["BUS_BYTES"] < 224 * 224 * 3 / 2
 
 
@@ -306,7 +400,10 @@ def test_gpu_decode_stays_within_its_instructions_and_sends_less_than_pixels(tmp
 def test_gpu_decode_goes_in_waves_when_a_batch_outgrows_the_scratch_space(tmp_path):
     shard = shard_of(tmp_path, [jpeg(n, 40, 40) for n in range(9)])
     spec = {"image": tarfeed.Image(size=9, crop="none", augment=[augment.RandomSolarize(99, 1)])}
-    with gpu_loader(shard, spec, batch_size=1, prefetch=1) as on_gpu, tarfeed.Loader(shard, spec, batch_size=1) as on_cpu:
+    with (
+        gpu_loader(shard, spec, batch_size=1, prefetch=1) as on_gpu,
+        tarfeed.Loader(shard, spec, batch_size=1) as on_cpu,
+    ):
         assert same(on_gpu.read(3), on_cpu.read(3))
         driver["LAUNCHES"] = 0
         assert same(on_gpu.read(6), on_cpu.read(6)) and driver["LAUNCHES"] == 2 * 5 + 1

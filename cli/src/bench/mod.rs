@@ -109,7 +109,10 @@ pub(crate) fn run(Arguments { source, options }: &Arguments, json: bool, out: &m
         Device::Cuda(ordinal) => Some(open(ordinal)?),
         Device::Auto if tarfeed_gpu::is_present()? => Some(open(0)?),
         Device::Cpu if options.decode == Decode::Gpu => {
-            return Err(usage("--decode gpu needs a GPU".into(), "give --device cuda, or leave --device out"));
+            return Err(usage(
+                "--decode gpu needs a GPU".into(),
+                "give --device cuda, or leave --device out",
+            ));
         }
         Device::Cpu | Device::Auto => None,
     };
