@@ -92,6 +92,7 @@ def test_devices_tails_errors_and_leaks(standin, photos, tmp_path):
         torch.cuda.is_available = lambda: False
         with pytest.raises(tarfeed.Error, match="this build of torch cannot use the GPU"):
             iter(loader(device="auto"))
+        torch.cuda.synchronize()
         driver["INIT_ERROR"] = 803
         with pytest.raises(tarfeed.Error, match="cannot start CUDA.*803.*kernel module"):
             iter(loader(device="auto"))
