@@ -37,6 +37,14 @@ pub enum RngDomain {
     MixedBlock = 15,
     /// The steps of augmentation after a crop.
     Step = 16,
+    /// The order of an epoch's batches, when there are buckets.
+    BatchOrder = 17,
+    /// The order of one bucket's samples.
+    Bucket = 18,
+    /// Which documents share a packed row, and the order of the rows.
+    Sequences = 19,
+    /// The parts of a random split.
+    Split = 20,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -99,6 +107,11 @@ impl Random {
     /// Returns one of some items, of which there must be at least one.
     pub fn choice<'a, T>(&mut self, items: &'a [T]) -> &'a T {
         &items[self.below(items.len() as u64) as usize]
+    }
+
+    /// Puts some items in a random order, by the method of Fisher and Yates.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last as u64 + 1) as usize));
     }
 
     /// Returns a number whose logarithm is uniform. `libm` gives the same bits on every machine, which the system's

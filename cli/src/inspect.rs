@@ -1,4 +1,4 @@
-//! `info` and `ls`: the commands that need only a source's indexes.
+//! `info` and `ls`: the commands that show what a source's indexes hold.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tarfeed::{Dataset, Shard, internal};
 
+use crate::filter::Filter;
 use crate::source::SourceArguments;
 use crate::terminal::{count, escaped, size, write_json};
 
@@ -19,6 +20,8 @@ pub(crate) struct Listing {
     /// Stop after this many samples
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 /// Counts, for each field, how many samples have it and their bytes in all.
@@ -69,24 +72,41 @@ pub(crate) fn info(source: &SourceArguments, json: bool, out: &mut impl Write) -
     Ok(())
 }
 
-pub(crate) fn list(Listing { source, limit }: &Listing, json: bool, out: &mut impl Write) -> Result<()> {
-    let Some(mut left) = *limit else { return list_first(usize::MAX, &source.open()?, json, out) };
+pub(crate) fn list(
+    Listing { source, limit, filter }: &Listing,
+    json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let (mut left, mut filter) = (limit.unwrap_or(usize::MAX), filter.clone());
+    if limit.is_none() {
+        list_first(&mut left, (&source.open()?, &mut filter), json, out)?;
+        return filter.check_found();
+    }
     // A look at a few samples must not index, or fetch, every shard.
     for shard in internal::expand(&source.storage.options()?, &source.sources)? {
         if left == 0 {
-            break;
+            return Ok(());
         }
         let one = SourceArguments { sources: vec![shard], storage: source.storage.clone() };
         let data = one.open_with(|options| internal::as_listed(options, Vec::new()))?;
-        list_first(left, &data, json, out)?;
-        left = left.saturating_sub(data.len().unwrap_or(0) as usize);
+        list_first(&mut left, (&data, &mut filter), json, out)?;
     }
-    Ok(())
+    filter.check_found()
 }
 
-fn list_first(limit: usize, data: &Dataset, json: bool, out: &mut impl Write) -> Result<()> {
+/// Lists samples until none is `left` to list.
+fn list_first(
+    left: &mut usize,
+    (data, filter): (&Dataset, &mut Filter),
+    json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let kept = filter.numbers(data)?;
     let samples = data.shards()?.flat_map(|shard| shard.listing().map(move |sample| (shard.path(), sample)));
-    for (shard, (key, fields)) in samples.take(limit) {
+    let is_kept =
+        |(_, number): &(_, u64)| kept.as_ref().is_none_or(|kept| kept.binary_search(number).is_ok());
+    for ((shard, (key, fields)), _) in samples.zip(0..).filter(is_kept).take(*left) {
+        *left -= 1;
         if json {
             let fields: Map<_, _> = fields.map(|(name, bytes)| (name.into(), Value::from(bytes))).collect();
             let (shard, key) = (shard.to_string_lossy(), key.to_string_lossy());

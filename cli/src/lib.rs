@@ -1,15 +1,18 @@
 //! The `tarfeed` command, as a library so that the Python wheel can install it too.
 //!
-//! - `inspect` (for `info` and `ls`), `verify`, `index`, `pack`, `preview`, `mount`, `bench` and `demo` are the
-//!   subcommands.
-//! - `source` has the arguments that say where shards are, and `seek_points` adds JPEG seek points to indexes.
+//! - `inspect` (for `info` and `ls`), `cat`, `verify`, `index`, `pack`, `preview`, `mount`, `bench` and `demo` are
+//!   the subcommands.
+//! - `source` has the arguments that say where shards are, and `filter` those that choose samples.
+//! - `seek_points` adds JPEG seek points to indexes.
 //! - `terminal` has progress bars and readable numbers, `log` the log, and `signals` the handling of signals.
 //!
 //! Invariant: results go to standard output, and progress, the log and errors to standard error. The exit status
 //! is 0 for success, 2 for bad usage or an unusable device, and 1 for bad data or any other failure.
 
 mod bench;
+mod cat;
 mod demo;
+mod filter;
 mod index;
 mod inspect;
 mod log;
@@ -53,6 +56,8 @@ enum Command {
     Info(source::SourceArguments),
     /// List samples, with the size of each field
     Ls(inspect::Listing),
+    /// Write one field of one sample to standard output
+    Cat(cat::Arguments),
     /// Decode everything, and list bad samples and missing fields
     Verify(source::SourceArguments),
     /// Write each shard's index beside it, and a manifest, so that nobody has to scan them again
@@ -84,6 +89,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let result = match command {
         Command::Info(source) => inspect::info(&source, json, out),
         Command::Ls(listing) => inspect::list(&listing, json, out),
+        Command::Cat(arguments) => cat::run(&arguments, json, out),
         Command::Index(arguments) => index::run(&arguments, json, out),
         Command::Verify(source) => verify::run(&source, json, out),
         Command::Pack(arguments) => pack::run(&arguments, json, out),

@@ -70,8 +70,8 @@ impl Heap {
 
     pub(crate) fn event(self: &Arc<Self>) -> Result<Event> {
         let mut raw = 0;
-        // SAFETY: writes only to `raw`.
         self.context.run("create an event", |driver| {
+            // SAFETY: writes only to `raw`.
             unsafe { (driver.cuEventCreate)(&mut raw, WITHOUT_TIMING) }.ok()
         })?;
         self.owned.lock().unpoisoned().events.push(raw);

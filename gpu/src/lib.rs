@@ -32,7 +32,7 @@ pub use heap::on_out_of_memory;
 pub use receiver::Receiver;
 use staging::{Pool, Staged};
 use tarfeed::internal::Unpoisoned;
-use tarfeed::memory::{BatchMemory, Buffer, BufferPool, Conversion, DeviceDecoder};
+use tarfeed::memory::{BatchMemory, Buffer, BufferPool, DeviceDecoder};
 use tarfeed::{Array, Result};
 
 /// Returns how many CUDA devices there are, or an error that says why none can be used.
@@ -97,7 +97,7 @@ impl Gpu {
     pub fn measure_copy_rate(&self, batch_bytes: usize) -> Result<f64> {
         const IN_FLIGHT: usize = 3;
         const TIMED_ROUNDS: usize = 10;
-        let (pool, mut receiver) = (Pool::new(self.heap(), None, batch_bytes), self.receiver()?);
+        let (pool, mut receiver) = (Pool::new(self.heap(), self.converting, batch_bytes), self.receiver()?);
         let mut run = |rounds: usize| {
             let started = Instant::now();
             let slots: Vec<Staged> = (0..IN_FLIGHT).map(|_| pool.stage(1)).collect::<Result<_>>()?;
@@ -135,14 +135,8 @@ impl BatchMemory for Gpu {
         Some(Arc::new(Decoder::new(self.heap(), self.decoding?)))
     }
 
-    fn pool(
-        &self,
-        row_bytes: usize,
-        conversion: Option<&Conversion>,
-        _: usize,
-    ) -> Result<Box<dyn BufferPool>> {
-        let conversion = conversion.map(|conversion| (self.converting, conversion.clone()));
-        Ok(Box::new(Pool::new(self.heap(), conversion, row_bytes)))
+    fn pool(&self, row_bytes: usize, _: usize) -> Result<Box<dyn BufferPool>> {
+        Ok(Box::new(Pool::new(self.heap(), self.converting, row_bytes)))
     }
 }
 

@@ -26,10 +26,18 @@ struct Slot {
     consumed: Event,
 }
 
+/// The slots that several pools share.
+struct Spares {
+    slots: Mutex<VecDeque<Slot>>,
+    /// The longest row of any of those pools.
+    row_bytes: usize,
+}
+
 struct Shared {
     heap: Arc<Heap>,
-    spares: Mutex<VecDeque<Slot>>,
-    conversion: Option<(Kernels, Conversion)>,
+    spares: Arc<Spares>,
+    kernels: Kernels,
+    conversion: Option<Conversion>,
     /// The conversion on the device. It is put there with the first slot, since making a pool must not wait.
     converter: OnceCell<Converter>,
     row_bytes: usize,
@@ -39,22 +47,30 @@ struct Shared {
 pub(crate) struct Pool(Arc<Shared>);
 
 impl Pool {
-    pub(crate) fn new(heap: Arc<Heap>, conversion: Option<(Kernels, Conversion)>, row_bytes: usize) -> Self {
+    pub(crate) fn new(heap: Arc<Heap>, kernels: Kernels, row_bytes: usize) -> Self {
+        let spares = Arc::new(Spares { slots: Mutex::default(), row_bytes });
         Self(Arc::new(Shared {
             heap,
-            spares: Mutex::default(),
-            conversion,
+            spares,
+            kernels,
+            conversion: None,
             converter: OnceCell::new(),
             row_bytes,
         }))
     }
 
+    pub(crate) fn sharing(&self, row_bytes: usize, conversion: Option<Conversion>) -> Self {
+        let (heap, spares, kernels) = (self.0.heap.clone(), self.0.spares.clone(), self.0.kernels);
+        Self(Arc::new(Shared { heap, spares, kernels, conversion, converter: OnceCell::new(), row_bytes }))
+    }
+
     pub(crate) fn stage(&self, rows: usize) -> Result<Staged> {
-        let Shared { heap, spares, conversion, converter, row_bytes } = &*self.0;
-        if let Some((kernels, conversion)) = conversion {
+        let Shared { heap, spares, kernels, conversion, converter, .. } = &*self.0;
+        if let Some(conversion) = conversion {
             converter.get_or_try_init(|| Converter::new(heap, *kernels, conversion))?;
         }
-        let (len, spare) = (rows.saturating_mul(*row_bytes), spares.lock().unpoisoned().pop_front());
+        let (len, spare) =
+            (rows.saturating_mul(spares.row_bytes), spares.slots.lock().unpoisoned().pop_front());
         let mut slot = match spare {
             Some(slot) if slot.memory.len() >= len => slot,
             // What is outgrown stays in the heap, so sizes must not creep up.
@@ -72,6 +88,10 @@ impl Pool {
 }
 
 impl BufferPool for Pool {
+    fn for_rows(&self, row_bytes: usize, conversion: Option<&Conversion>) -> Box<dyn BufferPool> {
+        Box::new(self.sharing(row_bytes, conversion.cloned()))
+    }
+
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
         Ok(Box::new(self.stage(rows)?))
     }
@@ -162,6 +182,6 @@ impl Buffer for Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        self.pool.spares.lock().unpoisoned().extend(self.slot.take());
+        self.pool.spares.slots.lock().unpoisoned().extend(self.slot.take());
     }
 }

@@ -21,6 +21,7 @@ pub use baseline::{CodeTable, Decoder, Excerpt, Route, Segment, Strips, seal};
 pub use decode::{Format, Jpeg, Rect, Region};
 pub use encode::{Encoding, Subsampling, encode};
 pub use kernels::Kernels;
+pub use markers::size_and_exif;
 pub use transcode::to_baseline;
 
 /// Why a JPEG could not be decoded or encoded.

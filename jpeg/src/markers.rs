@@ -89,3 +89,14 @@ fn mend(segment: &Segment, sequential: bool) -> Option<(usize, &'static [u8])> {
         _ => None,
     }
 }
+
+/// Returns the width and height as stored, and the EXIF block, if `head` reaches the first scan of a JPEG.
+pub fn size_and_exif(head: &[u8]) -> Option<([u32; 2], Option<&[u8]>)> {
+    let is_frame = |code| matches!(code, 0xC0..=0xCF) && !matches!(code, 0xC4 | 0xC8 | 0xCC);
+    segments(head)
+        .find(|segment| segment.code == START_OF_SCAN)
+        .filter(|_| head.starts_with(&START_OF_IMAGE))?;
+    let &[_, a, b, c, d] = segments(head).find(|segment| is_frame(segment.code))?.body.first_chunk()?;
+    let [width, height] = [[c, d], [a, b]].map(|side| u32::from(u16::from_be_bytes(side)));
+    (width > 0 && height > 0).then(|| ([width, height], exif(head)))
+}

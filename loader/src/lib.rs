@@ -23,12 +23,12 @@
 //! What these pages do not show serves the command and the Python bindings, and may change in any release.
 
 // The parts, each of which uses only those after it (`output` and `sampler` stand side by side):
-// - `api` is what programs call: opening data, building and driving a loader, and writing shards.
+// - `api` is what programs call: opening data, reading its columns, building and driving a loader, and writing shards.
 // - `executor` has the threads that fetch bytes and fill batches.
 // - `output` has the specs, each of which turns one field of every sample into an output of a batch.
 // - `sampler` says which samples make each step, and saves and loads the position in a run.
 // - `dataset` has the sources, and the stages that make one dataset of another.
-// - `order` has the shuffles, and cuts a run's positions into steps. It does no I/O.
+// - `order` has the shuffles, the buckets and the packing, and cuts a run's positions into steps. It does no I/O.
 //
 // Invariant: a batch is a function of the data, the settings and its step. Threads only decide when it is ready.
 mod api;
@@ -39,6 +39,7 @@ mod output;
 mod sampler;
 
 pub use api::builder::LoaderBuilder;
+pub use api::grouping::Packing;
 #[doc(hidden)]
 pub use api::internal;
 pub use api::loader::{Batches, Loader};
@@ -52,11 +53,11 @@ pub use executor::Closing;
 pub use executor::Ready;
 pub use executor::bad_samples::OnError;
 pub use executor::stats::{Bottleneck, StageTimes, Stats};
-pub use order::{Shuffle, Tail};
+pub use order::{AspectBuckets, Buckets, LengthBuckets, Shuffle, Tail};
 pub use output::batch::{Batch, Column};
 #[doc(hidden)]
 pub use output::memory;
-pub use output::{ArrayField, BoxFormat, Boxes, Bytes, Field, Float, Image, Int, Json, Text};
+pub use output::{ArrayField, BoxFormat, Boxes, Bytes, Field, Float, Image, Int, Json, Shape, Text};
 pub use tarfeed_base::error::{Error, ErrorKind, Result};
 pub use tarfeed_base::value::array::{Array, DType, Element};
 #[doc(hidden)]

@@ -80,12 +80,16 @@ impl BatchMemory for Panicking {
         false
     }
 
-    fn pool(&self, _: usize, _: Option<&Conversion>, _: usize) -> Result<Box<dyn BufferPool>> {
+    fn pool(&self, _: usize, _: usize) -> Result<Box<dyn BufferPool>> {
         Ok(Box::new(*self))
     }
 }
 
 impl BufferPool for Panicking {
+    fn for_rows(&self, _: usize, _: Option<&Conversion>) -> Box<dyn BufferPool> {
+        Box::new(*self)
+    }
+
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
         assert!(self.on_worker, "a planted panic");
         Ok(Box::new(PanicsWhenFilled(vec![0; rows * 8])))
@@ -143,12 +147,16 @@ impl BatchMemory for PanicsOnce {
         false
     }
 
-    fn pool(&self, _: usize, _: Option<&Conversion>, _: usize) -> Result<Box<dyn BufferPool>> {
+    fn pool(&self, _: usize, _: usize) -> Result<Box<dyn BufferPool>> {
         Ok(Box::new(self.clone()))
     }
 }
 
 impl BufferPool for PanicsOnce {
+    fn for_rows(&self, _: usize, _: Option<&Conversion>) -> Box<dyn BufferPool> {
+        Box::new(self.clone())
+    }
+
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
         assert!(self.0.swap(true, Ordering::Relaxed), "a planted panic");
         Ok(Box::new(Plain(vec![0; rows * 8])))

@@ -1,5 +1,6 @@
 //! Batches as dicts of lists and of arrays that a framework has yet to wrap.
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -22,15 +23,20 @@ pub(crate) fn to_python_values(
         batch.keys.iter().map(|key| values::key(py, key)).collect::<PyResult<Vec<_>>>()?,
     )?;
     for (name, column) in batch.columns {
-        match column {
-            Column::Array(array) => outputs.set_item(name, Array::new(array))?,
-            Column::Values(list) => outputs.set_item(name, values::list(py, list)?)?,
-            Column::Bytes(blobs) => outputs.set_item(name, to_bytes(py, &blobs, threads)?)?,
-            _ => return Err(PyTypeError::new_err(format!("output {name:?} has no Python form"))),
-        }
+        outputs.set_item(name, self::column(py, column, threads)?)?;
     }
     if batch.samples.iter().any(|sample| sample.url().is_some()) {
         outputs.set_item("__url__", values::urls(py, &batch.samples)?)?;
     }
     Ok((outputs, columns(py, batch.samples.into_iter().map(Sample::into_fields))?))
+}
+
+/// Returns an output as a list, or as an array that has yet to be wrapped.
+pub(crate) fn column(py: Python<'_>, column: Column, threads: usize) -> PyResult<Bound<'_, PyAny>> {
+    match column {
+        Column::Array(array) => Array::new(array).into_bound_py_any(py),
+        Column::Values(list) => values::list(py, list)?.into_bound_py_any(py),
+        Column::Bytes(blobs) => to_bytes(py, &blobs, threads)?.into_bound_py_any(py),
+        _ => Err(PyTypeError::new_err("an output has no Python form")),
+    }
 }

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit, intern};
-use tarfeed::internal::{extension, is_picture};
-use tarfeed::{Decode, Reading, Sample, Value};
+use tarfeed::internal::{Table, extension, is_picture};
+use tarfeed::{Decode, OnError, Packing, Reading, Sample, Value};
 
 use crate::call_lock::Callback;
 use crate::errors::{for_sample, to_python};
+use crate::fields::Field;
+use crate::grouping::with_progress;
 use crate::open::{self, Options};
-use crate::{interpreter, logging, values};
+use crate::{arrow, batch, interpreter, logging, values};
 
 /// The longest single wait. Python handles Ctrl-C only between waits.
 const MAX_WAIT: Duration = Duration::from_millis(50);
@@ -76,6 +78,14 @@ impl Dataset {
                 )
             })
         }))
+    }
+
+    #[staticmethod]
+    fn from_table(rows: u64, columns: Vec<(String, Vec<arrow::Layout>)>) -> Self {
+        interpreter::start();
+        let columns =
+            columns.into_iter().map(|(name, chunks)| (name.as_str().into(), arrow::cells(chunks))).collect();
+        Self(tarfeed::Dataset::from_table(Table { rows, columns }))
     }
 
     #[staticmethod]
@@ -174,10 +184,60 @@ impl Dataset {
     }
 
     /// `numbers` are 64 bits each.
-    fn subset_of(&self, numbers: &[u8]) -> PyResult<Self> {
-        checked(
-            self.0.subset_of(numbers.as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes)).collect()),
-        )
+    fn take(&self, numbers: &[u8]) -> PyResult<Self> {
+        checked(self.0.take(numbers.as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes))))
+    }
+
+    fn random_split(&self, py: Python<'_>, fractions: Vec<f64>, seed: u64) -> PyResult<Vec<Self>> {
+        let parts = py.detach(|| self.0.random_split(&fractions, seed)).map_err(to_python)?;
+        Ok(parts.into_iter().map(Self).collect())
+    }
+
+    fn number_of(&self, py: Python<'_>, key: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
+        let key = values::native_key(key)?;
+        interpreter::interruptibly(py, || self.0.number_of(key))?.map_err(to_python)
+    }
+
+    /// Refuses a dataset whose samples do not each have a number. `wanted` completes "a stream cannot ...".
+    fn check_numbered(&self, wanted: &str) -> PyResult<()> {
+        tarfeed::internal::check_numbered(&self.0, wanted).map_err(to_python)
+    }
+
+    /// Returns an array or a list, and the numbers of the bad samples.
+    fn column<'py>(
+        &self,
+        py: Python<'py>,
+        field: &Field,
+        skips: bool,
+        report: Py<PyAny>,
+    ) -> PyResult<(Bound<'py, PyAny>, Vec<u64>)> {
+        let on_error = if skips { OnError::Skip } else { OnError::Raise };
+        let (column, gaps) =
+            with_progress(py, &report, |progress| self.0.column_with_gaps(&field.0, on_error, progress))?;
+        Ok((batch::column(py, column, 1)?, gaps))
+    }
+
+    fn join(&self, py: Python<'_>, other: &Self, on: &str, report: Py<PyAny>) -> PyResult<Self> {
+        with_progress(py, &report, |progress| self.0.join_with_progress(&other.0, on, progress)).map(Self)
+    }
+
+    /// `rows` are the length, whether to split, and the seed. `lengths` are 32 bits each.
+    fn pack_sequences(
+        &self,
+        py: Python<'_>,
+        fields: Vec<(String, Bound<'_, PyAny>)>,
+        rows: (usize, bool, u64),
+        lengths: Option<&[u8]>,
+        report: Py<PyAny>,
+    ) -> PyResult<Self> {
+        let mut packing = Packing::new(rows.0).split(rows.1).seed(rows.2);
+        for (name, padding) in fields {
+            packing = packing.field(name, values::native(&padding, 0)?.plain().into_owned());
+        }
+        let lengths =
+            lengths.map(|bytes| bytes.as_chunks().0.iter().map(|&bytes| u32::from_ne_bytes(bytes)).collect());
+        let packing = lengths.into_iter().fold(packing, Packing::lengths);
+        with_progress(py, &report, |progress| self.0.pack_with_progress(packing, progress)).map(Self)
     }
 
     fn select(&self, keep: Callback) -> Self {

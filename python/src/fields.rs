@@ -3,13 +3,14 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tarfeed::{
-    ArrayField, BoxFormat, Boxes, Bytes, Crop, DType, Float, Image, Int, Json, Layout, Mode, Size, Text,
-    Value,
+    ArrayField, BoxFormat, Boxes, Bytes, Crop, DType, Float, Image, Int, Json, Layout, Mode, Shape, Size,
+    Text, Value,
 };
 
 use crate::augment::Step;
 use crate::errors::to_python;
 use crate::names::{choose, interpolation};
+use crate::values;
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Field(pub(crate) tarfeed::Field);
@@ -27,7 +28,7 @@ enum Sides {
 }
 
 #[derive(FromPyObject)]
-enum Resize {
+enum SidesOrName {
     To(Sides),
     Named(String),
 }
@@ -45,9 +46,9 @@ impl From<Sides> for Size {
 #[derive(FromPyObject)]
 struct ImageSpec {
     source: String,
-    size: Sides,
+    size: SidesOrName,
     crop: String,
-    resize: Option<Resize>,
+    resize: Option<SidesOrName>,
     padding: u32,
     fill: (u8, u8, u8),
     views: Option<usize>,
@@ -64,6 +65,24 @@ struct ImageSpec {
     exif: bool,
     background: Option<(u8, u8, u8)>,
     report_crop: bool,
+}
+
+/// The source, the path and the default of a spec. The default is in a list, which is empty if there is none.
+#[derive(FromPyObject)]
+struct Inside<'py>(String, Option<String>, Vec<Bound<'py, PyAny>>);
+
+impl Inside<'_> {
+    fn default(&self) -> PyResult<Option<Value>> {
+        self.2.first().map(|default| values::native(default, 0)).transpose()
+    }
+}
+
+/// Gives a spec the path and the default of an [`Inside`].
+macro_rules! looking {
+    ($inside:expr, $spec:expr) => {{
+        let spec = $inside.1.iter().fold($spec, |spec, path| spec.path(path));
+        $inside.default()?.into_iter().fold(spec, |spec, default| spec.default(default))
+    }};
 }
 
 impl Field {
@@ -87,7 +106,11 @@ impl Field {
         ];
         let modes = [("rgb", Mode::Rgb), ("gray", Mode::Gray), ("index", Mode::Index)];
         let dtypes = [DType::U8, DType::F16, DType::BF16, DType::F32].map(|dtype| (dtype.name(), dtype));
-        let mut image = Image::new(spec.size)
+        let image = match spec.size {
+            SidesOrName::To(sides) => Image::new(sides),
+            SidesOrName::Named(name) => choose("size", &name, &[("bucket", ())]).map(|()| Image::bucket())?,
+        };
+        let mut image = image
             .source(&spec.source)
             .crop(choose("crop", &spec.crop, &crops)?)
             .scale(spec.scale.0, spec.scale.1)
@@ -103,8 +126,8 @@ impl Field {
             .background(spec.background.map(Into::into))
             .report_crop(spec.report_crop);
         image = match spec.resize {
-            Some(Resize::To(sides)) => image.resize(sides),
-            Some(Resize::Named(name)) => {
+            Some(SidesOrName::To(sides)) => image.resize(sides),
+            Some(SidesOrName::Named(name)) => {
                 choose("resize", &name, &[("none", ())]).map(|()| image.unscaled())?
             }
             None => image,
@@ -117,39 +140,47 @@ impl Field {
     }
 
     #[staticmethod]
-    fn boxes(source: &str, path: Option<&str>, like: &str, format: &str, length: usize) -> PyResult<Self> {
+    fn boxes(inside: Inside, like: &str, format: &str, length: usize) -> PyResult<Self> {
         let formats = [("xyxy", BoxFormat::Xyxy), ("xywh", BoxFormat::Xywh), ("cxcywh", BoxFormat::Cxcywh)];
-        let boxes = Boxes::new(source, like, length).format(choose("format", format, &formats)?);
-        Self::checked(path.into_iter().fold(boxes, Boxes::path))
+        Self::checked(looking!(
+            inside,
+            Boxes::new(&inside.0, like, length).format(choose("format", format, &formats)?)
+        ))
     }
 
     #[staticmethod]
-    fn integer(source: &str, path: Option<&str>) -> PyResult<Self> {
-        Self::checked(path.into_iter().fold(Int::new(source), Int::path))
+    fn integer(inside: Inside) -> PyResult<Self> {
+        Self::checked(looking!(inside, Int::new(&inside.0)))
     }
 
     #[staticmethod]
-    fn real(source: &str, path: Option<&str>) -> PyResult<Self> {
-        Self::checked(path.into_iter().fold(Float::new(source), Float::path))
+    fn real(inside: Inside) -> PyResult<Self> {
+        Self::checked(looking!(inside, Float::new(&inside.0)))
     }
 
     #[staticmethod]
-    fn text(source: &str, path: Option<&str>) -> PyResult<Self> {
-        Self::checked(path.into_iter().fold(Text::new(source), Text::path))
+    fn text(inside: Inside) -> PyResult<Self> {
+        Self::checked(looking!(inside, Text::new(&inside.0)))
     }
 
     #[staticmethod]
-    fn json(source: &str) -> PyResult<Self> {
-        Self::checked(Json::new(source))
+    fn json(inside: Inside) -> PyResult<Self> {
+        Self::checked(looking!(inside, Json::new(&inside.0)))
+    }
+
+    #[staticmethod]
+    fn shape(inside: Inside, exif: bool) -> PyResult<Self> {
+        Self::checked(looking!(inside, Shape::new(&inside.0).exif(exif)))
     }
 
     #[staticmethod]
     fn array(
-        source: &str,
+        inside: Inside,
         pad: Option<Number>,
         length: Option<usize>,
         axis: Option<isize>,
         dtype: Option<&str>,
+        report_length: bool,
     ) -> PyResult<Self> {
         let unknown = |name| {
             PyValueError::new_err(format!("dtype is {name:?}; use a type of numbers, such as \"float32\""))
@@ -159,13 +190,14 @@ impl Field {
             Number::Whole(number) => Value::Int(number),
             Number::Real(number) => Value::Float(number),
         });
-        let array = pad.into_iter().fold(ArrayField::new(source), ArrayField::pad);
+        let array = looking!(inside, ArrayField::new(&inside.0).report_length(report_length));
+        let array = pad.into_iter().fold(array, ArrayField::pad);
         let array = axis.into_iter().fold(dtype.into_iter().fold(array, ArrayField::dtype), ArrayField::axis);
         Self::checked(length.into_iter().fold(array, ArrayField::length))
     }
 
     #[staticmethod]
-    fn raw(source: &str) -> PyResult<Self> {
-        Self::checked(Bytes::new(source))
+    fn raw(source: &str, default: Option<&[u8]>) -> PyResult<Self> {
+        Self::checked(default.into_iter().map(Vec::from).fold(Bytes::new(source), Bytes::default))
     }
 }

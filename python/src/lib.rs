@@ -1,8 +1,8 @@
 //! The native half of the Python package. It converts values and delegates; `_native.pyi` describes it.
 //!
-//! - `open`, `dataset`, `fields`, `augment`, `loader` and `writer` wrap the loader's interface.
+//! - `open`, `dataset`, `fields`, `grouping`, `augment`, `loader` and `writer` wrap the loader's interface.
 //! - `values`, `columns`, `bytes_column`, `batch`, `array` and `errors` convert samples, batches and errors,
-//!   and `names` the choices that are given as text.
+//!   `arrow` the cells of tables, and `names` the choices that are given as text.
 //! - `interpreter` lets the loader's threads into Python, and `call_lock` keeps a function's calls from overlapping.
 //! - `shipped` runs functions in worker processes, and `process` owns one of those.
 //! - `logging` passes the log on to Python, and `allocator` chooses the allocator.
@@ -12,6 +12,7 @@
 #[cfg(target_arch = "x86_64")]
 mod allocator;
 mod array;
+mod arrow;
 mod augment;
 mod batch;
 mod bytes_column;
@@ -20,6 +21,7 @@ mod columns;
 mod dataset;
 mod errors;
 mod fields;
+mod grouping;
 mod interpreter;
 mod loader;
 mod logging;
@@ -41,7 +43,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         array::Array, augment::Step, call_lock::CallLock, dataset::Dataset, dataset::Samples,
-        errors::BadResult, errors::BadSample, fields::Field, interpreter::forget_threads,
+        errors::BadResult, errors::BadSample, fields::Field, grouping::Buckets, interpreter::forget_threads,
         interpreter::shut_down, loader::Loader, loader::Ready, open::expand, open::write_indexes,
         open::write_manifest, process::die_with_parent, shipped::Shipped, writer::Claim, writer::Writer,
         writer::shard_name,

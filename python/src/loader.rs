@@ -12,6 +12,7 @@ use tarfeed_gpu::Gpu;
 use crate::dataset::Dataset;
 use crate::errors::{from_loader, to_python};
 use crate::fields::Field;
+use crate::grouping::Buckets;
 use crate::interpreter::{attach, interruptibly};
 use crate::names::choose;
 use crate::{batch, logging};
@@ -45,6 +46,7 @@ impl Loader {
         data: &Dataset,
         fields: Option<Vec<(String, Py<Field>)>>,
         settings: Settings,
+        buckets: Option<&Buckets>,
         ranks: (usize, usize),
         gpu: Option<usize>,
     ) -> PyResult<Self> {
@@ -70,6 +72,7 @@ impl Loader {
             .into_iter()
             .flatten()
             .fold(builder, |builder, (name, field)| builder.field(name, field.get().0.clone()));
+        builder = buckets.into_iter().fold(builder, |builder, buckets| builder.buckets(buckets.0.clone()));
         builder = settings.epochs.into_iter().fold(builder, Builder::epochs);
         builder = settings.steps.into_iter().fold(builder, Builder::steps);
         builder = settings.steps_per_epoch.into_iter().fold(builder, Builder::steps_per_epoch);

@@ -14,7 +14,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 use tarfeed::foreign::Object;
-use tarfeed::internal::{Room, copy_of};
+use tarfeed::internal::{Room, copy_of, with_capacity};
 use tarfeed::{Blob, DType, Sample, Str, Value};
 
 use crate::array::Array;
@@ -69,7 +69,7 @@ fn hold(object: &Bound<'_, PyAny>, is_borrowed: bool) -> Value {
 }
 
 /// Converts an object to a native value. What has no native form is held as it is.
-fn native(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
+pub(crate) fn native(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
     if depth > MAX_NESTING {
         return Err(BadSample::new_err(("it is nested more than 128 levels deep", "flatten it")));
     }
@@ -86,6 +86,14 @@ fn native(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
         bytes.as_bytes().to_vec().into()
     } else if object.is_none() {
         Value::Null
+    } else if let Ok(list) = object.cast_exact::<PyList>() {
+        // Tokens are the usual list, so whole numbers skip the questions above.
+        let mut items = with_capacity(list.len()).map_err(to_python)?;
+        for item in list {
+            let whole = item.cast_exact::<PyInt>().ok().and_then(|whole| whole.extract().ok());
+            items.push(whole.map_or_else(|| inner(&item), |whole| Ok(Value::Int(whole)))?);
+        }
+        Value::List(items)
     } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
         Value::List(object.try_iter()?.map(|item| inner(&item?)).collect::<PyResult<_>>()?)
     } else if let Ok(dict) = object.cast::<PyDict>() {

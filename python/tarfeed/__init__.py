@@ -12,6 +12,7 @@ for batch in loader:
 """
 
 from . import _lifetime, _native, augment  # noqa: F401
+from ._buckets import AspectBuckets, LengthBuckets
 from ._callbacks import Sample
 from ._dataset import Dataset
 from ._errors import Error
@@ -19,11 +20,12 @@ from ._form import Batch
 from ._loader import Loader
 from ._mount import mount
 from ._sources import concat, from_rows, mix, open, stream
-from ._specs import Array, Boxes, Bytes, Float, Image, Int, Json, Spec, Text
+from ._specs import Array, Boxes, Bytes, Float, Image, Int, Json, Shape, Spec, Text
 from ._writer import ShardWriter
 
 __all__ = [
     "Array",
+    "AspectBuckets",
     "Batch",
     "Boxes",
     "Bytes",
@@ -33,8 +35,10 @@ __all__ = [
     "Image",
     "Int",
     "Json",
+    "LengthBuckets",
     "Loader",
     "Sample",
+    "Shape",
     "ShardWriter",
     "Spec",
     "Text",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
-from . import _callbacks, _decoders, _ranks
+from . import _callbacks, _columns, _decoders, _progress, _ranks, _tables
 from ._arguments import colour, flag, function, names, numbers, optional_whole, seed_of, text, whole
 from ._callbacks import Callbacks, Parallel, Sample, one_at_a_time
 from ._epochs import Epochs, worker_info
@@ -16,6 +16,7 @@ from ._graph import Graph, label
 from ._imports import require
 from ._native import Dataset as NativeDataset
 from ._processes import mapping_in_processes
+from ._specs import Spec
 
 
 class Dataset:
@@ -46,13 +47,15 @@ class Dataset:
         return length
 
     @overload
-    def __getitem__(self, index: SupportsIndex) -> Sample: ...
+    def __getitem__(self, index: SupportsIndex | str) -> Sample: ...
     @overload
     def __getitem__(self, index: "builtins.slice") -> "Dataset": ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, builtins.slice):
             return self.slice(index.start or 0, index.stop, 1 if index.step is None else index.step)
-        number = operator.index(index)
+        number = self._native.number_of(index) if isinstance(index, str) else operator.index(index)
+        if number is None:
+            raise KeyError(f"no sample has the key {index!r}; for a field of all samples, use column")
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
         return self._native.sample(number % len(self), self._epochs.chosen, self._epochs.next_seed())
@@ -222,15 +225,117 @@ class Dataset:
         if self._native.length() is None:
             raise TypeError("a stream cannot give a subset; use select, or open in place of stream")
         fields = None if fields is None else names("fields", fields)
-        self._native.subset_of(b"")  # What cannot give a subset is refused before all of it has been read.
+        self._native.take(b"")  # What cannot give a subset is refused before all of it has been read.
         samples = self._native.samples(self, fields=fields)
         kept = array.array("Q", (number for number, sample in enumerate(samples) if fn(sample)))
-        return self._subset_of(kept.tobytes(), {"fn": label(fn), "fields": fields})
+        return self._taken(kept.tobytes(), "subset", {"fn": label(fn), "fields": fields})
 
-    def _subset_of(self, kept: bytes, settings: dict[str, Any]) -> "Dataset":
-        """A copy is made from the numbers, so the function need not pickle and is not run again."""
-        graph = Graph("subset", settings, (self._graph,))
-        return wrap(self._native.subset_of(kept), graph, partial(Dataset._subset_of, self, kept, settings))
+    def _taken(self, kept: bytes, name: str, settings: dict[str, Any]) -> "Dataset":
+        """A copy is made from the numbers, so a function that chose them need not pickle and is not run again."""
+        graph = Graph(name, settings, (self._graph,))
+        return wrap(self._native.take(kept), graph, partial(Dataset._taken, self, kept, name, settings))
+
+    def column(
+        self,
+        spec_or_fn: Spec | Callable[[Sample], Any],
+        *,
+        fields: str | Iterable[str] | None = None,
+        on_error: Literal["raise", "mask"] = "raise",
+        progress: bool = True,
+    ) -> Any:
+        """A NumPy array of what a spec or a function gives for each sample. Text and other objects come as objects.
+
+        A spec reads only its own field, on all cores. Its numbers, text and shapes are cached for each shard.
+
+        Args:
+            fields: All that a function gets besides the key and the URL. No other members are read.
+            on_error: `"mask"` gives a masked array, in which bad samples are masked.
+            progress: Show a bar on standard error if it takes long.
+        """
+        if on_error not in ("raise", "mask"):
+            raise ValueError(f'on_error is {on_error!r}; use "raise" or "mask"')
+        if not (isinstance(spec_or_fn, Spec) or callable(spec_or_fn)):
+            raise TypeError(f'column was given {spec_or_fn!r}; give a spec such as tarfeed.Int("cls"), or a function')
+        self._native.check_numbered("give a column")
+        with _progress.reading("column", flag("progress", progress)) as report:
+            if not isinstance(spec_or_fn, Spec):
+                samples = self._native.samples(self, fields=None if fields is None else names("fields", fields))
+                return _columns.of_function(samples, len(self), spec_or_fn, on_error == "mask", report)
+            if fields is not None:
+                raise ValueError("fields is for a function, and a spec names its own; leave it out")
+            return _columns.of_spec(self._native, spec_or_fn, on_error == "mask", report)
+
+    def take(self, indices_or_mask: Any) -> "Dataset":
+        """The samples with these numbers, in this order and with any repeats, or those for which a mask is true."""
+        self._native.check_numbered("give samples by their numbers")
+        kept = _columns.chosen_numbers(indices_or_mask, len(self))
+        return self._taken(kept, "take", {"samples": len(kept) // 8})
+
+    def random_split(self, fractions: Iterable[float], *, seed: int = 0) -> list["Dataset"]:
+        """Deals the samples at random into parts that do not overlap. Each part keeps their order.
+
+        Args:
+            fractions: Shares that add up to 1, or counts that add up to the length.
+        """
+        shares, parts = list(numbers("fractions", fractions)), []
+        for number, native in enumerate(self._native.random_split(shares, seed_of(seed))):
+            graph = Graph("random_split", {"fractions": shares, "seed": seed, "part": number}, (self._graph,))
+            parts.append(wrap(native, graph, partial(_part_of_split, self, shares, seed, number)))
+        return parts
+
+    def join(self, other: Any, *, on: str = "__key__") -> "Dataset":
+        """Adds the fields of the sample with the same key in another Dataset, an Arrow table or a data frame.
+
+        Both sides are fetched ahead, and only what is named is read. A sample with no match is bad.
+
+        Args:
+            on: The field or column of `other` that holds the keys.
+
+        Raises:
+            ValueError: A key is not unique, or no sample has a match.
+        """
+        if _tables.is_table(other):
+            table = _tables.as_table(other)
+            if on not in table.column_names:
+                raise ValueError(f"the table has no column {on!r}, only {table.column_names}; name that of the keys as on")
+            other = of_table(table)
+        if not isinstance(other, Dataset):
+            raise TypeError(
+                f"other is of type {type(other).__name__}; give a Dataset, an Arrow table or a data frame, "
+                "or use associate for a dict"
+            )
+        with _progress.reading("keys") as report:
+            native = self._native.join(other._native, text("on", on), report)
+        graph = Graph("join", {"on": on}, (self._graph, other._graph))
+        return wrap(native, graph, partial(Dataset.join, self, other, on=on), inputs=[self])
+
+    def pack_sequences(
+        self, fields: Mapping[str, float], length: int, *, lengths: Any = None, split: bool = False, seed: int = 0
+    ) -> "Dataset":
+        """An indexed Dataset whose samples are rows of `length` tokens, into which these samples are packed.
+
+        Each row also has `position_ids`, which count from 0 in each document, and `segment_ids`, which count its
+        documents from 1. Both are 0 in the padding.
+
+        Args:
+            fields: Each field that has a value for each token, with its padding. Its rows are int64, float32 or bool,
+                as that is.
+            lengths: A column of each document's length. By default it is read from the first field.
+            split: Let a document run on into the next row. Without it, one that is longer than a row is an error.
+            seed: Decides which documents share a row.
+        """
+        if not isinstance(fields, Mapping):
+            raise TypeError(f'fields is {fields!r}; give each with its padding, as in {{"input_ids": 0}}')
+        paddings = [(text("a field's name", name), padding) for name, padding in fields.items()]
+        given = None if lengths is None else _columns.numbers_of("lengths", lengths, 1, "uint32")
+        return self._packed(paddings, (whole("length", length), flag("split", split), seed_of(seed)), given)
+
+    def _packed(self, paddings: list[tuple[str, float]], rows: tuple[int, bool, int], lengths: bytes | None) -> "Dataset":
+        with _progress.reading("lengths") as report:
+            native = self._native.pack_sequences(paddings, rows, lengths, report)
+        settings = {"fields": dict(paddings), "length": rows[0], "split": rows[1], "seed": rows[2]}
+        graph = Graph("pack_sequences", settings, (self._graph,))
+        return wrap(native, graph, partial(Dataset._packed, self, paddings, rows, lengths))
 
     def cache(self) -> "Dataset":
         """Keeps samples in memory once they have been made. A stream is kept only after a whole pass."""
@@ -322,6 +427,15 @@ class _Stream(Dataset):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._remake, (), {"_epochs": self._epochs, "_pickled_ranks": self._ranks()}
+
+
+def of_table(table: Any) -> Dataset:
+    graph = Graph("from_rows", {"rows": f"<table of {len(table)} rows>"})
+    return wrap(_tables.native_table(table), graph, partial(of_table, table))
+
+
+def _part_of_split(data: Dataset, fractions: list[float], seed: int, part: int) -> Dataset:
+    return data.random_split(fractions, seed=seed)[part]
 
 
 def wrap(

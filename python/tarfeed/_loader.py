@@ -5,12 +5,14 @@ import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from . import _native, _ranks
+from . import _native, _progress, _ranks
 from ._agreement import Agreement, call_site
 from ._arguments import flag, optional_whole, seed_of, text, whole
 from ._bound import Batches, BoundLoader
+from ._buckets import Buckets
 from ._dataset import Dataset
 from ._delivery import Destination
 from ._epochs import worker_info
@@ -44,6 +46,8 @@ class Loader:
             makes each batch a tuple. Without it, a batch has every field: numbers and arrays of one shape
             stacked, and the rest as lists.
         batch_size: Samples in a batch, on each rank.
+        buckets: `AspectBuckets` or `LengthBuckets`, which make each batch of like samples, and of at most
+            `batch_size`. Positions then count batches.
         shuffle: `"full"` permutes all samples anew for each epoch. `"window"` mixes less, and lets each
             rank read only its share of the data. `True` picks for you; for a stream, it shuffles the shards
             and then a buffer.
@@ -75,6 +79,7 @@ class Loader:
         fields: Fields | None = None,
         *,
         batch_size: int,
+        buckets: Buckets | None = None,
         shuffle: bool | Literal["full", "window"] = False,
         seed: int = 0,
         epochs: int | None = None,
@@ -119,12 +124,28 @@ class Loader:
             )
         if self._destination.is_sharded and on_error == "skip":
             raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
+        if not isinstance(buckets, Buckets | None):
+            raise TypeError(f"buckets is of type {type(buckets).__name__}; give AspectBuckets or LengthBuckets")
+        if buckets and self._destination.is_sharded:
+            raise ValueError(
+                "with buckets the ranks' batches differ in shape, and cannot be one sharded array; give a device"
+            )
+        self._buckets = buckets
         self._progress = flag("progress", progress)
         self._data = data if isinstance(data, Dataset) else open(data)
         self._maker, self._site = os.getpid(), call_site()
         self._keeps_own_epoch = False
         """Whether `sampler.set_epoch` is ignored, since a framework's count would undo the position."""
         self._unbind()
+
+    @cached_property
+    def _grouping(self) -> _native.Buckets | None:
+        """The buckets with each sample in its own, which is worked out once."""
+        if self._buckets is None:
+            return None
+        fields, skips = self._form.native_fields() or [], self._settings.on_error != "raise"
+        with _progress.reading("shapes") as report:
+            return self._buckets._grouping().for_loader(self._data._native, fields, skips, report)
 
     def _unbind(self) -> None:
         """Until first use, a native loader for the CPU checks the settings and keeps the position."""
@@ -136,7 +157,8 @@ class Loader:
         self._agreement = Agreement(self._site, json.loads(self._native.state()))
 
     def _build(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
-        return _native.Loader(self._data._native, self._form.native_fields(), self._settings, ranks, gpu)
+        fields = self._form.native_fields()
+        return _native.Loader(self._data._native, fields, self._settings, self._grouping, ranks, gpu)
 
     def _rebuild(self, ranks: tuple[int, int], gpu: int | None) -> _native.Loader:
         native = self._build(ranks, gpu)
@@ -223,7 +245,8 @@ class Loader:
     def graph(self) -> Graph:
         """The tree of the dataset's stages, under the loader's own settings. It prints readably."""
         fields = {name: type(spec).__name__ for name, spec in (self._form.specs or {}).items()} or None
-        return Graph("Loader", {"fields": fields} | self._settings.as_arguments(), (self._data.graph(),))
+        settings = {"fields": fields} | ({"buckets": self._buckets} if self._buckets else {})
+        return Graph("Loader", settings | self._settings.as_arguments(), (self._data.graph(),))
 
     @property
     def epoch(self) -> int:
@@ -315,10 +338,11 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a `state_dict`, with any world size, batch size or threads, wherever the shards are.
 
-        A stream is read again up to the position, and needs the same world size and batch size.
+        A stream is read again up to the position, and needs the same world size and batch size. Buckets need
+        the same batch size.
 
         Raises:
-            ValueError: The state is of other shards, another seed or another kind of shuffle.
+            ValueError: The state is of other shards, other buckets, another seed or another kind of shuffle.
         """
         if not isinstance(state, Mapping):
             raise TypeError(
@@ -369,7 +393,7 @@ class Loader:
         settings = {
             name: value
             for name, value in vars(self).items()
-            if name not in ("_bound", "_native", "_agreement")
+            if name not in ("_bound", "_native", "_agreement", "_grouping")
         }
         return settings | (
             {"_early_calls": [("load_state", self._position.next_pass_state())]} if self._bound else {}

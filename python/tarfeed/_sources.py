@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from . import _callbacks, _native
+from . import _callbacks, _native, _tables
 from ._arguments import byte_count, function, names, numbers, seed_of, storage, text
 from ._callbacks import Callback, Callbacks, Parallel, one_at_a_time
-from ._dataset import Dataset, wrap
+from ._dataset import Dataset, of_table, wrap
 from ._graph import Graph, label
 
 Path = str | os.PathLike[str]
@@ -166,14 +166,16 @@ def _remake(
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]] | Any, *, parallel: Parallel = None) -> Dataset:
-    """An indexed Dataset over any sequence of dicts, such as a Hugging Face `Dataset`.
+    """An indexed Dataset over an Arrow table, a data frame, or any sequence of dicts, such as a Hugging Face `Dataset`.
 
-    Rows are fetched when they are needed, one at a time unless `parallel` is `"threads"`. A row's key is its
-    `__key__`, or else its number.
+    A table is read on all threads, and only in the columns that are needed. Other rows are fetched one at a time
+    unless `parallel` is `"threads"`. A row's key is its `__key__`, or else its number.
     """
+    if _tables.is_table(rows):
+        return of_table(_tables.as_table(rows))
     is_sequence = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
     if not is_sequence or isinstance(rows, Mapping | str | bytes) or hasattr(rows, "iloc"):
-        remedy = 'give a sequence of dicts: a list, one split of a Hugging Face DatasetDict, or frame.to_dict("records")'
+        remedy = "give a list of dicts, one split of a Hugging Face DatasetDict, an Arrow table or a data frame"
         raise TypeError(f"rows is of type {type(rows).__name__}; {remedy}")
     callbacks = Callbacks()
     row = callbacks.weak(_callbacks.getting_rows(rows), one_at_a_time(parallel, [rows]))

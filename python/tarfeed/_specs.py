@@ -1,8 +1,9 @@
 """The specs that say what a batch holds."""
 
+import enum
 import operator
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from . import _native
@@ -28,7 +29,7 @@ class Image:
 
     Args:
         source: The field, or alternatives split by `;`.
-        size: The result's side, or its `(height, width)`.
+        size: The result's side, or its `(height, width)`. `"bucket"` is that of each batch's bucket in `AspectBuckets`.
         crop: `"center"` is torchvision's `Resize(resize or size)` then `CenterCrop(size)`, `"random"`
             is its `RandomResizedCrop`, and `"none"` stretches the whole picture. For a `size` that is a
             pair, `"center"` scales the picture to cover it. `"shift"` scales as `"center"` does, and cuts at a
@@ -38,7 +39,7 @@ class Image:
         padding: Pixels that are added all round before a `"shift"`.
         fill: The grey or `(red, green, blue)` of padding. With `like`, also of what the other's steps leave empty.
         scale: The bounds of a random crop's share of the area.
-        ratio: The bounds of a random crop's width over its height.
+        ratio: The bounds of a random crop's width over its height. In a bucket they are factors of the bucket's own.
         flip: Mirror half of the images.
         augment: Steps from `tarfeed.augment`, or functions of a Pillow image, which follow the crop and the flip.
         views: Make this many images of each picture, `[B, views, C, H, W]`, from one decode.
@@ -58,7 +59,7 @@ class Image:
 
     source: str = "jpg;jpeg;png;webp"
     _: KW_ONLY
-    size: int | tuple[int, int]
+    size: int | tuple[int, int] | Literal["bucket"]
     crop: Literal["center", "random", "none", "shift", "letterbox"] = "center"
     resize: int | tuple[int, int] | Literal["none"] | None = None
     padding: int = 0
@@ -81,7 +82,7 @@ class Image:
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {
-            "size": sides("size", self.size),
+            "size": self.size if self.size == "bucket" else sides("size", self.size),
             "scale": numbers("scale", self.scale, 2),
             "ratio": numbers("ratio", self.ratio, 2),
             "dtype": dtype_name(self.dtype),
@@ -122,26 +123,39 @@ class Image:
         return cls(source, **translated(transform, overrides))
 
 
+class _Default(enum.Enum):
+    """Stands for no default, since `None` may be one."""
+
+    NONE = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<no default>"
+
+
 @dataclass(frozen=True)
 class _OfField:
     source: str
+    default: Any = field(default=_Default.NONE, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
         text("source", self.source)
         self._field()
 
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not _Default.NONE)
+        return f"{type(self).__name__}({', '.join(given)})"
+
     def _field(self) -> _native.Field:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _InsideField(_OfField):
     path: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.path is not None:
-            text("path", self.path)
-        super().__post_init__()
+    def _inside(self) -> tuple[str, str | None, list[Any]]:
+        path = None if self.path is None else text("path", self.path)
+        return self.source, path, [] if self.default is _Default.NONE else [self.default]
 
 
 class Int(_InsideField):
@@ -149,54 +163,74 @@ class Int(_InsideField):
 
     Args:
         source: The field, or alternatives split by `;`.
-        path: Where to look inside JSON, MessagePack, CBOR or a dict, such as `"labels.0.id"`.
+        path: Where to look inside JSON, MessagePack, CBOR, npz, safetensors or a dict, such as `"labels.0.id"`.
+        default: What stands for a value that is missing or null. Without it, such a sample is bad.
     """
 
     def _field(self) -> _native.Field:
-        return _native.Field.integer(self.source, self.path)
+        return _native.Field.integer(self._inside())
 
 
 class Float(_InsideField):
     """A number, as a float32 array `[B]`. Its arguments are those of `Int`."""
 
     def _field(self) -> _native.Field:
-        return _native.Field.real(self.source, self.path)
+        return _native.Field.real(self._inside())
 
 
 class Text(_InsideField):
     """UTF-8 text, as a list of `str`. Its arguments are those of `Int`."""
 
     def _field(self) -> _native.Field:
-        return _native.Field.text(self.source, self.path)
+        return _native.Field.text(self._inside())
 
 
 class Bytes(_OfField):
-    """A field as it is stored, as a list of `bytes`. `source` is the field, or alternatives split by `;`."""
+    """A field as it is stored, as a list of `bytes`. `source` and `default` are as for `Int`."""
 
     def _field(self) -> _native.Field:
-        return _native.Field.raw(self.source)
+        if not isinstance(self.default, bytes | _Default):
+            raise TypeError(f"default is {self.default!r}; give bytes")
+        return _native.Field.raw(self.source, self.default if isinstance(self.default, bytes) else None)
 
 
-class Json(_OfField):
-    """A list of parsed values: JSON, or MessagePack or CBOR if the field is named so.
+class Json(_InsideField):
+    """A list of parsed values: JSON, or MessagePack or CBOR if the field is named so. Its arguments are those of `Int`.
 
     A value that has been decoded already is taken as it is, whatever its type.
     """
 
     def _field(self) -> _native.Field:
-        return _native.Field.json(self.source)
+        return _native.Field.json(self._inside())
 
 
-@dataclass(frozen=True)
-class Array(_OfField):
+@dataclass(frozen=True, repr=False)
+class Shape(_InsideField):
+    """A picture's upright `(height, width)`, or the shape of an array or of lists, as int64 `[B, dimensions]`.
+
+    No pixel is decoded. `source`, `path` and `default` are as for `Int`, and `exif` as for `Image`.
+    """
+
+    _: KW_ONLY
+    exif: bool = True
+
+    def _field(self) -> _native.Field:
+        return _native.Field.shape(self._inside(), flag("exif", self.exif))
+
+
+@dataclass(frozen=True, repr=False)
+class Array(_InsideField):
     """Arrays, tensors or lists of numbers, stacked into one array `[B, ...]`.
 
     Args:
         source: The field, or alternatives split by `;`.
+        path: As for `Int`. An npz or safetensors file with a single array needs none.
+        default: As for `Int`. With `pad`, `[]` is all padding.
         pad: Fills the axis up to `length`, or else up to the batch's longest.
         length: The size of the axis. A sample that is longer is bad.
         axis: The axis of a sample that those apply to, by default its first. -1 is its last.
         dtype: The type of the result. Without it arrays keep theirs, and lists take that of the first batch.
+        report_length: Add an output `<name>_length`, int64 `[B]`: the size of the axis before it was padded.
     """
 
     _: KW_ONLY
@@ -204,16 +238,18 @@ class Array(_OfField):
     length: int | None = None
     axis: int | None = None
     dtype: Any = None
+    report_length: bool = False
 
     def _field(self) -> _native.Field:
         if self.pad is not None:
             numbers("pad", self.pad, 1)
         axis = None if self.axis is None else operator.index(self.axis)
         dtype = None if self.dtype is None else dtype_name(self.dtype)
-        return _native.Field.array(self.source, self.pad, optional_whole("length", self.length), axis, dtype)
+        length, reports = optional_whole("length", self.length), flag("report_length", self.report_length)
+        return _native.Field.array(self._inside(), self.pad, length, axis, dtype, reports)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Boxes(_InsideField):
     """Bounding boxes, as float32 `[B, length, 4]` in the pixels of an image output, clipped and in their stored order.
 
@@ -223,6 +259,7 @@ class Boxes(_InsideField):
     Args:
         source: The field that holds a list or an array of boxes, in the pixels of the upright picture.
         path: As for `Int`.
+        default: As for `Int`. `[]` is no boxes.
         like: The name of the image output whose crop, flip, views and steps they follow.
         format: That of the stored boxes, which the output has too. COCO's is `"xywh"`.
         length: The most boxes in a sample. One with more is bad.
@@ -235,7 +272,7 @@ class Boxes(_InsideField):
 
     def _field(self) -> _native.Field:
         like, format = text("like", self.like), text("format", self.format)
-        return _native.Field.boxes(self.source, self.path, like, format, whole("length", self.length))
+        return _native.Field.boxes(self._inside(), like, format, whole("length", self.length))
 
 
-Spec = Image | Boxes | Int | Float | Text | Bytes | Json | Array
+Spec = Image | Boxes | Int | Float | Text | Bytes | Json | Array | Shape

@@ -11,13 +11,27 @@ use tarfeed_base::text;
 
 pub(crate) const FIELD: &str = "json";
 pub(crate) const SUFFIXES: [&str; 2] = [".jsonl", ".ndjson"];
+const JSON: &[u8] = b".json";
 const MAX_LINE: u64 = 1 << 30;
 
-/// Returns whether a file is JSON Lines. It goes by the name, since a shard that begins like JSON is more likely a
-/// server's error message.
+/// Returns whether a file's name alone says that it is JSON Lines. The content is no help, since a shard that begins
+/// like JSON is more likely a server's error message. A plain `.json` may be a manifest, and a compressed one cannot.
 pub fn is_named_so(path: &Path) -> bool {
-    let (_, name) = Compression::of_name(path.as_os_str().as_encoded_bytes());
+    let (compression, name) = Compression::of_name(path.as_os_str().as_encoded_bytes());
     SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()))
+        || compression.is_some() && name.ends_with(JSON)
+}
+
+/// Returns whether a file that has been taken for a shard is JSON Lines.
+pub fn is_shard_of_lines(path: &Path) -> bool {
+    is_named_so(path) || path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(JSON)
+}
+
+/// Returns whether JSON text has a whole value on its first line and more after that, as no single document has.
+pub(crate) fn begins_as_lines(text: &[u8]) -> bool {
+    let mut lines =
+        text::without_bom(text).split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+    lines.next().zip(lines.next()).is_some_and(|(first, _)| check_syntax(first.trim_ascii()).is_ok())
 }
 
 /// One line that is valid JSON, and so a sample.

@@ -1,58 +1,114 @@
-"""The examples of chats, tasks and masks, really run."""
+"""The examples of language, diffusion, filtering, tasks and masks, really run."""
 
 import json
 import re
+import runpy
 import sys
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 import tarfeed
-from support import ROOT, output_of, run, run_python
+import torch
+import transformers
+from support import ROOT, output_of, run, run_python, write_tar
 from tokenizers import Tokenizer
+
+WORDS = ["?", "user", "assistant", ":", "what", "is", "very", "blue", "the", "sky"]
 
 
 def example(name, *arguments, **options):
     return output_of(run(sys.executable, ROOT / "examples" / f"{name}.py", *arguments, **options))
 
 
-def fine_tune(folder, tokenizer, *options):
+@pytest.fixture
+def here(monkeypatch, capsys):
+    """Runs an example in this process, which spares it seconds of imports, and returns what it prints."""
+
+    def printed(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+        return capsys.readouterr().out
+
+    return printed
+
+
+@pytest.fixture
+def tiny_model(tmp_path):
+    model = {"type": "WordLevel", "vocab": {word: n for n, word in enumerate(WORDS)}, "unk_token": "?"}
+    settings = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "Whitespace"}, "added_tokens": []}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(json.dumps(settings)), eos_token="?")
+    tokenizer.save_pretrained(folder := tmp_path / "model")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(WORDS), **sizes)).save_pretrained(folder)
+    return ["--model", folder, "--length", 48, "--learning-rate", 0.02]
+
+
+def losses_and_tokens(output):
+    return np.array(re.findall(r"loss (\S+) on (\d+) of (\d+)", output), float).T
+
+
+@pytest.mark.parametrize("source", ["json lines", "hugging face"])
+def test_packed_fine_tuning(tmp_path, tiny_model, here, source):
     turns = [[("user", "what is " + "very " * n + "blue?"), ("assistant", "the sky is")] for n in range(20)]
-    lines = [
-        json.dumps({"messages": [{"role": role, "content": text} for role, text in chat]}) for chat in turns
-    ]
-    (folder / "chats").mkdir()
-    (folder / "chats/train.jsonl").write_text("\n".join(lines))
-    tokenizer.save(str(saved := folder / "tokenizer.json"))
-    offline = {"HF_HOME": folder, "HF_HUB_OFFLINE": 1}
-    output = example("fine_tune_chat", folder / "chats", "--tokenizer", saved, *options, env=offline)
-
-    losses, learnt, padded = np.array(re.findall(r"loss (\S+) on (\d+) of (\d+)", output), float).T
-    assert (
-        re.search(r"teaches ' ?the sky is(\\n)?'", output)
-        and len(losses) == 60
-        and losses[-1] < losses[0] / 20
-    )
-    assert set(learnt) == {8 * len(tokenizer.encode(" the sky is\n").ids)} and len(set(padded)) > 1
+    lines = [json.dumps({"messages": [{"role": role, "content": text} for role, text in chat]}) for chat in turns]
+    (chats := tmp_path / "chats").mkdir()
+    (chats / "train.jsonl").write_text("\n".join(lines))
+    if source == "json lines":
+        output = here("fine_tune_chat", chats, *tiny_model)
+    else:
+        output = example("fine_tune_chat", chats, "--hugging-face", *tiny_model, env={"HF_HOME": tmp_path, "HF_HUB_OFFLINE": 1})
+    losses, learnt, _ = losses_and_tokens(output)
+    assert "teaches 'the sky is'" in output and len(losses) == 60 and losses[-1] < losses[0] / 20
+    assert all(learnt % 3 == 0) and all(learnt > 3 * 4)
 
 
-def test_fine_tuning_on_json_lines_with_gpt2s_tokenizer(tmp_path):
+def test_packed_pretraining(tmp_path, tiny_model, here):
+    (tmp_path / "x.jsonl").write_text("\n".join(json.dumps({"text": "the sky is blue " * n}) for n in range(1, 30)))
+    losses, learnt, all_tokens = losses_and_tokens(here("packed_pretraining", tmp_path / "x.jsonl", tmp_path / "tokens", *tiny_model))
+    assert len(losses) == 60 and losses[-1] < losses[0] / 5 and learnt.sum() > 0.95 * all_tokens.sum()
+
+
+def test_a_real_model_gives_a_packed_row_the_loss_of_its_documents(tmp_path):
     # In a process of its own, since the other tests are kept from the Hub.
     code = """
         import os
         del os.environ["HF_ENDPOINT"]
-        from huggingface_hub import hf_hub_download
-        print(hf_hub_download("openai-community/gpt2", "tokenizer.json", cache_dir=sys.argv[1], token=False))
+        from huggingface_hub import snapshot_download
+        files = ["config.json", "model.safetensors", "tokenizer*.json"]
+        snapshot_download("distilbert/distilgpt2", allow_patterns=files, local_dir=sys.argv[1], token=False)
     """
     if (download := run_python(code, tmp_path)).returncode:
-        pytest.skip(f"the tokenizer cannot be downloaded: {download.stderr.splitlines()[-1]}")
-    fine_tune(tmp_path, Tokenizer.from_file(download.stdout.strip()))
+        pytest.skip(f"the model cannot be downloaded: {download.stderr.splitlines()[-1]}")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).eval()
+    texts = ["The river rose all night.", "Bread needs flour, water and salt.", "The river rose all night, and then fell."]
+    documents = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts).input_ids
+    rows = tarfeed.from_rows([{"ids": ids} for ids in documents]).pack_sequences({"ids": 0}, 32)
+    (row,) = tarfeed.Loader(rows, batch_size=8, format="torch")
+    labels = row["ids"].masked_fill(row["position_ids"] == 0, -100)
+    with torch.no_grad():
+        alone = [model(input_ids=(ids := torch.tensor([one])), labels=ids).loss.item() for one in documents]
+        packed = model(input_ids=row["ids"], position_ids=row["position_ids"], labels=labels, use_cache=False).loss
+        unseparated = model(input_ids=row["ids"], labels=labels).loss
+    expected = np.average(alone, weights=[len(one) - 1 for one in documents])
+    assert packed.item() == pytest.approx(expected, abs=1e-4) and abs(unseparated - expected) > 0.1
 
 
-def test_fine_tuning_on_a_hugging_face_dataset(tmp_path):
-    words = ["?", "user", "assistant", ":", "what", "is", "very", "blue", "the", "sky"]
-    model = {"type": "WordLevel", "vocab": {word: n for n, word in enumerate(words)}, "unk_token": "?"}
-    settings = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "Whitespace"}, "added_tokens": []}
-    fine_tune(tmp_path, Tokenizer.from_str(json.dumps(settings)), "--hugging-face")
+def test_diffusion_on_buckets_and_joined_latents(photos, tmp_path, here):
+    members = [(f"{it['__key__']}.{name}", it[field]) for it in tarfeed.open(photos) for name, field in (("jpg", "jpg"), ("txt", "cls"))]
+    output = here("diffusion_buckets", write_tar(tmp_path / "x.tar", members), tmp_path / "latents", "--side", 64)
+    losses = list(map(float, re.findall(r"loss (\S+)", output)))
+    assert set(re.findall(r"3, (\d+, \d+)\], such as '\d+'", output)) == {"6, 10", "8, 8", "10, 6"}
+    assert len(losses) == 60 and losses[-1] < losses[0] / 5
+
+
+def test_filtering_and_balancing(tmp_path, here):
+    shard = write_tar(tmp_path / "x.tar", [(f"{n}.cls", b"%d" % (n % 10 == 0)) for n in range(500)])
+    table = pyarrow.table({"key": list(map(str, range(450))), "score": [0.9, 0.1, None] * 150})
+    pyarrow.parquet.write_table(table, tmp_path / "x.parquet")
+    output = here("filter_and_balance", shard, "--scores", tmp_path / "x.parquet")
+    (many, first), (few, second) = (map(int, pair) for pair in re.findall(r"(\d+) samples, (\d+) in", output))
+    assert "150 of 500 samples are kept, 15 of" in output and many > 5 * few and {first, second} == {67, 68}
 
 
 def test_a_restarted_task_reader_goes_on_in_the_same_order(tmp_path):

@@ -5,12 +5,23 @@ use std::sync::Arc;
 
 use super::Value;
 use crate::error::{Error, Result};
+use crate::room;
 use crate::value::array::{Array, DType};
 
 impl Value {
     /// Returns an array as it is, or a number or nested lists as NumPy would take them: bool, int64 or float64.
     #[doc(hidden)]
     pub fn to_array(&self) -> Result<Arc<Array>> {
+        // Tokens are the usual list, and need none of the care below.
+        if let Self::List(items) = self
+            && items.iter().all(|item| matches!(item, Self::Int(_)))
+        {
+            let mut bytes = room::with_capacity(items.len() * size_of::<i64>())?;
+            for item in items {
+                bytes.extend(if let Self::Int(number) = item { number.to_ne_bytes() } else { [0; 8] });
+            }
+            return Array::new(DType::I64, [items.len()], bytes).map(Arc::new);
+        }
         let mut shape = Vec::new();
         let mut first = self;
         while let Self::List(items) = first {

@@ -6,7 +6,7 @@ use super::{Sample, SampleField};
 use crate::error::{Error, Result};
 
 /// Names of a field, of which the first that a sample has is used.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldSelector {
     written: String,
     /// The alternatives, each as it was written and then in lower case, which is how a shard's fields are named.
@@ -50,6 +50,11 @@ impl FieldSelector {
     /// Returns the first alternative that is among the names `present`.
     pub fn pick<'a>(&self, present: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
         self.names.iter().find_map(|wanted| present.clone().find(|name| name == wanted))
+    }
+
+    /// Returns whether a sample has any of the alternatives.
+    pub fn is_in(&self, sample: &Sample) -> bool {
+        self.names.iter().any(|name| sample.entry(name).is_some() || sample.label(name).is_some())
     }
 
     /// Returns the first alternative that a sample has, or an error that lists its fields.

@@ -21,6 +21,7 @@ use serde_json::json;
 use tarfeed::internal::{ShardSet, archive_bytes, is_named_shard, shown_source, shuffled};
 use tarfeed::{Dataset, Reading, Sample, Shard, ShardWriter, Value};
 
+use crate::filter::Filter;
 use crate::seek_points;
 use crate::source::{SourceArguments, Storage};
 use crate::terminal::{count, parse_size, progress_bar, size, usage, write_json};
@@ -63,6 +64,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     baseline: bool,
     #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
     storage: Storage,
 }
 
@@ -74,6 +77,7 @@ struct Contents {
     classes: Vec<OsString>,
 }
 
+#[derive(Default)]
 struct Planned {
     key: OsString,
     /// The sample's size in the archive.
@@ -103,13 +107,25 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         set.check_free()?;
     }
 
-    let (Contents { data, mut planned, classes }, layout) = contents(arguments)?;
+    let (Contents { mut data, mut planned, classes }, layout) = contents(arguments)?;
     if planned.is_empty() {
         let shown: Vec<_> = arguments.sources.iter().map(|it| shown_source(&it.to_string_lossy())).collect();
         bail!("there are no samples in {:?}; name files like 0001.jpg, or give --layout", shown);
     }
     keys::make_plain(&mut planned);
     keys::make_unique(&mut planned);
+    let mut filter = arguments.filter.clone();
+    if let Some(kept) = filter.numbers(&data)? {
+        filter.check_found()?;
+        if kept.is_empty() {
+            bail!(
+                "none of the {} samples passes --where; check it with `tarfeed ls`",
+                count(planned.len() as u64)
+            );
+        }
+        planned = kept.iter().map(|&number| std::mem::take(&mut planned[number as usize])).collect();
+        data = data.take(kept)?;
+    }
     let len = planned.len() as u64;
     let order: Vec<u64> =
         if arguments.shuffle { shuffled(len, arguments.seed).collect() } else { (0..len).collect() };

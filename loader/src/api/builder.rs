@@ -5,10 +5,10 @@ use std::sync::Arc;
 use crate::api::loader::{Loader, Settings};
 use crate::dataset::Dataset;
 use crate::executor::bad_samples::OnError;
-use crate::order::{Cursor, Schedule, Shuffle, Tail};
+use crate::order::{Buckets, Cursor, Schedule, Shuffle, Tail};
 use crate::output::memory::{BatchMemory, HostMemory};
 use crate::output::{BatchForm, BatchSchema, Field};
-use crate::sampler::{Indexed, Position, Sampler, Streamed};
+use crate::sampler::{Bucketed, Indexed, Position, Sampler, Streamed};
 use tarfeed_base::error::{Error, ErrorKind, Result, check_range};
 use tarfeed_base::threads;
 
@@ -29,6 +29,7 @@ pub struct LoaderBuilder {
     data: Dataset,
     batch_size: usize,
     fields: Vec<(String, Field)>,
+    buckets: Option<Buckets>,
     shuffle: Shuffle,
     seed: u64,
     epochs: Option<u64>,
@@ -52,6 +53,7 @@ impl LoaderBuilder {
             data,
             batch_size,
             fields: Vec::new(),
+            buckets: None,
             shuffle: Shuffle::default(),
             seed: 0,
             epochs: None,
@@ -85,6 +87,12 @@ impl LoaderBuilder {
     /// Sets what happens to a bad sample.
     pub fn on_error(self, on_error: OnError) -> Self {
         Self { on_error, ..self }
+    }
+
+    /// Makes each batch of like samples, and of at most the batch size. An epoch is then an order of whole batches,
+    /// and positions count those.
+    pub fn buckets(self, buckets: impl Into<Buckets>) -> Self {
+        Self { buckets: Some(buckets.into()), ..self }
     }
 
     /// Sets how each epoch is ordered.
@@ -149,7 +157,8 @@ impl LoaderBuilder {
         Self { memory, ..self }
     }
 
-    /// Checks the settings. No thread starts before the first batch is asked for.
+    /// Checks the settings. No thread starts before the first batch is asked for, unless aspect buckets have to read
+    /// the pictures' shapes.
     pub fn build(self) -> Result<Loader> {
         self.data.check_limits()?;
         check_batch_size(self.batch_size)?;
@@ -184,16 +193,21 @@ impl LoaderBuilder {
             };
             return Err(Error::new(ErrorKind::Shard, cause, remedy));
         }
-        let schema = BatchSchema::new(
+        let sizes = if let Some(Buckets::Aspect(buckets)) = &self.buckets { &buckets.sizes[..] } else { &[] };
+        let schemas = BatchSchema::for_buckets(
             &self.fields,
             BatchForm {
                 keeps_samples: self.whole_samples,
                 is_padded: self.tail == Tail::Pad,
                 memory_converts: self.memory.converts(),
             },
+            sizes,
         )?;
-        schema.picture_uses().try_for_each(|image| self.data.check_decoding(&image, self.whole_samples))?;
-        let by_memory = (PREFETCH_BYTES / (schema.sample_bytes() * self.batch_size).max(1)).clamp(2, 4);
+        schemas[0]
+            .picture_uses()
+            .try_for_each(|image| self.data.check_decoding(&image, self.whole_samples))?;
+        let sample_bytes = schemas.iter().map(|schema| schema.sample_bytes()).max().unwrap_or(0);
+        let by_memory = (PREFETCH_BYTES / (sample_bytes * self.batch_size).max(1)).clamp(2, 4);
         let to_occupy_threads = (4 * threads).div_ceil(self.batch_size) + 1;
         let default =
             by_memory.max(to_occupy_threads) + if self.memory.decodes() { BATCHES_ON_DEVICE } else { 0 };
@@ -204,7 +218,7 @@ impl LoaderBuilder {
         let settings = Settings {
             data: self.data,
             sampler,
-            schema: Arc::new(schema),
+            schemas,
             memory: self.memory,
             on_error: self.on_error,
             batch_size: self.batch_size as u64,
@@ -223,6 +237,13 @@ impl LoaderBuilder {
         let samples = data.len().unwrap_or(0);
         let Self { epochs, steps, steps_per_epoch, tail, .. } = *self;
         let schedule = Schedule { samples, epochs, steps, steps_per_epoch, tail, rank, world_size };
+        if let Some(buckets) = &self.buckets {
+            let buckets = buckets.for_loader(&data, &self.fields, self.on_error, &|_, _| ())?;
+            let sampler =
+                Bucketed::new((data, &buckets), schedule, (self.shuffle, self.seed), self.batch_size as u64)?;
+            let start = sampler.start_at(self.offset)?;
+            return Ok((Box::new(sampler), start));
+        }
         if data.len().is_some() {
             let sampler = Indexed::new(data, schedule, (self.shuffle, self.seed), self.batch_size as u64);
             let start = sampler.start_at(self.offset)?;

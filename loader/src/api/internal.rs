@@ -10,6 +10,8 @@ pub use tarfeed_base::threads;
 use tarfeed_jpeg::Decoder;
 pub use tarfeed_remote::is_url;
 
+pub use crate::api::column::ColumnProgress;
+pub use crate::dataset::stages::{Cells, Table};
 use crate::order::Permutation;
 pub use crate::output::PICTURE_FIELDS;
 use crate::{Dataset, OpenOptions, Shard};
@@ -18,7 +20,7 @@ use tarfeed_base::error::Result;
 pub use tarfeed_base::escape::{drives_terminal, escaped};
 pub use tarfeed_base::launcher::ranks as launcher_ranks;
 use tarfeed_base::random::{Random, RngDomain};
-pub use tarfeed_base::room::{Room, copy_of};
+pub use tarfeed_base::room::{Room, copy_of, with_capacity};
 pub use tarfeed_base::threads::for_disk as threads_for_disk;
 use tarfeed_base::value::{Blob, SampleField, Value};
 pub use tarfeed_jpeg::to_baseline;
@@ -114,6 +116,11 @@ pub fn counted(data: &Dataset) -> Result<Vec<Counted>> {
 /// fail do not ask this themselves.
 pub fn check_limits(data: &Dataset) -> Result<()> {
     data.check_limits()
+}
+
+/// Refuses a dataset whose samples do not each have a number. `wanted` completes "a stream cannot ...".
+pub fn check_numbered(data: &Dataset, wanted: &str) -> Result<()> {
+    data.numbered_len(wanted).map(drop)
 }
 
 /// Returns whether a log event is tarfeed's own. Those of other crates may show a signed URL.

@@ -25,7 +25,8 @@ const MAX_FAILURES_AT_START: u64 = 10_000;
 pub(crate) struct Settings {
     pub(crate) data: Dataset,
     pub(crate) sampler: Box<dyn Sampler>,
-    pub(crate) schema: Arc<BatchSchema>,
+    /// The schema of each aspect bucket, or the one of all batches.
+    pub(crate) schemas: Vec<Arc<BatchSchema>>,
     pub(crate) memory: Arc<dyn BatchMemory>,
     pub(crate) on_error: OnError,
     pub(crate) batch_size: u64,
@@ -51,7 +52,7 @@ pub struct Loader {
     runs_on: bool,
     running: Option<Running>,
     /// The memory of its batches. It outlasts the threads, so that a jump frees nothing on a device.
-    pools: Option<Arc<Pools>>,
+    pools: Option<Arc<[Pools]>>,
     closing: Closing,
     /// The fork generation of the process that the threads belong to.
     generation: u32,
@@ -297,7 +298,7 @@ impl Loader {
 
         self.check_any_is_good(step, &bad)?;
         let Settings { on_error, prefetch, .. } = self.settings;
-        bad.iter().for_each(|error| self.warnings.note(error, on_error));
+        bad.iter().for_each(|(_, error)| self.warnings.note(error, on_error));
         if step.is_last {
             let sampler = &self.settings.sampler;
             let period = match sampler.schedule().is_one_pass() {
@@ -321,8 +322,10 @@ impl Loader {
     }
 
     /// Refuses to go on skipping when every sample fails, which is a mistake in the settings and not in the data.
-    fn check_any_is_good(&self, step: Step, bad: &[Error]) -> Result<()> {
-        let Some(first) = bad.first().filter(|_| !self.settings.schema.has_made_any()) else { return Ok(()) };
+    fn check_any_is_good(&self, step: Step, bad: &[(usize, Error)]) -> Result<()> {
+        let Some((_, first)) = bad.first().filter(|_| !self.settings.schemas[0].has_made_any()) else {
+            return Ok(());
+        };
         // Workers have looked all over an indexed dataset. A stream can only be read on.
         let failures = self.tally.bad_samples + bad.len() as u64;
         let is_whole_pass = step.is_last && failures >= step.end;
@@ -367,14 +370,14 @@ impl Loader {
         if !self.tally.has_started() {
             self.reset_stats();
         }
-        let Settings { data, sampler, schema, memory, on_error, threads, prefetch, .. } = &self.settings;
+        let Settings { data, sampler, schemas, memory, on_error, threads, prefetch, .. } = &self.settings;
         let pools = match &self.pools {
             Some(pools) => pools,
-            None => self.pools.insert(Arc::new(schema.pools(&**memory, prefetch + HELD_BATCHES)?)),
+            None => self.pools.insert(Pools::for_buckets(schemas, &**memory, prefetch + HELD_BATCHES)?),
         };
         let config = ExecutorConfig {
-            pipeline: data.pipeline(&schema.projection(), !schema.keeps_samples, Arc::default()),
-            schema: schema.clone(),
+            pipeline: data.pipeline(&schemas[0].projection(), !schemas[0].keeps_samples, Arc::default()),
+            schemas: schemas.clone(),
             pools: pools.clone(),
             on_error: *on_error,
             is_indexed: data.len().is_some(),
@@ -416,9 +419,9 @@ impl Loader {
 
     /// Returns the tree of its dataset's stages, under its own settings.
     pub fn graph(&self) -> Graph {
-        let Settings { data, batch_size, shuffles, seed, schema, .. } = &self.settings;
+        let Settings { data, batch_size, shuffles, seed, schemas, .. } = &self.settings;
         let settings = vec![
-            ("fields", format!("{:?}", schema.names().collect::<Vec<_>>())),
+            ("fields", format!("{:?}", schemas[0].names().collect::<Vec<_>>())),
             ("batch_size", batch_size.to_string()),
             ("shuffle", shuffles.to_string()),
             ("seed", seed.to_string()),

@@ -84,12 +84,12 @@ impl Dataset {
     /// Runs `keep` now, on samples that have only `fields` if those are given. The result is still indexed.
     pub fn subset(&self, fields: Option<&[&str]>, mut keep: impl FnMut(Sample) -> bool) -> Result<Self> {
         // What cannot give a subset is refused before all of it has been read.
-        _ = self.subset_of(Vec::new())?;
+        _ = self.take([])?;
         let mut numbers = Vec::new();
         for (sample, number) in self.read(Reading::new().fields(fields))?.zip(0..) {
             numbers.extend(keep(sample?).then_some(number));
         }
-        self.subset_of(numbers)
+        self.take(numbers)
     }
 
     /// As [`Dataset::iter`], with other settings.

@@ -18,10 +18,21 @@ impl BitSet {
         let word = |start: u64| {
             (start..bound.min(start + 64)).fold(0, |word, n| word | u64::from(is_chosen(n)) << (n % 64))
         };
-        let words = room::collected(bound.div_ceil(64) as usize, (0..bound).step_by(64).map(word))?;
+        room::collected(bound.div_ceil(64) as usize, (0..bound).step_by(64).map(word)).map(Self::of_words)
+    }
+
+    /// Returns the set of some numbers below `bound`, which may come in any order.
+    pub(super) fn of(bound: u64, numbers: impl Iterator<Item = u64>) -> Result<Self> {
+        let len = bound.div_ceil(64) as usize;
+        let mut words = room::collected(len, std::iter::repeat_n(0, len))?;
+        numbers.for_each(|number| words[(number / 64) as usize] |= 1 << (number % 64));
+        Ok(Self::of_words(words))
+    }
+
+    fn of_words(words: Vec<u64>) -> Self {
         let before = |total: &mut u64, block| Some(std::mem::replace(total, *total + ones(block)));
         let counts = words.chunks(BLOCK_WORDS).chain([&[][..]]).scan(0, before).collect();
-        Ok(Self { words, counts })
+        Self { words, counts }
     }
 
     pub(super) fn count_below(&self, bound: u64) -> u64 {
@@ -34,15 +45,16 @@ impl BitSet {
     /// Returns the number that has `rank` others before it. There must be one.
     pub(super) fn get(&self, rank: u64) -> u64 {
         let block = self.counts.partition_point(|&before| before <= rank) - 1;
-        self.iter_from(block * BLOCK_WORDS).nth((rank - self.counts[block]) as usize).unwrap_or(0)
+        let (mut word, mut rank) = (block * BLOCK_WORDS, rank - self.counts[block]);
+        while let Some(rest) = rank.checked_sub(self.words[word].count_ones().into()) {
+            (word, rank) = (word + 1, rest);
+        }
+        let bits = (0..rank).fold(self.words[word], |bits, _| bits & (bits - 1));
+        64 * word as u64 + u64::from(bits.trailing_zeros())
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = u64> {
-        self.iter_from(0)
-    }
-
-    fn iter_from(&self, word: usize) -> impl Iterator<Item = u64> {
-        self.words[word..].iter().zip(word as u64..).flat_map(|(&bits, word)| {
+        self.words.iter().zip(0..).flat_map(|(&bits, word)| {
             let rests = std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
             rests.take_while(|&bits| bits != 0).map(move |bits| 64 * word + u64::from(bits.trailing_zeros()))
         })

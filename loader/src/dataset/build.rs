@@ -1,14 +1,12 @@
-//! The functions that make datasets: sources, stages, and joins.
+//! The functions that make datasets: sources, stages, and their combinations.
 
 use std::any::type_name_of_val;
 use std::ffi::OsStr;
-use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use super::bit_set::BitSet;
-use super::{BernoulliFilter, Dataset, Graph, Inner, Mix, Node, Parts, Picked, Stride};
+use super::{Dataset, Graph, Inner, Mix, Node, Parts, Picked};
 use crate::dataset::stages::{
-    Associate, Decode, KEYS_CHECKED, Origin, Rename, SampleCache, Stage, StageChain,
+    Associate, Decode, KEYS_CHECKED, KeyOwners, Origin, Rename, SampleCache, Stage, StageChain, Table,
 };
 use crate::order::ENDLESS;
 use tarfeed_base::call_lock::{CallLocks, Function};
@@ -20,7 +18,7 @@ use tarfeed_shards::stream::Streams;
 
 /// The deepest that stages may be nested. Each level takes stack, in every thread that walks the tree.
 const MAX_LEVELS: usize = 256;
-/// The most parts in a joined dataset. Joining a dataset with itself again and again doubles them each time.
+/// The most parts in a dataset. Combining one with itself again and again doubles them each time.
 const MAX_PARTS: usize = 1 << 20;
 
 /// Makes an indexed dataset of `len` samples that `row` makes, on any thread, from their numbers.
@@ -30,7 +28,7 @@ pub fn from_rows(len: u64, row: impl Fn(u64) -> Result<Sample> + Send + Sync + '
 
 /// Joins datasets one after another. The result is indexed if all of them are.
 pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
-    Dataset::joined("concat", [], Node::Concat(Parts::new(datasets.into_iter().collect())))
+    Dataset::combined("concat", [], Node::Concat(Parts::new(datasets.into_iter().collect())))
 }
 
 /// Interleaves datasets in proportion to their weights.
@@ -40,22 +38,29 @@ pub fn concat(datasets: impl IntoIterator<Item = Dataset>) -> Result<Dataset> {
 pub fn mix(weighted: impl IntoIterator<Item = (Dataset, f64)>, seed: u64) -> Result<Dataset> {
     let (parts, weights): (Vec<_>, Vec<_>) = weighted.into_iter().unzip();
     let settings = [("weights", format!("{weights:?}")), ("seed", seed.to_string())];
-    Dataset::joined("mix", settings, Node::Mix(Mix::new(parts, weights, seed)?))
+    Dataset::combined("mix", settings, Node::Mix(Mix::new(parts, weights, seed)?))
 }
 
 impl Dataset {
-    fn new(
+    pub(super) fn new(
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
         node: Node,
         len: Option<u64>,
         chains: Vec<StageChain>,
     ) -> Self {
-        let inputs = node.inputs().iter().map(|input| input.graph().clone()).collect();
-        let levels = 1 + node.inputs().iter().map(|input| input.0.levels).max().unwrap_or(0);
+        let joined = match (&node, chains[0].stages.last()) {
+            (Node::Staged(_), Some(Stage::Join(join))) => Some(&join.other),
+            _ => None,
+        };
+        let read = || node.inputs().iter().chain(joined);
+        let inputs = read().map(|input| input.graph().clone()).collect();
+        let levels = 1 + read().map(|input| input.0.levels).max().unwrap_or(0);
+        let parts = read().fold(0, |sum, input| input.0.parts.saturating_add(sum)).max(1);
         let any_input = |has: fn(&Inner) -> bool| node.inputs().iter().any(|input| has(&input.0));
         let mix = if let (Node::Mix(mix), Some(_)) = (&node, len) { Some(mix) } else { None };
-        let keeps_one_epoch = matches!(node, Node::Picked(..) | Node::Slice(..) | Node::Cache(..));
+        let keeps_one_epoch =
+            matches!(node, Node::Picked(..) | Node::Packed(..) | Node::Slice(..) | Node::Cache(..));
         let leaves_samples_out =
             mix.is_some_and(Mix::leaves_samples_out) || any_input(|it| it.leaves_samples_out);
         let most =
@@ -73,6 +78,8 @@ impl Dataset {
             len,
             chains,
             levels,
+            parts,
+            by_key: Default::default(),
         }))
     }
 
@@ -90,6 +97,14 @@ impl Dataset {
         Self::new("from_rows", [("rows", len.to_string())], Node::Source, Some(len), vec![chain])
     }
 
+    /// Makes an indexed dataset of a table. Only the columns that are needed are looked at.
+    #[doc(hidden)]
+    pub fn from_table(table: Table) -> Self {
+        let (len, chain) =
+            (table.rows, StageChain { origin: Origin::Table(Arc::new(table)), stages: Vec::new() });
+        Self::new("from_rows", [("rows", len.to_string())], Node::Source, Some(len), vec![chain])
+    }
+
     pub(crate) fn of_shards(shards: Shards) -> Self {
         let (len, settings) = (
             shards.sample_count(),
@@ -104,7 +119,7 @@ impl Dataset {
         Self::new("stream", settings, Node::Streams(Arc::new(streams)), None, vec![held(None)])
     }
 
-    fn joined(
+    fn combined(
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
         node: Node,
@@ -122,17 +137,26 @@ impl Dataset {
         }
         let len = parts.iter().try_fold(0_u64, |sum, part| Some(sum.saturating_add(part.len()?)));
         let chains = parts.iter().flat_map(|part| part.0.chains.clone()).collect();
-        let joined = Self::new(name, settings, node, len, chains);
-        joined.check_limits().map(|()| joined)
+        Self::new(name, settings, node, len, chains).checked()
+    }
+
+    pub(super) fn checked(self) -> Result<Self> {
+        self.check_limits().map(|()| self)
     }
 
     pub(crate) fn check_limits(&self) -> Result<()> {
+        if self.0.parts > MAX_PARTS {
+            return Err(Error::usage(
+                "the dataset has more than a million parts",
+                "join or concatenate fewer datasets",
+            ));
+        }
         if self.len().is_some_and(|len| len >= ENDLESS) {
             return Err(Error::usage("the dataset has more than 2^62 samples", "use fewer"));
         }
         if self.0.freezes_mix {
             return Err(Error::usage(
-                "one epoch of this mix leaves out samples of a large part, and a slice, subset, subsample or a \
+                "one epoch of this mix leaves out samples of a large part, and a slice, subset, subsample, split or a \
                  stream's cache of it would never reach them",
                 "apply that stage to the parts, and mix the results",
             ));
@@ -144,7 +168,7 @@ impl Dataset {
         Err(Error::usage("stages are nested more than 256 deep", remedy))
     }
 
-    fn staged(
+    pub(super) fn staged(
         &self,
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
@@ -153,18 +177,6 @@ impl Dataset {
         let mut chains = self.0.chains.clone();
         chains.iter_mut().for_each(|chain| chain.stages.push(stage(&chain.origin)));
         Self::new(name, settings, Node::Staged(self.clone()), self.len(), chains)
-    }
-
-    /// Makes a dataset of some of the same items.
-    fn thinned(
-        &self,
-        name: &'static str,
-        settings: impl Into<Vec<(&'static str, String)>>,
-        node: Node,
-    ) -> Result<Self> {
-        let len = if let Node::Picked(_, picked) = &node { Some(picked.len()) } else { None };
-        let thinned = Self::new(name, settings, node, len, self.0.chains.clone());
-        thinned.check_limits().map(|()| thinned)
     }
 
     /// Decodes each field by its last extension.
@@ -224,13 +236,10 @@ impl Dataset {
         let known =
             self.len().filter(|_| self.slots().nth(1).is_some()).unwrap_or(0).min(KEYS_CHECKED as u64);
         let keys = (0..known).filter_map(|number| self.stored_key(number));
-        let line_files = self.sources().into_iter().filter(|name| lines::is_named_so(name)).collect();
-        let associate =
-            Arc::new(Associate::new(Arc::new(Function { locks, call: look_up }), keys, line_files));
-        self.staged("associate", settings, |origin| {
-            let rows = if let Origin::Rows(_, rows) = origin { Arc::as_ptr(rows).addr() } else { 0 };
-            Stage::Associate(associate.clone(), rows as u64)
-        })
+        let line_files = self.sources().into_iter().filter(|name| lines::is_shard_of_lines(name)).collect();
+        let owners = KeyOwners::new(keys, line_files);
+        let associate = Arc::new(Associate { look_up: Arc::new(Function { locks, call: look_up }), owners });
+        self.staged("associate", settings, |origin| Stage::Associate(associate.clone(), origin.identity()))
     }
 
     /// Logs each sample as it passes.
@@ -249,65 +258,7 @@ impl Dataset {
                 vec![held(Some(Stage::Copy))],
             );
         }
-        self.staged("cache", [], |origin| {
-            Stage::Cache(Arc::new(SampleCache::new(match origin {
-                Origin::Shards(shards) => shards.sample_count(),
-                Origin::Rows(len, _) => *len,
-                Origin::Stream => 0,
-            })))
-        })
-    }
-
-    /// Keeps every `step`th sample of a range. They are the same samples in every epoch.
-    pub fn slice(&self, range: impl RangeBounds<u64>, step: u64) -> Result<Self> {
-        if step == 0 {
-            return Err(Error::usage("a slice's step is 0", "give at least 1"));
-        }
-        let past = |bound: Bound<&u64>, is_start: bool| match bound {
-            Bound::Included(&at) => at.saturating_add((!is_start).into()),
-            Bound::Excluded(&at) => at.saturating_add(is_start.into()),
-            Bound::Unbounded if is_start => 0,
-            Bound::Unbounded => u64::MAX,
-        };
-        let stop = past(range.end_bound(), false).min(self.len().unwrap_or(u64::MAX));
-        let stride = Stride { start: past(range.start_bound(), true).min(stop), stop, step };
-        let node = match self.len() {
-            Some(_) => Node::Picked(self.clone(), Picked::Stride(stride)),
-            None => Node::Slice(self.clone(), stride),
-        };
-        self.thinned(
-            "slice",
-            [("start", stride.start), ("stop", stop), ("step", step)].map(|(name, n)| (name, n.to_string())),
-            node,
-        )
-    }
-
-    /// Keeps each sample with probability `share`. They are the same samples in every epoch.
-    pub fn subsample(&self, share: f64, seed: u64) -> Result<Self> {
-        if !(0.0..=1.0).contains(&share) {
-            return Err(Error::usage(format!("a subsample's share is {share}"), "give a number from 0 to 1"));
-        }
-        let filter = BernoulliFilter { share, seed, depth: self.0.subsamples };
-        let node = match self.len() {
-            Some(len) => {
-                let kept = BitSet::new(len, |number| filter.keeps(&self.identified(self.item(number, 0))))?;
-                Node::Picked(self.clone(), Picked::Subsample(kept))
-            }
-            None => Node::Subsample(self.clone(), filter),
-        };
-        self.thinned("subsample", [("p", share.to_string()), ("seed", seed.to_string())], node)
-    }
-
-    /// Keeps the samples with these numbers, which must be in rising order.
-    #[doc(hidden)]
-    pub fn subset_of(&self, numbers: Vec<u64>) -> Result<Self> {
-        let len = self.indexed_len("give a subset, only `select`")?;
-        if !numbers.is_sorted_by(|a, b| a < b) || numbers.last().is_some_and(|&last| last >= len) {
-            let cause = format!("the numbers of a subset must rise, and stay below {len}");
-            return Err(Error::usage(cause, "make the subset again from this data"));
-        }
-        let settings = [("samples", numbers.len().to_string())];
-        self.thinned("subset", settings, Node::Picked(self.clone(), Picked::List(numbers.into())))
+        self.staged("cache", [], |origin| Stage::Cache(Arc::new(SampleCache::new(origin.len()))))
     }
 
     /// Keeps the samples that `keep` accepts, asking it on several threads while loading. This makes a stream.

@@ -73,7 +73,7 @@ impl Hashes {
                 self.add_stage(b'm', first, &shares.chain([mix.seed]).chain(part_ends).collect::<Vec<_>>());
             }
             (Node::Picked(_, Picked::List(numbers)), _) => self.add_stage(b'l', first, numbers),
-            (Node::Picked(_, Picked::Subsample(numbers)), _) => {
+            (Node::Picked(_, Picked::Subsample(numbers) | Picked::Part(numbers)), _) => {
                 self.add_long_stage(b'l', first, numbers.count_below(u64::MAX), numbers.iter());
             }
             (Node::Picked(_, Picked::Stride(stride)) | Node::Slice(_, stride), _) => {
@@ -82,6 +82,7 @@ impl Hashes {
             (Node::Subsample(_, filter), _) => {
                 self.add_stage(b'p', first, &[filter.share.to_bits(), filter.seed])
             }
+            (Node::Packed(_, rows), _) => self.add_stage(b'q', first, &[*rows]),
             (Node::Select(..), _) => self.add_stage(b'f', first, &[]),
             (Node::Shuffle { buffer, seed, .. }, _) => self.add_stage(b'b', first, &[*buffer as u64, *seed]),
             (Node::Cache(..), _) => self.add_stage(b'k', first, &[]),

@@ -8,11 +8,13 @@ use super::{BernoulliFilter, Dataset, Node, Stride};
 use crate::dataset::stages::{Body, Item, Origin};
 use tarfeed_base::random::{Random, RngDomain, hash};
 
-/// Numbers of the input, in rising order.
+/// Numbers of the input. Only a list may have them out of order, or more than once.
 pub(super) enum Picked {
     Stride(Stride),
-    List(Arc<[u64]>),
+    List(Vec<u64>),
     Subsample(BitSet),
+    /// One part of a random split.
+    Part(BitSet),
 }
 
 impl Picked {
@@ -26,7 +28,7 @@ impl Picked {
                 bound.min(*stop).saturating_sub(*start).div_ceil(*step)
             }
             Self::List(numbers) => numbers.partition_point(|&number| number < bound) as u64,
-            Self::Subsample(numbers) => numbers.count_below(bound),
+            Self::Subsample(numbers) | Self::Part(numbers) => numbers.count_below(bound),
         }
     }
 
@@ -34,7 +36,7 @@ impl Picked {
         match self {
             Self::Stride(stride) => stride.start + number * stride.step,
             Self::List(numbers) => numbers[number as usize],
-            Self::Subsample(numbers) => numbers.get(number),
+            Self::Subsample(numbers) | Self::Part(numbers) => numbers.get(number),
         }
     }
 }
@@ -64,15 +66,9 @@ impl Dataset {
     }
 
     /// Returns the key of a sample and the name of its shard, if that shard is open.
-    pub(super) fn stored_key(&self, number: u64) -> Option<(&[u8], &Path)> {
+    pub(crate) fn stored_key(&self, number: u64) -> Option<(&[u8], &Path)> {
         let item = self.item(number, 0);
-        let (Origin::Shards(shards), Body::At(number)) = (&self.0.chains[item.chain].origin, item.body)
-        else {
-            return None;
-        };
-        let place = shards.place(number);
-        let slot = &shards.list[place.shard];
-        Some((slot.pinned()?.index.key(place.sample), &slot.name))
+        self.0.chains[item.chain].origin.stored_key(&item.body)
     }
 
     /// Returns one of its items with the id that a stream of the same shards would give it.
@@ -93,6 +89,9 @@ impl Dataset {
         match (&self.0.node, &self.0.chains[0].origin) {
             (Node::Source, Origin::Shards(shards)) => shards.starts.clone(),
             (Node::Staged(input), _) => input.starts(),
+            (Node::Picked(_, Picked::List(numbers)), _) if !numbers.is_sorted() => {
+                [0, numbers.len() as u64].into()
+            }
             (Node::Picked(input, picked), _) => {
                 input.starts().iter().map(|&start| picked.count_below(start)).collect()
             }

@@ -109,7 +109,7 @@ impl EpochContext {
 impl Dataset {
     pub(crate) fn item_iter(&self, pass: &EpochContext) -> ItemIter {
         match &self.0.node {
-            Node::Source | Node::Picked(..) => self.numbered(pass),
+            Node::Source | Node::Picked(..) | Node::Packed(..) => self.numbered(pass),
             Node::Staged(_) | Node::Concat(_) | Node::Mix(_) if self.len().is_some() => self.numbered(pass),
             Node::Streams(streams) => pass.buffered(read(streams.clone(), pass.clone())),
             Node::Staged(input) => input.item_iter(pass),

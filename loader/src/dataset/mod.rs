@@ -5,18 +5,21 @@
 
 mod bit_set;
 mod build;
+mod choose;
 mod graph;
 mod identity;
 mod indexed;
 mod item_iter;
+mod keys;
 mod mix;
 mod mix_order;
+mod nest;
 mod parallel_map;
 mod parts;
 pub(crate) mod stages;
 mod workers;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -26,8 +29,10 @@ pub use graph::Graph;
 pub(crate) use identity::Identity;
 use indexed::Picked;
 pub(crate) use item_iter::{EpochContext, ItemIter, Share};
+pub(crate) use keys::{KeyTable, Keys};
 use mix::Mix;
 pub(crate) use mix_order::{MixOrder, Pick};
+use once_cell::race::OnceBox;
 pub(crate) use parallel_map::OrderedParallelMap;
 use parts::Parts;
 pub(crate) use workers::{Work, Workers};
@@ -54,6 +59,10 @@ struct Inner {
     graph: Graph,
     /// The height of its tree.
     levels: usize,
+    /// How many sources a sample may be read from, those of joined datasets and of packed documents too.
+    parts: usize,
+    /// The numbers by key, once one has been asked for.
+    by_key: OnceBox<KeyTable>,
     /// The most `map`s that a sample passes, which keeps the seeds of the next apart from theirs.
     maps: u64,
     /// The most `subsample`s that a sample passes, for the same reason.
@@ -75,6 +84,8 @@ enum Node {
     Staged(Dataset),
     Concat(Parts),
     Mix(Mix),
+    /// Rows of the input's documents, with a hash of which document is where.
+    Packed(Dataset, u64),
     /// Some samples of an indexed dataset. The variants below read streams, or make one.
     Picked(Dataset, Picked),
     Slice(Dataset, Stride),
@@ -111,6 +122,7 @@ impl Node {
             Self::Source | Self::Streams(_) => &[],
             Self::Concat(parts) | Self::Mix(Mix { parts, .. }) => &parts.list,
             Self::Staged(input)
+            | Self::Packed(input, _)
             | Self::Picked(input, _)
             | Self::Slice(input, _)
             | Self::Subsample(input, _)
@@ -135,8 +147,13 @@ impl Dataset {
     /// Returns the indexed shards that its samples come from, in order. This opens those that a manifest has only
     /// counted.
     pub fn shards(&self) -> Result<impl Iterator<Item = &Shard> + Clone> {
-        self.shard_lists().try_for_each(Shards::open_all)?;
+        self.open_shards()?;
         Ok(self.slots().filter_map(|slot| Some(&**slot.pinned()?)))
+    }
+
+    /// Opens all shards that its samples come from, so that their keys are known.
+    pub(crate) fn open_shards(&self) -> Result<()> {
+        self.shard_lists().try_for_each(Shards::open_all)
     }
 
     /// Tells its shards that they will be read anew.
@@ -200,20 +217,45 @@ impl Dataset {
         made.remove(0).0
     }
 
+    /// Returns the length, if each sample has a number of its own. `wanted` completes "a stream cannot ...".
+    pub(crate) fn numbered_len(&self, wanted: &str) -> Result<u64> {
+        self.check_limits()?;
+        if self.0.leaves_samples_out {
+            return Err(Error::usage(
+                format!("one epoch of this mix leaves out samples of a large part, so it cannot {wanted}"),
+                "do this to the parts and mix the results, or weight them by repeating samples with `take` and `concat`",
+            ));
+        }
+        self.indexed_len(wanted)
+    }
+
     /// Returns the length, or an error for a stream. `wanted` completes "a stream cannot ...".
-    fn indexed_len(&self, wanted: &str) -> Result<u64> {
+    pub(crate) fn indexed_len(&self, wanted: &str) -> Result<u64> {
         self.len().ok_or_else(|| {
             Error::usage(
                 format!("a stream cannot {wanted}"),
-                "use `open`, without `select` and `shuffle` before this",
+                "use `open` in place of `stream`, `take` in place of `select`, and the Loader's shuffle in place of `shuffle`",
             )
         })
     }
 
-    fn shard_lists(&self) -> impl Iterator<Item = &Shards> + Clone {
-        self.0.chains.iter().filter_map(|chain| {
-            if let Origin::Shards(shards) = &chain.origin { Some(&**shards) } else { None }
-        })
+    /// Returns its sources, each with the stages that follow it.
+    pub(crate) fn chains(&self) -> &[StageChain] {
+        &self.0.chains
+    }
+
+    /// Returns its own lists of shards, and then those of joined datasets and of packed documents.
+    fn shard_lists(&self) -> std::vec::IntoIter<&Shards> {
+        let (mut lists, mut datasets, mut seen) = (Vec::new(), vec![self], HashSet::new());
+        while let Some(data) = datasets.pop() {
+            for chain in &data.0.chains {
+                if let Origin::Shards(shards) = &chain.origin {
+                    lists.push(&**shards);
+                }
+                datasets.extend(chain.nested().filter(|nested| seen.insert(Arc::as_ptr(&nested.0))));
+            }
+        }
+        lists.into_iter()
     }
 
     fn slots(&self) -> impl Iterator<Item = &ShardSlot> + Clone {
@@ -250,6 +292,10 @@ impl Dataset {
             (Node::Staged(_), Some(Stage::Decode(decode))) => {
                 decode.check_agrees(image, is_seen).map(|()| is_seen)?
             }
+            (Node::Staged(_), Some(Stage::Join(join))) => {
+                join.other.check_decoding(image, is_seen).map(|()| is_seen)?
+            }
+            (Node::Packed(..), _) => return Ok(()),
             (Node::Staged(_), Some(stage)) => is_seen || stage.sees_all(),
             (node, _) => is_seen || matches!(node, Node::Select(..) | Node::Cache(..)),
         };

@@ -16,8 +16,8 @@ pub(crate) struct Finished {
     /// The step as it turned out to be: a stream's may be shorter than the one asked for.
     pub(crate) step: Step,
     pub(crate) usage: Usage,
-    /// Why each skipped or replaced sample was bad.
-    pub(crate) bad: Vec<Error>,
+    /// The row of each skipped or replaced sample, and why it was bad.
+    pub(crate) bad: Vec<(usize, Error)>,
 }
 
 /// The makers' end. Dropping it wakes whoever waits.

@@ -65,7 +65,7 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(BatchHandle) -> T, after
     let scenario = move || {
         counter.fetch_add(1, SeqCst);
         let schema = Arc::new(
-            BatchSchema::new(&[("n".into(), Int::new("cls").into())], BatchForm::default()).unwrap(),
+            BatchSchema::new(&[("n".into(), Int::new("cls").into())], BatchForm::default(), None).unwrap(),
         );
         let schedule = Schedule {
             samples: 3,
@@ -82,7 +82,7 @@ fn explore<T: 'static>(dying: Option<usize>, caller: fn(BatchHandle) -> T, after
         let item = Item::new(Body::At(0));
         let rows = vec![Row { item, position: 0, is_valid: true }; ROWS];
         let job = BatchJob::new(
-            BatchPlan { step, rows, substitute: Box::new(|_, row, _| row.item.clone()) },
+            BatchPlan { step, bucket: 0, rows, substitute: Box::new(|_, row, _| row.item.clone()) },
             sender,
         );
         let mut rest = Claim::new(vec![(Box::new(Counted(vec![0; ROWS * 8], counts.clone())), 8)], ROWS, job);

@@ -98,7 +98,7 @@ fn assemble(
     let mut overlays: Vec<_> = buffers.iter().map(|_| Vec::new()).collect();
     for (row, outcome) in outcomes.into_iter().enumerate() {
         let Outcome { made, fault } = outcome.into_inner().ok_or_else(abandoned)??;
-        bad.extend(fault);
+        bad.extend(fault.map(|fault| (row, fault)));
         let Some(made) = made else { continue };
         for (array, buffer) in buffers.iter_mut().enumerate().filter(|_| keys.len() < row) {
             if !made.deferred.makes(array) {

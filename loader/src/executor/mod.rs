@@ -41,8 +41,10 @@ use tarfeed_shards::io::Ring;
 /// The settings that the threads work by. They never change.
 pub(crate) struct ExecutorConfig {
     pub(crate) pipeline: Arc<Pipeline>,
-    pub(crate) schema: Arc<BatchSchema>,
-    pub(crate) pools: Arc<Pools>,
+    /// The schema of each aspect bucket, or the one of all batches.
+    pub(crate) schemas: Vec<Arc<BatchSchema>>,
+    /// The pools of each schema.
+    pub(crate) pools: Arc<[Pools]>,
     pub(crate) on_error: OnError,
     /// Whether any sample can be had, as opposed to only those that a stream has come to.
     pub(crate) is_indexed: bool,
@@ -67,7 +69,7 @@ impl Executor {
         // A batch sampler that reads a stream must not hold up fetched tasks, so then there is no fetching ahead.
         let (ring, stop) = (if config.is_indexed { ring()? } else { None }, CancellationToken::default());
         let (mut pool, workers) = Pool::start(config.threads, &config.clocks, stop.clone())?;
-        if config.pools.decoder.is_some() {
+        if config.pools[0].decoder.is_some() {
             let (queue, batches) = crossbeam_channel::unbounded();
             config.device_queue = Some(queue);
             pool.spawn("tarfeed-device", move || serve_device(&batches))?;

@@ -21,7 +21,7 @@ pub(super) fn plan_tasks(
     next_batch: impl FnOnce() -> Result<Option<BatchPlan>>,
     sender: BatchSender,
 ) -> (Vec<Task>, u64) {
-    let with_buffers = |plan: BatchPlan| take_buffers(config, plan.rows.len()).map(|buffers| (buffers, plan));
+    let with_buffers = |plan: BatchPlan| take_buffers(config, &plan).map(|buffers| (buffers, plan));
     let (buffers, plan) = match guarded(next_batch).and_then(|plan| plan.map(with_buffers).transpose()) {
         Ok(Some(planned)) => planned,
         nothing => {
@@ -31,15 +31,15 @@ pub(super) fn plan_tasks(
     };
 
     config.pipeline.warm(plan.rows.iter().map(|row| &row.item), false);
-    let count = plan.rows.len();
+    let (count, sample_bytes) = (plan.rows.len(), config.schemas[plan.bucket].sample_bytes() as u64);
     let most_rows = count.div_ceil(config.threads).clamp(1, MAX_TASK_ROWS);
-    let task_bytes = if config.pools.decoder.is_some() { DEVICE_TASK_BYTES } else { TASK_BYTES };
+    let task_bytes = if config.pools[plan.bucket].decoder.is_some() { DEVICE_TASK_BYTES } else { TASK_BYTES };
     let mut rest = Claim::new(buffers, count, BatchJob::new(plan, sender));
     let (mut tasks, mut total_bytes) = (Vec::new(), 0);
     loop {
         let (mut reads, mut taken, mut bytes) = (Vec::new(), 0, 0);
         for row in rest.shared().plan.rows[rest.rows()].iter().take(most_rows) {
-            bytes += config.pipeline.add_reads(&row.item, &mut reads) + config.schema.sample_bytes() as u64;
+            bytes += config.pipeline.add_reads(&row.item, &mut reads) + sample_bytes;
             taken += 1;
             if bytes >= task_bytes {
                 break;
@@ -55,11 +55,11 @@ pub(super) fn plan_tasks(
 }
 
 /// Takes a buffer for each array of a fixed shape, and returns each with the bytes in one of its rows.
-fn take_buffers(config: &ExecutorConfig, rows: usize) -> Result<Vec<(Box<dyn Buffer>, usize)>> {
+fn take_buffers(config: &ExecutorConfig, plan: &BatchPlan) -> Result<Vec<(Box<dyn Buffer>, usize)>> {
     config.clocks.fetching.set_running(false);
     config.clocks.awaiting_memory.set_running(true);
-    let pools = config.pools.fixed.iter().zip(&config.schema.arrays);
-    let buffers = pools.map(|(pool, spec)| Ok((pool.take(rows)?, spec.row_bytes()))).collect();
+    let pools = config.pools[plan.bucket].fixed.iter().zip(&config.schemas[plan.bucket].arrays);
+    let buffers = pools.map(|(pool, spec)| Ok((pool.take(plan.rows.len())?, spec.row_bytes()))).collect();
     config.clocks.awaiting_memory.set_running(false);
     config.clocks.fetching.set_running(true);
     buffers

@@ -89,7 +89,7 @@ fn serve(queue: &Receiver<Work>, clocks: &Clocks) {
 pub struct Closing {
     threads: Vec<(Vec<JoinHandle<()>>, Receiver<()>)>,
     /// The memory that they worked in. It goes last, since freeing a device's waits for the device.
-    pub(crate) pools: Option<Arc<Pools>>,
+    pub(crate) pools: Option<Arc<[Pools]>>,
 }
 
 impl Drop for Closing {

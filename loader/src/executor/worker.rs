@@ -10,7 +10,7 @@ use super::row_claims::Claim;
 use crate::dataset::stages::Item;
 use crate::executor::bad_samples::OnError;
 use crate::output::memory::DeviceDecoder;
-use crate::output::{Deferred, Rows, Scratch, Usage};
+use crate::output::{BatchSchema, Deferred, Pools, Rows, Scratch, Usage};
 use crate::sampler::Row;
 use tarfeed_base::error::{Error, ErrorKind, Result, guarded};
 use tarfeed_base::random::SampleSeed;
@@ -30,7 +30,7 @@ thread_local! {
 /// batch or passes it to the device's thread.
 pub(super) fn run(config: &Arc<ExecutorConfig>, task: Task) -> Duration {
     SCRATCH.with_borrow_mut(|scratch| {
-        let mut worker = Worker { config, scratch, reading: Duration::ZERO };
+        let mut worker = Worker::new(config, task.claim.shared(), scratch);
         match (worker.work(task), &config.device_queue) {
             (Some(batch), Some(queue)) if batch.job.waits_for_device() => {
                 _ = queue.send((config.clone(), batch))
@@ -44,13 +44,14 @@ pub(super) fn run(config: &Arc<ExecutorConfig>, task: Task) -> Duration {
 
 /// Has the device make a batch's pictures, and delivers the batch.
 pub(super) fn run_on_device(config: &ExecutorConfig, batch: FilledBatch) {
-    SCRATCH.with_borrow_mut(|scratch| {
-        Worker { config, scratch, reading: Duration::ZERO }.decode_on_device(batch)
-    });
+    SCRATCH.with_borrow_mut(|scratch| Worker::new(config, &batch.job, scratch).decode_on_device(batch));
 }
 
 struct Worker<'a> {
     config: &'a ExecutorConfig,
+    /// The schema and the pools of the batch in hand.
+    schema: &'a BatchSchema,
+    pools: &'a Pools,
     scratch: &'a mut Scratch,
     /// Time that the task in hand spent in plain reads.
     reading: Duration,
@@ -79,9 +80,14 @@ impl Rows for Spare {
     }
 }
 
-impl Worker<'_> {
+impl<'w> Worker<'w> {
+    fn new(config: &'w ExecutorConfig, job: &BatchJob, scratch: &'w mut Scratch) -> Self {
+        let (schema, pools) = (&config.schemas[job.plan.bucket], &config.pools[job.plan.bucket]);
+        Self { config, schema, pools, scratch, reading: Duration::ZERO }
+    }
+
     fn work(&mut self, Task { mut claim, mut reads }: Task) -> Option<FilledBatch> {
-        let device = self.config.pools.decoder.as_deref();
+        let device = self.pools.decoder.as_deref();
         let samples = self.samples(
             claim.shared().plan.rows[claim.rows()].iter().map(|row| &row.item),
             &mut reads,
@@ -99,13 +105,13 @@ impl Worker<'_> {
 
     fn deliver(&mut self, batch: FilledBatch) {
         self.learn_from(&batch.job);
-        batch.deliver(&self.config.schema, &self.config.pools);
+        batch.deliver(self.schema, self.pools);
     }
 
     /// The CPU has the last word on rows that the device doubts. It may skip some, which moves the others, so the
     /// device then goes over those again.
     fn decode_on_device(&mut self, mut batch: FilledBatch) {
-        while let Some(device) = &self.config.pools.decoder {
+        while let Some(device) = &self.pools.decoder {
             let FilledBatch { mut buffers, mut job } = batch;
             let (numbers, rows): (Vec<_>, Vec<_>) =
                 job.made().map(|(number, made)| (number, &made.deferred.pictures[..])).unzip();
@@ -116,7 +122,7 @@ impl Worker<'_> {
             };
             let taken = |number: usize| Some((number, job.outcomes[number].take()?.ok()?.made?));
             let doubted: Vec<_> = doubted.filter_map(taken).collect();
-            let row_bytes = self.config.schema.arrays.iter().map(|array| array.row_bytes());
+            let row_bytes = self.schema.arrays.iter().map(|array| array.row_bytes());
             let mut claim = Claim::new(buffers.into_iter().zip(row_bytes).collect(), job.outcomes.len(), job);
             for (number, RowOutput { sample, usage, .. }) in doubted {
                 let sample = sample.ok_or_else(|| Error::internal("a row has lost its sample"));
@@ -132,7 +138,7 @@ impl Worker<'_> {
     /// Lets the schema see a finished batch. If a first one has no good sample, or only empty lists, it also
     /// gets to see samples from ever further away, until it knows that there are good ones and what they are like.
     fn learn_from(&mut self, job: &BatchJob) {
-        let schema = &self.config.schema;
+        let schema = self.schema;
         let has_failed = job.outcomes.iter().any(|outcome| !matches!(outcome.get(), Some(Ok(_))));
         if has_failed || schema.learn(job.made().map(|(_, made)| &made.ragged[..])) || !self.config.is_indexed
         {
@@ -158,7 +164,7 @@ impl Worker<'_> {
         reads: &mut [LocalRead],
         job: &BatchJob,
     ) -> Vec<(Result<Sample>, u64)> {
-        let ExecutorConfig { pipeline, schema, .. } = self.config;
+        let (pipeline, schema) = (&self.config.pipeline, self.schema);
         let is_wanted = || job.sender.is_wanted();
         pipeline.run(items, (reads, &mut self.reading), &is_wanted, |chunk| schema.make_native(chunk))
     }
@@ -201,7 +207,7 @@ impl Worker<'_> {
         rows: &mut impl Rows,
         device: Option<&dyn DeviceDecoder>,
     ) -> Result<RowOutput> {
-        let (schema, sample) = (&self.config.schema, sample?);
+        let (schema, sample) = (self.schema, sample?);
         self.scratch.deferred = Deferred::default();
         self.scratch.usage = Usage { bytes, ..Usage::default() };
         let ragged = guarded(|| {

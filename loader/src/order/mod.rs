@@ -3,6 +3,8 @@
 //! Invariant: both are pure functions of the settings. Nothing here does I/O or knows of threads. Saved
 //! states depend on every detail, as docs/formats.md spells out.
 
+mod buckets;
+mod packing;
 mod permutation;
 mod schedule;
 #[cfg(test)]
@@ -11,6 +13,9 @@ mod window;
 
 use std::sync::Arc;
 
+pub use buckets::{AspectBuckets, Buckets, LengthBuckets};
+pub(crate) use buckets::{Batches, BucketBatch};
+pub(crate) use packing::{PackedRows, Piece};
 pub(crate) use permutation::Permutation;
 pub use schedule::Tail;
 pub(crate) use schedule::{Cursor, ENDLESS, Schedule, Step};
@@ -70,17 +75,17 @@ impl Order {
     pub(crate) fn sample_seed(&self, position: u64) -> SampleSeed {
         SampleSeed([self.seed, position / self.samples(), position % self.samples()])
     }
+}
 
-    /// Returns another sample to try at `position`, in place of number `bad` of `samples`. Later attempts reach
-    /// further, to get out of a damaged stretch.
-    pub(crate) fn substitute(&self, position: u64, (bad, samples): (u64, u64), attempt: u64) -> u64 {
-        const NEAREST_REACH: u64 = 32;
-        let mut random = self.sample_seed(position).random(RngDomain::Substitute, attempt);
-        let reach = NEAREST_REACH + attempt * attempt;
-        let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(samples - 1));
-        let pick = first + random.below(last - first);
-        (pick + u64::from(pick >= bad)).min(last)
-    }
+/// Returns another sample to try in place of number `bad` of `samples`, whose seed is `seed`. Later attempts reach
+/// further, to get out of a damaged stretch.
+pub(crate) fn substitute(seed: SampleSeed, (bad, samples): (u64, u64), attempt: u64) -> u64 {
+    const NEAREST_REACH: u64 = 32;
+    let mut random = seed.random(RngDomain::Substitute, attempt);
+    let reach = NEAREST_REACH + attempt * attempt;
+    let (first, last) = (bad.saturating_sub(reach), (bad + reach).min(samples - 1));
+    let pick = first + random.below(last - first);
+    (pick + u64::from(pick >= bad)).min(last)
 }
 
 /// Looks up positions in an [`Order`], and remembers what an epoch's positions have in common.

@@ -100,9 +100,40 @@ impl Schedule {
         Ok(u64::try_from(position).ok().map(|position| Cursor { position, steps, ..from }))
     }
 
-    /// Returns where an epoch starts.
-    pub(crate) fn start_of(&self, epoch: u64) -> Result<u64> {
-        self.check_position(epoch.saturating_mul(self.samples))
+    /// Returns where an indexed run starts whose first `offset` positions are left out, if each step takes `width`.
+    pub(crate) fn start_at(&self, offset: u64, width: u64) -> Result<Cursor> {
+        let steps = self.steps_per_epoch.map_or(0, |_| offset / width);
+        Ok(Cursor { position: self.check_position(offset)?, steps, ..Cursor::default() })
+    }
+
+    /// Returns the epoch that an indexed run is in.
+    pub(crate) fn epoch(&self, at: Cursor) -> u64 {
+        self.steps_per_epoch.map_or(at.position / self.samples, |steps| at.steps / steps)
+    }
+
+    /// Returns where an epoch starts, for an indexed run that stands at `from`.
+    pub(crate) fn start_of(&self, epoch: u64, from: Cursor, width: u64) -> Result<Cursor> {
+        let Some(steps) = self.steps_per_epoch else {
+            return self
+                .check_position(epoch.saturating_mul(self.samples))
+                .map(|position| Cursor { position, ..from });
+        };
+        let start = self.start_of_fixed(epoch, from, width)?;
+        Ok(start.unwrap_or(Cursor { steps: epoch * steps, ..Cursor::default() }))
+    }
+
+    /// Returns where an indexed run goes on that leaves out the rest of its epoch.
+    pub(crate) fn end_of_epoch(&self, at: Cursor, width: u64) -> Cursor {
+        let epoch = match self.steps_per_epoch {
+            Some(steps) => at.steps.div_ceil(steps),
+            None => at.position.div_ceil(self.samples),
+        };
+        self.start_of(epoch, at, width).unwrap_or(at)
+    }
+
+    /// Moves on to the next epoch, where too little of this one was left for a step and the tail is dropped.
+    pub(crate) fn after_pass(&self, at: Cursor) -> Cursor {
+        if self.spans_epochs() { at } else { Cursor { position: self.pass_end(at.position), ..at } }
     }
 
     /// Refuses a position past the end of the run.

@@ -55,12 +55,12 @@ fn a_substitute_is_another_sample_nearby() {
     let order = Order::new(starts([1000]), Shuffle::Off, 0);
     for bad in [0, 500, 999] {
         let picks: BTreeSet<u64> =
-            (0..2000).map(|position| order.substitute(position, (bad, 1000), 0)).collect();
+            (0..2000).map(|position| substitute(order.sample_seed(position), (bad, 1000), 0)).collect();
         assert!(
             picks.into_iter().eq((bad.saturating_sub(32)..=(bad + 32).min(999)).filter(|&pick| pick != bad))
         );
     }
-    assert_eq!(Order::new(starts([1]), Shuffle::Off, 0).substitute(0, (0, 1), 5), 0);
+    assert_eq!(substitute(order.sample_seed(0), (0, 1), 5), 0);
 }
 
 /// Returns the positions of each step of a pass, worked out naively, or `None` if the pass is refused.

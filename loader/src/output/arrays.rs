@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
+use super::inside::{Inside, looks_inside};
 use super::spec::SampleArray;
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
@@ -13,8 +14,6 @@ use tarfeed_base::error::{Error, ErrorKind, Result, check_range};
 use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::{Array, DType, byte_len};
 use tarfeed_base::value::{SampleField, Value};
-use tarfeed_media::codec::{DecodeField, Format};
-use tarfeed_media::image::PictureType;
 
 const MAX_LENGTH: usize = 1 << 32;
 /// The smallest buffer. Smaller arrays all get this size, so that any can be reused.
@@ -28,12 +27,15 @@ const MAX_BOX: usize = 8;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ArrayField {
-    source: FieldSelector,
+    inside: Inside,
     pad: Option<Value>,
     length: Option<usize>,
     axis: Option<isize>,
     dtype: Option<DType>,
+    report_length: bool,
 }
+
+looks_inside!(ArrayField);
 
 /// What a loader's first batch shows of an output. Lists in all later batches are held to it.
 #[derive(Clone)]
@@ -47,7 +49,14 @@ struct Pattern {
 impl ArrayField {
     /// Makes the spec. `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
-        Self { source: FieldSelector::new(source), pad: None, length: None, axis: None, dtype: None }
+        Self {
+            inside: Inside::new(source),
+            pad: None,
+            length: None,
+            axis: None,
+            dtype: None,
+            report_length: false,
+        }
     }
 
     /// Fills the axis with this number, up to the length or else the batch's longest.
@@ -70,6 +79,11 @@ impl ArrayField {
         Self { dtype: Some(dtype), ..self }
     }
 
+    /// Adds an output `<name>_length` of an `i64` a sample: the size of the axis before it was padded.
+    pub fn report_length(self, report_length: bool) -> Self {
+        Self { report_length, ..self }
+    }
+
     fn has_axis(&self) -> bool {
         self.pad.is_some() || self.length.is_some()
     }
@@ -86,17 +100,7 @@ impl ArrayField {
         self.pad.is_some() && piece.is_guessed && piece.array.shape() == [0]
     }
 
-    fn take(&self, entry: &SampleField) -> Result<SampleArray> {
-        // Pillow images that have a palette or an orientation arrive as PNG files, under any name.
-        let is_png =
-            matches!(&entry.value, Value::Bytes(bytes) if bytes.read(|it| it.starts_with(b"\x89PNG"))?);
-        let otherwise = if is_png { Format::Picture(PictureType::Png) } else { Format::Json };
-        let value =
-            entry.decoded(|format| format.filter(|&format| format != Format::Text).unwrap_or(otherwise))?;
-        let value = match &*value {
-            Value::List(arrays) if arrays.len() == 1 && entry.format() == Some(Format::Tenbin) => &arrays[0],
-            other => other,
-        };
+    fn take(&self, value: &Value) -> Result<SampleArray> {
         let array = value.to_array()?;
         let array = match self.dtype.filter(|&dtype| dtype != array.dtype()) {
             Some(dtype) => Arc::new(array.converted(dtype)?),
@@ -271,7 +275,11 @@ impl ArrayField {
 
 impl Spec for ArrayField {
     fn selector(&self) -> &FieldSelector {
-        &self.source
+        &self.inside.source
+    }
+
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
     }
 
     fn check(&self) -> Result<()> {
@@ -280,6 +288,15 @@ impl Spec for ArrayField {
         {
             let size = self.dtype.map_or("64 bits", DType::name);
             return Err(Error::usage(format!("pad is {pad:?}"), format!("give a number of {size}")));
+        }
+        self.inside.check_default("an array or a list of numbers that fits this output", |it| {
+            self.take(it).is_ok()
+        })?;
+        if self.report_length && self.pad.is_none() {
+            return Err(Error::usage(
+                "report_length applies only to padded arrays",
+                "give pad, or leave it out",
+            ));
         }
         if self.axis.is_some() && !self.has_axis() {
             return Err(Error::usage(
@@ -290,8 +307,10 @@ impl Spec for ArrayField {
         self.length.map_or(Ok(()), |length| check_range("length", length, MAX_LENGTH).map(drop))
     }
 
-    fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
-        (Box::new(ArrayOutput { spec: self.clone(), first: OnceBox::new() }), Vec::new())
+    fn bind(&self, Binding { name, .. }: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+        let length =
+            self.report_length.then(|| ArrayLayout::new(format!("{name}_length"), DType::I64, Vec::new()));
+        (Box::new(ArrayOutput { spec: self.clone(), first: OnceBox::new() }), Vec::from_iter(length))
     }
 }
 
@@ -301,8 +320,15 @@ struct ArrayOutput {
 }
 
 impl Output for ArrayOutput {
-    fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
-        self.spec.take(field).map(|array| Some(Ragged::Array(array)))
+    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
+        let piece = self.spec.inside.take_numeric(field, |value| self.spec.take(value))?;
+        if self.spec.report_length {
+            let shape = piece.array.shape();
+            row.array(0).copy_from_slice(
+                &(self.spec.axis_of(shape).map_or(0, |axis| shape[axis]) as i64).to_ne_bytes(),
+            );
+        }
+        Ok(Some(Ragged::Array(piece)))
     }
 
     fn learn(&self, parts: &mut dyn Iterator<Item = &Ragged>) -> bool {

@@ -2,7 +2,7 @@
 
 use zerocopy::IntoBytes;
 
-use super::inside::Inside;
+use super::inside::{Inside, looks_inside};
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use tarfeed_base::error::{Error, Result, check_range};
 use tarfeed_base::value::array::DType;
@@ -53,15 +53,12 @@ pub struct Boxes {
     format: BoxFormat,
 }
 
+looks_inside!(Boxes);
+
 impl Boxes {
     /// Makes the spec for at most `length` boxes in the field `source`, which follow the image output named `like`.
     pub fn new(source: &str, like: impl Into<String>, length: usize) -> Self {
         Self { inside: Inside::new(source), like: like.into(), length, format: BoxFormat::default() }
-    }
-
-    /// Looks inside JSON, MessagePack or CBOR, by keys and list positions joined with dots.
-    pub fn path(self, path: &str) -> Self {
-        Self { inside: self.inside.path(path), ..self }
     }
 
     /// Sets the format of the stored boxes, which the output has too.
@@ -115,7 +112,12 @@ impl Spec for Boxes {
         &self.inside.source
     }
 
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
+    }
+
     fn check(&self) -> Result<()> {
+        self.inside.check_default("a list of boxes, such as []", |default| fours(default).is_some())?;
         check_range("length", self.length, MAX_LENGTH).map(drop)
     }
 

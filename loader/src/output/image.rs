@@ -1,7 +1,7 @@
 //! The spec that decodes, crops and resizes pictures.
 
 use super::image_output::ImageOutput;
-use super::{ArrayLayout, Binding, Output, Spec};
+use super::{ArrayLayout, Binding, Output, Shape, Spec};
 use crate::dataset::stages::PictureUse;
 use tarfeed_base::error::{Error, Result, check_range};
 use tarfeed_base::value::FieldSelector;
@@ -10,6 +10,8 @@ use tarfeed_media::image::augment::Step;
 use tarfeed_media::image::{Crop, Interpolation, Layout, Mode, Size, Transform, Viewing};
 
 const MAX_VIEWS: usize = 1024;
+/// The size that settings are checked against until a bucket's is known.
+const ANY_BUCKET: (u32, u32) = (1024, 1024);
 
 /// The fields in which an [`Image`] looks by default.
 pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
@@ -23,6 +25,8 @@ pub struct Image {
     like: Option<String>,
     pub(super) views: Option<usize>,
     pub(super) report_crop: bool,
+    /// Whether its size is that of each batch's bucket.
+    pub(super) follows_bucket: bool,
 }
 
 impl Image {
@@ -35,7 +39,32 @@ impl Image {
             like: None,
             views: None,
             report_crop: false,
+            follows_bucket: false,
         }
+    }
+
+    /// As [`Image::new`], with the size of each batch's bucket in [`AspectBuckets`](crate::AspectBuckets). The ratio of a
+    /// random crop then counts from that of the bucket.
+    pub fn bucket() -> Self {
+        Self { follows_bucket: true, ..Self::new(ANY_BUCKET) }
+    }
+
+    /// Returns the spec for the batches of one bucket.
+    pub(super) fn in_bucket(&self, (height, width): (u32, u32)) -> Self {
+        let aspect =
+            if self.transform.crop == Crop::Random { f64::from(width) / f64::from(height) } else { 1.0 };
+        let (size, (low, high)) = (Size::Exact(height, width), self.transform.ratio);
+        let transform = Transform { size, ratio: (low * aspect, high * aspect), ..self.transform.clone() };
+        Self { transform, ..self.clone() }
+    }
+
+    /// Returns the spec of the sizes of the pictures that decide the buckets of these outputs: those of the first
+    /// image that takes its size from them, or else of the first image of any size.
+    pub(crate) fn deciding_shape<'a>(images: impl Iterator<Item = &'a Self>) -> Shape {
+        let default = Self::bucket();
+        let first = images.min_by_key(|image| (!image.follows_bucket, image.like.is_some()));
+        let Self { source, transform, .. } = first.unwrap_or(&default);
+        Shape::of_pictures(source.clone(), transform.viewing.exif)
     }
 
     /// Sets the field to read, or alternatives split by `;`.

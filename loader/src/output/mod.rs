@@ -10,19 +10,24 @@ mod image_output;
 mod inside;
 #[doc(hidden)]
 pub mod memory;
+mod pools;
 mod scalars;
 mod schema;
+mod shape;
 mod spec;
 
 pub use arrays::ArrayField;
 pub use boxes::{BoxFormat, Boxes};
 pub use image::{Image, PICTURE_FIELDS};
+pub(crate) use pools::Pools;
 pub use scalars::{Bytes, Float, Int, Json, Text};
-pub(crate) use schema::{BatchForm, BatchSchema, Pools};
+pub(crate) use schema::{BatchForm, BatchSchema};
+pub use shape::Shape;
 pub(crate) use spec::{ArrayLayout, Deferred, Ragged, Rows, Scratch, Usage};
 use spec::{Binding, Leader, NamedOutput, Output, RowWriter, Spec};
 
 use tarfeed_base::error::Result;
+use tarfeed_media::codec;
 
 macro_rules! specs {
     ($($variant:ident($spec:ty)),*) => {
@@ -58,7 +63,8 @@ specs!(
     Bytes(Bytes),
     Json(Json),
     Array(ArrayField),
-    Boxes(Boxes)
+    Boxes(Boxes),
+    Shape(Shape)
 );
 
 impl Field {
@@ -66,5 +72,14 @@ impl Field {
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         self.spec().selector().check().and_then(|()| self.spec().check())
+    }
+
+    /// Returns text that is equal for specs that give the same, if its columns are small enough to be cached.
+    pub(crate) fn recipe(&self) -> Option<String> {
+        // The whole default goes in, since its own description is cut short.
+        let default =
+            self.spec().default().map(|value| codec::encode("cbor", value)?.to_vec()).transpose().ok()?;
+        let is_small = matches!(self, Self::Int(_) | Self::Float(_) | Self::Text(_) | Self::Shape(_));
+        is_small.then(|| format!("{self:?}{default:?}"))
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use zerocopy::IntoBytes;
 
-use super::inside::{Inside, structured};
+use super::inside::{Inside, looks_inside, structured};
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
@@ -20,19 +20,18 @@ macro_rules! specs_with_paths {
         $(#[$doc])*
         #[derive(Clone, Debug)]
         #[must_use]
-        pub struct $name(Inside);
+        pub struct $name {
+            inside: Inside,
+        }
 
         impl $name {
             /// Makes the spec. `source` names a field, or alternatives split by `;`.
             pub fn new(source: &str) -> Self {
-                Self(Inside::new(source))
-            }
-
-            /// Looks inside JSON, MessagePack or CBOR, by keys and list positions joined with dots.
-            pub fn path(self, path: &str) -> Self {
-                Self(self.0.path(path))
+                Self { inside: Inside::new(source) }
             }
         }
+
+        looks_inside!($name);
     )*};
 }
 
@@ -42,8 +41,13 @@ specs_with_paths!(
     /// A number. Its output is an array of `f32`.
     Float,
     /// UTF-8 text. Its output is a list of [`Value::Text`].
-    Text
+    Text,
+    /// Parsed JSON, or MessagePack or CBOR if the field is named so. Its output is a list of [`Value`].
+    Json
 );
+
+const WHOLE_NUMBER: &str = "a whole number of 64 bits";
+const NUMBER: &str = "a number that fits float32";
 
 /// Returns the number in an array of one element, or else the value itself.
 fn unboxed(value: &Value) -> Cow<'_, Value> {
@@ -56,24 +60,30 @@ fn unboxed(value: &Value) -> Cow<'_, Value> {
     only.map_or(Cow::Borrowed(value), Cow::Owned)
 }
 
-impl Int {
-    fn take(&self, entry: &SampleField) -> Result<i64> {
-        self.0.take(entry, "a whole number of 64 bits", |value| match *unboxed(value) {
-            Value::Bool(flag) => Some(flag.into()),
-            Value::Int(number) => Some(number),
-            // Data frames turn a column of labels into floats as soon as one is missing.
-            Value::Float(number) if number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64 => {
-                Some(number as i64)
-            }
-            Value::Text(ref text) => text.trim().parse().ok(),
-            _ => None,
-        })
+fn whole_number(value: &Value) -> Option<i64> {
+    match *unboxed(value) {
+        Value::Bool(flag) => Some(flag.into()),
+        Value::Int(number) => Some(number),
+        // Data frames turn a column of labels into floats as soon as one is missing.
+        Value::Float(number) if number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64 => {
+            Some(number as i64)
+        }
+        Value::Text(ref text) => text.trim().parse().ok(),
+        _ => None,
     }
 }
 
 impl Spec for Int {
     fn selector(&self) -> &FieldSelector {
-        &self.0.source
+        &self.inside.source
+    }
+
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.inside.check_default(WHOLE_NUMBER, |default| whole_number(default).is_some())
     }
 
     fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
@@ -83,30 +93,34 @@ impl Spec for Int {
 
 impl Output for Int {
     fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
-        row.array(0).copy_from_slice(self.take(field)?.as_bytes());
+        row.array(0).copy_from_slice(self.inside.take(field, WHOLE_NUMBER, whole_number)?.as_bytes());
         Ok(None)
     }
 }
 
-impl Float {
-    fn take(&self, entry: &SampleField) -> Result<f32> {
-        self.0.take(entry, "a number that fits float32", |value| {
-            let wide: f64 = match *unboxed(value) {
-                Value::Bool(flag) => flag.into(),
-                Value::Int(number) => number as f64,
-                Value::Float(number) => number,
-                Value::Text(ref text) => text.trim().parse().ok()?,
-                Value::BigInt(ref digits) => digits.parse().ok()?,
-                _ => return None,
-            };
-            Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite())
-        })
-    }
+fn number(value: &Value) -> Option<f32> {
+    let wide: f64 = match *unboxed(value) {
+        Value::Bool(flag) => flag.into(),
+        Value::Int(number) => number as f64,
+        Value::Float(number) => number,
+        Value::Text(ref text) => text.trim().parse().ok()?,
+        Value::BigInt(ref digits) => digits.parse().ok()?,
+        _ => return None,
+    };
+    Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite())
 }
 
 impl Spec for Float {
     fn selector(&self) -> &FieldSelector {
-        &self.0.source
+        &self.inside.source
+    }
+
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.inside.check_default(NUMBER, |default| number(default).is_some())
     }
 
     fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
@@ -116,14 +130,14 @@ impl Spec for Float {
 
 impl Output for Float {
     fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
-        row.array(0).copy_from_slice(self.take(field)?.as_bytes());
+        row.array(0).copy_from_slice(self.inside.take(field, NUMBER, number)?.as_bytes());
         Ok(None)
     }
 }
 
 impl Text {
     fn take(&self, entry: &SampleField) -> Result<Value> {
-        let stored = stored_bytes(entry).filter(|_| self.0.path.is_empty());
+        let stored = stored_bytes(entry).filter(|_| self.inside.path.is_none());
         if let (Some(bytes), format @ (None | Some(Format::Json))) = (stored, structured(entry.format())) {
             return match &entry.value {
                 // JSON that is one string keeps its quotes, as it does without `decode`.
@@ -133,7 +147,7 @@ impl Text {
                 _ => entry.inflated(bytes, |data| text::decode(data).map(Value::from)),
             };
         }
-        self.0.take(entry, "text", |value| match value {
+        self.inside.take(entry, "text", |value| match value {
             Value::Text(_) => Some(value.clone()),
             Value::Bytes(bytes) => bytes.read(|data| text::decode(data).map(Value::from)).ok()?.ok(),
             _ => None,
@@ -143,7 +157,15 @@ impl Text {
 
 impl Spec for Text {
     fn selector(&self) -> &FieldSelector {
-        &self.0.source
+        &self.inside.source
+    }
+
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.inside.check_default("text", |default| matches!(default, Value::Text(_)))
     }
 
     fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
@@ -159,18 +181,27 @@ impl Output for Text {
 
 /// A field as it is stored.
 #[derive(Clone, Debug)]
-pub struct Bytes(FieldSelector);
+#[must_use]
+pub struct Bytes {
+    inside: Inside,
+}
 
 impl Bytes {
     /// Makes the spec. `source` names a field, or alternatives split by `;`.
     pub fn new(source: &str) -> Self {
-        Self(FieldSelector::new(source))
+        Self { inside: Inside::new(source) }
     }
 
-    fn take(entry: &SampleField) -> Result<Blob> {
-        match (stored_bytes(entry), &entry.value) {
+    /// Sets what stands for a field that is missing or null.
+    pub fn default(mut self, default: Vec<u8>) -> Self {
+        self.inside.default = Some(default.into());
+        self
+    }
+
+    fn take(&self, entry: &SampleField) -> Result<Blob> {
+        match (stored_bytes(entry), self.inside.find(&entry.value)?) {
             // Reading checks that the shard still holds it, while the error can be the step's.
-            (Some(bytes), _) => bytes.read(|_| bytes.clone()),
+            (Some(bytes), _) | (None, Value::Bytes(bytes)) => bytes.read(|_| bytes.clone()),
             (None, Value::Text(text)) => Ok(text.as_bytes().to_vec().into()),
             (None, other) => Err(Error::bad_sample(
                 format!("it holds {other:?}, not bytes"),
@@ -182,7 +213,11 @@ impl Bytes {
 
 impl Spec for Bytes {
     fn selector(&self) -> &FieldSelector {
-        &self.0
+        &self.inside.source
+    }
+
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
     }
 
     fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
@@ -192,7 +227,7 @@ impl Spec for Bytes {
 
 impl Output for Bytes {
     fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
-        Self::take(field).map(|bytes| Some(Ragged::Bytes(bytes)))
+        self.take(field).map(|bytes| Some(Ragged::Bytes(bytes)))
     }
 
     fn collate(&self, parts: Vec<Ragged>, _: &[OsString], _: &dyn BufferPool) -> Result<Column> {
@@ -201,28 +236,27 @@ impl Output for Bytes {
     }
 }
 
-/// Parsed JSON, or MessagePack or CBOR if the field is named so. Its output is a list of [`Value`].
-#[derive(Clone, Debug)]
-pub struct Json(FieldSelector);
-
 impl Json {
-    /// Makes the spec. `source` names a field, or alternatives split by `;`.
-    pub fn new(source: &str) -> Self {
-        Self(FieldSelector::new(source))
-    }
-
-    fn take(entry: &SampleField) -> Result<Value> {
-        entry.decoded(|format| structured(format).unwrap_or(Format::Json)).map(Cow::into_owned)
+    fn take(&self, entry: &SampleField) -> Result<Value> {
+        let root = match self.inside.path {
+            Some(_) => self.inside.decoded(entry, Format::Json)?,
+            None => entry.decoded(|format| structured(format).unwrap_or(Format::Json))?,
+        };
+        if self.takes_foreign() { Ok(root.into_owned()) } else { self.inside.find(&root).cloned() }
     }
 }
 
 impl Spec for Json {
     fn selector(&self) -> &FieldSelector {
-        &self.0
+        &self.inside.source
+    }
+
+    fn default(&self) -> Option<&Value> {
+        self.inside.default.as_ref()
     }
 
     fn takes_foreign(&self) -> bool {
-        true
+        self.inside.path.is_none() && self.inside.default.is_none()
     }
 
     fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
@@ -232,7 +266,7 @@ impl Spec for Json {
 
 impl Output for Json {
     fn write(&self, field: &SampleField, _: &mut RowWriter) -> Result<Option<Ragged>> {
-        Self::take(field).map(|value| Some(Ragged::Value(value)))
+        self.take(field).map(|value| Some(Ragged::Value(value)))
     }
 }
 

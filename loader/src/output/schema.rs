@@ -1,16 +1,16 @@
 //! The outputs of a loader's batches, worked out once: which arrays there are, and how a sample fills its rows.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{ArrayLayout, Binding, Field, Leader, NamedOutput, Ragged, RowWriter, Rows, Scratch};
+use super::{ArrayLayout, Binding, Field, Leader, NamedOutput, Pools, Ragged, RowWriter, Rows, Scratch};
 use crate::dataset::stages::{Chunk, PictureUse, Projection};
 use crate::output::batch::Column;
-use crate::output::memory::{BatchMemory, BufferPool, DeviceDecoder};
-use tarfeed_base::call_lock::CallLocks;
+use crate::output::memory::DeviceDecoder;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::array::{Array, DType};
@@ -40,23 +40,40 @@ pub(crate) struct BatchSchema {
     /// Whether every member of a sample is read and handed over.
     pub(crate) keeps_samples: bool,
     /// Whether any sample has turned out good.
-    has_made_any: AtomicBool,
-}
-
-/// The pools from which a loader's batches get their memory.
-#[derive(Default)]
-pub(crate) struct Pools {
-    /// A pool for each array of a fixed shape.
-    pub(crate) fixed: Vec<Box<dyn BufferPool>>,
-    /// A pool for each ragged output. Their rows are single bytes.
-    pub(crate) ragged: Vec<Box<dyn BufferPool>>,
-    /// What decodes pictures into them on their device.
-    pub(crate) decoder: Option<Arc<dyn DeviceDecoder>>,
+    has_made_any: Arc<AtomicBool>,
 }
 
 impl BatchSchema {
-    pub(crate) fn new(fields: &[(String, Field)], form: BatchForm) -> Result<Self> {
-        let (mut outputs, mut arrays) = (Vec::new(), Vec::new());
+    /// Returns the schema of each aspect bucket of these `sizes`, or without any the one schema of all batches.
+    pub(crate) fn for_buckets(
+        fields: &[(String, Field)],
+        form: BatchForm,
+        sizes: &[(u32, u32)],
+    ) -> Result<Vec<Arc<Self>>> {
+        let follows = |field: &Field| matches!(field, Field::Image(image) if image.follows_bucket);
+        if sizes.is_empty() {
+            if let Some((name, _)) = fields.iter().find(|(_, field)| follows(field)) {
+                let cause =
+                    format!("output {name:?} takes its size from a bucket, and there are none with sizes");
+                return Err(Error::usage(cause, "give the Loader buckets=AspectBuckets(sizes)"));
+            }
+            return Self::new(fields, form, None).map(|schema| vec![Arc::new(schema)]);
+        }
+        let mut schemas: Vec<Arc<Self>> = Vec::new();
+        for &size in sizes {
+            let sized = |(name, field): &(String, Field)| match field {
+                Field::Image(image) if follows(field) => (name.clone(), image.in_bucket(size).into()),
+                _ => (name.clone(), field.clone()),
+            };
+            let fields: Vec<_> = fields.iter().map(sized).collect();
+            schemas.push(Arc::new(Self::new(&fields, form, schemas.first().map(Arc::as_ref))?));
+        }
+        Ok(schemas)
+    }
+
+    /// Makes a schema. It shares what is learned of the samples with that of the `first` bucket.
+    pub(crate) fn new(fields: &[(String, Field)], form: BatchForm, first: Option<&Self>) -> Result<Self> {
+        let (mut outputs, mut arrays) = (Vec::new(), Vec::<ArrayLayout>::new());
         for (number, (name, field)) in fields.iter().enumerate() {
             field.check()?;
             let (first_array, leader) = (arrays.len(), leader(name, field, fields)?);
@@ -64,15 +81,17 @@ impl BatchSchema {
             let memory_converts = form.memory_converts;
             let (output, own) =
                 field.spec().bind(Binding { name, number, first_array, like, leader, memory_converts });
+            let is_ragged = own.iter().all(|array| array.name != *name);
             arrays.extend(own);
-            outputs.push(Arc::new(NamedOutput {
-                name: name.clone(),
-                field: field.clone(),
-                output,
-                arrays: first_array..arrays.len(),
-            }));
+            outputs.push(match first.filter(|_| is_ragged) {
+                Some(first) => first.outputs[number].clone(),
+                None => {
+                    let (name, field, arrays) = (name.clone(), field.clone(), first_array..arrays.len());
+                    Arc::new(NamedOutput { name, field, output, arrays, is_ragged })
+                }
+            });
         }
-        let ragged = outputs.iter().filter(|output| output.arrays.is_empty()).map(|output| &output.name);
+        let ragged = outputs.iter().filter(|output| output.is_ragged).map(|output| &output.name);
         let mut taken = HashSet::from([KEY, VALID_COLUMN]);
         if let Some(name) =
             arrays.iter().map(|array| &array.name).chain(ragged).find(|name| !taken.insert(name))
@@ -94,7 +113,7 @@ impl BatchSchema {
             valid,
             sequence,
             keeps_samples: form.keeps_samples,
-            has_made_any: false.into(),
+            has_made_any: first.map_or_else(Arc::default, |first| first.has_made_any.clone()),
         })
     }
 
@@ -111,24 +130,17 @@ impl BatchSchema {
         self.outputs.iter().filter_map(|output| output.field.spec().picture_use(&output.name))
     }
 
-    fn ragged_outputs(&self) -> impl Iterator<Item = &Arc<NamedOutput>> {
-        self.outputs.iter().filter(|output| output.arrays.is_empty())
+    pub(super) fn ragged_outputs(&self) -> impl Iterator<Item = &Arc<NamedOutput>> {
+        self.outputs.iter().filter(|output| output.is_ragged)
     }
 
     pub(crate) fn projection(&self) -> Projection {
         let selectors = self.outputs.iter().map(|output| output.field.spec().selector().clone());
+        let heads: Option<Vec<_>> =
+            self.outputs.iter().map(|output| output.field.spec().head_bytes()).collect();
         if self.keeps_samples { Projection::all() } else { Projection::of(selectors) }
             .with_pictures(self.picture_uses().next().is_some())
-    }
-
-    pub(crate) fn pools(&self, memory: &dyn BatchMemory, spares: usize) -> Result<Pools> {
-        let fixed =
-            self.arrays.iter().map(|array| memory.pool(array.row_bytes(), array.deferred.as_ref(), spares));
-        Ok(Pools {
-            fixed: fixed.collect::<Result<_>>()?,
-            decoder: memory.decoder(),
-            ragged: self.ragged_outputs().map(|_| memory.pool(1, None, spares)).collect::<Result<_>>()?,
-        })
+            .with_head_bytes(heads.and_then(|heads| heads.into_iter().max()).filter(|_| !self.keeps_samples))
     }
 
     pub(crate) fn has_made_any(&self) -> bool {
@@ -145,23 +157,8 @@ impl BatchSchema {
 
     /// Turns the foreign values that specs have to look into into native ones.
     pub(crate) fn make_native(&self, chunk: &mut Chunk) {
-        let is_due = |entry: &SampleField| {
-            let mut specs = self.outputs.iter().map(|output| output.field.spec());
-            matches!(entry.value, Value::Foreign(_))
-                && specs.any(|spec| !spec.takes_foreign() && spec.selector().has(&entry.name))
-        };
-        chunk.each_calling(
-            &CallLocks::default(),
-            |sample| sample.entries.iter().any(is_due),
-            |sample, _, _| {
-                for entry in sample.entries.iter_mut().filter(|entry| is_due(entry)) {
-                    if let Value::Foreign(object) = &entry.value {
-                        entry.value = object.to_native().map_err(|error| error.in_field(&entry.name))?;
-                    }
-                }
-                Ok(())
-            },
-        );
+        let specs = || self.outputs.iter().map(|output| output.field.spec());
+        chunk.make_native(|name| specs().any(|spec| !spec.takes_foreign() && spec.selector().has(name)));
     }
 
     /// Writes a sample's rows, and returns its ragged values.
@@ -179,7 +176,12 @@ impl BatchSchema {
             (RowWriter { sample, seed, scratch, rows, device, later: &[], first_array: 0 }, Vec::new());
         for (at, named) in self.sequence.iter().enumerate() {
             let NamedOutput { field, output, arrays, .. } = &**named;
-            let entry = field.spec().selector().find(sample)?;
+            let entry = match (field.spec().selector(), field.spec().default()) {
+                (selector, Some(_)) if !selector.is_in(sample) => {
+                    Cow::Owned(SampleField::new("", Value::Null))
+                }
+                (selector, _) => selector.find(sample)?,
+            };
             (row.first_array, row.later) = (arrays.start, &self.sequence[at + 1..]);
             ragged.extend(output.write(&entry, &mut row).map_err(|error| error.in_field(&entry.name))?);
         }
@@ -198,13 +200,13 @@ impl BatchSchema {
             self.arrays.iter().zip(arrays).map(|(layout, array)| (layout.name.clone(), Column::Array(array)));
         let mut ragged: Vec<_> = ragged.into_iter().map(Vec::into_iter).collect();
         let (mut columns, mut pools) = (Vec::new(), pools.ragged.iter());
-        for NamedOutput { name, output, arrays: own, .. } in self.outputs.iter().map(Arc::as_ref) {
-            columns.extend(arrays.by_ref().take(own.len()));
-            if let Some(pool) = own.is_empty().then(|| pools.next()).flatten() {
+        for NamedOutput { name, output, arrays: own, is_ragged, .. } in self.outputs.iter().map(Arc::as_ref) {
+            if let Some(pool) = is_ragged.then(|| pools.next()).flatten() {
                 let column =
                     output.collate(ragged.iter_mut().filter_map(Iterator::next).collect(), keys, &**pool);
                 columns.push((name.clone(), column.map_err(|error| error.in_field(name))?));
             }
+            columns.extend(arrays.by_ref().take(own.len()));
         }
         columns.extend(arrays);
         Ok(columns)

@@ -25,6 +25,16 @@ pub(super) trait Spec {
         Ok(())
     }
 
+    /// Returns what stands for a missing value. If it has that, a sample without its field is given to it as null.
+    fn default(&self) -> Option<&Value> {
+        None
+    }
+
+    /// Returns how many bytes at the start of its field will do, if not all are needed.
+    fn head_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Returns the name of the output whose crop it takes, which is then written first.
     fn like(&self) -> Option<&str> {
         None
@@ -40,8 +50,8 @@ pub(super) trait Spec {
         false
     }
 
-    /// Makes the output for one loader, with the arrays that it writes a row of. Without any, it gives [`Ragged`]
-    /// values.
+    /// Makes the output for one loader, with the arrays that it writes a row of. Unless one has its own name, it
+    /// also gives [`Ragged`] values.
     fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>);
 }
 
@@ -73,8 +83,9 @@ pub(super) struct NamedOutput {
     pub(super) name: String,
     pub(super) field: Field,
     pub(super) output: Box<dyn Output>,
-    /// The numbers of its arrays. It has none if its values are ragged.
+    /// The numbers of its arrays.
     pub(super) arrays: Range<usize>,
+    pub(super) is_ragged: bool,
 }
 
 /// What makes one output of one loader's batches.
@@ -100,6 +111,7 @@ pub(super) trait Output: Send + Sync {
 }
 
 /// The type and the shape of one array of every batch.
+#[derive(Clone)]
 pub(crate) struct ArrayLayout {
     pub(crate) name: String,
     pub(crate) dtype: DType,
@@ -127,6 +139,7 @@ pub(crate) enum Ragged {
     Bytes(Blob),
     Value(Value),
     Array(SampleArray),
+    Shape(Vec<usize>),
 }
 
 /// One sample's array, before it is stacked with the others.

@@ -18,6 +18,8 @@ type Substitute = dyn Fn(usize, &Row, u64) -> Item + Send + Sync;
 pub(crate) struct BatchPlan {
     /// The step as it turned out to be: a stream's may be shorter than the one asked for.
     pub(crate) step: Step,
+    /// The number of its aspect bucket, which decides the size of its images, or else 0.
+    pub(crate) bucket: usize,
     pub(crate) rows: Vec<Row>,
     pub(crate) substitute: Box<Substitute>,
 }

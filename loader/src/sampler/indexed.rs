@@ -8,7 +8,7 @@ use super::state::{Fingerprint, Saved};
 use super::{BatchPlan, BatchSampler, Row};
 use crate::dataset::stages::{Item, Pipeline, ReadAhead};
 use crate::dataset::{Dataset, MixOrder, Pick, Workers};
-use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step};
+use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step, substitute};
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::Result;
 
@@ -39,8 +39,7 @@ impl Indexed {
 
     /// Returns where a run starts whose first `offset` positions are left out.
     pub(crate) fn start_at(&self, offset: u64) -> Result<Cursor> {
-        let steps = self.schedule.steps_per_epoch.map_or(0, |_| offset / self.width);
-        Ok(Cursor { position: self.schedule.check_position(offset)?, steps, ..Cursor::default() })
+        self.schedule.start_at(offset, self.width)
     }
 
     fn lookup(&self) -> SampleLookup {
@@ -74,7 +73,7 @@ impl Indexed {
             Chosen::Number(number) => (number, self.schedule.samples),
             Chosen::OfPart(pick) => (&mut pick.number, pick.part.len().unwrap_or(1)),
         };
-        *number = self.order.substitute(position, (*number, samples), attempt);
+        *number = substitute(self.order.sample_seed(position), (*number, samples), attempt);
         self.item_of(&chosen, position)
     }
 }
@@ -106,23 +105,15 @@ impl Sampler for Indexed {
     }
 
     fn epoch(&self, at: Cursor) -> u64 {
-        self.schedule.steps_per_epoch.map_or(at.position / self.schedule.samples, |steps| at.steps / steps)
+        self.schedule.epoch(at)
     }
 
     fn start_of(&self, epoch: u64, from: Cursor) -> Result<Cursor> {
-        let Some(steps) = self.schedule.steps_per_epoch else {
-            return self.schedule.start_of(epoch).map(|position| Cursor { position, ..from });
-        };
-        let start = self.schedule.start_of_fixed(epoch, from, self.width)?;
-        Ok(start.unwrap_or(Cursor { steps: epoch * steps, ..Cursor::default() }))
+        self.schedule.start_of(epoch, from, self.width)
     }
 
     fn end_of_epoch(&self, at: Cursor) -> Cursor {
-        let epoch = match self.schedule.steps_per_epoch {
-            Some(steps) => at.steps.div_ceil(steps),
-            None => at.position.div_ceil(self.schedule.samples),
-        };
-        self.start_of(epoch, at).unwrap_or(at)
+        self.schedule.end_of_epoch(at, self.width)
     }
 
     fn check_pass(&self, at: Cursor, batch_size: u64) -> Result<()> {
@@ -133,13 +124,8 @@ impl Sampler for Indexed {
         self.schedule.check_step(at, batch_size).map(|()| self.schedule.step(at, batch_size))
     }
 
-    /// Moves on to the next epoch, where too little of this one was left for a step and the tail is dropped.
     fn after_pass(&self, at: Cursor) -> Cursor {
-        if self.schedule.spans_epochs() {
-            at
-        } else {
-            Cursor { position: self.schedule.pass_end(at.position), ..at }
-        }
+        self.schedule.after_pass(at)
     }
 
     fn save(&self, at: Cursor) -> String {
@@ -201,7 +187,7 @@ impl BatchSampler for IndexedBatchSampler {
         let substitute = move |number: usize, row: &Row, attempt| {
             sampler.substitute(chosen[number].clone(), row.position, attempt)
         };
-        Ok(Some(BatchPlan { step, rows, substitute: Box::new(substitute) }))
+        Ok(Some(BatchPlan { step, bucket: 0, rows, substitute: Box::new(substitute) }))
     }
 }
 

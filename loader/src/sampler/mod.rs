@@ -1,8 +1,9 @@
-//! Decides which samples make each step of a run, for an indexed dataset and for a stream.
+//! Decides which samples make each step of a run, for an indexed dataset, for buckets and for a stream.
 //!
 //! A [`Sampler`] does the arithmetic on the caller's thread, and its [`BatchSampler`] finds the rows on the prefetcher's.
 
 mod batch_plan;
+mod bucketed;
 mod indexed;
 mod position;
 mod state;
@@ -12,6 +13,7 @@ mod streamed;
 mod tests;
 
 pub(crate) use batch_plan::{BatchPlan, BatchSampler, Row};
+pub(crate) use bucketed::Bucketed;
 pub(crate) use indexed::Indexed;
 pub(crate) use position::Position;
 pub(crate) use streamed::Streamed;

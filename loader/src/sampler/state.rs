@@ -6,7 +6,9 @@ use crate::dataset::{Dataset, Identity};
 use crate::order::{Cursor, ENDLESS, Method, Schedule, Shuffle, Windows};
 use tarfeed_base::error::{Error, Result, quoted};
 
+/// The version of states whose position counts samples, and that of those with buckets, where it counts batches.
 const VERSION: u64 = 1;
+const VERSION_WITH_BUCKETS: u64 = 2;
 /// The most runs that a state may have: far more than any loader makes. Each takes memory.
 const MAX_RUNS: u64 = 1 << 20;
 
@@ -19,6 +21,8 @@ pub(super) struct Fingerprint {
     /// The loader's steps in an epoch. It may differ from the state's, and is saved only to tell which epoch the
     /// steps lie in.
     steps_per_epoch: Option<u64>,
+    /// A hash of the buckets' batches, and the batch size that they were cut for.
+    buckets: Option<(String, u64)>,
 }
 
 /// What a position inside a stream's epoch depends on.
@@ -62,12 +66,22 @@ impl Saved {
 
 impl Fingerprint {
     pub(super) fn of(data: &Dataset, seed: u64, schedule: &Schedule) -> Self {
-        Self { data: data.identity(), samples: data.len(), seed, steps_per_epoch: schedule.steps_per_epoch }
+        Self {
+            data: data.identity(),
+            samples: data.len(),
+            seed,
+            steps_per_epoch: schedule.steps_per_epoch,
+            buckets: None,
+        }
+    }
+
+    pub(super) fn with_buckets(self, hash: u64, batch_size: u64) -> Self {
+        Self { buckets: Some((format!("{hash:016x}"), batch_size)), ..self }
     }
 
     pub(super) fn save(&self, Saved(state): &Saved) -> String {
         let mut state = state.clone();
-        state["version"] = VERSION.into();
+        state["version"] = if self.buckets.is_some() { VERSION_WITH_BUCKETS } else { VERSION }.into();
         if let Some(steps) = self.steps_per_epoch {
             state["steps_per_epoch"] = steps.into();
         }
@@ -77,6 +91,8 @@ impl Fingerprint {
             ("shard_names", Some(self.data.names.as_str().into())),
             ("shard_samples", Some(self.data.counts.as_str().into())),
             ("stages", self.data.stages.as_deref().map(Value::from)),
+            ("buckets", self.buckets.as_ref().map(|(hash, _)| hash.as_str().into())),
+            ("batch_size", self.buckets.as_ref().map(|&(_, size)| size.into())),
             // As text, because many JSON readers round numbers this large.
             ("seed", Some(self.seed.to_string().into())),
         ];
@@ -142,9 +158,10 @@ impl Fingerprint {
         let state: Value =
             serde_json::from_str(state).map_err(|error| malformed(&format!("is not JSON ({error})")))?;
         let version = number(&state, "version", 1)?;
-        if version > VERSION {
-            let cause =
-                format!("the state has format version {version}, and this tarfeed reads up to {VERSION}");
+        if version > VERSION_WITH_BUCKETS {
+            let cause = format!(
+                "the state has format version {version}, and this tarfeed reads up to {VERSION_WITH_BUCKETS}"
+            );
             return Err(Error::usage(cause, "upgrade tarfeed"));
         }
         let kind = |is_stream| if is_stream { "a stream" } else { "indexed" };
@@ -161,7 +178,20 @@ impl Fingerprint {
         let counts =
             shards.is_none() && samples.is_none() && text(saved, "shard_samples")? != self.data.counts;
         let stages = saved["stages"].as_str() != self.data.stages.as_deref();
+        let buckets = match (saved["buckets"].as_str(), &self.buckets) {
+            (None, None) => None,
+            (Some(there), Some((here, size))) => {
+                contrast("the buckets' batch size is", number(saved, "batch_size", 1)?, *size).or_else(|| {
+                    (there != here)
+                        .then(|| "the buckets differ in their sizes, lengths, budget or drop_last".into())
+                })
+            }
+            (there, _) => {
+                Some(format!("there are buckets only {}", if there.is_some() { "there" } else { "here" }))
+            }
+        };
         let own = [
+            buckets,
             shards,
             samples,
             names.then(|| "the shards have other names, or come in another order".into()),

@@ -157,6 +157,7 @@ impl BatchSampler for StreamBatchSampler {
             Nearby { start: first_needed, items: (first_needed..end + reach).map_while(near).collect() };
         Ok(Some(BatchPlan {
             step,
+            bucket: 0,
             rows,
             substitute: Box::new(move |_, row, attempt| nearby.substitute(row, attempt)),
         }))

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Format, gunzip, without_gz};
-use crate::image::Input;
+use crate::image::{Input, PictureType};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::DType;
 use tarfeed_base::value::{Blob, SampleField, Value};
@@ -18,6 +18,9 @@ pub trait DecodeField {
 
     /// Returns its value, decoded if it is bytes. `choose` picks the format, given the one that its name has.
     fn decoded(&self, choose: impl FnOnce(Option<Format>) -> Format) -> Result<Cow<'_, Value>>;
+
+    /// Returns its value for a use that wants numbers. Bytes whose name has no format, or that of text, are JSON.
+    fn numeric(&self) -> Result<Cow<'_, Value>>;
 }
 
 /// Returns a field's names. The stored one comes first, since a new name such as `text` says nothing of the bytes.
@@ -44,6 +47,22 @@ impl DecodeField for SampleField {
                 "its array holds neither numbers nor booleans",
                 "use `decode`, and convert it in `map`",
             )
+        })
+    }
+
+    fn numeric(&self) -> Result<Cow<'_, Value>> {
+        // Pillow images that have a palette or an orientation arrive as PNG files, under any name.
+        let is_png =
+            matches!(&self.value, Value::Bytes(bytes) if bytes.read(|it| it.starts_with(b"\x89PNG"))?);
+        let otherwise = if is_png { Format::Picture(PictureType::Png) } else { Format::Json };
+        let value =
+            self.decoded(|format| format.filter(|&format| format != Format::Text).unwrap_or(otherwise))?;
+        Ok(match (&*value, self.format()) {
+            (Value::List(arrays), Some(Format::Tenbin)) if arrays.len() == 1 => Cow::Owned(arrays[0].clone()),
+            (Value::Map(arrays), Some(Format::Npz | Format::Safetensors)) if arrays.len() == 1 => {
+                Cow::Owned(arrays[0].1.clone())
+            }
+            _ => value,
         })
     }
 }

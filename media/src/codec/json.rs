@@ -93,8 +93,11 @@ fn read(
             Value::Map(entries)
         }
         _ => {
-            let number = String::from_utf8_lossy(parser.known_number_bytes(peek)?);
-            let value = text::whole_number(&number).or_else(|| number.parse().ok().map(Value::Float));
+            let number = std::str::from_utf8(parser.known_number_bytes(peek)?).unwrap_or_default();
+            if let Ok(whole) = number.parse() {
+                return Ok(Value::Int(whole));
+            }
+            let value = text::whole_number(number).or_else(|| number.parse().ok().map(Value::Float));
             let value = value.ok_or_else(|| invalid("JSON", "a number cannot be read"));
             value.and_then(text::within_digits).map_err(Fault::Limit)?
         }

@@ -6,6 +6,8 @@ pub mod json;
 mod msgpack;
 mod npy;
 mod npz;
+mod safetensors;
+mod shape;
 mod tenbin;
 pub mod text;
 mod value_limit;
@@ -16,6 +18,8 @@ use std::io::{Read, Write};
 pub use field::{DecodeField, with_picture};
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
+pub use npy::npy_rows;
+pub use shape::{picture_size, shape_in_head, shape_of_file};
 
 use crate::image::{self, PictureType};
 use tarfeed_base::error::{Error, Result, decoding};
@@ -48,6 +52,8 @@ pub enum Format {
     Npy,
     /// A zip file of NumPy arrays.
     Npz,
+    /// Named arrays, as Hugging Face stores them.
+    Safetensors,
     /// webdataset's own list of arrays.
     Tenbin,
     /// A picture.
@@ -91,6 +97,7 @@ impl Format {
             "cbor" => Self::Cbor,
             "npy" => Self::Npy,
             "npz" => Self::Npz,
+            "safetensors" => Self::Safetensors,
             "ten" | "tb" | "tenbin" => Self::Tenbin,
             other => Self::Picture(PictureType::of(other)?),
         })
@@ -115,6 +122,7 @@ impl Format {
             Self::Cbor => cbor::decode(data)?,
             Self::Npy => return Ok(npy::decode(data)?.map(Value::from)),
             Self::Npz => return npz::decode(data),
+            Self::Safetensors => safetensors::decode(data)?,
             Self::Tenbin => tenbin::decode(data)?,
             Self::Picture(_) => image::decode_stored(data, false)?.into(),
         }))
@@ -139,6 +147,9 @@ impl Format {
             (Self::Cbor, _) => cbor::encode(value),
             (Self::Npy, _) => npy::encode(&*value.to_array()?),
             (Self::Npz, _) => npz::encode(value),
+            (Self::Safetensors, _) => {
+                Err(cannot_store(value, "safetensors, which takes the bytes of such a file"))
+            }
             (Self::Tenbin, _) => tenbin::encode(value),
             (Self::Picture(kind), _) => image::encode(&*value.to_array()?.narrowed()?, kind),
         }

@@ -1,5 +1,7 @@
 //! NumPy's `.npy` files of numbers. Arrays come out row by row, in the machine's byte order.
 
+use std::ops::Range;
+
 use super::invalid;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::room;
@@ -13,8 +15,50 @@ fn broken(fault: impl std::fmt::Display) -> Error {
     invalid("NumPy data", fault)
 }
 
+/// What a file's header says, and the bytes after it.
+struct Parsed<'a> {
+    dtype: DType,
+    shape: Vec<usize>,
+    by_columns: bool,
+    is_swapped: bool,
+    elements: &'a [u8],
+}
+
+/// Returns the shape of an array of booleans or numbers, if `head` has all of its header.
+pub(super) fn shape(head: &[u8]) -> Option<Vec<usize>> {
+    let Parsed { dtype, shape, .. } = head.starts_with(MAGIC).then(|| parse(head).ok())???;
+    byte_len(dtype, &shape).map(|_| shape)
+}
+
+/// Returns the length of an array's first axis and a stretch along it, and copies no more than that. It is `None`
+/// where the whole file has to be decoded.
+pub fn npy_rows(data: &[u8], rows: Range<usize>) -> Option<(usize, Array)> {
+    let Parsed { dtype, mut shape, by_columns, is_swapped, elements } = parse(data).ok()??;
+    let elements = elements.get(..byte_len(dtype, &shape)?).filter(|_| !by_columns && !is_swapped)?;
+    let len = std::mem::replace(shape.first_mut()?, rows.len());
+    let row_bytes = elements.len().checked_div(len).filter(|_| rows.end <= len)?;
+    let bytes = room::copy_of(&elements[rows.start * row_bytes..rows.end * row_bytes]).ok()?;
+    Some((len, Array::new(dtype, shape, bytes).ok()?))
+}
+
 /// Returns the array, or `None` for one of anything but booleans and numbers.
 pub(super) fn decode(data: &[u8]) -> Result<Option<Array>> {
+    let Some(Parsed { dtype, shape, by_columns, is_swapped, elements }) = parse(data)? else {
+        return Ok(None);
+    };
+    let len = byte_len(dtype, &shape)
+        .ok_or_else(|| broken("its shape is too large, or has more than 32 dimensions"))?;
+    let elements = (elements.get(..len))
+        .ok_or_else(|| broken(format!("it is truncated, with {} of {len} bytes", elements.len())))?;
+    let mut bytes =
+        if by_columns { by_rows(elements, dtype.size(), &shape)? } else { room::copy_of(elements)? };
+    if is_swapped {
+        bytes.chunks_exact_mut(dtype.part_size()).for_each(<[u8]>::reverse);
+    }
+    Array::new(dtype, shape, bytes).map(Some).map_err(|error| broken(error.cause()))
+}
+
+fn parse(data: &[u8]) -> Result<Option<Parsed<'_>>> {
     let (header, elements) = split(data).ok_or_else(|| {
         broken(if data.starts_with(MAGIC) {
             "its header is truncated"
@@ -42,18 +86,9 @@ pub(super) fn decode(data: &[u8]) -> Result<Option<Array>> {
         sides.split(',').map(|side| side.trim().trim_end_matches('L')).filter(|side| !side.is_empty());
     let shape: Vec<usize> =
         sides.map(|side| side.parse().map_err(|_| unreadable())).collect::<Result<_>>()?;
-
-    let len = byte_len(dtype, &shape)
-        .ok_or_else(|| broken("its shape is too large, or has more than 32 dimensions"))?;
-    let elements = (elements.get(..len))
-        .ok_or_else(|| broken(format!("it is truncated, with {} of {len} bytes", elements.len())))?;
     let by_columns = after("fortran_order")?.starts_with("True");
-    let mut bytes =
-        if by_columns { by_rows(elements, dtype.size(), &shape)? } else { room::copy_of(elements)? };
-    if matches!(order, "<" | ">") && !order.starts_with(NATIVE_ORDER) {
-        bytes.chunks_exact_mut(dtype.part_size()).for_each(<[u8]>::reverse);
-    }
-    Array::new(dtype, shape, bytes).map(Some).map_err(|error| broken(error.cause()))
+    let is_swapped = matches!(order, "<" | ">") && !order.starts_with(NATIVE_ORDER);
+    Ok(Some(Parsed { dtype, shape, by_columns, is_swapped, elements }))
 }
 
 fn split(data: &[u8]) -> Option<(&[u8], &[u8])> {

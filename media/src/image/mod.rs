@@ -32,6 +32,7 @@ pub use pack::Conversion;
 #[cfg(target_arch = "x86_64")]
 use pack::Formula;
 pub use picture::Input;
+pub(crate) use picture::{jpeg_size, upright_size};
 pub use plan::{Choice, PicturePlan};
 pub use render::{Decoded, Header, Renderer};
 pub use transform::{Crop, Interpolation, Layout, Mode, Size, Transform, Viewing};

@@ -9,7 +9,7 @@ use super::raster::{Raster, to_array};
 use super::transform::{Mode, Transform};
 use super::webp::Webp;
 use tarfeed_base::budget::{self, Permit};
-use tarfeed_base::error::{Error, Result, quoted};
+use tarfeed_base::error::{Error, Result, decoding, quoted};
 use tarfeed_base::room;
 use tarfeed_base::value::SeekPoints;
 use tarfeed_base::value::array::{Array, DType};
@@ -212,6 +212,23 @@ impl<'a> Picture<'a> {
         }
         Ok((Region { format: Format::Gray, ..region }, route == Route::Seek))
     }
+}
+
+/// Returns the height and width of a picture, which is turned upright if `exif` says so. It decodes nothing.
+pub(crate) fn upright_size(input: Input, exif: bool) -> Result<[usize; 2]> {
+    let picture = decoding(|| Picture::new(input, Values::Colours))?;
+    Ok(sides(picture.size(), exif.then(|| picture.orientation())))
+}
+
+/// Returns what [`upright_size`] does, if `head` has all of a JPEG's header.
+pub(crate) fn jpeg_size(head: &[u8], exif: bool) -> Option<[usize; 2]> {
+    tarfeed_jpeg::size_and_exif(head)
+        .map(|(size, block)| sides(size.into(), exif.then(|| Orientation::of(block))))
+}
+
+fn sides(stored: (u32, u32), orientation: Option<Orientation>) -> [usize; 2] {
+    let (width, height) = orientation.unwrap_or_default().upright_size(stored);
+    [height as usize, width as usize]
 }
 
 /// Keeps the seek points that a decoder has just had to search for.

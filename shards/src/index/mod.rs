@@ -177,6 +177,11 @@ impl Index {
         }
     }
 
+    /// Returns the name of every field that some sample has.
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(AsRef::as_ref)
+    }
+
     /// Returns a sample's key.
     #[inline]
     pub fn key(&self, sample: usize) -> &[u8] {

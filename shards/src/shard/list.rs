@@ -204,6 +204,7 @@ impl Shards {
         let names = members.clone().map(|(name, _)| name);
         for (member, (name, extent)) in shard.index.member_numbers(place.sample).zip(members) {
             sample.entries.push(if selection.includes(name, names.clone()) {
+                let extent = shard.wanted_part(extent, selection);
                 let shard_bytes = match &mut remote {
                     Some(remote) => timed(reading, || {
                         remote.read(

@@ -64,13 +64,13 @@ impl LocalRead {
         (self.shard, self.kind) == (other.shard, other.kind) && Arc::ptr_eq(&self.shards, &other.shards)
     }
 
-    /// Joins the last read of the same file if that is near, or else is added. Those of shards and of seek points
-    /// alternate.
+    /// Joins the last read of the same file if that is near, or else is added. Those of shards, of seek points
+    /// and of joined shards take turns.
     pub(super) fn add_to(self, reads: &mut Vec<Self>) {
         let takes_it = |last: &mut Self| {
             last.is_in_file_of(&self) && Coalescing::LOCAL.join(&mut last.range, &self.range)
         };
-        if !reads.iter_mut().rev().take(2).any(takes_it) {
+        if !reads.iter_mut().rev().take(4).any(takes_it) {
             reads.push(self);
         }
     }

@@ -4,6 +4,7 @@ mod archive;
 mod byte_source;
 mod cache;
 mod catalog;
+mod column_cache;
 mod compressed;
 mod identity;
 mod index_budget;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 
 pub use archive::{Archive, Member};
 pub use catalog::Catalog;
+pub use column_cache::{ColumnCache, ColumnClaim, ColumnFile};
 use compressed::Compressed;
 use identity::FileIdentity;
 pub use list::{Place, Shards};
@@ -60,6 +62,11 @@ pub trait MemberSelection {
     /// Returns whether a member of this name and size may be such a picture, and have seek points to learn.
     fn may_learn(&self, _name: &str, _size: u64) -> bool {
         false
+    }
+
+    /// Returns how many bytes at the start of a member will do, if not all are needed.
+    fn head_bytes(&self) -> Option<u64> {
+        None
     }
 }
 
@@ -147,7 +154,20 @@ impl Shard {
         let names = members.clone().map(|(name, _)| name);
         (self.index.member_numbers(sample).zip(members))
             .filter(move |(_, (name, _))| selection.includes(name, names.clone()))
-            .map(|(number, (_, extent))| (number, extent))
+            .map(|(number, (_, extent))| (number, self.wanted_part(extent, selection)))
+    }
+
+    /// Cuts a member short if its head will do. Lines are checked whole, and sparse or cached members stored whole.
+    fn wanted_part(&self, extent: Extent, selection: &impl MemberSelection) -> Extent {
+        let is_whole = || {
+            extent.is_line
+                || self.index.sparse(extent).is_some()
+                || self.ranged().is_some_and(|it| it.cached.is_some())
+        };
+        Extent {
+            size: selection.head_bytes().filter(|_| !is_whole()).unwrap_or(u64::MAX).min(extent.size),
+            ..extent
+        }
     }
 
     /// Returns where in the index beside it a member's seek points are, if they are to be read.

@@ -97,7 +97,7 @@ impl Opener {
         let mut compressed = compression.map(compressed_as).transpose()?;
 
         let mut scan = || {
-            let (is_unpacked, is_of_lines) = (compressed.is_some(), lines::is_named_so(&name));
+            let (is_unpacked, is_of_lines) = (compressed.is_some(), lines::is_shard_of_lines(&name));
             let scan = Scan { file_version, is_unpacked, is_of_lines, filter: &self.filter, progress };
             match (
                 compressed.as_ref().map(|compressed| compressed.unpack(&stored_at, progress)),

@@ -77,7 +77,8 @@ impl ByteOwner for FetchedMember {
 
     fn lend(&self, read: &mut dyn FnMut(&[u8])) -> Result<()> {
         self.shard_bytes.with(self.extent, read).map_err(|error| {
-            let field = self.shard.index.members(self.sample).find(|(_, other)| *other == self.extent);
+            let field =
+                self.shard.index.members(self.sample).find(|(_, other)| other.offset == self.extent.offset);
             self.shard.locate(error, self.sample, field.map(|(name, _)| name))
         })
     }

@@ -12,6 +12,7 @@ use crate::compression::Compression;
 use crate::index::INDEX_SUFFIX;
 use crate::lines;
 use crate::names;
+use crate::tar::PARQUET_REMEDY;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -143,9 +144,15 @@ fn check_no_copies(shards: &[PathBuf]) -> Result<()> {
 }
 
 fn shards_of_folder(folder: &Path, entries: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let has = |suffix| entries.iter().any(|file| has_suffix(file, suffix));
+    let (has_parquet, has_json) = (has(".parquet"), has(manifest::SUFFIX));
     let found = shards_among(entries)?;
     if found.is_empty() {
-        let remedy = format!("to look in its subfolders, use {:?}", folder.join("**/*.tar"));
+        let remedy = match (has_parquet, has_json) {
+            (true, _) => format!("its Parquet files are no shards, so {PARQUET_REMEDY}"),
+            (_, true) => format!("if its .json files have a sample a line, use {:?}", folder.join("*.json")),
+            _ => format!("to look in its subfolders, use {:?}", folder.join("**/*.tar")),
+        };
         let cause = format!("the folder {folder:?} holds no .tar files and no .jsonl files");
         return Err(Error::new(ErrorKind::NotFound, cause, remedy));
     }
@@ -153,7 +160,8 @@ fn shards_of_folder(folder: &Path, entries: Vec<PathBuf>) -> Result<Vec<PathBuf>
 }
 
 fn is_matched_shard(file: &Path, pattern: &Path) -> bool {
-    let describes_shards = [INDEX_SUFFIX, manifest::SUFFIX].iter().any(|suffix| has_suffix(file, suffix));
+    let describes_shards = has_suffix(file, INDEX_SUFFIX)
+        || has_suffix(file, manifest::SUFFIX) && !has_suffix(pattern, manifest::SUFFIX);
     // As in a shell, a hidden file or folder has to be asked for with its dot.
     let is_asked_for = |name: &OsStr| {
         let matches = |part: &OsStr| {

@@ -14,12 +14,15 @@ use super::listing::has_suffix;
 use super::{Download, Listed, Location, PIPE};
 use crate::braces;
 use crate::io;
+use crate::lines;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_base::text;
 
 pub(super) const SUFFIX: &str = ".json";
 pub(super) const VERSION: u64 = 1;
 const LARGEST: u64 = 1 << 30;
+/// How much of a file is read to see whether it is JSON Lines, before all the rest is.
+const FIRST_LINES: u64 = 1 << 20;
 const REMEDY: &str = "correct it, or write a new one with `tarfeed index`";
 
 /// A whole wids file, or one of its `datasets`.
@@ -72,8 +75,20 @@ pub(super) fn name_and_split(source: &str) -> (&str, Option<&str>) {
     }
 }
 
-pub(super) fn read(location: &Location, split: Option<&str>, storage: &Storage) -> Result<Vec<Listed>> {
-    let manifest = Manifest::fetch(location, storage)?;
+/// Returns the shards that a `.json` source stands for: those that it lists, or itself if it is JSON Lines.
+pub(super) fn shards_of(location: &Location, split: Option<&str>, storage: &Storage) -> Result<Vec<Listed>> {
+    let manifest = Manifest::fetch(location, storage, split.is_none())?;
+    if split.is_none() && lines::begins_as_lines(&manifest.bytes) {
+        return Ok(vec![Listed { location: location.clone(), samples: None }]);
+    }
+    listed_in(&manifest, split)
+}
+
+pub(super) fn read(location: &Location, storage: &Storage) -> Result<Vec<Listed>> {
+    listed_in(&Manifest::fetch(location, storage, false)?, None)
+}
+
+fn listed_in(manifest: &Manifest, split: Option<&str>) -> Result<Vec<Listed>> {
     let keys: BTreeMap<String, IgnoredAny> = manifest.parse()?;
     let shards = if keys.contains_key("splits") {
         manifest.of_split(manifest.parse()?, split)?
@@ -97,18 +112,27 @@ struct Manifest<'a> {
 }
 
 impl<'a> Manifest<'a> {
-    fn fetch(location: &'a Location, storage: &'a Storage) -> Result<Self> {
+    /// Reads the file. If it `may_be_lines` and begins as they do, only that beginning is read.
+    fn fetch(location: &'a Location, storage: &'a Storage, may_be_lines: bool) -> Result<Self> {
         let mut manifest = Self { location, storage, bytes: Vec::new() };
         let mut read = |reader: &mut dyn Read| {
-            tarfeed_base::bounded_read::read_at_most(reader, LARGEST + 1, &mut manifest.bytes)
-                .map(|()| manifest.bytes.len() as u64)
+            let bytes = &mut manifest.bytes;
+            for len in [FIRST_LINES, LARGEST + 1 - FIRST_LINES] {
+                if !(may_be_lines && lines::begins_as_lines(bytes)) {
+                    tarfeed_base::bounded_read::read_at_most(&mut *reader, len, bytes)?;
+                }
+            }
+            Ok(bytes.len() as u64)
         };
         let len = match location {
-            Location::File(path) => io::open_regular(path)
-                .and_then(|(mut file, it)| if it.len() > LARGEST { Ok(it.len()) } else { read(&mut file) }),
+            Location::File(path) => io::open_regular(path).and_then(|(file, it)| match it.len() {
+                len if len > LARGEST => read(&mut file.take(FIRST_LINES)).map(|_| len),
+                _ => read(&mut &file),
+            }),
             Location::Remote(object) => read(&mut Download::new(object, None)),
         };
         match len.map_err(|error| Error::io("read it", &error).in_manifest(&location.name()))? {
+            _ if may_be_lines && lines::begins_as_lines(&manifest.bytes) => Ok(manifest),
             len if len > LARGEST => Err(manifest.fault("is larger than the limit of 1 GiB")),
             _ if text::is_utf16(&manifest.bytes) => {
                 Err(manifest.refusal(ErrorKind::Shard, "is UTF-16 text", "save it as UTF-8".into()))
@@ -119,7 +143,7 @@ impl<'a> Manifest<'a> {
 
     fn parse<'de, T: Deserialize<'de>>(&'de self) -> Result<T> {
         serde_json::from_slice(text::without_bom(&self.bytes)).map_err(|error| {
-            let remedy = format!("{REMEDY}; a file of a sample a line must be named .jsonl");
+            let remedy = format!("{REMEDY}; if it is a list of samples, load it and give that to from_rows");
             self.refusal(ErrorKind::Shard, &format!("is no list of shards ({error})"), remedy)
         })
     }
@@ -169,7 +193,7 @@ impl<'a> Manifest<'a> {
                 return Err(self.fault("is included by another, and includes others in turn"));
             }
             let location = self.resolve(source)?;
-            let included = Manifest::fetch(&location, self.storage)?;
+            let included = Manifest::fetch(&location, self.storage, false)?;
             let inner: Wids = included.parse()?;
             shards.extend(included.of_wids(Wids { base: wids.base.clone().or(inner.base), ..inner }, true)?);
         }

@@ -149,15 +149,19 @@ impl Resolver {
         shards: &mut Vec<Named>,
     ) -> Result<()> {
         let found = match &location {
-            _ if manifest::is_named_so(&location) => {
-                shards
-                    .extend(manifest::read(&location, split, &self.storage)?.into_iter().map(Named::Stored));
-                return Ok(());
-            }
             Location::File(path) => listing::files(path)?.into_iter().map(Location::File).collect(),
-            Location::Remote(object) => listing::objects(object, may_be_folder)?,
+            Location::Remote(object) => {
+                listing::objects(object, may_be_folder && !manifest::is_named_so(&location))?
+            }
         };
-        shards.extend(found.into_iter().map(Named::uncounted));
+        for location in found {
+            match manifest::is_named_so(&location) {
+                true => shards.extend(
+                    manifest::shards_of(&location, split, &self.storage)?.into_iter().map(Named::Stored),
+                ),
+                false => shards.push(Named::uncounted(location)),
+            }
+        }
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ pub(crate) fn manifests_describing(
         let head = file.start(HEAD.len() as u64).ok()?;
         let is_manifest = is_named(&file, &OTHER_NAMES) || String::from_utf8_lossy(&head).contains("wids");
         let lists_them = is_manifest
-            && match manifest::read(&file, None, storage) {
+            && match manifest::read(&file, storage) {
                 Ok(shards) => shards.iter().any(|listed| is_wanted(&listed.location)),
                 // It has several splits.
                 Err(error) => error.kind() == ErrorKind::Usage,
@@ -120,7 +120,7 @@ fn lists_others(target: &Location, shards: &[Location], storage: &Storage) -> Re
         full_name(shard).is_ok_and(|name| own.contains(&name))
             || matches!(shard, Location::File(path) if !path.exists())
     };
-    match manifest::read(target, None, storage) {
+    match manifest::read(target, storage) {
         Ok(earlier) if earlier.iter().all(|listed| is_own_or_gone(&listed.location)) => return Ok(false),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),

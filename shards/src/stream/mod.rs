@@ -155,12 +155,13 @@ impl Streams {
             (start, reader) = peek(Decompressor::new(kind, reader)?)?;
         }
         let is_lines = match &self.shards[shard] {
-            (name, StreamInput::File(_) | StreamInput::Remote(_)) => lines::is_named_so(name),
+            (name, StreamInput::File(_) | StreamInput::Remote(_)) => lines::is_shard_of_lines(name),
             (_, StreamInput::Stdin(_)) => {
                 !start.contains(&0) && without_bom(&start).trim_ascii().starts_with(b"{")
             }
             (_, StreamInput::Command(command)) => {
-                !start.contains(&0) && lines::SUFFIXES.iter().any(|suffix| command.text.contains(suffix))
+                !start.contains(&0)
+                    && lines::SUFFIXES.iter().chain(&[".json.gz"]).any(|suffix| command.text.contains(suffix))
             }
         };
         Ok(if is_lines {

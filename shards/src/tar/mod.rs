@@ -23,7 +23,7 @@ pub(crate) use input::InOrder;
 pub(crate) use input::{Input, Window};
 pub(crate) use padding::MAX_USUAL_ZEROS;
 use padding::{MAX_ZEROS, Padding, Zeros};
-pub(crate) use sniff::{SNIFFED_BYTES, compression_of};
+pub(crate) use sniff::{PARQUET_REMEDY, SNIFFED_BYTES, compression_of};
 pub(crate) use sparse::Sparse;
 
 use tarfeed_base::error::{Error, Result, quoted};

@@ -126,7 +126,8 @@ impl DType {
     }
 
     /// Returns the number in one element's bytes, or `None` if it is complex.
-    pub(crate) fn number(self, bytes: &[u8]) -> Option<Value> {
+    #[doc(hidden)]
+    pub fn number(self, bytes: &[u8]) -> Option<Value> {
         macro_rules! read {
             ($element:ty) => {
                 <$element>::from_ne_bytes(bytes.try_into().ok()?).into()

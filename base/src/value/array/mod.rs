@@ -6,8 +6,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 pub use dtype::DType;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::error::{Error, Result};
+use crate::room;
 use crate::value::Value;
 
 /// The most dimensions of an array, which is NumPy's own limit before version 2.
@@ -78,9 +80,31 @@ impl Array {
     /// Returns the same numbers in another type, if that can hold them.
     #[doc(hidden)]
     pub fn converted(&self, dtype: DType) -> Result<Self> {
+        // Tokens are converted so often that they have a quicker way, where they fit.
+        let quickly = match (self.dtype, dtype) {
+            (DType::U16, DType::I64) => self.recast::<u16, i64>(),
+            (DType::U32, DType::I64) => self.recast::<u32, i64>(),
+            (DType::I32, DType::I64) => self.recast::<i32, i64>(),
+            (DType::I64, DType::U16) => self.recast::<i64, u16>(),
+            (DType::I64, DType::U32) => self.recast::<i64, u32>(),
+            (DType::I64, DType::I32) => self.recast::<i64, i32>(),
+            _ => None,
+        };
+        if let Some(bytes) = quickly {
+            return Self::new(dtype, self.shape.clone(), bytes);
+        }
         let cause = || format!("{} cannot be converted to {}", self.dtype.name(), dtype.name());
         let numbers = self.numbers().ok_or_else(|| Error::bad_sample(cause(), "convert it in `map`"))?;
         Self::of_numbers(dtype, self.shape.clone(), numbers)
+    }
+
+    fn recast<Old: Element + Copy, New: TryFrom<Old> + IntoBytes + Immutable>(&self) -> Option<Vec<u8>> {
+        let numbers = self.as_slice::<Old>().ok()?;
+        let mut bytes = room::with_capacity(numbers.len() * size_of::<New>()).ok()?;
+        for &number in numbers {
+            bytes.extend_from_slice(New::try_from(number).ok()?.as_bytes());
+        }
+        Some(bytes)
     }
 
     /// Returns wider whole numbers as bytes, which is what a picture holds. Any other array is left as it is.

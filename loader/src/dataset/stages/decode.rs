@@ -136,6 +136,14 @@ impl Decode {
         }
     }
 
+    /// Returns text that is equal for stages that do the same, or `None` if the user's own decoders have a say.
+    pub(super) fn recipe(&self) -> Option<String> {
+        let Self { leaves_images, keeps_stored_values, viewing, expands_json, .. } = self;
+        self.before
+            .is_empty()
+            .then(|| format!("decode{:?}", (leaves_images, keeps_stored_values, viewing, expands_json)))
+    }
+
     pub(crate) fn settings(&self) -> [(&'static str, String); 2] {
         [("images", (!self.leaves_images).to_string()), ("expand_json", self.expands_json.to_string())]
     }
@@ -158,7 +166,10 @@ impl Decode {
         let (Value::Bytes(bytes), Some(format)) = (&entry.value, Format::of(&entry.name)) else {
             return Ok(());
         };
-        if matches!(format, Format::Picture(_)) && (self.leaves_images || is_for_specs) {
+        // Programs load safetensors in their own framework, so only specs look inside.
+        if format == Format::Safetensors
+            || matches!(format, Format::Picture(_)) && (self.leaves_images || is_for_specs)
+        {
             return Ok(());
         }
         let decode = |data: &[u8]| match format {

@@ -2,28 +2,40 @@
 
 mod ahead;
 mod associate;
+mod chain;
 mod decode;
+mod join;
+mod key_owners;
+mod packed;
 mod pipeline;
 mod projection;
 mod rename;
 mod sample_cache;
+mod table;
 
 use std::sync::Arc;
 
 pub(crate) use ahead::ReadAhead;
-pub(crate) use associate::{Associate, KEYS_CHECKED};
+pub(crate) use associate::Associate;
+pub(crate) use chain::{Body, Item, Origin, StageChain};
 pub use decode::Decode;
 pub(crate) use decode::PictureUse;
-pub(crate) use pipeline::{Body, Item, Origin, Pipeline, StageChain};
+pub(crate) use join::{Join, shared_key};
+pub(crate) use key_owners::{KEYS_CHECKED, KeyOwners};
+pub(crate) use packed::{Packed, PackedField};
+use pipeline::Io;
+pub(crate) use pipeline::Pipeline;
 pub(crate) use projection::Projection;
 pub(crate) use rename::Rename;
 pub(crate) use sample_cache::SampleCache;
+pub use table::{Cells, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
 use tarfeed_base::call_lock::{CallLock, CallLocks, Function};
 use tarfeed_base::error::{Error, Result, guarded};
 use tarfeed_base::random::{RngDomain, SampleSeed};
 use tarfeed_base::value::{Sample, SampleField, Value};
+use tarfeed_shards::shard::RangeRequest;
 
 pub(crate) type MapFunction = Function<dyn Fn(Sample) -> Result<Sample> + Send + Sync>;
 pub(crate) type Predicate = Function<dyn Fn(&Sample) -> Result<bool> + Send + Sync>;
@@ -35,8 +47,9 @@ pub(crate) enum Stage {
     /// The user's function, with the number of maps before it, which keeps their seeds apart.
     Map(Arc<MapFunction>, u64),
     Rename(Arc<Rename>),
-    /// A look-up by key, with a number that tells its chain's sequence of rows from others.
+    /// A look-up by key, with the identity of its chain's origin.
     Associate(Arc<Associate>, u64),
+    Join(Arc<Join>),
     Trace(Arc<str>),
     /// Keeps each result by its number in the origin.
     Cache(Arc<SampleCache>),
@@ -63,6 +76,8 @@ struct InFlightSample {
     sample: Result<Sample>,
     stored: Stored,
     sample_seed: Option<SampleSeed>,
+    /// What has been asked of a server for the other samples that it is made of.
+    requests: Vec<Arc<RangeRequest>>,
     /// The first step that it has yet to take: 0 fetches a row, and `n + 1` is stage `n`.
     step: usize,
 }
@@ -116,6 +131,23 @@ impl Chunk<'_, '_> {
         });
     }
 
+    /// Turns the foreign values of the fields that are `wanted` into native ones.
+    pub(crate) fn make_native(&mut self, wanted: impl Fn(&str) -> bool) {
+        let is_due = |entry: &SampleField| matches!(entry.value, Value::Foreign(_)) && wanted(&entry.name);
+        self.each_calling(
+            &CallLocks::default(),
+            |sample| sample.entries.iter().any(is_due),
+            |sample, _, _| {
+                for entry in sample.entries.iter_mut().filter(|entry| is_due(entry)) {
+                    if let Value::Foreign(object) = &entry.value {
+                        entry.value = object.to_native().map_err(|error| error.in_field(&entry.name))?;
+                    }
+                }
+                Ok(())
+            },
+        );
+    }
+
     /// Says of each sample whether `keep` refuses it. One that is bad is not refused.
     pub(crate) fn refused_by(&mut self, keep: &Predicate) -> Vec<bool> {
         let mut answers = Vec::new();
@@ -154,13 +186,15 @@ impl Chunk<'_, '_> {
                     apply_map(map, sample, seed)
                 },
             ),
-            Stage::Associate(associate, rows) => {
+            Stage::Associate(associate, origin) => {
                 self.each_calling(
                     &associate.look_up.locks,
                     |_| true,
-                    |sample, _, _| associate.apply(sample, *rows),
+                    |sample, _, _| associate.apply(sample, *origin),
                 );
             }
+            // The pipeline does this itself, since it has more to read.
+            Stage::Join(_) => {}
             Stage::Trace(label) => self.each_touching(|sample, _| {
                 tracing::warn!("{label}: {sample:?}");
                 Ok(())

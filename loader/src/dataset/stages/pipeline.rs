@@ -4,72 +4,90 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::sample_cache::CachedSample;
-use super::{Chunk, InFlightSample, Projection, Stage, Stored};
-use tarfeed_base::call_lock::{CallLock, Function};
-use tarfeed_base::error::{Error, Result};
-use tarfeed_base::random::SampleSeed;
+use super::{Body, Chunk, InFlightSample, Item, Origin, Projection, Stage, StageChain, Stored};
+use crate::dataset::Dataset;
+use tarfeed_base::call_lock::CallLock;
+use tarfeed_base::error::Result;
 use tarfeed_base::value::Sample;
 use tarfeed_shards::index::Index;
-use tarfeed_shards::shard::{LocalRead, Place, RangeRequest, Shards};
+use tarfeed_shards::shard::{LocalRead, Place, Shards};
 
 /// The size that a row is taken to have, so that rows share a task as small samples do.
 const BYTES_OF_A_ROW: u64 = 2 << 10;
 
-pub(crate) type RowFunction = Function<dyn Fn(u64) -> Result<Sample> + Send + Sync>;
+/// The ranges that have been planned for some items, and the time that has been spent in plain reads.
+pub(crate) type Io<'a> = (&'a mut [LocalRead], &'a mut Duration);
 
-/// Where the samples of a stage chain come from.
-#[derive(Clone)]
-pub(crate) enum Origin {
-    Shards(Arc<Shards>),
-    Rows(u64, Arc<RowFunction>),
-    /// A stream, whose items bring their samples with them.
-    Stream,
-}
-
-/// One source of a dataset, and the stages between it and the dataset's end.
-#[derive(Clone)]
-pub(crate) struct StageChain {
-    pub(crate) origin: Origin,
-    pub(crate) stages: Vec<Stage>,
-}
-
-/// Where an item's sample is.
-#[derive(Clone)]
-pub(crate) enum Body {
-    /// A number in the chain's origin.
-    At(u64),
-    Held(Arc<Sample>),
-    /// The error of a stage before a `select`. The item keeps its place, as any bad sample does.
-    Bad(Error),
-}
-
-/// A sample that has yet to be made. Making it again gives the same.
-#[derive(Clone)]
-pub(crate) struct Item {
-    pub(crate) chain: usize,
-    pub(crate) body: Body,
-    /// A hash of where it is stored, if it is in a stream.
-    pub(crate) id: u64,
-    /// The seed of its random choices, or `None` until its place in a pass is known.
-    pub(crate) sample_seed: Option<SampleSeed>,
-    /// The stored bytes that it holds or was made from.
-    pub(crate) size: u64,
-    /// What has been asked of a server for it.
-    pub(crate) requests: Vec<Arc<RangeRequest>>,
-}
-
-impl Item {
-    pub(crate) fn new(body: Body) -> Self {
-        Self { chain: 0, body, id: 0, sample_seed: None, size: 0, requests: Vec::new() }
-    }
-}
+/// A stored sample, and what is needed of it.
+pub(super) type StoredPart<'a> = (&'a Arc<Shards>, Place, &'a Projection);
 
 /// A dataset's stage chains, with what one consumer needs of them.
 pub(crate) struct Pipeline {
-    chains: Vec<(StageChain, Projection)>,
+    chains: Vec<PlannedChain>,
     is_for_specs: bool,
     /// The consumer's lock on the user's functions, which all its pipelines share.
     pub(crate) turn: Arc<CallLock>,
+}
+
+struct PlannedChain {
+    chain: StageChain,
+    /// What is needed of its origin.
+    projection: Projection,
+    /// The pipelines of the other datasets that its samples are made of, the last first.
+    nested: Vec<Nested>,
+}
+
+#[derive(Clone)]
+struct Nested {
+    /// The step that reads it: 0 packs a row, and `n + 1` is stage `n`.
+    step: usize,
+    /// The address of the dataset, what is needed of it, and whether only specs see that.
+    purpose: (usize, Projection, bool),
+    pipeline: Arc<Pipeline>,
+}
+
+impl PlannedChain {
+    /// The parts of a concat share the pipelines of what follows it, which are found in the chain `before`.
+    fn new(
+        chain: &StageChain,
+        wanted: &Projection,
+        is_for_specs: bool,
+        turn: &Arc<CallLock>,
+        before: Option<&Self>,
+    ) -> Self {
+        let nest = |step, data: &Dataset, projection: Projection, is_for_specs| {
+            let purpose = (data.chains().as_ptr().addr(), projection, is_for_specs);
+            let shared = before.and_then(|it| it.nested.iter().find(|nested| nested.purpose == purpose));
+            let pipeline = shared.map_or_else(
+                || data.pipeline(&purpose.1, is_for_specs, turn.clone()),
+                |it| it.pipeline.clone(),
+            );
+            Nested { step, purpose, pipeline }
+        };
+        let (mut projection, mut nested, mut is_for_specs) = (wanted.clone(), Vec::new(), is_for_specs);
+        for (number, stage) in chain.stages.iter().enumerate().rev() {
+            if let Stage::Join(join) = stage {
+                nested.push(nest(number + 1, &join.other, projection.clone(), is_for_specs));
+            }
+            (projection, is_for_specs) = (projection.before(stage), is_for_specs && !stage.sees_all());
+        }
+        if let Origin::Packed(packed) = &chain.origin {
+            nested.push(nest(0, &packed.documents, packed.projection(), true));
+        }
+        Self { chain: chain.clone(), projection, nested }
+    }
+
+    fn pipeline_at(&self, step: usize) -> Option<&Pipeline> {
+        self.nested.iter().find(|nested| nested.step == step).map(|nested| &*nested.pipeline)
+    }
+
+    /// Returns the last cache that holds the sample, as the step that follows it, and the sample.
+    fn cached(&self, number: u64) -> Option<(usize, &CachedSample)> {
+        self.chain.stages.iter().enumerate().rev().find_map(|(at, stage)| match stage {
+            Stage::Cache(cache) => Some((at + 2, cache.get(number)?)),
+            _ => None,
+        })
+    }
 }
 
 impl Pipeline {
@@ -79,33 +97,60 @@ impl Pipeline {
         is_for_specs: bool,
         turn: Arc<CallLock>,
     ) -> Self {
-        let projection = |chain: &StageChain| chain.stages.iter().rfold(wanted.clone(), Projection::before);
-        Self {
-            chains: chains.iter().map(|chain| (chain.clone(), projection(chain))).collect(),
-            is_for_specs,
-            turn,
-        }
+        let mut planned = Vec::with_capacity(chains.len());
+        chains
+            .iter()
+            .for_each(|it| planned.push(PlannedChain::new(it, wanted, is_for_specs, &turn, planned.last())));
+        Self { chains: planned, is_for_specs, turn }
     }
 
     pub(crate) fn is_remote(&self) -> bool {
-        self.chains
-            .iter()
-            .any(|(chain, _)| matches!(&chain.origin, Origin::Shards(shards) if shards.are_remote))
+        self.chains.iter().any(|PlannedChain { chain, nested, .. }| {
+            matches!(&chain.origin, Origin::Shards(shards) if shards.are_remote)
+                || nested.iter().any(|nested| nested.pipeline.is_remote())
+        })
     }
 
-    /// Returns where an item is, and what is needed of it, if that has to come from a server.
-    pub(super) fn remote(&self, item: &Item) -> Option<(&Arc<Shards>, Place, &Projection)> {
-        let (chain, projection) = &self.chains[item.chain];
-        let (Origin::Shards(shards), &Body::At(number)) = (&chain.origin, &item.body) else { return None };
-        let place = shards.place(number);
-        (shards.list[place.shard].location.is_remote() && cached(chain, number).is_none())
-            .then_some((shards, place, projection))
+    /// Calls `visit` with each stored sample that an item is expected to need: its own, its partners' and its documents.
+    fn each_stored<'a>(&'a self, item: &Item, visit: &mut dyn FnMut(&'a Arc<Shards>, u64, &'a Projection)) {
+        let (planned, &Body::At(number)) = (&self.chains[item.chain], &item.body) else { return };
+        let (PlannedChain { chain, projection, nested }, cached) = (planned, planned.cached(number));
+        if let (Origin::Shards(shards), None) = (&chain.origin, cached) {
+            visit(shards, number, projection);
+        }
+        for Nested { step, pipeline, .. } in
+            nested.iter().filter(|it| cached.is_none_or(|(next, _)| it.step >= next))
+        {
+            match (step.checked_sub(1).map(|stage| &chain.stages[stage]), &chain.origin) {
+                (Some(Stage::Join(join)), origin) => {
+                    join.expected_partner(origin, &item.body)
+                        .iter()
+                        .for_each(|it| pipeline.each_stored(it, visit));
+                }
+                (_, Origin::Packed(packed)) => {
+                    packed.items(number).for_each(|it| pipeline.each_stored(&it, visit))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns what an item needs from servers.
+    pub(super) fn remote(&self, item: &Item) -> Vec<StoredPart<'_>> {
+        let mut parts = Vec::new();
+        self.each_stored(item, &mut |shards, number, projection| {
+            let place = shards.place(number);
+            parts
+                .extend(shards.list[place.shard].location.is_remote().then_some((shards, place, projection)));
+        });
+        parts
     }
 
     /// Speeds up the look-ups of these items in their indexes, which are about to be made.
     pub(crate) fn warm<'a>(&self, items: impl Iterator<Item = &'a Item>, with_keys: bool) {
         let in_index = |item: &Item| {
-            let (Origin::Shards(shards), &Body::At(number)) = (&self.chains[item.chain].0.origin, &item.body)
+            let (Origin::Shards(shards), &Body::At(number)) =
+                (&self.chains[item.chain].chain.origin, &item.body)
             else {
                 return None;
             };
@@ -117,22 +162,18 @@ impl Pipeline {
 
     /// Adds the ranges that an item needs, and returns about how many bytes it takes in.
     pub(crate) fn add_reads(&self, item: &Item, reads: &mut Vec<LocalRead>) -> u64 {
-        let (chain, projection) = &self.chains[item.chain];
-        match (&chain.origin, &item.body) {
-            (Origin::Shards(shards), &Body::At(number)) if cached(chain, number).is_none() => {
-                shards.add_reads(number, projection, reads)
-            }
-            (_, Body::At(_)) => BYTES_OF_A_ROW,
-            _ => item.size,
-        }
+        let mut bytes = None;
+        self.each_stored(item, &mut |shards, number, projection| {
+            *bytes.get_or_insert(0) += shards.add_reads(number, projection, reads);
+        });
+        bytes.unwrap_or(if let Body::At(_) = item.body { BYTES_OF_A_ROW } else { item.size })
     }
 
     /// Returns each item's sample, and the stored bytes that it was made from. `finish` is a last stage for all.
-    /// Time that is spent in plain reads is added to `reading`.
     pub(crate) fn run<'a>(
         &self,
         items: impl Iterator<Item = &'a Item> + Clone,
-        (reads, reading): (&mut [LocalRead], &mut Duration),
+        (reads, reading): Io,
         is_wanted: &dyn Fn() -> bool,
         finish: impl FnOnce(&mut Chunk),
     ) -> Vec<(Result<Sample>, u64)> {
@@ -143,32 +184,33 @@ impl Pipeline {
         used.dedup();
         for number in used {
             let own = all_in_flight.iter_mut().zip(items.clone()).filter(|(_, item)| item.chain == number);
-            self.run_stages(&self.chains[number].0, own.map(|(in_flight, _)| in_flight).collect(), is_wanted);
+            let own = own.map(|(in_flight, _)| in_flight).collect();
+            self.run_stages(&self.chains[number], own, (reads, reading), is_wanted);
         }
         finish(&mut Chunk { all_in_flight: all_in_flight.iter_mut().collect(), is_wanted, turn: &self.turn });
         all_in_flight.into_iter().map(|in_flight| (in_flight.sample, in_flight.stored.size)).collect()
     }
 
-    fn load(&self, item: &Item, io: (&mut [LocalRead], &mut Duration)) -> InFlightSample {
-        let (chain, projection) = &self.chains[item.chain];
+    fn load(&self, item: &Item, io: Io) -> InFlightSample {
+        let planned @ PlannedChain { chain, projection, nested } = &self.chains[item.chain];
         let in_flight = |sample, number, size, step| InFlightSample {
             sample,
             stored: Stored { number, size },
             sample_seed: item.sample_seed,
+            requests: if nested.is_empty() { Vec::new() } else { item.requests.clone() },
             step,
         };
         match &item.body {
             Body::Held(sample) => in_flight(Ok(Sample::clone(sample)), 0, item.size, 1),
             Body::Bad(error) => in_flight(Err(error.clone()), 0, item.size, 1),
-            &Body::At(number) => match (cached(chain, number), &chain.origin) {
-                (Some((stage, (sample, size))), _) => {
-                    in_flight(sample.independent(), number, *size, stage + 2)
-                }
+            &Body::At(number) => match (planned.cached(number), &chain.origin) {
+                (Some((step, (sample, size))), _) => in_flight(sample.independent(), number, *size, step),
                 (None, Origin::Shards(shards)) => {
                     let sample = shards.sample(number, (projection, &item.requests), io);
                     let size = sample.as_ref().map_or(0, Sample::stored_size);
                     in_flight(sample, number, size, 1)
                 }
+                (None, Origin::Table(table)) => in_flight(table.sample(number, projection), number, 0, 1),
                 (None, _) => in_flight(Ok(Sample::new(number.to_string())), number, 0, 0),
             },
         }
@@ -176,35 +218,34 @@ impl Pipeline {
 
     fn run_stages(
         &self,
-        chain: &StageChain,
+        planned: &PlannedChain,
         mut all_in_flight: Vec<&mut InFlightSample>,
+        (reads, reading): Io,
         is_wanted: &dyn Fn() -> bool,
     ) {
-        fn at<'a>(all_in_flight: &'a mut [&mut InFlightSample], step: usize) -> Vec<&'a mut InFlightSample> {
+        let StageChain { origin, stages } = &planned.chain;
+        for step in 0..=stages.len() {
             let arrived = all_in_flight.iter_mut().filter(|in_flight| in_flight.step <= step);
-            arrived.map(|in_flight| &mut **in_flight).collect()
-        }
-        let turn = &*self.turn;
-        if let Origin::Rows(_, row) = &chain.origin {
-            let fetch =
-                |sample: &mut Sample, stored: Stored, _| (row.call)(stored.number).map(|row| *sample = row);
-            Chunk { all_in_flight: at(&mut all_in_flight, 0), is_wanted, turn }.each_calling(
-                &row.locks,
-                |_| true,
-                fetch,
-            );
-        }
-        for number in 0..chain.stages.len() {
-            let mut chunk = Chunk { all_in_flight: at(&mut all_in_flight, number + 1), is_wanted, turn };
-            chunk.apply(&chain.stages, number, self.is_for_specs);
+            let mut chunk =
+                Chunk { all_in_flight: arrived.map(|it| &mut **it).collect(), is_wanted, turn: &self.turn };
+            match (step.checked_sub(1).map(|stage| &stages[stage]), origin, planned.pipeline_at(step)) {
+                (None, Origin::Rows(_, row), _) => chunk.each_calling(
+                    &row.locks,
+                    |_| true,
+                    |sample, stored, _| (row.call)(stored.number).map(|row| *sample = row),
+                ),
+                (None, Origin::Packed(packed), Some(documents)) => {
+                    chunk
+                        .all_in_flight
+                        .into_iter()
+                        .for_each(|row| packed.fill(row, documents, (reads, reading), is_wanted));
+                }
+                (None, ..) => {}
+                (Some(Stage::Join(join)), _, Some(other)) => {
+                    join.apply(&mut chunk, origin, other, (reads, reading))
+                }
+                _ => chunk.apply(stages, step - 1, self.is_for_specs),
+            }
         }
     }
-}
-
-/// Returns the last cache of a chain that holds the sample, and the sample.
-fn cached(chain: &StageChain, number: u64) -> Option<(usize, &CachedSample)> {
-    chain.stages.iter().enumerate().rev().find_map(|(at, stage)| match stage {
-        Stage::Cache(cache) => Some((at, cache.get(number)?)),
-        _ => None,
-    })
 }

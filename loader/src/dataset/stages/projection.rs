@@ -9,7 +9,7 @@ use tarfeed_media::codec::{Format, may_have_seek_points};
 use tarfeed_shards::shard::MemberSelection;
 
 /// The set of members to read. It may take in more than is needed, and never less.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Projection {
     all: bool,
     /// The selected fields. Of each, the first alternative that a sample has is read.
@@ -18,6 +18,8 @@ pub(crate) struct Projection {
     json: bool,
     /// Whether seek points are of use.
     pictures: bool,
+    /// How many bytes at the start of each member will do, if not all are needed.
+    head_bytes: Option<u64>,
 }
 
 impl Projection {
@@ -33,12 +35,16 @@ impl Projection {
         Self { pictures, ..self }
     }
 
+    pub(crate) fn with_head_bytes(self, head_bytes: Option<u64>) -> Self {
+        Self { head_bytes, ..self }
+    }
+
     /// Returns what must go into `stage` for this to come out.
     pub(super) fn before(mut self, stage: &Stage) -> Self {
         self.pictures |= matches!(stage, Stage::Decode(decode) if !decode.leaves_images);
         match stage {
             _ if stage.sees_all() => return Self::all().with_pictures(self.pictures),
-            Stage::Decode(decode) => self.json |= decode.expands_json,
+            Stage::Decode(decode) => (self.json, self.head_bytes) = (self.json || decode.expands_json, None),
             Stage::Rename(rename) => {
                 let needed: Vec<_> = rename.pairs.iter().filter(|(new, _)| self.may_include(new)).collect();
                 // A first choice may be renamed away, after which the second is taken.
@@ -68,6 +74,10 @@ impl MemberSelection for Projection {
 
     fn may_learn(&self, name: &str, size: u64) -> bool {
         may_have_seek_points(name, size) != Some(false)
+    }
+
+    fn head_bytes(&self) -> Option<u64> {
+        self.head_bytes
     }
 
     fn includes<'a>(&self, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> bool {

@@ -15,6 +15,8 @@ pub(super) enum From {
 pub(crate) struct Rename {
     pub(super) pairs: Vec<(Str, From)>,
     keeps_others: bool,
+    /// Text that is equal for stages that do the same.
+    pub(super) recipe: String,
 }
 
 /// Returns whether a glob matches a field's name. `*.jpg` takes the field `jpg` too, as it would that field's member.
@@ -39,7 +41,8 @@ impl Rename {
             };
             Ok((new.as_str().into(), from))
         };
-        Ok(Self { pairs: pairs.iter().map(pair).collect::<Result<_>>()?, keeps_others })
+        let recipe = format!("rename{:?}", (pairs, keeps_others));
+        Ok(Self { pairs: pairs.iter().map(pair).collect::<Result<_>>()?, keeps_others, recipe })
     }
 
     pub(super) fn apply(&self, sample: &mut Sample) -> Result<()> {

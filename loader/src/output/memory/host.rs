@@ -26,21 +26,26 @@ impl BatchMemory for HostMemory {
         false
     }
 
-    fn pool(&self, row_bytes: usize, _: Option<&Conversion>, spares: usize) -> Result<Box<dyn BufferPool>> {
+    fn pool(&self, row_bytes: usize, spares: usize) -> Result<Box<dyn BufferPool>> {
         let (returns, spares) = crossbeam_channel::bounded(spares);
-        Ok(Box::new(HostPool { row_bytes, spares, returns: Arc::new(returns), mapped: 0.into() }))
+        Ok(Box::new(HostPool { row_bytes, spares, returns: Arc::new(returns), mapped: Arc::default() }))
     }
 }
 
+#[derive(Clone)]
 struct HostPool {
     row_bytes: usize,
     spares: Receiver<MmapMut>,
     returns: Arc<Sender<MmapMut>>,
     /// How many buffers it has mapped.
-    mapped: AtomicUsize,
+    mapped: Arc<AtomicUsize>,
 }
 
 impl BufferPool for HostPool {
+    fn for_rows(&self, _: usize, _: Option<&Conversion>) -> Box<dyn BufferPool> {
+        Box::new(self.clone())
+    }
+
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>> {
         let len = rows.saturating_mul(self.row_bytes);
         if len < MIN_MAPPED_BYTES {

@@ -28,18 +28,16 @@ pub trait BatchMemory: Send + Sync {
         None
     }
 
-    /// Returns a pool for one array of every batch, of which workers write `row_bytes` for each sample. It
+    /// Returns a pool for one array of every batch, of which workers write up to `row_bytes` for each sample. It
     /// should keep at least `spares` returned buffers. This must not wait.
-    fn pool(
-        &self,
-        row_bytes: usize,
-        conversion: Option<&Conversion>,
-        spares: usize,
-    ) -> Result<Box<dyn BufferPool>>;
+    fn pool(&self, row_bytes: usize, spares: usize) -> Result<Box<dyn BufferPool>>;
 }
 
 /// Hands out buffers, and takes them back when they are dropped.
 pub trait BufferPool: Send + Sync {
+    /// Returns a pool of the same buffers for rows that may be shorter, and that are then converted. This must not wait.
+    fn for_rows(&self, row_bytes: usize, conversion: Option<&Conversion>) -> Box<dyn BufferPool>;
+
     /// Returns a buffer for at least `rows` samples that nothing else reads or writes. It may wait for a
     /// device, but only a moment for the holder of another buffer.
     fn take(&self, rows: usize) -> Result<Box<dyn Buffer>>;

@@ -14,6 +14,7 @@ use openers::Openers;
 use requests::{Requests, WantedRange};
 use seek_pages::SeekPages;
 
+use super::pipeline::StoredPart;
 use super::{Item, Pipeline};
 use crate::dataset::ItemIter;
 use tarfeed_base::error::{Error, Result};
@@ -98,7 +99,7 @@ impl ReadAhead {
         if self.planned.items.is_empty() && self.lookahead.items.is_empty() && self.failure.is_none() {
             // The input may be slow, so it is read ahead only for the sake of remote items.
             match input.next()? {
-                Ok(item) if self.pipeline.remote(&item).is_some() => self.look_at(item),
+                Ok(item) if !self.pipeline.remote(&item).is_empty() => self.look_at(item),
                 other => return Some(other),
             }
         }
@@ -111,7 +112,7 @@ impl ReadAhead {
     }
 
     fn look_at(&mut self, item: Item) {
-        if let Some((shards, place, _)) = self.pipeline.remote(&item) {
+        for (shards, place, _) in self.pipeline.remote(&item) {
             self.openers.ask(shards, place.shard);
         }
         self.lookahead.push(item);
@@ -140,13 +141,14 @@ impl ReadAhead {
             self.look_further(input);
             let Some(front) = self.lookahead.items.front() else { break };
             let (mut size, mut requests) = (front.size, Vec::new());
-            if let Some((shards, place, projection)) = pipeline.remote(front) {
-                let shard = match shards.list[place.shard].get() {
-                    // If this fails, so will the worker, which can report it.
-                    None if self.planned.items.is_empty() => shards.shard(place.shard).ok(),
-                    None => break,
-                    open => open,
-                };
+            let parts = pipeline.remote(front);
+            let is_closed = |(shards, place, _): &StoredPart| shards.list[place.shard].get().is_none();
+            if !self.planned.items.is_empty() && parts.iter().any(is_closed) {
+                break;
+            }
+            for (shards, place, projection) in parts {
+                // If this fails, so will the worker, which can report it.
+                let shard = shards.shard(place.shard).ok();
                 let shard = shard.as_deref();
                 let members = shard.into_iter().flat_map(|shard| shard.needed(place.sample, projection));
                 for (member, extent) in members {
