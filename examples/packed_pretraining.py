@@ -29,7 +29,11 @@ if not args.tokens.exists():
             ids = [*tokenizer.encode(line["json"]["text"]), tokenizer.eos_token_id]
             writer.write({"__key__": f"{number:012}", "npy": np.array(ids, np.int32)})
 
-rows = tarfeed.open(args.tokens).rename({"input_ids": "npy"}).pack_sequences({"input_ids": 0}, args.length, split=True)
+rows = (
+    tarfeed.open(args.tokens)
+    .rename({"input_ids": "npy"})
+    .pack_sequences({"input_ids": 0}, args.length, split=True)
+)
 loader = tarfeed.Loader(rows, batch_size=8, shuffle=True, steps=args.steps, device="auto", format="torch")
 
 torch.manual_seed(0)

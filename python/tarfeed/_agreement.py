@@ -38,7 +38,9 @@ class Agreement:
         if "stream" in state:
             # A stream's ranks are dealt their shards before any stage, so those may have seeds of their own.
             order.pop("stages", None)
-        self._data = json.dumps([order.get(key) for key in ("shard_names", "shard_samples", "stages", "buckets")])
+        self._data = json.dumps(
+            [order.get(key) for key in ("shard_names", "shard_samples", "stages", "buckets")]
+        )
         self._seed_key = f"seed/{self._data}/{self._seed == 'none'}"
         _SEEDS[self._seed_key].add(self._seed)
 
@@ -46,8 +48,9 @@ class Agreement:
         """Ranks that were given by hand may be those of groups that read different data."""
         if not are_ranks_given and _first(f"data/{self._site}", self._data) != self._data:
             raise ValueError(
-                "another rank's Loader has other shards, another order of them, other stages or other buckets, and each "
-                "would read only a share of its own; give all ranks the same Dataset, or world_size=1 if you split it yourself"
+                "another rank's Loader has other shards, another order of them, other stages or other buckets, and "
+                "each would read only a share of its own; give all ranks the same Dataset, or world_size=1 if you "
+                "split it yourself"
             )
         if (seed := _first(self._seed_key, self._seed)) not in _SEEDS[self._seed_key]:
             raise ValueError(

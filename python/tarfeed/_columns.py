@@ -14,12 +14,16 @@ Report = Callable[[int, int], None]
 
 def of_spec(data: _native.Dataset, spec: Spec, masks: bool, report: Report) -> Any:
     values, bad = data.column(spec._field(), masks, report)
-    array = Delivery().from_native("column", values) if isinstance(values, _native.Array) else _objects(values)
+    array = (
+        Delivery().from_native("column", values) if isinstance(values, _native.Array) else _objects(values)
+    )
     return _masked(array, bad) if masks else array
 
 
-def of_function(samples: Iterator[Any], count: int, function: Callable[[Any], Any], masks: bool, report: Report) -> Any:
-    numpy, values, bad = require("numpy", "tarfeed"), [], []
+def of_function(
+    samples: Iterator[Any], count: int, function: Callable[[Any], Any], masks: bool, report: Report
+) -> Any:
+    numpy, values, bad = require("numpy", "tarfeed"), list[Any](), list[int]()
     for number in range(count):
         try:
             sample = next(samples)
@@ -32,7 +36,9 @@ def of_function(samples: Iterator[Any], count: int, function: Callable[[Any], An
         report(number + 1, count)
     try:
         # Text of a fixed width would give every sample the room of the longest.
-        good = _objects(values) if any(isinstance(one, str | bytes) for one in values) else numpy.asarray(values)
+        good = (
+            _objects(values) if any(isinstance(one, str | bytes) for one in values) else numpy.asarray(values)
+        )
     except ValueError:
         good = _objects(values)
     if not masks:
@@ -66,7 +72,9 @@ def chosen_numbers(choice: Any, count: int) -> bytes:
         )
     if array.dtype.kind == "b":
         if len(array) != count:
-            raise ValueError(f"the mask has {len(array)} entries for {count} samples; make it of a column of this Dataset")
+            raise ValueError(
+                f"the mask has {len(array)} entries for {count} samples; make it of a column of this Dataset"
+            )
         # A comparison with a bad sample's value is masked, and chooses nothing.
         array = numpy.flatnonzero(numpy.ma.filled(array, False))
     array = numpy.ma.compressed(array)
@@ -80,11 +88,19 @@ def numbers_of(name: str, column: Any, width: int, dtype: str) -> bytes:
     """A column of `width` numbers for each sample, as the bytes of this type."""
     numpy = require("numpy", "tarfeed")
     if numpy.ma.is_masked(column):
-        raise ValueError(f"{name} has masked entries, of bad samples; `take` the others first, or use {name}.filled(0)")
+        raise ValueError(
+            f"{name} has masked entries, of bad samples; `take` the others first, or use {name}.filled(0)"
+        )
     array = numpy.asarray(column)
-    if array.dtype.kind not in "iuf" or array.shape[1:] not in [(width,), *[()] * (width == 1)] or not array.ndim:
+    if (
+        array.dtype.kind not in "iuf"
+        or array.shape[1:] not in [(width,), *[()] * (width == 1)]
+        or not array.ndim
+    ):
         wanted = "one number" if width == 1 else "a height and a width"
-        raise TypeError(f"{name} is {array.dtype.name}{list(array.shape)}; give a column with {wanted} for each sample")
+        raise TypeError(
+            f"{name} is {array.dtype.name}{list(array.shape)}; give a column with {wanted} for each sample"
+        )
     with numpy.errstate(all="ignore"):
         converted = array.astype(dtype, copy=False)
     if converted.dtype.kind == "u" and (wrong := numpy.flatnonzero(converted != array)).size:

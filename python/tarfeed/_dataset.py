@@ -255,11 +255,15 @@ class Dataset:
         if on_error not in ("raise", "mask"):
             raise ValueError(f'on_error is {on_error!r}; use "raise" or "mask"')
         if not (isinstance(spec_or_fn, Spec) or callable(spec_or_fn)):
-            raise TypeError(f'column was given {spec_or_fn!r}; give a spec such as tarfeed.Int("cls"), or a function')
+            raise TypeError(
+                f'column was given {spec_or_fn!r}; give a spec such as tarfeed.Int("cls"), or a function'
+            )
         self._native.check_numbered("give a column")
         with _progress.reading("column", flag("progress", progress)) as report:
             if not isinstance(spec_or_fn, Spec):
-                samples = self._native.samples(self, fields=None if fields is None else names("fields", fields))
+                samples = self._native.samples(
+                    self, fields=None if fields is None else names("fields", fields)
+                )
                 return _columns.of_function(samples, len(self), spec_or_fn, on_error == "mask", report)
             if fields is not None:
                 raise ValueError("fields is for a function, and a spec names its own; leave it out")
@@ -297,7 +301,9 @@ class Dataset:
         if _tables.is_table(other):
             table = _tables.as_table(other)
             if on not in table.column_names:
-                raise ValueError(f"the table has no column {on!r}, only {table.column_names}; name that of the keys as on")
+                raise ValueError(
+                    f"the table has no column {on!r}, only {table.column_names}; name that of the keys as on"
+                )
             other = of_table(table)
         if not isinstance(other, Dataset):
             raise TypeError(
@@ -310,7 +316,13 @@ class Dataset:
         return wrap(native, graph, partial(Dataset.join, self, other, on=on), inputs=[self])
 
     def pack_sequences(
-        self, fields: Mapping[str, float], length: int, *, lengths: Any = None, split: bool = False, seed: int = 0
+        self,
+        fields: Mapping[str, float],
+        length: int,
+        *,
+        lengths: Any = None,
+        split: bool = False,
+        seed: int = 0,
     ) -> "Dataset":
         """An indexed Dataset whose samples are rows of `length` tokens, into which these samples are packed.
 
@@ -330,7 +342,9 @@ class Dataset:
         given = None if lengths is None else _columns.numbers_of("lengths", lengths, 1, "uint32")
         return self._packed(paddings, (whole("length", length), flag("split", split), seed_of(seed)), given)
 
-    def _packed(self, paddings: list[tuple[str, float]], rows: tuple[int, bool, int], lengths: bytes | None) -> "Dataset":
+    def _packed(
+        self, paddings: list[tuple[str, float]], rows: tuple[int, bool, int], lengths: bytes | None
+    ) -> "Dataset":
         with _progress.reading("lengths") as report:
             native = self._native.pack_sequences(paddings, rows, lengths, report)
         settings = {"fields": dict(paddings), "length": rows[0], "split": rows[1], "seed": rows[2]}

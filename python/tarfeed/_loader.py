@@ -125,7 +125,9 @@ class Loader:
         if self._destination.is_sharded and on_error == "skip":
             raise ValueError('a batch that skipping has shortened cannot be sharded; use on_error="replace"')
         if not isinstance(buckets, Buckets | None):
-            raise TypeError(f"buckets is of type {type(buckets).__name__}; give AspectBuckets or LengthBuckets")
+            raise TypeError(
+                f"buckets is of type {type(buckets).__name__}; give AspectBuckets or LengthBuckets"
+            )
         if buckets and self._destination.is_sharded:
             raise ValueError(
                 "with buckets the ranks' batches differ in shape, and cannot be one sharded array; give a device"

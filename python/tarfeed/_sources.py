@@ -175,7 +175,9 @@ def from_rows(rows: Sequence[Mapping[str, Any]] | Any, *, parallel: Parallel = N
         return of_table(_tables.as_table(rows))
     is_sequence = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
     if not is_sequence or isinstance(rows, Mapping | str | bytes) or hasattr(rows, "iloc"):
-        remedy = "give a list of dicts, one split of a Hugging Face DatasetDict, an Arrow table or a data frame"
+        remedy = (
+            "give a list of dicts, one split of a Hugging Face DatasetDict, an Arrow table or a data frame"
+        )
         raise TypeError(f"rows is of type {type(rows).__name__}; {remedy}")
     callbacks = Callbacks()
     row = callbacks.weak(_callbacks.getting_rows(rows), one_at_a_time(parallel, [rows]))

@@ -70,5 +70,7 @@ def _layout(array: Any) -> Layout:
         children = [(child.name, _layout(array.field(number))) for number, child in enumerate(kind)]
         return replace(common, kind="struct", children=children)
     if types.is_dictionary(kind):
-        return replace(common, kind="dictionary", dtype=str(kind.index_type), children=[("", _layout(array.dictionary))])
+        return replace(
+            common, kind="dictionary", dtype=str(kind.index_type), children=[("", _layout(array.dictionary))]
+        )
     return Layout(array, len(array))

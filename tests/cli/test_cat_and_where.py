@@ -36,7 +36,9 @@ def test_cat_writes_the_stored_bytes_and_keeps_a_terminal_safe(tmp_path):
     assert subprocess.run([TARFEED, "cat", shard, "1.txt"], stdout=terminal).returncode == 0
     shown = os.read(screen, 100)
     assert b"\x1b" not in shown and shown.startswith(b"red") and shown.endswith(b"[31m\tb\r\nc\r\n")
-    refused = subprocess.run([TARFEED, "cat", shard, "a.b/0.seg.png"], stdout=terminal, stderr=subprocess.PIPE)
+    refused = subprocess.run(
+        [TARFEED, "cat", shard, "a.b/0.seg.png"], stdout=terminal, stderr=subprocess.PIPE
+    )
     assert refused.returncode == 2 and b"a file or a pipe" in refused.stderr
     os.close(screen), os.close(terminal)
 
@@ -69,7 +71,10 @@ def test_cat_writes_the_stored_bytes_and_keeps_a_terminal_safe(tmp_path):
 def test_ls_and_pack_keep_the_same_samples(shards, tmp_path, conditions, expected):
     where = [part for condition in conditions for part in ("--where", condition)]
     for limit, wanted in (([], expected), (["-n", "1"], expected[:1])):
-        assert "".join(line.split("\t")[1] for line in command("ls", shards, *where, *limit).splitlines()) == wanted
+        assert (
+            "".join(line.split("\t")[1] for line in command("ls", shards, *where, *limit).splitlines())
+            == wanted
+        )
     command("pack", shards, tmp_path / "out", *where)
     assert counted(tarfeed.open(tmp_path / "out")) == list(map(int, expected))
 

@@ -54,6 +54,19 @@ def test_datasets(photos, capsys):
     assert capsys.readouterr().out == "7 (80, 90, 3)\n"
 
 
+def test_grouping(photos, tmp_path):
+    scores = write_tar(
+        tmp_path / "x.tar", [(f"{n:03}.json", b'{"aesthetic": %d}' % (n // 2)) for n in range(60)]
+    )
+    names = run_sample("docs/grouping.md", {"photos/": photos, "scores/": scores})
+    batches = list(names["loader"])
+    assert {batch["image"].shape[2:] for batch in batches} == {(384, 640), (512, 512), (640, 384)}
+    seen = [key for batch in batches for key in batch["__key__"]] + [
+        it["__key__"] for it in names["validation"]
+    ]
+    assert sorted(map(int, seen)) == list(range(12, 60)) and len(names["validation"]) == 5
+
+
 def test_writing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_sample("docs/fields.md", {}, examples=[(np.asarray(photo()), 3)])

@@ -77,12 +77,21 @@ def compare(data, fields, **settings):
 def test_gpu_decode_and_delivery_follow_each_batchs_bucket(tmp_path, decode):
     shard = shard_of(tmp_path, [jpeg(n, 20 + 7 * (n % 5), 20 + 9 * (n % 4)) for n in range(24)])
     steps = [augment.RandomErasing(0.5)]
-    fields = {"image": tarfeed.Image(size="bucket", flip=True, dtype="float32", augment=steps), "shape": tarfeed.Shape("jpg")}
-    settings = {"buckets": tarfeed.AspectBuckets([(8, 16), (20, 20), (12, 6)]), "batch_size": 3, "shuffle": True}
+    fields = {
+        "image": tarfeed.Image(size="bucket", flip=True, dtype="float32", augment=steps),
+        "shape": tarfeed.Shape("jpg"),
+    }
+    settings = {
+        "buckets": tarfeed.AspectBuckets([(8, 16), (20, 20), (12, 6)]),
+        "batch_size": 3,
+        "shuffle": True,
+    }
     with gpu_loader(shard, fields, decode=decode, **settings) as on_gpu:
         got = list(on_gpu)
         assert same(got, list(tarfeed.Loader(shard, fields, **settings)))
-        assert len({batch["image"].shape[2:] for batch in got}) == 3 and on_gpu.stats()["gpu_share"] == (decode == "gpu")
+        assert len({batch["image"].shape[2:] for batch in got}) == 3 and on_gpu.stats()["gpu_share"] == (
+            decode == "gpu"
+        )
 
 
 @pytest.mark.parametrize("seek_points", [True, False], ids=["indexed", "searched"])

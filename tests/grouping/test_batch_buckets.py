@@ -36,15 +36,30 @@ def steps_of(loaders):
 @pytest.mark.parametrize("seed", range(120))
 def test_ranks_share_the_models_batches_and_resume_on_any_other_number(seed):
     rng = random.Random(seed)
-    count, batch_size, shuffle, epochs = rng.randint(120, 200), rng.randint(3, 9), rng.random() < 0.8, rng.choice([None, 2])
+    count, batch_size, shuffle, epochs = (
+        rng.randint(120, 200),
+        rng.randint(3, 9),
+        rng.random() < 0.8,
+        rng.choice([None, 2]),
+    )
     tail = rng.choice([{}, {}, {}, {"drop_last": True}, {"pad_last": True}])
     data, (buckets, model) = rows(count), random_buckets(rng, count, batch_size)
     drops = "drop_last" in tail and isinstance(buckets, AspectBuckets)
-    expected = [batch for epoch in range(epochs or 1) for batch in bucket_batches(model, shuffle, seed, epoch, drops)]
-    settings = {"batch_size": batch_size, "buckets": buckets, "shuffle": shuffle, "seed": seed, "epochs": epochs} | tail
+    expected = [
+        batch for epoch in range(epochs or 1) for batch in bucket_batches(model, shuffle, seed, epoch, drops)
+    ]
+    settings = {
+        "batch_size": batch_size,
+        "buckets": buckets,
+        "shuffle": shuffle,
+        "seed": seed,
+        "epochs": epochs,
+    } | tail
 
     def loaders(ranks):
-        return [Loader(data, NUMBER, rank=rank, world_size=ranks, threads=1, **settings) for rank in range(ranks)]
+        return [
+            Loader(data, NUMBER, rank=rank, world_size=ranks, threads=1, **settings) for rank in range(ranks)
+        ]
 
     def check(steps, position):
         """Returns the position after the steps, each of which must be the next batches, whole or split."""
@@ -69,7 +84,9 @@ def test_ranks_share_the_models_batches_and_resume_on_any_other_number(seed):
     assert {len(loader) for loader in first} == {len(steps)}
     assert check(steps, 0) == len(expected) - len(expected) % ranks * ("drop_last" in tail)
     if not tail:
-        assert sorted(n for step in steps for batch in step for n in batch) == sorted([*range(count)] * (epochs or 1))
+        assert sorted(n for step in steps for batch in step for n in batch) == sorted(
+            [*range(count)] * (epochs or 1)
+        )
 
     stopped, cut = loaders(ranks), rng.choice([rng.randrange(len(steps)), len(steps) - 1])
     for loader in stopped:
@@ -81,12 +98,16 @@ def test_ranks_share_the_models_batches_and_resume_on_any_other_number(seed):
         later = loaders(later_ranks)
         for loader in later:
             loader.load_state_dict(state)
-        if not tail and sum(map(len, expected[position:])) < later_ranks * -((position - len(expected)) // later_ranks):
+        if not tail and sum(map(len, expected[position:])) < later_ranks * -(
+            (position - len(expected)) // later_ranks
+        ):
             with pytest.raises(ValueError, match="pad_last"):
                 steps_of(later)
             continue
         rest = steps_of(later)
-        assert check(rest, position) == len(expected) - (len(expected) - position) % later_ranks * ("drop_last" in tail)
+        assert check(rest, position) == len(expected) - (len(expected) - position) % later_ranks * (
+            "drop_last" in tail
+        )
         assert later_ranks != ranks or rest == steps[cut:]
 
 
@@ -167,7 +188,9 @@ def test_bad_pictures_follow_on_error_and_turned_ones_their_upright_shape(tmp_pa
     shard = write_tar(tmp_path / "x.tar", [(f"{n}.jpg", file) for n, file in enumerate(files)])
 
     def batches(**settings):
-        loader = Loader(shard, {"x": tarfeed.Image(size="bucket")}, batch_size=4, buckets=AspectBuckets(SIZES), **settings)
+        loader = Loader(
+            shard, {"x": tarfeed.Image(size="bucket")}, batch_size=4, buckets=AspectBuckets(SIZES), **settings
+        )
         return [("".join(batch["__key__"]), batch["x"].shape) for batch in loader]
 
     with pytest.raises(tarfeed.Error, match='"5"'):
@@ -199,7 +222,10 @@ def test_wrong_lengths_cost_padding_and_nothing_else():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (lambda: {"buckets": LengthBuckets([1, 9, 1, 1], budget=8)}, "sample 1 has the length 9.*raise the budget"),
+        (
+            lambda: {"buckets": LengthBuckets([1, 9, 1, 1], budget=8)},
+            "sample 1 has the length 9.*raise the budget",
+        ),
         (lambda: {"buckets": LengthBuckets([1, np.nan, 1, 1], budget=8)}, "NaN"),
         (lambda: {"buckets": LengthBuckets([1, -1, 1, 1], budget=8)}, "0 or more"),
         (lambda: {"buckets": LengthBuckets([1] * 4, budget=0)}, "positive"),
@@ -208,7 +234,15 @@ def test_wrong_lengths_cost_padding_and_nothing_else():
         (lambda: {"buckets": LengthBuckets(np.ma.masked_equal([1, 2, 3, 4], 2), budget=8)}, "masked"),
         (lambda: {"buckets": LengthBuckets([1] * 4, budget=8), "shuffle": "window"}, "shuffle=True"),
         (lambda: {"buckets": LengthBuckets([8] * 4, budget=8), "rank": 0, "world_size": 3}, "pad_last"),
-        (lambda: {"buckets": LengthBuckets([1] * 4, budget=8), "rank": 0, "world_size": 3, "drop_last": True}, "nothing"),
+        (
+            lambda: {
+                "buckets": LengthBuckets([1] * 4, budget=8),
+                "rank": 0,
+                "world_size": 3,
+                "drop_last": True,
+            },
+            "nothing",
+        ),
         (lambda: {"buckets": AspectBuckets([])}, "number of bucket sizes"),
         (lambda: {"buckets": AspectBuckets([(0, 4)])}, "at least 1"),
         (lambda: {"buckets": AspectBuckets((512, 512))}, "a list of"),

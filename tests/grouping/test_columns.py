@@ -41,7 +41,9 @@ def test_a_column_is_each_samples_value_whatever_is_cached(scored, seed):
                 whole[rng.randrange(20) :: rng.randint(1, 3)],
                 whole.take(rng.choices(range(30), k=rng.randint(0, 50))),
                 whole.random_split([0.8, 0.2], seed=seed)[0],
-                tarfeed.concat([whole[25:], whole.decode(), tarfeed.from_rows([{"__key__": "3", "json": META[3]}])]),
+                tarfeed.concat(
+                    [whole[25:], whole.decode(), tarfeed.from_rows([{"__key__": "3", "json": META[3]}])]
+                ),
             ]
         )
         rows = [META[n] for n in counted(data)]
@@ -50,7 +52,9 @@ def test_a_column_is_each_samples_value_whatever_is_cached(scored, seed):
         assert data.column(Text("json", "lang")).tolist() == [row["lang"] for row in rows]
         assert data.column(Shape("json", "ids")).tolist() == [[len(row["ids"])] for row in rows]
         assert data.column(Json("json", "ids")).tolist() == [row["ids"] for row in rows]
-        assert data.column(Int("json", "ids.4", default=-1)).tolist() == [4 if len(row["ids"]) > 4 else -1 for row in rows]
+        assert data.column(Int("json", "ids.4", default=-1)).tolist() == [
+            4 if len(row["ids"]) > 4 else -1 for row in rows
+        ]
 
 
 def test_only_the_field_is_fetched_and_then_nothing(tmp_path, web):
@@ -68,12 +72,25 @@ def test_the_cache_never_answers_for_other_data_specs_or_stages(tmp_path, cache)
         return data.column(spec)[0]
 
     for _ in range(2):
-        assert [only(data, spec) for spec in (Int("a"), Int("b"), Text("a"), Int("c", default=5))] == [1, 2, "1", 5]
+        assert [only(data, spec) for spec in (Int("a"), Int("b"), Text("a"), Int("c", default=5))] == [
+            1,
+            2,
+            "1",
+            5,
+        ]
         assert [only(data, Text("c", default=long + end))[-1] for end in "12"] == ["1", "2"]
         assert only(data.rename({"a": "b"}), Int("a")) == 2
         assert only(data.map(lambda sample: {"a": 7}), Int("a")) == 7
         assert only(tarfeed.open(shard, select_files="*.b"), Int("a;b")) == 2 and only(data, Int("a;b")) == 1
-        assert only(tarfeed.open(shard, rename_files=lambda name: name.replace("b", "a", 1) + "x" * ("a" in name)), Int("a")) == 2
+        assert (
+            only(
+                tarfeed.open(
+                    shard, rename_files=lambda name: name.replace("b", "a", 1) + "x" * ("a" in name)
+                ),
+                Int("a"),
+            )
+            == 2
+        )
     assert cached(cache) and not any(file.stat().st_mode & 0o077 for file in cached(cache))
     for file in cached(cache):
         file.write_bytes(file.read_bytes().replace(b"\1\1", b"\1\3"))
@@ -118,7 +135,11 @@ def test_shapes_are_pillows_and_numpys(tmp_path, backend):
         options = {"icc_profile": bytes(40_000)} if n % 5 == 1 else {"progressive": n % 2, "quality": 100}
         files.append(encode(photo(n, 20 + 11 * n, 300 - 7 * n), kind, exif=tags, **options))
     arrays = [np.zeros((n, 300), "f4", "CF"[n % 2]) for n in range(40)]
-    members = [(f"{n}.{name}", data) for n in range(40) for name, data in (("jpg", files[n]), ("npy", npy(arrays[n])))]
+    members = [
+        (f"{n}.{name}", data)
+        for n in range(40)
+        for name, data in (("jpg", files[n]), ("npy", npy(arrays[n])))
+    ]
     data = tarfeed.open(write_tar(tmp_path / "x.tar", members))
     pictures = [Image.open(io.BytesIO(file)) for file in files]
     assert data.column(Shape("jpg", exif=False)).tolist() == [[it.height, it.width] for it in pictures]
@@ -155,7 +176,11 @@ def test_a_bad_sample_is_named_or_masked(tmp_path, source):
 
 def test_functions_and_arrays(scored):
     data = tarfeed.open(scored).decode(expand_json=True)
-    assert data.column(lambda sample: sorted(sample), fields="lang")[0].tolist() == ["__key__", "__url__", "lang"]
+    assert data.column(lambda sample: sorted(sample), fields="lang")[0].tolist() == [
+        "__key__",
+        "__url__",
+        "lang",
+    ]
     assert data.column(lambda sample: (len(sample["ids"]), 1)).shape == (30, 2)
     assert data.column(lambda sample: sample["ids"]).tolist() == [row["ids"] for row in META]
     assert data.column(tarfeed.Array("ids", pad=-1, length=29))[2].tolist() == [0, 1] + [-1] * 27
@@ -187,7 +212,13 @@ def test_take_goes_as_numpy_does(ten):
     for shuffle in ("full", "window"):
         batch = tarfeed.Loader(data.take([9, 0, 0, 5]), batch_size=9, shuffle=shuffle).read()
         assert sorted(batch["__key__"]) == ["0", "0", "5", "9"]
-    for wrong, error in (([10], IndexError), ([-11], IndexError), ([True], ValueError), ([0.5], TypeError), (3, TypeError)):
+    for wrong, error in (
+        ([10], IndexError),
+        ([-11], IndexError),
+        ([True], ValueError),
+        ([0.5], TypeError),
+        (3, TypeError),
+    ):
         with pytest.raises(error):
             data.take(wrong)
 

@@ -23,13 +23,17 @@ SQUARES = NUMBER | {"square": Int("square")}
 def write_squares(folder, numbers, each=7):
     folder.mkdir()
     for start in range(0, len(numbers), each):
-        write_tar(folder / f"{start:04}.tar", [(f"{n}.square", b"%d" % n**2) for n in numbers[start : start + each]])
+        write_tar(
+            folder / f"{start:04}.tar", [(f"{n}.square", b"%d" % n**2) for n in numbers[start : start + each]]
+        )
     return tarfeed.open(folder)
 
 
 def pairs(data, **settings):
     loader = tarfeed.Loader(data, SQUARES, **{"batch_size": 16} | settings)
-    return [pair for batch in loader for pair in zip(batch["n"].tolist(), batch["square"].tolist(), strict=True)]
+    return [
+        pair for batch in loader for pair in zip(batch["n"].tolist(), batch["square"].tolist(), strict=True)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -42,9 +46,13 @@ def test_a_join_is_a_look_up_in_a_dict_and_changes_no_order(tmp_path, backend, s
         pa.table({"__key__": list(map(str, known)), "square": [n**2 for n in known]}),
         tarfeed.from_rows([{"__key__": str(n), "square": n**2} for n in known]),
     ]
-    left = rng.choice([left, left[::2], left.decode().cache(), tarfeed.mix([left, left[:2]], [1, 1]), left.map(dict)])
+    left = rng.choice(
+        [left, left[::2], left.decode().cache(), tarfeed.mix([left, left[:2]], [1, 1]), left.map(dict)]
+    )
     settings = {"shuffle": "full", "seed": seed, "epochs": 2, "threads": rng.randint(1, 3)}
-    expected = [(n, n**2) for n in flat(tarfeed.Loader(left, NUMBER, batch_size=16, **settings)) if n in known]
+    expected = [
+        (n, n**2) for n in flat(tarfeed.Loader(left, NUMBER, batch_size=16, **settings)) if n in known
+    ]
     for other in others:
         joined = left.join(other)
         for data in (joined, joined.cache(), pickle.loads(pickle.dumps(joined))):
@@ -56,7 +64,9 @@ def test_both_sides_are_fetched_ahead_and_only_what_is_named(tmp_path, web):
     command("index", write_numbers(tmp_path / "small", [300, 300]))
     write_squares(tmp_path / "right", list(range(600))[::-1], each=300)
     command("index", tmp_path / "right")
-    left, small, right = (tarfeed.open(f"{web.url}/{name}/manifest.json") for name in ("left", "small", "right"))
+    left, small, right = (
+        tarfeed.open(f"{web.url}/{name}/manifest.json") for name in ("left", "small", "right")
+    )
     for joined in (left.join(right), right[-16:].join(left)):
         web.take()
         assert sorted(pairs(joined)) == [(n, n**2) for n in range(16)] and sent(web.take()) < 400_000
@@ -90,12 +100,17 @@ def test_keys_that_repeat_are_refused(ten, tmp_path):
                 left.join(table)
         with pytest.raises(ValueError, match="another sample has this key"):
             repeating.map(dict).join(table)[0]
-        assert [it["square"] for it in repeating.map(lambda it: it | {"__key__": "7"}).join(table)] == [49] * 4
+        assert [it["square"] for it in repeating.map(lambda it: it | {"__key__": "7"}).join(table)] == [
+            49
+        ] * 4
     with pytest.raises(ValueError, match="both have the key"):
         tarfeed.open(ten).join(pandas.DataFrame({"key": [3, 4, 3]}), on="key")
     with pytest.raises(ValueError, match="another sample has this key"):
         list(tarfeed.concat([tarfeed.from_rows([{}]), tarfeed.from_rows([{}])]).join(table))
-    assert pairs(tarfeed.concat([tarfeed.open(ten)[:2], tarfeed.open(ten)[:2]]).join(table)) == [(0, 0), (1, 1)] * 2
+    assert (
+        pairs(tarfeed.concat([tarfeed.open(ten)[:2], tarfeed.open(ten)[:2]]).join(table))
+        == [(0, 0), (1, 1)] * 2
+    )
 
 
 def test_keys_that_never_match_are_shown_side_by_side(tmp_path):
@@ -112,8 +127,14 @@ def test_keys_that_never_match_are_shown_side_by_side(tmp_path):
 
 def test_a_field_of_both_sides_must_be_equal_if_it_is_read(tmp_path):
     left = tarfeed.open(write_tar(tmp_path / "a.tar", [("0.cls", b"1"), ("0.txt", b"short")]))
-    right = tarfeed.open(write_tar(tmp_path / "b.tar", [("0.cls", b"1"), ("0.txt", b"recaptioned"), ("0.npy", npy(np.ones(2)))]))
-    assert same(tarfeed.Loader(left.join(right), (Int("cls"), Array("npy")), batch_size=1).read()[1], np.ones((1, 2)))
+    right = tarfeed.open(
+        write_tar(
+            tmp_path / "b.tar", [("0.cls", b"1"), ("0.txt", b"recaptioned"), ("0.npy", npy(np.ones(2)))]
+        )
+    )
+    assert same(
+        tarfeed.Loader(left.join(right), (Int("cls"), Array("npy")), batch_size=1).read()[1], np.ones((1, 2))
+    )
     with pytest.raises(ValueError, match=r'"txt".*both sides.*rename'):
         tarfeed.Loader(left.join(right), (Text("txt"),), batch_size=1, on_error="skip").read()
     joined = left.join(right.rename({"new.txt": "txt"})).decode()
@@ -125,7 +146,11 @@ def test_img2datasets_tables_beside_its_shards(tmp_path):
     for shard in range(2):
         keys = [f"{shard:05}{n:04}" for n in range(5)]
         write_tar(tmp_path / f"{shard:05}.tar", [(f"{key}.jpg", key.encode()) for key in keys[::-2]])
-        rows = {"key": keys, "status": ["success", "failed"] * 2 + ["success"], "similarity": [0.5, None, 0.25, None, None]}
+        rows = {
+            "key": keys,
+            "status": ["success", "failed"] * 2 + ["success"],
+            "similarity": [0.5, None, 0.25, None, None],
+        }
         pyarrow.parquet.write_table(pa.table(rows), tmp_path / f"{shard:05}.parquet")
     table = pyarrow.parquet.read_table(sorted(tmp_path.glob("*.parquet")))
     for other in (table, table.to_pandas(), table.to_pandas().set_index("key")):
@@ -142,9 +167,16 @@ def test_img2datasets_tables_beside_its_shards(tmp_path):
 def test_arrows_types_come_as_pyarrow_gives_them():
     ints, texts = [1, None, 3, 100, 0, 7], ["a", "", None, "\u732b", "a", "b" * 50]
     lists = [[1, 2], None, [], [None, 5], [6], [7, 8, 9]]
-    columns = {str(kind): pa.array(ints, kind) for kind in (pa.int8(), pa.uint16(), pa.int32(), pa.uint64(), pa.float32())}
-    columns |= {str(kind): pa.array(texts, kind) for kind in (pa.string(), pa.large_string(), pa.string_view())}
-    columns |= {str(kind): pa.array(lists, kind) for kind in (pa.list_(pa.int32()), pa.large_list(pa.float64()))}
+    columns = {
+        str(kind): pa.array(ints, kind)
+        for kind in (pa.int8(), pa.uint16(), pa.int32(), pa.uint64(), pa.float32())
+    }
+    columns |= {
+        str(kind): pa.array(texts, kind) for kind in (pa.string(), pa.large_string(), pa.string_view())
+    }
+    columns |= {
+        str(kind): pa.array(lists, kind) for kind in (pa.list_(pa.int32()), pa.large_list(pa.float64()))
+    }
     columns |= {
         "huge": pa.array([2**64 - 1] * 6, pa.uint64()),
         "half": pa.array(np.arange(6, dtype="f2")),
@@ -153,7 +185,9 @@ def test_arrows_types_come_as_pyarrow_gives_them():
         "null": pa.nulls(6),
         "category": pa.array(texts).dictionary_encode(),
         "pairs": pa.array([[n, -n] if n != 2 else None for n in range(6)], pa.list_(pa.int16(), 2)),
-        "struct": pa.array([{"a": a, "b": [{"c": b}]} if a != 3 else None for a, b in zip(ints, texts, strict=True)]),
+        "struct": pa.array(
+            [{"a": a, "b": [{"c": b}]} if a != 3 else None for a, b in zip(ints, texts, strict=True)]
+        ),
         "date": pa.array([datetime.date(2020, 1, 1 + n) for n in range(6)]),
         "decimal": pa.array([decimal.Decimal(n) for n in range(6)]),
     }
@@ -171,7 +205,11 @@ def test_json_lines_may_be_named_json(tmp_path, read, name):
     (tmp_path / name).write_bytes((gzip.compress if name.endswith("gz") else bytes)(text.encode()))
     for source in (tmp_path / name, tmp_path / f"*{name[1:]}"):
         data = read(source).decode()
-        assert [it["json"]["n"] for it in data] == [it["json"]["n"] for it in pickle.loads(pickle.dumps(data))] == [0, 1, 2]
+        assert (
+            [it["json"]["n"] for it in data]
+            == [it["json"]["n"] for it in pickle.loads(pickle.dumps(data))]
+            == [0, 1, 2]
+        )
 
 
 def test_one_json_document_is_no_lines(tmp_path):

@@ -19,14 +19,23 @@ def tokens(document, length):
 
 
 def documents(lengths, kind="rows", folder=None):
-    rows = [{"ids": tokens(n, length), "mask": [token % 2 == 0 for token in range(length)]} for n, length in enumerate(lengths)]
+    rows = [
+        {"ids": tokens(n, length), "mask": [token % 2 == 0 for token in range(length)]}
+        for n, length in enumerate(lengths)
+    ]
     if kind == "lines":
         (folder / "x.jsonl").write_text("\n".join(map(json.dumps, rows)))
         return tarfeed.open(folder / "x.jsonl").decode(expand_json=True)
     if kind == "tar":
         types = {"ids": ["u2", "i4", ">i8"], "mask": ["?", "u1", "?"]}
-        members = [(f"{n}.{name}.npy", npy(np.array(row[name], types[name][n % 3]))) for n, row in enumerate(rows) for name in row]
-        return tarfeed.open(write_tar(folder / "x.tar", members)).rename({name: f"{name}.npy" for name in types})
+        members = [
+            (f"{n}.{name}.npy", npy(np.array(row[name], types[name][n % 3])))
+            for n, row in enumerate(rows)
+            for name in row
+        ]
+        return tarfeed.open(write_tar(folder / "x.tar", members)).rename(
+            {name: f"{name}.npy" for name in types}
+        )
     return tarfeed.from_rows(pa.Table.from_pylist(rows) if kind == "table" else rows)
 
 
@@ -34,17 +43,29 @@ def documents(lengths, kind="rows", folder=None):
 def test_rows_are_the_models_and_resume_on_any_ranks(tmp_path, seed):
     rng = random.Random(seed)
     length, split = rng.randint(4, 40), seed % 2 == 1
-    lengths = [min(int(rng.lognormvariate(2, 1)), 99 if split else length) for _ in range(rng.randint(100, 200))]
+    lengths = [
+        min(int(rng.lognormvariate(2, 1)), 99 if split else length) for _ in range(rng.randint(100, 200))
+    ]
     data = documents(lengths, ["rows", "lines", "tar", "table"][seed // 2 % 4], tmp_path)
-    packed = data.pack_sequences({"ids": -1, "mask": False}, length, split=split, seed=seed, lengths=rng.choice([None, lengths]))
+    packed = data.pack_sequences(
+        {"ids": -1, "mask": False}, length, split=split, seed=seed, lengths=rng.choice([None, lengths])
+    )
     model = packed_rows(lengths, length, split, seed)
     assert len(packed) == len(model)
     for row, expected in zip(pickle.loads(pickle.dumps(packed)), model, strict=True):
         padding, owners = length - len(expected), [document for document, _ in expected]
-        assert same(row["ids"], np.array([100 * document + token for document, token in expected] + [-1] * padding))
+        assert same(
+            row["ids"], np.array([100 * document + token for document, token in expected] + [-1] * padding)
+        )
         assert same(row["mask"], np.array([token % 2 == 0 for _, token in expected] + [False] * padding))
-        assert same(row["position_ids"], np.array([at - owners.index(own) for at, own in enumerate(owners)] + [0] * padding))
-        assert same(row["segment_ids"], np.array([len(set(owners[: at + 1])) for at in range(len(owners))] + [0] * padding))
+        assert same(
+            row["position_ids"],
+            np.array([at - owners.index(own) for at, own in enumerate(owners)] + [0] * padding),
+        )
+        assert same(
+            row["segment_ids"],
+            np.array([len(set(owners[: at + 1])) for at in range(len(owners))] + [0] * padding),
+        )
 
     def loaders(ranks):
         settings = {"batch_size": 3, "shuffle": True, "world_size": ranks, "threads": 1}
@@ -57,7 +78,9 @@ def test_rows_are_the_models_and_resume_on_any_ranks(tmp_path, seed):
     rests = list(map(list, later))
     assert len(set(map(len, rests))) == 1
     seen = np.concatenate([ids for rest in [batches, *rests] for (ids,) in rest])
-    assert sorted(seen[seen >= 0].tolist()) == [token for n, own in enumerate(lengths) for token in tokens(n, own)]
+    assert sorted(seen[seen >= 0].tolist()) == [
+        token for n, own in enumerate(lengths) for token in tokens(n, own)
+    ]
 
 
 @pytest.mark.parametrize(("median", "length"), [(150, 2048), (400, 2048), (600, 4096)])
@@ -77,7 +100,9 @@ def test_a_mix_of_packed_datasets_mixes_by_tokens():
 @pytest.mark.parametrize("kind", ["rows", "tar"])
 @pytest.mark.parametrize("wrong", [0, 2, 4])
 def test_lengths_that_prove_wrong_are_never_skipped(tmp_path, kind, wrong):
-    packed = documents([2, 3, 4], kind, tmp_path).pack_sequences({"ids": 0}, 5, lengths=[2, wrong, 4], split=True)
+    packed = documents([2, 3, 4], kind, tmp_path).pack_sequences(
+        {"ids": 0}, 5, lengths=[2, wrong, 4], split=True
+    )
     with pytest.raises(ValueError, match=f'"1".*has 3 values, and was packed as a document of {wrong}'):
         list(Loader(packed, batch_size=2, on_error="skip"))
 
@@ -93,7 +118,9 @@ def test_a_state_of_other_rows_is_refused():
 
 def test_a_map_before_it_draws_anew_in_each_epoch_and_alike_for_all_pieces():
     data = documents([9] * 4).map(lambda sample: {"ids": [sample["__seed__"]] * 9})
-    loader = Loader(data.pack_sequences({"ids": 0}, 4, split=True), (Array("ids"),), batch_size=9, shuffle=True)
+    loader = Loader(
+        data.pack_sequences({"ids": 0}, 4, split=True), (Array("ids"),), batch_size=9, shuffle=True
+    )
     first, second = (set(ids.ravel().tolist()) for _ in range(2) for (ids,) in loader)
     assert len(first) == len(second) == 4 and not first & second
 
@@ -112,7 +139,9 @@ def test_remote_documents_are_fetched_ahead(tmp_path, web):
     command("index", write_tar(tmp_path / "x.tar", [(f"{n}.npy", npy(np.full(5, n))) for n in range(500)]))
     packed = tarfeed.open(f"{web.url}/x.tar").pack_sequences({"npy": -1}, 50)
     web.take()
-    assert sum(batch["npy"].sum() for batch in Loader(packed, batch_size=8, shuffle=True)) == 5 * sum(range(500))
+    assert sum(batch["npy"].sum() for batch in Loader(packed, batch_size=8, shuffle=True)) == 5 * sum(
+        range(500)
+    )
     assert len(web.take()) < 10
 
 

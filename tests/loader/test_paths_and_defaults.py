@@ -43,7 +43,9 @@ def test_a_default_stands_for_a_missing_field_a_missing_place_and_null(tmp_path,
 
 def test_a_picture_may_have_no_boxes():
     data = tarfeed.from_rows([{"jpg": encode(photo())}])
-    _, _, valid = only_batch(data, tarfeed.Image(size=8), Boxes("json", "boxes", like="0", length=2, default=[]))
+    _, _, valid = only_batch(
+        data, tarfeed.Image(size=8), Boxes("json", "boxes", like="0", length=2, default=[])
+    )
     assert valid.tolist() == [[False, False]]
 
 
@@ -72,7 +74,10 @@ def test_arrays_inside_npz_and_safetensors(tmp_path):
     data = tarfeed.open(write_tar(tmp_path / "x.tar", [(f"0.{name}", file) for name, file in files.items()]))
     for source in ("npz", "safetensors"):
         for path, array in arrays.items():
-            assert same(list(only_batch(data, Array(source, path), Shape(source, path))), [array[None], np.array([array.shape])])
+            assert same(
+                list(only_batch(data, Array(source, path), Shape(source, path))),
+                [array[None], np.array([array.shape])],
+            )
     assert same(only_batch(data.decode(), Array("one.safetensors"))[0], arrays["ids"][None])
     with pytest.raises(tarfeed.Error, match="truncated"):
         only_batch(data, Array("cut.safetensors", "ids"))

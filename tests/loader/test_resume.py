@@ -138,7 +138,7 @@ def test_a_state_that_is_damaged_or_too_new_is_refused(ten):
     loader = tarfeed.Loader(ten, batch_size=2, shuffle="window")
     good = loader.state_dict()
     cases = {
-        "upgrade tarfeed": good | {"version": 2},
+        "upgrade tarfeed": good | {"version": 3},
         '"version"': {"model": good},
         '"position"': good | {"position": -1},
         '"steps"': good | {"steps": 2**64},

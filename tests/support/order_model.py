@@ -62,7 +62,9 @@ def aspect_buckets(shapes, sizes, batch_size):
         return distances.index(min(distances))
 
     chosen = [nearest(*shape) for shape in shapes]
-    return [([n for n, own in enumerate(chosen) if own == bucket], batch_size) for bucket in range(len(sizes))]
+    return [
+        ([n for n, own in enumerate(chosen) if own == bucket], batch_size) for bucket in range(len(sizes))
+    ]
 
 
 def length_buckets(lengths, budget, batch_size):

@@ -21,7 +21,8 @@ pub(super) struct CropSegment {
 }
 
 pub(super) fn segments(frame: &Frame, layout: &Layout, points: &[Point]) -> Vec<CropSegment> {
-    let (mut segments, mut next) = (Vec::<CropSegment>::new(), 0);
+    let expected = layout.rows.len() * (2 + layout.columns.len() * points.len() / frame.mcus);
+    let (mut segments, mut next) = (Vec::<CropSegment>::with_capacity(expected), 0);
     for row in layout.rows.clone() {
         let Range { mut start, end } = layout.columns;
         let first = row * frame.mcus_across;

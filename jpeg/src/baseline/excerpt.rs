@@ -76,8 +76,10 @@ impl Decoder {
                 }
             };
 
-        let (mut segments, mut ranges, mut dropped) = (Vec::new(), Vec::<Range<usize>>::new(), 0);
-        for crop::CropSegment { at, end, next_bit } in crop::segments(&frame, &layout, &scan.points) {
+        let under_crop = crop::segments(&frame, &layout, &scan.points);
+        let (mut segments, mut dropped) = (Vec::with_capacity(under_crop.len()), 0);
+        let mut ranges = Vec::<Range<usize>>::with_capacity(layout.rows.len());
+        for crop::CropSegment { at, end, next_bit } in under_crop {
             let (end_bit, mcus) = (next_bit.unwrap_or(scan.bits.len()), end - at.mcu);
             let (bytes, last_end) =
                 (at.bit / 8..end_bit.div_ceil(8), ranges.last().map_or(0, |last| last.end));
