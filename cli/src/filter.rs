@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use tarfeed::{Column, Dataset, Field, Json, OnError, Text, Value, internal};
+use tarfeed::{Column, Dataset, Field, Json, OnError, Sample, Text, Value, internal};
 
 use crate::terminal::{progress_bar, usage};
 
@@ -36,7 +36,7 @@ struct Condition {
     text: String,
     /// The text as a number, unless it is none or was in quotes.
     number: Option<Number>,
-    /// Whether any sample has had a value of that name.
+    /// Whether any sample has had a value that it can compare.
     is_found: bool,
 }
 
@@ -82,7 +82,8 @@ impl Condition {
     fn spec(&self, fields: &BTreeSet<String>) -> Field {
         let cuts = self.name.rmatch_indices('.').map(|(at, _)| (&self.name[..at], &self.name[at + 1..]));
         let is_field = |name: &str| fields.contains(name) || fields.contains(&name.to_lowercase());
-        if is_field(&self.name) && internal::extension(&self.name) != METADATA || self.name == "__key__" {
+        if is_field(&self.name) && internal::extension(&self.name) != METADATA || Sample::is_label(&self.name)
+        {
             return Text::new(&self.name).default("").into();
         }
         let (field, path) =
@@ -90,12 +91,16 @@ impl Condition {
         Json::new(field).path(path).default(Value::Null).into()
     }
 
-    /// Returns whether it holds. It does not for a value that is missing, or that is no number where one is wanted.
-    fn holds(&self, value: &Value) -> bool {
+    /// Returns whether it holds, or `None` for a value that cannot be compared with its own.
+    fn holds(&self, value: &Value) -> Option<bool> {
         let as_number = |own: Option<Number>| own?.compare(self.number?);
         let order = match (value, self.number) {
             (Value::Text(text), None) => Some(text.trim().cmp(&self.text)),
-            (Value::Text(text), Some(_)) => as_number(Number::parse(text)),
+            (Value::Text(text), Some(_)) => match Number::parse(text) {
+                // Other text is neither less nor greater than a number, but it is unequal.
+                None if self.accepts[0] == self.accepts[2] => Some(Ordering::Less),
+                number => as_number(number),
+            },
             (Value::BigInt(digits), _) => as_number(Number::parse(digits)),
             (&Value::Int(whole), _) => as_number(Some(Number(whole as f64, Some(whole.into())))),
             (&Value::Float(real), _) => as_number(Some(Number(real, None))),
@@ -105,7 +110,7 @@ impl Condition {
             (&Value::Bool(flag), Some(_)) => as_number(Some(Number(f64::from(flag), None))),
             _ => None,
         };
-        order.is_some_and(|order| self.accepts[(order as isize + 1) as usize])
+        order.map(|order| self.accepts[(order as isize + 1) as usize])
     }
 }
 
@@ -129,20 +134,21 @@ impl Filter {
                     Value::Text(text) => text.is_empty() && matches!(spec, Field::Text(_)),
                     other => matches!(other, Value::Null | Value::List(_) | Value::Map(_)),
                 };
-                condition.is_found |= !is_missing;
-                *is_kept &= !is_missing && condition.holds(value);
+                let holds = condition.holds(value).filter(|_| !is_missing);
+                condition.is_found |= holds.is_some();
+                *is_kept &= holds == Some(true);
             }
         }
         Ok(Some((0..len).filter(|&number| kept[number as usize]).collect()))
     }
 
-    /// Refuses a condition whose name no sample has had, which is most likely misspelt.
+    /// Refuses a condition that no sample could be compared with, which is most likely mistyped.
     pub(crate) fn check_found(&self) -> Result<()> {
         self.conditions.iter().find(|condition| !condition.is_found).map_or(
             Ok(()),
-            |Condition { name, .. }| {
-                let remedy = "name a field or a place in its JSON, which `tarfeed cat SOURCE KEY.json` shows";
-                Err(usage(format!("no sample has a number or a text at {name:?}"), remedy))
+            |Condition { name, text, .. }| {
+                let remedy = "check both against what `tarfeed cat SOURCE KEY.json` shows";
+                Err(usage(format!("no sample has a value at {name:?} that compares with {text:?}"), remedy))
             },
         )
     }

@@ -32,7 +32,8 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Buffer {
 
 fn bytes(buffer: &Option<Buffer>) -> &[u8] {
     match buffer {
-        // SAFETY: the buffer is kept alive and has this many bytes there, and Arrow's arrays are never changed.
+        // SAFETY: the buffer is kept alive and has this many bytes there, and Arrow's arrays are immutable by contract.
+        // A data frame's are not, so the package copies those.
         Some(Buffer { address, size: size @ 1.., .. }) => unsafe {
             std::slice::from_raw_parts(*address as *const u8, *size)
         },

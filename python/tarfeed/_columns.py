@@ -34,18 +34,28 @@ def of_function(
         else:
             values.append(function(sample))
         report(number + 1, count)
-    try:
-        # Text of a fixed width would give every sample the room of the longest.
-        good = (
-            _objects(values) if any(isinstance(one, str | bytes) for one in values) else numpy.asarray(values)
-        )
-    except ValueError:
-        good = _objects(values)
+    good = _stacked(values)
     if not masks:
         return good
     array = numpy.zeros((count, *good.shape[1:]), good.dtype)
     array[numpy.delete(numpy.arange(count), bad)] = good
     return _masked(array, bad)
+
+
+def _stacked(values: list[Any]) -> Any:
+    """The values as numbers or arrays where that keeps them, and otherwise as objects."""
+    numpy = require("numpy", "tarfeed")
+    # Text of a fixed width would give every sample the room of the longest.
+    if any(isinstance(one, str | bytes) for one in values):
+        return _objects(values)
+    try:
+        array = numpy.asarray(values)
+    except ValueError:
+        return _objects(values)
+    # NumPy rounds to floats where only some whole numbers need 64 bits, as hashes do.
+    if array.dtype.kind == "f" and values and all(isinstance(one, int | numpy.integer) for one in values):
+        return numpy.array(list(map(int, values)), "uint64") if min(values) >= 0 else _objects(values)
+    return array
 
 
 def _objects(values: list[Any]) -> Any:
@@ -65,6 +75,8 @@ def chosen_numbers(choice: Any, count: int) -> bytes:
     if isinstance(choice, set | frozenset):
         choice = sorted(choice)
     array = numpy.asanyarray(list(choice) if isinstance(choice, Iterator) else choice)
+    # A column of Shape has a second axis.
+    array = array[:, 0] if array.dtype.kind == "b" and array.shape[1:] == (1,) else array
     if array.ndim != 1 or (array.size and array.dtype.kind not in "biu"):
         raise TypeError(
             f"take was given {array.dtype.name}{list(array.shape)}; "
@@ -89,7 +101,7 @@ def numbers_of(name: str, column: Any, width: int, dtype: str) -> bytes:
     numpy = require("numpy", "tarfeed")
     if numpy.ma.is_masked(column):
         raise ValueError(
-            f"{name} has masked entries, of bad samples; `take` the others first, or use {name}.filled(0)"
+            f"{name} has masked entries, of bad samples; `take` the others, and make the column of those"
         )
     array = numpy.asarray(column)
     if (

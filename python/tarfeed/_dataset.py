@@ -60,6 +60,10 @@ class Dataset:
             raise IndexError(f"there is no sample {number} among {len(self)}")
         return self._native.sample(number % len(self), self._epochs.chosen, self._epochs.next_seed())
 
+    def __contains__(self, key: object) -> bool:
+        """Whether a sample has this key. Anything but a string is looked for among the samples."""
+        return self._native.number_of(key) is not None if isinstance(key, str) else key in iter(self)
+
     def __iter__(self) -> Iterator[Sample]:
         """Each pass is the next epoch. Samples are made ahead, and the iterator can go on after a bad one."""
         return self._native.samples(self, epoch=self._epochs.begin_pass())
@@ -307,8 +311,8 @@ class Dataset:
             other = of_table(table)
         if not isinstance(other, Dataset):
             raise TypeError(
-                f"other is of type {type(other).__name__}; give a Dataset, an Arrow table or a data frame, "
-                "or use associate for a dict"
+                f"other is a {type(other).__module__}.{type(other).__name__}; give a tarfeed.Dataset, an Arrow table or "
+                "a data frame; from_rows makes the first of other rows, and associate takes a dict"
             )
         with _progress.reading("keys") as report:
             native = self._native.join(other._native, text("on", on), report)

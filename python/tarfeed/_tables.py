@@ -32,7 +32,17 @@ def is_table(value: Any) -> bool:
 
 
 def as_table(value: Any) -> Any:
-    table = require("pyarrow", "a table or a data frame").table(value)
+    pyarrow = require("pyarrow", "a table or a data frame")
+    try:
+        if hasattr(value, "iloc"):
+            # Arrow would share the frame's memory, and so see later changes.
+            table = pyarrow.Table.from_pandas(value.copy(), preserve_index=any(value.index.names))
+        else:
+            table = pyarrow.table(value)
+    except pyarrow.ArrowException as error:
+        raise ValueError(
+            f"the frame is no Arrow table ({error}); drop that column, or give it one type"
+        ) from error
     if repeated := {name for name in table.column_names if table.column_names.count(name) > 1}:
         raise ValueError(f"the table has several columns named {min(repeated)!r}; rename or drop all but one")
     return table
@@ -43,6 +53,10 @@ def native_table(table: Any) -> _native.Dataset:
     return _native.Dataset.from_table(len(table), columns)
 
 
+def _is_in_order(axes: list[int]) -> bool:
+    return axes == sorted(axes)
+
+
 def _layout(array: Any) -> Layout:
     import pyarrow
     from pyarrow import types
@@ -50,6 +64,21 @@ def _layout(array: Any) -> Layout:
     views = {"string_view": pyarrow.large_string(), "binary_view": pyarrow.large_binary()}
     array = array.cast(views[str(array.type)]) if str(array.type) in views else array
     kind = array.type
+    if isinstance(kind, pyarrow.FixedShapeTensorType) and kind.shape and _is_in_order(kind.permutation or []):
+        flat = _layout(array.storage)
+        for size in reversed(kind.shape[1:]):
+            flat = replace(
+                flat,
+                children=[
+                    (
+                        "",
+                        Layout(
+                            None, flat.children[0][1].length, "list", list_size=size, children=flat.children
+                        ),
+                    )
+                ],
+            )
+        return replace(flat, list_size=kind.shape[0])
     validity, numbers, data = [*array.buffers(), None, None][:3]
     offsets = "int64" if str(kind).startswith("large_") else "int32"
     common = Layout(array, len(array), offset=array.offset, validity=validity, numbers=numbers, dtype=offsets)

@@ -22,9 +22,14 @@ pub fn is_named_so(path: &Path) -> bool {
         || compression.is_some() && name.ends_with(JSON)
 }
 
+/// Returns whether a file is named `.json`, plain or compressed.
+pub(crate) fn is_named_json(path: &Path) -> bool {
+    Compression::of_name(path.as_os_str().as_encoded_bytes()).1.ends_with(JSON)
+}
+
 /// Returns whether a file that has been taken for a shard is JSON Lines.
 pub fn is_shard_of_lines(path: &Path) -> bool {
-    is_named_so(path) || path.as_os_str().as_encoded_bytes().to_ascii_lowercase().ends_with(JSON)
+    is_named_so(path) || is_named_json(path)
 }
 
 /// Returns whether JSON text has a whole value on its first line and more after that, as no single document has.
@@ -64,11 +69,13 @@ pub(crate) struct Lines<R> {
     offset: u64,
     lines: u64,
     records: u64,
+    /// Whether the file's name leaves open that it is one JSON document.
+    may_be_document: bool,
 }
 
 impl<R: BufRead> Lines<R> {
-    pub(crate) fn new(reader: R) -> Self {
-        Self { reader, line: Vec::new(), offset: 0, lines: 0, records: 0 }
+    pub(crate) fn new(reader: R, may_be_document: bool) -> Self {
+        Self { reader, line: Vec::new(), offset: 0, lines: 0, records: 0, may_be_document }
     }
 
     /// Returns how much has been read.
@@ -102,6 +109,10 @@ impl<R: BufRead> Lines<R> {
                 continue;
             }
             self.records += 1;
+            if self.may_be_document && self.records == 1 && self.line[range.start] == b'[' {
+                let remedy = "load it and give that to from_rows; if each line is a sample, name it .jsonl";
+                return Err(Error::usage("it is a JSON list, and no JSON Lines", remedy));
+            }
             if let Err(fault) = check_syntax(content.trim_ascii_end()) {
                 let cause = format!("line {} is not valid JSON ({fault})", self.lines);
                 damage.pass_over(

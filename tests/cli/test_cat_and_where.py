@@ -61,6 +61,7 @@ def test_cat_writes_the_stored_bytes_and_keeps_a_terminal_safe(tmp_path):
         (["lang=en"], "0"),
         (["lang == 'en us'"], "2"),
         (["lang!=en"], "12"),
+        (["lang!=1"], "012"),
         ([f"id={2**60 + 1}"], "1"),
         (["size.w>9"], "1"),
         (["safe=true", "cls>0"], "2"),
@@ -91,7 +92,8 @@ def test_pack_filters_loose_files_by_their_table(tmp_path):
 @pytest.mark.parametrize(
     ("condition", "message"),
     [
-        ("scor>0.5", 'a number or a text at "scor"'),
+        ("scor>0.5", 'a value at "scor"'),
+        ("id>0,5", 'compares with "0,5"'),
         ("score", "one of = !="),
         ("score>0.1 and lang=en", "another --where"),
         ("score>5", "none of the 4 samples"),

@@ -91,6 +91,9 @@ def test_the_cache_never_answers_for_other_data_specs_or_stages(tmp_path, cache)
             )
             == 2
         )
+    for name in (shard, tmp_path / "link.tar"):
+        name.exists() or name.symlink_to(shard)
+        assert only(tarfeed.open(name), Text("__url__")) == str(name)
     assert cached(cache) and not any(file.stat().st_mode & 0o077 for file in cached(cache))
     for file in cached(cache):
         file.write_bytes(file.read_bytes().replace(b"\1\1", b"\1\3"))
@@ -185,8 +188,13 @@ def test_functions_and_arrays(scored):
     assert data.column(lambda sample: sample["ids"]).tolist() == [row["ids"] for row in META]
     assert data.column(tarfeed.Array("ids", pad=-1, length=29))[2].tolist() == [0, 1] + [-1] * 27
     assert data.column(tarfeed.Bytes("json"))[1] == json.dumps(META[1]).encode()
-    with pytest.raises(ValueError, match="Shape"):
-        data.column(tarfeed.Image(size=8))
+    assert data.column(lambda sample: 2**63 - 2 + len(sample["ids"])).tolist() == [
+        2**63 - 2 + n for n in range(30)
+    ]
+    assert counted(data.take(data.column(Shape("ids")) < 2)) == [0, 1]
+    for spec in (tarfeed.Image(size=8), tarfeed.Array("ids", pad=0)):
+        with pytest.raises(ValueError, match="Shape"):
+            data.column(spec)
 
 
 def test_a_slow_column_shows_its_progress_and_hears_ctrl_c(ten):
@@ -226,6 +234,7 @@ def test_take_goes_as_numpy_does(ten):
 def test_a_sample_is_found_by_its_key(tmp_path):
     data = tarfeed.open(write_numbers(tmp_path, [700, 0, 900]))
     assert all(data[str(n)]["cls"] == b"%d" % n for n in range(1600))
+    assert "1599" in data and "1600" not in data
     assert data.take([5, 5])["5"]["cls"] == b"5"
     assert data.map(lambda sample: sample | {"__key__": "k" + sample["__key__"]})["k8"]["cls"] == b"8"
     with pytest.raises(KeyError, match="column"):

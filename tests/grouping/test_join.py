@@ -216,3 +216,53 @@ def test_one_json_document_is_no_lines(tmp_path):
     (tmp_path / "x.json").write_text(json.dumps([{"n": 0}, {"n": 1}], indent=1))
     with pytest.raises(tarfeed.Error, match="from_rows"):
         tarfeed.open(tmp_path / "x.json")
+
+
+def test_json_beside_shards_never_adds_samples(tmp_path, read):
+    for name in "ab":
+        (tmp_path / f"{name}.json").write_text('{"n": 0}\n{"n": 1}\n')
+    command("index", tmp_path / "*.json")
+    assert len(list(read(tmp_path / "*.json"))) == len(list(read(tmp_path / "manifest.json"))) == 4
+    (tmp_path / "c.json").write_text('{"n": 2}\n')
+    with pytest.raises(ValueError, match=r"c\.json.*one JSON value"):
+        read(tmp_path / "*.json")
+
+    (folder := tmp_path / "lines").mkdir()
+    (folder / "0.jsonl").write_text("1\n2\n")
+    (folder / "stats.json.gz").write_bytes(gzip.compress(b'[{"n": 0}, {"n": 1}]'))
+    assert len(list(read(folder))) == len(list(read(folder / "*"))) == 2
+    with pytest.raises(ValueError, match=r"a JSON list.*from_rows"):
+        list(read(folder / "stats.json.gz"))
+
+
+def test_a_field_that_was_meant_as_the_key_is_not_passed_over():
+    left, right = pa.table({"id": [2, 0, 1]}), pa.table({"id": [0, 1, 2], "square": [0, 1, 4]})
+    with pytest.raises(ValueError, match="matches by the sample's key"):
+        tarfeed.from_rows(left).join(right, on="id").column(Int("square"))
+    keyed = tarfeed.from_rows(left.append_column("__key__", left["id"]))
+    assert keyed.join(right, on="id").column(Int("square")).tolist() == [4, 0, 1]
+
+
+def test_frames_are_copied_and_tensors_keep_their_shape(ten):
+    frame = pandas.DataFrame({"square": np.arange(10) ** 2}).rename_axis("key")
+    joined = tarfeed.open(ten).join(frame, on="key")
+    frame.loc[3, "square"] = -1
+    assert joined["3"]["square"] == 9
+    with pytest.raises(ValueError, match="one type"):
+        tarfeed.from_rows(pandas.DataFrame({"x": [1, "a"]}))
+    tensors = np.arange(72).reshape(3, 2, 4, 3)
+    table = pa.table(
+        {
+            "x": pa.ExtensionArray.from_storage(
+                pa.fixed_shape_tensor(pa.int64(), [2, 4, 3]),
+                pa.array(tensors.reshape(3, -1).tolist(), pa.list_(pa.int64(), 24)),
+            )
+        }
+    )
+    assert same(tarfeed.from_rows(table[1:]).column(Array("x")), tensors[1:])
+    assert same(
+        tarfeed.from_rows(pa.table({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)})).column(
+            Array("x")
+        ),
+        tensors,
+    )

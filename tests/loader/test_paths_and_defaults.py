@@ -89,3 +89,10 @@ def test_lengths_are_reported_after_their_array():
     assert padded.shape == (3, 2, 5) and same(lengths, n)
     with pytest.raises(ValueError, match="give pad"):
         Array("x", report_length=True)
+
+
+def test_a_batch_of_defaults_has_the_type_of_the_data():
+    data = tarfeed.from_rows([{}] * 4 + [{"x": np.ones(2, "f2")}] * 20)
+    assert {x.dtype.name for (x,) in tarfeed.Loader(data, (Array("x", default=[0, 0]),), batch_size=2)} == {
+        "float16"
+    }

@@ -90,12 +90,10 @@ impl Dataset {
         if on == KEY && self.chains().iter().all(StageChain::keeps_stored_keys) {
             return self.open_shards().map(|()| Keys::Stored);
         }
-        let column =
-            |field: Field| self.column_with_gaps(&field, OnError::Raise, progress).map(|(column, _)| column);
-        let keys = column(Text::new(on).into()).or_else(|error| match error.kind() {
-            ErrorKind::Sample => column(Int::new(on).into()).map_err(|_| error),
-            _ => Err(error),
-        });
+        let are_numbers =
+            self.slice(..1, 1)?.column(Text::new(on)).is_err_and(|it| it.kind() == ErrorKind::Sample);
+        let field = if are_numbers { Int::new(on).into() } else { Text::new(on).into() };
+        let keys = self.column_with_gaps(&field, OnError::Raise, progress).map(|(column, _)| column);
         match keys.map_err(|error| error.about("the keys to look up"))? {
             Column::Array(numbers) => Keys::listed(numbers.as_slice::<i64>()?.iter().map(i64::to_string)),
             Column::Values(keys) => {

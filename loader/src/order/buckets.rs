@@ -272,12 +272,13 @@ impl Batches {
     }
 
     /// Returns the members that may stand in for one of a bucket. Where it has too few good ones, any picture can be cut
-    /// to its size, and any shorter sample fits its budget.
+    /// to its size, and any shorter sample fits its budget. The last bucket has only longer ones to turn to.
     pub(crate) fn stand_ins(&self, bucket: usize, looks_further: bool) -> Range<usize> {
         let own = self.buckets[bucket].members.clone();
         match (looks_further, self.are_by_length) {
             (false, _) => own,
-            (true, true) => own.start..self.members.len(),
+            (true, true) if own.end < self.members.len() => own.start..self.members.len(),
+            (true, true) => self.buckets[bucket.saturating_sub(1)].members.start..own.end,
             (true, false) => 0..self.members.len(),
         }
     }

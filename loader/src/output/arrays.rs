@@ -84,6 +84,11 @@ impl ArrayField {
         Self { report_length, ..self }
     }
 
+    /// Returns whether its shape follows from the batch's longest sample.
+    pub(crate) fn pads_to_longest(&self) -> bool {
+        self.pad.is_some() && self.length.is_none()
+    }
+
     fn has_axis(&self) -> bool {
         self.pad.is_some() || self.length.is_some()
     }
@@ -106,7 +111,11 @@ impl ArrayField {
             Some(dtype) => Arc::new(array.converted(dtype)?),
             None => array,
         };
-        let piece = SampleArray { array, is_guessed: !matches!(value, Value::Array(_)) };
+        let piece = SampleArray {
+            array,
+            is_guessed: !matches!(value, Value::Array(_)),
+            is_default: self.inside.is_default(value),
+        };
         if self.has_axis() && !self.is_blank(&piece) {
             self.check_length(piece.array.shape())?;
         }
@@ -156,8 +165,13 @@ impl ArrayField {
         })
     }
 
-    /// Returns the pattern to go by when nothing but empty lists has been found.
+    /// Returns the pattern to go by when nothing but empty lists and defaults has been found.
     fn blank_pattern(&self) -> Pattern {
+        if let Some(pattern) =
+            self.inside.default.as_ref().and_then(|it| self.pattern(&[&self.take(it).ok()?]))
+        {
+            return pattern;
+        }
         let dtype = self.holding_pad(self.dtype.unwrap_or(DType::I64), true);
         Pattern { dtype, shape: Vec::from_iter(self.has_axis().then_some(0)), has_channels_first: false }
     }
@@ -181,7 +195,7 @@ impl ArrayField {
         first: &Pattern,
     ) -> Result<(DType, Vec<usize>)> {
         let (model, mut dtype, mut shape) = match self.model(pieces.iter().enumerate()) {
-            Some((row, SampleArray { array, is_guessed: false })) => {
+            Some((row, SampleArray { array, is_guessed: false, .. })) => {
                 (row, array.dtype(), array.shape().to_vec())
             }
             Some((row, SampleArray { array, .. })) => (row, first.dtype, array.shape().to_vec()),
@@ -190,7 +204,7 @@ impl ArrayField {
         dtype = self.dtype.unwrap_or(dtype);
         let axis = self.axis_of(&shape).filter(|_| self.has_axis());
         let mut longest = 0;
-        for (row, SampleArray { array, is_guessed }) in
+        for (row, SampleArray { array, is_guessed, .. }) in
             pieces.iter().enumerate().filter(|(_, it)| !self.is_blank(it))
         {
             let is_alike = |at: usize| array.shape()[at] == shape[at] || Some(at) == axis;
@@ -333,8 +347,15 @@ impl Output for ArrayOutput {
 
     fn learn(&self, parts: &mut dyn Iterator<Item = &Ragged>) -> bool {
         self.first.get().is_some() || {
-            let arrays: Vec<_> =
-                parts.filter_map(|part| if let Ragged::Array(it) = part { Some(it) } else { None }).collect();
+            let arrays: Vec<_> = parts
+                .filter_map(|part| {
+                    if let Ragged::Array(it @ SampleArray { is_default: false, .. }) = part {
+                        Some(it)
+                    } else {
+                        None
+                    }
+                })
+                .collect();
             self.spec.pattern(&arrays).map(|pattern| self.first.set(Box::new(pattern))).is_some()
         }
     }

@@ -44,6 +44,11 @@ impl Inside {
         Self { source: FieldSelector::new(source), path: None, default: None }
     }
 
+    /// Returns whether a value that was found is the default, and not the sample's own.
+    pub(super) fn is_default(&self, found: &Value) -> bool {
+        self.default.as_ref().is_some_and(|default| std::ptr::eq(default, found))
+    }
+
     /// Refuses a default that is not `wanted`, which completes "give ...".
     pub(super) fn check_default(&self, wanted: &str, is_fit: impl FnOnce(&Value) -> bool) -> Result<()> {
         match &self.default {

@@ -71,9 +71,9 @@ impl Shape {
         }
         match self.inside.path.is_none().then(|| shape_of_file(entry, self.exif)).transpose()?.flatten() {
             Some(shape) => Ok(shape),
-            None => self.inside.take_numeric(entry, |value| match &self.inside.default {
-                Some(default) if std::ptr::eq(value, default) => Ok(sides(default).unwrap_or_default()),
-                _ => value.to_array().map(|array| array.shape().to_vec()),
+            None => self.inside.take_numeric(entry, |value| match self.inside.is_default(value) {
+                true => Ok(sides(value).unwrap_or_default()),
+                false => value.to_array().map(|array| array.shape().to_vec()),
             }),
         }
     }

@@ -147,6 +147,8 @@ pub(crate) struct SampleArray {
     pub(super) array: Arc<Array>,
     /// Whether it was a list, whose type was a guess that other samples may overrule.
     pub(super) is_guessed: bool,
+    /// Whether it is the spec's default, which says nothing of the data.
+    pub(super) is_default: bool,
 }
 
 /// The rows that one sample has in the arrays of a batch.

@@ -26,6 +26,7 @@ pub(crate) struct Scan<'a> {
     /// Whether the file to scan is an unpacked copy of the shard.
     pub(crate) is_unpacked: bool,
     pub(crate) is_of_lines: bool,
+    pub(crate) is_named_json: bool,
     pub(crate) filter: &'a Filter,
     pub(crate) progress: ProgressFn<'a>,
 }
@@ -80,7 +81,8 @@ impl Scan<'_> {
     }
 
     fn lines(self, reader: impl Read, size: u64, damage: &mut DamagePolicy) -> Result<Vec<u8>> {
-        let (mut lines, mut reported) = (Lines::new(BufReader::with_capacity(256 << 10, reader)), 0);
+        let (mut lines, mut reported) =
+            (Lines::new(BufReader::with_capacity(256 << 10, reader), self.is_named_json), 0);
         let mut tables = Tables::default();
         let field = tables.add_field(lines::FIELD)?;
         let mut read = || {

@@ -266,6 +266,7 @@ mod tests {
         }
         let (archive, filter) = (builder.into_inner().unwrap(), Default::default());
         let scan = Scan {
+            is_named_json: false,
             file_version: FileVersion::default(),
             is_unpacked: true,
             is_of_lines: false,

@@ -43,10 +43,12 @@ impl ColumnCache {
                 remote.is_versioned().then(|| remote.object.identity().as_bytes().into())
             }
         };
+        // One shard may be opened under several names.
+        let url = recipe.contains("__url__").then_some(&shard.name);
         let path = name.zip(shards.opener.filter.identity()).and_then(|(name, filter)| {
             let version =
                 [&name, shard.file_version().as_bytes(), shard.index.members_hash().as_bytes()].concat();
-            self.0.path(&version, &format!("{filter}\0{recipe}"))
+            self.0.path(&version, &format!("{filter}\0{recipe}\0{url:?}"))
         });
         Ok(path.map(|path| ColumnFile { cache: &self.0, path }))
     }

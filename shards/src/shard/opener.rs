@@ -98,7 +98,14 @@ impl Opener {
 
         let mut scan = || {
             let (is_unpacked, is_of_lines) = (compressed.is_some(), lines::is_shard_of_lines(&name));
-            let scan = Scan { file_version, is_unpacked, is_of_lines, filter: &self.filter, progress };
+            let scan = Scan {
+                file_version,
+                is_unpacked,
+                is_of_lines,
+                is_named_json: lines::is_named_json(&name),
+                filter: &self.filter,
+                progress,
+            };
             match (
                 compressed.as_ref().map(|compressed| compressed.unpack(&stored_at, progress)),
                 &stored_at,

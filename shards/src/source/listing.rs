@@ -42,6 +42,9 @@ pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
         let shards = if is_on_the_way { shards_among(entries(&file)?)? } else { file_or_folder(file)? };
         found.extend(shards.into_iter().filter(|file| seen.insert(file.clone())));
     }
+    if !pattern.contains(manifest::SUFFIX) {
+        leave_out_json(&mut found);
+    }
     if found.is_empty() { Err(unmatched(path)) } else { check_no_copies(&found).map(|()| found) }
 }
 
@@ -75,6 +78,9 @@ pub(super) fn objects(object: &Object, may_be_folder: bool) -> Result<Vec<Locati
             check_finished(file)?;
         }
         found.retain(|file| matches(file));
+        if !path.contains(manifest::SUFFIX) {
+            leave_out_json(&mut found);
+        }
         found.sort();
         check_no_copies(&found)?;
         if found.is_empty() {
@@ -99,8 +105,16 @@ fn shards_among(mut found: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     // Beside tar shards, JSON Lines are more likely to describe them than to be samples.
     let has_tars = found.iter().any(|file| is_named_tar(file));
     found.retain(|file| if has_tars { is_named_tar(file) } else { lines::is_named_so(file) });
+    leave_out_json(&mut found);
     found.sort();
     check_no_copies(&found).map(|()| found)
+}
+
+/// Leaves out `.json.gz` and the like if there are other shards, which those are more likely to describe.
+fn leave_out_json(found: &mut Vec<PathBuf>) {
+    if !found.iter().all(|file| lines::is_named_json(file)) {
+        found.retain(|file| !lines::is_named_json(file));
+    }
 }
 
 /// Refuses a listing in which this file shows that shards are still to come.

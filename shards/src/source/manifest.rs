@@ -23,7 +23,8 @@ pub(super) const VERSION: u64 = 1;
 const LARGEST: u64 = 1 << 30;
 /// How much of a file is read to see whether it is JSON Lines, before all the rest is.
 const FIRST_LINES: u64 = 1 << 20;
-const REMEDY: &str = "correct it, or write a new one with `tarfeed index`";
+const REMEDY: &str =
+    "correct it, or write a new one with `tarfeed index`; a file of samples can be named .jsonl";
 
 /// A whole wids file, or one of its `datasets`.
 #[derive(Deserialize)]
@@ -75,13 +76,33 @@ pub(super) fn name_and_split(source: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// Returns the shards that a `.json` source stands for: those that it lists, or itself if it is JSON Lines.
-pub(super) fn shards_of(location: &Location, split: Option<&str>, storage: &Storage) -> Result<Vec<Listed>> {
-    let manifest = Manifest::fetch(location, storage, split.is_none())?;
-    if split.is_none() && lines::begins_as_lines(&manifest.bytes) {
-        return Ok(vec![Listed { location: location.clone(), samples: None }]);
+/// Returns the shards that some files stand for. A `.json` file is JSON Lines, or else a manifest.
+pub(super) fn shards_of(files: Vec<Location>, split: Option<&str>, storage: &Storage) -> Result<Vec<Listed>> {
+    let (mut shards, mut manifests) = (Vec::new(), Vec::new());
+    for location in &files {
+        let fetched =
+            is_named_so(location).then(|| Manifest::fetch(location, storage, split.is_none())).transpose()?;
+        match fetched.filter(|manifest| split.is_some() || !lines::begins_as_lines(&manifest.bytes)) {
+            Some(manifest) => manifests.push(manifest),
+            None => shards.push(Listed { location: location.clone(), samples: None }),
+        }
     }
-    listed_in(&manifest, split)
+    if shards.is_empty() {
+        let lists =
+            manifests.iter().map(|manifest| listed_in(manifest, split)).collect::<Result<Vec<_>>>()?;
+        return Ok(lists.into_iter().flatten().collect());
+    }
+    // A glob has matched shards and more. Their own manifest would list them again.
+    let is_wids = |it: &&Manifest| {
+        it.parse::<BTreeMap<String, IgnoredAny>>().is_ok_and(|keys| keys.contains_key("shardlist"))
+    };
+    match manifests.iter().find(|manifest| !is_wids(manifest)) {
+        Some(other) => Err(other.misused(
+            "is one JSON value, and the other files that match have one on each line",
+            "if it is a sample, name them all .jsonl; if not, narrow the pattern".into(),
+        )),
+        None => Ok(shards),
+    }
 }
 
 pub(super) fn read(location: &Location, storage: &Storage) -> Result<Vec<Listed>> {

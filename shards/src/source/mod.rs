@@ -59,10 +59,6 @@ impl Named {
         }
     }
 
-    fn uncounted(location: Location) -> Self {
-        Self::Stored(Listed { location, samples: None })
-    }
-
     fn into_stored(self) -> Result<Listed> {
         let Self::Stored(listed) = self else {
             let cause = "standard input and pipe: sources cannot be indexed";
@@ -154,14 +150,7 @@ impl Resolver {
                 listing::objects(object, may_be_folder && !manifest::is_named_so(&location))?
             }
         };
-        for location in found {
-            match manifest::is_named_so(&location) {
-                true => shards.extend(
-                    manifest::shards_of(&location, split, &self.storage)?.into_iter().map(Named::Stored),
-                ),
-                false => shards.push(Named::uncounted(location)),
-            }
-        }
+        shards.extend(manifest::shards_of(found, split, &self.storage)?.into_iter().map(Named::Stored));
         Ok(())
     }
 }

@@ -165,7 +165,7 @@ impl Streams {
             }
         };
         Ok(if is_lines {
-            OpenStream::Lines(Lines::new(reader))
+            OpenStream::Lines(Lines::new(reader, lines::is_named_json(&self.shards[shard].0)))
         } else {
             OpenStream::Tar(Box::new(SampleGrouper::new(reader, self.filter.clone())))
         })

@@ -42,6 +42,12 @@ impl Dataset {
                 "give them to a Loader, or use Shape for a picture's size",
             ));
         }
+        if matches!(field, Field::Array(array) if array.pads_to_longest()) {
+            return Err(Error::usage(
+                "a column of padded arrays needs their length",
+                "give length, which Shape can tell",
+            ));
+        }
         let scan = Scan { field, progress, total, done: 0.into(), first_fault: None.into() };
         let on_error = if on_error == OnError::Raise { on_error } else { OnError::Skip };
         // The seed of a `map` follows from its sample's place in what is read, which must not depend on the cache.

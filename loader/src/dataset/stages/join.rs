@@ -15,7 +15,7 @@ const SEED_SALT: u64 = u64::from_be_bytes(*b"partners");
 pub(crate) struct Join {
     pub(crate) other: Dataset,
     /// The field of the other dataset that has its keys.
-    on: Str,
+    pub(super) on: Str,
     table: KeyTable,
     /// The other dataset's samples whose key several stored samples have.
     ambiguous: HashSet<u64>,
@@ -52,6 +52,28 @@ impl Join {
         if is_aligned { Some(own) } else { self.table.find(&self.other, key).map(|found| found.number) }
     }
 
+    pub(super) fn aligned_item(&self, item: &Item) -> Option<Item> {
+        let Body::At(own) = item.body else { return None };
+        (Some(own) < self.other.len()).then(|| self.other.item(own, 0))
+    }
+
+    /// Refuses a sample that has a field `on` with another key in it, since that is surely what was to be matched.
+    fn check_own_field(&self, sample: &Sample) -> Result<()> {
+        let Some(own) = sample.entry(&self.on) else { return Ok(()) };
+        let key = sample.key.as_encoded_bytes();
+        let is_key = match native(own)? {
+            Value::Text(text) => text.as_bytes() == key,
+            Value::Bytes(bytes) => bytes.read(|bytes| bytes.trim_ascii() == key)?,
+            Value::Int(number) => sample.key.to_str().is_some_and(|key| key.parse() == Ok(number)),
+            _ => false,
+        };
+        let remedy = "to match by this field, make it the key in `map`, or name a table's column __key__";
+        is_key.then_some(()).ok_or_else(|| {
+            Error::usage("`join` matches by the sample's key, and this field differs from it", remedy)
+                .in_field(&self.on)
+        })
+    }
+
     /// Returns the item that an item will most likely be joined with, which can then be fetched ahead.
     pub(super) fn expected_partner(&self, origin: &Origin, body: &Body) -> Option<Item> {
         let &Body::At(own) = body else { return None };
@@ -66,6 +88,7 @@ impl Join {
     pub(super) fn apply(&self, chunk: &mut Chunk, origin: &Origin, other: &Pipeline, io: Io) {
         let (is_stored, mut partners) = (matches!(origin, Origin::Shards(_)), Vec::new());
         chunk.each(|sample, stored, _| {
+            self.check_own_field(sample)?;
             let partner = self.partner(sample.key.as_encoded_bytes(), stored.number).ok_or_else(|| {
                 Error::bad_sample(
                     "the joined data does not have its key",
@@ -109,7 +132,7 @@ impl Join {
                 None => sample.entries.push(theirs),
                 Some(_) if theirs.progress == Progress::Unread || theirs.name == self.on => {}
                 Some(own) if own.progress == Progress::Unread => sample.put(theirs),
-                Some(own) if are_equal(own, &theirs)? => {}
+                Some(own) if are_same(&native(own)?, &native(&theirs)?)? => {}
                 Some(_) => {
                     let cause = "both sides of the join have this field, and they differ";
                     return Err(Error::usage(cause, "`rename` it on one side first").in_field(&theirs.name));
@@ -120,12 +143,11 @@ impl Join {
     }
 }
 
-fn are_equal(one: &SampleField, other: &SampleField) -> Result<bool> {
-    let native = |field: &SampleField| match &field.value {
+fn native(field: &SampleField) -> Result<Value> {
+    match &field.value {
         Value::Foreign(object) => object.to_native(),
         value => Ok(value.clone()),
-    };
-    are_same(&native(one)?, &native(other)?)
+    }
 }
 
 fn are_same(one: &Value, other: &Value) -> Result<bool> {

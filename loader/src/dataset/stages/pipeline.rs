@@ -147,7 +147,7 @@ impl Pipeline {
     }
 
     /// Speeds up the look-ups of these items in their indexes, which are about to be made.
-    pub(crate) fn warm<'a>(&self, items: impl Iterator<Item = &'a Item>, with_keys: bool) {
+    pub(crate) fn warm<'a>(&self, items: impl Iterator<Item = &'a Item> + Clone, with_keys: bool) {
         let in_index = |item: &Item| {
             let (Origin::Shards(shards), &Body::At(number)) =
                 (&self.chains[item.chain].chain.origin, &item.body)
@@ -157,7 +157,21 @@ impl Pipeline {
             let Place { shard, sample } = shards.place(number);
             Some((&shards.list[shard].pinned()?.index, sample))
         };
-        Index::warm(&items.map_while(in_index).collect::<Vec<_>>(), with_keys);
+        let Some(PlannedChain { chain, nested, .. }) =
+            items.clone().next().map(|first| &self.chains[first.chain])
+        else {
+            return;
+        };
+        Index::warm(&items.clone().map_while(in_index).collect::<Vec<_>>(), with_keys || !nested.is_empty());
+        // A join first compares the key of the partner with the same number.
+        for Nested { step, pipeline, .. } in nested {
+            if let Some(Stage::Join(join)) = step.checked_sub(1).map(|stage| &chain.stages[stage]) {
+                pipeline.warm(
+                    items.clone().filter_map(|item| join.aligned_item(item)).collect::<Vec<_>>().iter(),
+                    true,
+                );
+            }
+        }
     }
 
     /// Adds the ranges that an item needs, and returns about how many bytes it takes in.

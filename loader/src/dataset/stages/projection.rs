@@ -4,7 +4,7 @@ use glob::Pattern;
 
 use super::Stage;
 use super::rename::{From, matches};
-use tarfeed_base::value::FieldSelector;
+use tarfeed_base::value::{FieldSelector, KEY};
 use tarfeed_media::codec::{Format, may_have_seek_points};
 use tarfeed_shards::shard::MemberSelection;
 
@@ -57,6 +57,7 @@ impl Projection {
                     }
                 }
             }
+            Stage::Join(join) if join.on.as_str() != KEY => self.sources.push(FieldSelector::new(&join.on)),
             _ => {}
         }
         self
