@@ -12,8 +12,8 @@ use tarfeed::{Decode, OnError, Packing, Reading, Sample, Value};
 use crate::call_lock::Callback;
 use crate::errors::{for_sample, to_python};
 use crate::fields::Field;
-use crate::grouping::with_progress;
 use crate::open::{self, Options};
+use crate::progress::with_progress;
 use crate::{arrow, batch, interpreter, logging, values};
 
 /// The longest single wait. Python handles Ctrl-C only between waits.

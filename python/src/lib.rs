@@ -28,6 +28,7 @@ mod logging;
 mod names;
 mod open;
 mod process;
+mod progress;
 mod shipped;
 mod values;
 mod writer;

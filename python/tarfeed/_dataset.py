@@ -62,7 +62,9 @@ class Dataset:
 
     def __contains__(self, key: object) -> bool:
         """Whether a sample has this key. Anything but a string is looked for among the samples."""
-        return self._native.number_of(key) is not None if isinstance(key, str) else key in iter(self)
+        if isinstance(key, str):
+            return self._native.number_of(key) is not None
+        return any(sample == key for sample in self)
 
     def __iter__(self) -> Iterator[Sample]:
         """Each pass is the next epoch. Samples are made ahead, and the iterator can go on after a bad one."""

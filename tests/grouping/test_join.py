@@ -88,12 +88,12 @@ def test_a_missing_key_or_a_bad_partner_is_a_bad_sample_with_its_place(ten, tmp_
 
 def test_keys_that_repeat_are_refused(ten, tmp_path):
     for name in "ab":
-        write_tar(tmp_path / f"{name}.tar", [("0.cls", b"0"), ("1.cls", b"1")])
+        write_tar(tmp_path / f"{name}.tar", [(f"{n:09}.cls", b"0") for n in (0, 1)])
         (tmp_path / f"{name}.jsonl").write_text("1\n2\n")
-    table = pa.table({"__key__": ["0", "1", "7"], "square": [0, 1, 49]})
+    table = pa.table({"__key__": ["0", "1", "7", "000000000", "000000001"], "square": [0, 1, 49, 0, 1]})
     for pattern in ("*.tar", "*.jsonl"):
         repeating = tarfeed.open(tmp_path / pattern)
-        with pytest.raises(ValueError, match=r'samples 0 \(in .*a\..*\) and 2 .* the key "0"'):
+        with pytest.raises(ValueError, match=r'samples 0 \(in .*a\..*\) and 2 .* the key "0+"'):
             tarfeed.open(ten).join(repeating)
         for left in (repeating, tarfeed.mix([repeating[:2], repeating[2:]], [9, 1])):
             with pytest.raises(ValueError, match="another sample has this key"):

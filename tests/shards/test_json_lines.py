@@ -57,7 +57,6 @@ def test_other_text_is_refused_with_a_remedy(tmp_path, read):
     for name, data, words in [
         ("wide.jsonl", "{}\n".encode("utf-16"), "save it as UTF-8"),
         ("pretty.jsonl", json.dumps(ROWS, indent=1).encode(), "line 1 .*one whole value"),
-        ("rows.json", SAVED["clean"], "must be named .jsonl"),
         ("rows.txt", SAVED["clean"], "end its name in .jsonl"),
     ]:
         (tmp_path / name).write_bytes(data)

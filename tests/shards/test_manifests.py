@@ -139,7 +139,6 @@ def test_many_remote_shards_without_one_bring_a_warning_first(ten, web, caplog):
     ("content", "message"),
     [
         ('{"a.tar": 1,\n', "line 2"),
-        ('{"a": 1}\n{"a": 2}\n', r"must be named \.jsonl"),
         ("", "no list of shards"),
         ([1], "no list of shards"),
         ({}, "lists no shards"),

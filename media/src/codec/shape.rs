@@ -25,5 +25,9 @@ pub fn shape_of_file(entry: &SampleField, exif: bool) -> Result<Option<Vec<usize
 
 /// Returns the upright height and width of a field that is a picture in any form.
 pub fn picture_size(entry: &SampleField, exif: bool) -> Result<Vec<usize>> {
-    with_picture(entry, |input: Input| image::upright_size(input, exif)).map(Vec::from)
+    // The header alone counts, as it does for a file of which only the start is read.
+    let in_header =
+        |input: Input| if let Input::File(data, _) = input { image::jpeg_size(data, exif) } else { None };
+    with_picture(entry, |input| in_header(input).map_or_else(|| image::upright_size(input, exif), Ok))
+        .map(Vec::from)
 }
