@@ -29,6 +29,7 @@ __all__ = [
     "expand",
     "extension",
     "forget_threads",
+    "has_cuda",
     "is_url",
     "launcher_ranks",
     "run_command",
