@@ -45,6 +45,8 @@ pub enum RngDomain {
     Sequences = 19,
     /// The parts of a random split.
     Split = 20,
+    /// Where a window of sound or a clip of video starts.
+    Start = 21,
 }
 
 const GOLDEN_GAMMA: u64 = 0x9E37_79B9_7F4A_7C15;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::{Value, json};
-use tarfeed::internal::{extension, is_decoded, is_picture};
+use tarfeed::internal::{extension, is_decoded, is_picture, is_sound};
 use tarfeed::{Dataset, Decode, Error, Sample, Shard};
 
 use crate::source::SourceArguments;
@@ -75,7 +75,10 @@ pub(crate) fn run(source: &SourceArguments, json: bool, out: &mut impl Write) ->
     let samples = data.len().unwrap_or(0);
     let bar = progress_bar("decoding", samples);
     // A picture of floats or of many bands is sound too, though it has no colours.
-    for sample in data.decode(Decode::new().stored_values(true)).iter()? {
+    let decode = Decode::new().stored_values(true);
+    #[cfg(feature = "audio")]
+    let decode = tarfeed::internal::checking_audio(decode);
+    for sample in data.decode(decode).iter()? {
         match sample {
             Ok(sample) => report.add_zeroed_text(&sample)?,
             Err(error) => report.add_error("bad", &error)?,
@@ -110,13 +113,14 @@ pub(crate) fn run(source: &SourceArguments, json: bool, out: &mut impl Write) ->
     written.unwrap_or_else(|| Ok(writeln!(out, "all {scope} are sound")?))
 }
 
-/// Returns the name under which a field is counted. A picture is as good in one format as in another, and a sample
+/// Returns the name under which a field is counted. A picture or a sound is as good in one format as in another, and a sample
 /// may have any number of pictures, and of fields like `3.txt`.
 fn role(field: &str) -> String {
     let (stem, ending) = field.split_at(field.rfind('.').map_or(0, |dot| dot + 1));
     let unnumbered = stem.replace(|c: char| c.is_ascii_digit(), "");
     match is_picture(field) {
         true => unnumbered + "<picture>",
+        false if is_sound(field) => unnumbered + "<sound>",
         false if unnumbered == "." => unnumbered + ending,
         false => field.into(),
     }

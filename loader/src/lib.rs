@@ -57,7 +57,9 @@ pub use order::{AspectBuckets, Buckets, LengthBuckets, Shuffle, Tail};
 pub use output::batch::{Batch, Column};
 #[doc(hidden)]
 pub use output::memory;
-pub use output::{ArrayField, BoxFormat, Boxes, Bytes, Field, Float, Image, Int, Json, Shape, Text};
+pub use output::{ArrayField, BoxFormat, Boxes, Bytes, Field, Float, Image, Int, Json, Shape, Start, Text};
+#[cfg(feature = "audio")]
+pub use output::{Audio, Duration};
 pub use tarfeed_base::error::{Error, ErrorKind, Result};
 pub use tarfeed_base::value::array::{Array, DType, Element};
 #[doc(hidden)]

@@ -26,6 +26,7 @@ pub(crate) struct Dataset(pub(crate) tarfeed::Dataset);
 #[derive(FromPyObject)]
 struct Decoding {
     images: Option<String>,
+    audio: bool,
     exif: bool,
     background: Option<(u8, u8, u8)>,
     expand_json: bool,
@@ -118,11 +119,21 @@ impl Dataset {
     }
 
     fn decode(&self, decoding: Decoding) -> Self {
-        let Decoding { images, exif, background, expand_json, own, own_extensions, rest, rest_extensions } =
-            decoding;
+        let Decoding {
+            images,
+            audio,
+            exif,
+            background,
+            expand_json,
+            own,
+            own_extensions,
+            rest,
+            rest_extensions,
+        } = decoding;
         let pillow = images.as_deref() == Some("pil");
         let mut decode = Decode::new()
             .images(images.is_some())
+            .audio(audio)
             .stored_values(images.as_deref() == Some("stored"))
             .exif(exif)
             .background(background.map(Into::into))

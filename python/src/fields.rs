@@ -1,16 +1,23 @@
 //! The Python specs as the loader's fields.
 
+use std::sync::Arc;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use tarfeed::internal::Video;
 use tarfeed::{
-    ArrayField, BoxFormat, Boxes, Bytes, Crop, DType, Float, Image, Int, Json, Layout, Mode, Shape, Size,
-    Text, Value,
+    ArrayField, Audio, BoxFormat, Boxes, Bytes, Crop, DType, Duration, Float, Image, Int, Json, Layout, Mode,
+    Shape, Size, Start, Text, Value,
 };
 
 use crate::augment::Step;
 use crate::errors::to_python;
 use crate::names::{choose, interpolation};
 use crate::values;
+use crate::video::PyAv;
+
+const STARTS: [(&str, Start); 3] =
+    [("start", Start::Beginning), ("center", Start::Center), ("random", Start::Random)];
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Field(pub(crate) tarfeed::Field);
@@ -42,7 +49,7 @@ impl From<Sides> for Size {
     }
 }
 
-/// The attributes of a `tarfeed.Image`, which has checked their types.
+/// The attributes that `tarfeed.Image` and `tarfeed.Video` share, which have checked their types.
 #[derive(FromPyObject)]
 struct ImageSpec {
     source: String,
@@ -85,6 +92,49 @@ macro_rules! looking {
     }};
 }
 
+fn image(spec: ImageSpec, steps: Vec<Step>) -> PyResult<Image> {
+    let crops = [
+        ("center", Crop::Center),
+        ("random", Crop::Random),
+        ("none", Crop::None),
+        ("shift", Crop::Shift),
+        ("letterbox", Crop::Letterbox),
+    ];
+    let modes = [("rgb", Mode::Rgb), ("gray", Mode::Gray), ("index", Mode::Index)];
+    let dtypes = [DType::U8, DType::F16, DType::BF16, DType::F32].map(|dtype| (dtype.name(), dtype));
+    let image = match spec.size {
+        SidesOrName::To(sides) => Image::new(sides),
+        SidesOrName::Named(name) => choose("size", &name, &[("bucket", ())]).map(|()| Image::bucket())?,
+    };
+    let mut image = image
+        .source(&spec.source)
+        .crop(choose("crop", &spec.crop, &crops)?)
+        .scale(spec.scale.0, spec.scale.1)
+        .ratio(spec.ratio.0, spec.ratio.1)
+        .flip(spec.flip)
+        .padding(spec.padding)
+        .fill(spec.fill.into())
+        .interpolation(interpolation(&spec.interpolation)?)
+        .mode(choose("mode", &spec.mode, &modes)?)
+        .layout(choose("layout", &spec.layout, &[("chw", Layout::Chw), ("hwc", Layout::Hwc)])?)
+        .dtype(choose("dtype", &spec.dtype, &dtypes)?)
+        .exif(spec.exif)
+        .background(spec.background.map(Into::into))
+        .report_crop(spec.report_crop);
+    image = match spec.resize {
+        Some(SidesOrName::To(sides)) => image.resize(sides),
+        Some(SidesOrName::Named(name)) => {
+            choose("resize", &name, &[("none", ())]).map(|()| image.unscaled())?
+        }
+        None => image,
+    };
+    image = steps.into_iter().map(|step| step.0).fold(image, Image::augment);
+    image = spec.views.into_iter().fold(image, Image::views);
+    image = spec.like.into_iter().fold(image, Image::like);
+    image = spec.mean.into_iter().fold(image, Image::mean);
+    Ok(spec.std.into_iter().fold(image, Image::std))
+}
+
 impl Field {
     fn checked(field: impl Into<tarfeed::Field>) -> PyResult<Self> {
         let field = field.into();
@@ -96,47 +146,29 @@ impl Field {
 #[pymethods]
 impl Field {
     #[staticmethod]
-    fn image(spec: ImageSpec, steps: Vec<Step>) -> PyResult<Self> {
-        let crops = [
-            ("center", Crop::Center),
-            ("random", Crop::Random),
-            ("none", Crop::None),
-            ("shift", Crop::Shift),
-            ("letterbox", Crop::Letterbox),
-        ];
-        let modes = [("rgb", Mode::Rgb), ("gray", Mode::Gray), ("index", Mode::Index)];
-        let dtypes = [DType::U8, DType::F16, DType::BF16, DType::F32].map(|dtype| (dtype.name(), dtype));
-        let image = match spec.size {
-            SidesOrName::To(sides) => Image::new(sides),
-            SidesOrName::Named(name) => choose("size", &name, &[("bucket", ())]).map(|()| Image::bucket())?,
-        };
-        let mut image = image
-            .source(&spec.source)
-            .crop(choose("crop", &spec.crop, &crops)?)
-            .scale(spec.scale.0, spec.scale.1)
-            .ratio(spec.ratio.0, spec.ratio.1)
-            .flip(spec.flip)
-            .padding(spec.padding)
-            .fill(spec.fill.into())
-            .interpolation(interpolation(&spec.interpolation)?)
-            .mode(choose("mode", &spec.mode, &modes)?)
-            .layout(choose("layout", &spec.layout, &[("chw", Layout::Chw), ("hwc", Layout::Hwc)])?)
-            .dtype(choose("dtype", &spec.dtype, &dtypes)?)
-            .exif(spec.exif)
-            .background(spec.background.map(Into::into))
-            .report_crop(spec.report_crop);
-        image = match spec.resize {
-            Some(SidesOrName::To(sides)) => image.resize(sides),
-            Some(SidesOrName::Named(name)) => {
-                choose("resize", &name, &[("none", ())]).map(|()| image.unscaled())?
-            }
-            None => image,
-        };
-        image = steps.into_iter().map(|step| step.0).fold(image, Image::augment);
-        image = spec.views.into_iter().fold(image, Image::views);
-        image = spec.like.into_iter().fold(image, Image::like);
-        image = spec.mean.into_iter().fold(image, Image::mean);
-        Self::checked(spec.std.into_iter().fold(image, Image::std))
+    fn image(spec: ImageSpec, steps: Vec<Step>, most: Option<usize>) -> PyResult<Self> {
+        Self::checked(most.into_iter().fold(image(spec, steps)?, Image::most))
+    }
+
+    #[staticmethod]
+    fn video(spec: ImageSpec, steps: Vec<Step>, frames: usize, stride: usize, start: &str) -> PyResult<Self> {
+        Self::checked(Video::new(
+            image(spec, steps)?,
+            [frames, stride],
+            choose("start", start, &STARTS)?,
+            Arc::new(PyAv::new()),
+        ))
+    }
+
+    #[staticmethod]
+    fn audio(source: &str, rate: u32, seconds: Option<f64>, crop: &str, channels: usize) -> PyResult<Self> {
+        let audio = Audio::new(rate).source(source).crop(choose("crop", crop, &STARTS)?).channels(channels);
+        Self::checked(seconds.into_iter().fold(audio, Audio::seconds))
+    }
+
+    #[staticmethod]
+    fn duration(source: &str) -> PyResult<Self> {
+        Self::checked(Duration::new(source))
     }
 
     #[staticmethod]

@@ -31,6 +31,7 @@ mod process;
 mod progress;
 mod shipped;
 mod values;
+mod video;
 mod writer;
 
 use pyo3::prelude::*;

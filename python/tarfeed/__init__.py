@@ -19,17 +19,20 @@ from ._errors import Error
 from ._form import Batch
 from ._loader import Loader
 from ._mount import mount
+from ._picture_specs import Image, Video
 from ._sources import concat, from_rows, mix, open, stream
-from ._specs import Array, Boxes, Bytes, Float, Image, Int, Json, Shape, Spec, Text
+from ._specs import Array, Audio, Boxes, Bytes, Duration, Float, Int, Json, Shape, Spec, Text
 from ._writer import ShardWriter
 
 __all__ = [
     "Array",
     "AspectBuckets",
+    "Audio",
     "Batch",
     "Boxes",
     "Bytes",
     "Dataset",
+    "Duration",
     "Error",
     "Float",
     "Image",
@@ -42,6 +45,7 @@ __all__ = [
     "ShardWriter",
     "Spec",
     "Text",
+    "Video",
     "augment",
     "concat",
     "from_rows",

@@ -98,7 +98,11 @@ class Dataset:
         **shown: Any,
     ) -> "Dataset":
         """`arguments` are those of the method `name`, and `shown` replaces some of them in the graph."""
-        settings = {key: value for key, value in (arguments | shown).items() if key != "parallel" or value}
+        settings = {
+            key: value
+            for key, value in (arguments | shown).items()
+            if key not in ("parallel", "audio") or value
+        }
         graph = Graph(name, settings, (self._graph,))
         return wrap(native, graph, partial(getattr(Dataset, name), self, **arguments), callbacks, [self])
 
@@ -109,6 +113,7 @@ class Dataset:
         expand_json: bool = False,
         allow_pickle: bool = False,
         *,
+        audio: bool = False,
         exif: bool = True,
         background: int | tuple[int, int, int] | None = 255,
         parallel: Parallel = None,
@@ -122,6 +127,7 @@ class Dataset:
                 that return `None` to decline, as in webdataset.
             expand_json: Also make a field of each entry of a JSON object.
             allow_pickle: Load pickles, and `.pth` files that hold more than weights. They can run any code.
+            audio: Decode sound too, into `[samples, rate]` with float32 samples `[C, T]`.
             exif: Turn pictures upright by their EXIF orientation.
             background: The grey or `(red, green, blue)` that transparency is blended on. `None` drops alpha.
             parallel: As for `map`, for your own decoders.
@@ -138,6 +144,7 @@ class Dataset:
             own = callbacks.weak(decoder, locks)
         decoding = _decoders.Decoding(
             images=images,
+            audio=flag("audio", audio),
             exif=flag("exif", exif),
             background=colour("background", background),
             expand_json=flag("expand_json", expand_json),
@@ -151,6 +158,7 @@ class Dataset:
             "decoders": decoders,
             "expand_json": expand_json,
             "allow_pickle": allow_pickle,
+            "audio": audio,
             "exif": exif,
             "background": background,
             "parallel": parallel,

@@ -30,6 +30,7 @@ class Decoding:
     """The arguments of `decode`, in the form that the native stage takes."""
 
     images: str | None
+    audio: bool
     exif: bool
     background: tuple[int, ...] | None
     expand_json: bool

@@ -11,7 +11,7 @@ def require(module: str, needed_for: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != module:
             raise
-        package = "pillow" if module == "PIL" else module
+        package = {"PIL": "pillow", "av": "'tarfeed[video]'"}.get(module, module)
         raise ModuleNotFoundError(
             f"{needed_for} needs {module}; run `pip install {package}`", name=module
         ) from None

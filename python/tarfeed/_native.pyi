@@ -3,9 +3,9 @@ from typing import Any, TypeAlias, final
 
 from ._callbacks import Callback
 from ._decoders import Decoding
+from ._picture_specs import Image, Video
 from ._settings import Settings
 from ._sources import Options
-from ._specs import Image
 from ._tables import Layout
 
 __all__ = [
@@ -167,7 +167,13 @@ class Step:
 @final
 class Field:
     @staticmethod
-    def image(spec: Image, steps: list[Step]) -> Field: ...
+    def image(spec: Image, steps: list[Step], most: int | None) -> Field: ...
+    @staticmethod
+    def video(spec: Video, steps: list[Step], frames: int, stride: int, start: str) -> Field: ...
+    @staticmethod
+    def audio(source: str, rate: int, seconds: float | None, crop: str, channels: int) -> Field: ...
+    @staticmethod
+    def duration(source: str) -> Field: ...
     @staticmethod
     def boxes(inside: _Inside, like: str, format: str, length: int) -> Field: ...
     @staticmethod

@@ -2,125 +2,12 @@
 
 import enum
 import operator
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import (
-    colour,
-    dtype_name,
-    fill_colour,
-    filter_name,
-    flag,
-    numbers,
-    optional_whole,
-    sides,
-    text,
-    whole,
-)
-from ._translation import translated
-from .augment import AnyStep, _steps
-
-
-@dataclass(frozen=True)
-class Image:
-    """A picture, stored or decoded, cropped and resized into an array `[B, C, H, W]`.
-
-    Args:
-        source: The field, or alternatives split by `;`.
-        size: The result's side, or its `(height, width)`. `"bucket"` is that of each batch's bucket in `AspectBuckets`.
-        crop: `"center"` is torchvision's `Resize(resize or size)` then `CenterCrop(size)`, `"random"`
-            is its `RandomResizedCrop`, and `"none"` stretches the whole picture. For a `size` that is a
-            pair, `"center"` scales the picture to cover it. `"shift"` scales as `"center"` does, and cuts at a
-            random place. `"letterbox"` scales the picture to fit, and pads it.
-        resize: What to scale to before that cut: the shorter side, `(height, width)`, or `"none"` for the
-            picture's own size. For `"letterbox"`, what it is to fit.
-        padding: Pixels that are added all round before a `"shift"`.
-        fill: The grey or `(red, green, blue)` of padding. With `like`, also of what the other's steps leave empty.
-        scale: The bounds of a random crop's share of the area.
-        ratio: The bounds of a random crop's width over its height. In a bucket they are factors of the bucket's own.
-        flip: Mirror half of the images.
-        augment: Steps from `tarfeed.augment`, or functions of a Pillow image, which follow the crop and the flip.
-        views: Make this many images of each picture, `[B, views, C, H, W]`, from one decode.
-        like: Take the crop, the flip, the views and all steps that move pixels from the image output of this name.
-        interpolation: One of Pillow's filters. All but `"nearest"` antialias. `"random"` is
-            `"bilinear"` or `"bicubic"` for each picture.
-        mode: `"index"` keeps a mask's stored values, and always takes the nearest pixel.
-        layout: `"hwc"` gives `[B, H, W, C]`.
-        dtype: `"uint8"`, `"float16"`, `"bfloat16"` or `"float32"`, or the framework's own object for
-            one. Floats are `(x / 255 - mean) / std`.
-        mean: One number, or one for each channel, for pixels from 0 to 1.
-        std: Likewise.
-        exif: Turn pictures upright by their EXIF orientation first.
-        background: The grey or `(red, green, blue)` that transparency is blended on. `None` drops alpha.
-        report_crop: Add an output `<name>_crop`, int32 `[B, 5]`: left, top, width, height, flipped.
-    """
-
-    source: str = "jpg;jpeg;png;webp"
-    _: KW_ONLY
-    size: int | tuple[int, int] | Literal["bucket"]
-    crop: Literal["center", "random", "none", "shift", "letterbox"] = "center"
-    resize: int | tuple[int, int] | Literal["none"] | None = None
-    padding: int = 0
-    fill: int | tuple[int, int, int] = 0
-    scale: tuple[float, float] = (0.08, 1.0)
-    ratio: tuple[float, float] = (3 / 4, 4 / 3)
-    flip: bool = False
-    augment: Sequence[AnyStep] = ()
-    views: int | None = None
-    like: str | None = None
-    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest", "random"] = "bilinear"
-    mode: Literal["rgb", "gray", "index"] = "rgb"
-    layout: Literal["chw", "hwc"] = "chw"
-    dtype: Any = "uint8"
-    mean: float | Sequence[float] | None = None
-    std: float | Sequence[float] | None = None
-    exif: bool = True
-    background: int | tuple[int, int, int] | None = 255
-    report_crop: bool = False
-
-    def __post_init__(self) -> None:
-        plain: dict[str, Any] = {
-            "size": self.size if self.size == "bucket" else sides("size", self.size),
-            "scale": numbers("scale", self.scale, 2),
-            "ratio": numbers("ratio", self.ratio, 2),
-            "dtype": dtype_name(self.dtype),
-            "background": colour("background", self.background),
-            "padding": whole("padding", self.padding, 2**32 - 1),
-            "fill": fill_colour("fill", self.fill),
-            "augment": _steps("augment", self.augment),
-            "views": optional_whole("views", self.views),
-            "interpolation": filter_name("interpolation", self.interpolation),
-        }
-        plain |= {name: flag(name, getattr(self, name)) for name in ("flip", "exif", "report_crop")}
-        for name in ("source", "crop", "mode", "layout"):
-            text(name, getattr(self, name))
-        for name, check in (
-            ("resize", text if isinstance(self.resize, str) else sides),
-            ("like", text),
-            ("mean", numbers),
-            ("std", numbers),
-        ):
-            if getattr(self, name) is not None:
-                plain[name] = check(name, getattr(self, name))
-        vars(self).update(plain)
-        self._field()
-
-    def _field(self) -> _native.Field:
-        return _native.Field.image(self, [step._step() for step in _steps("augment", self.augment)])
-
-    @classmethod
-    def from_transform(cls, transform: Any, source: str = source, **overrides: Any) -> "Image":
-        """The native equal of a `Compose` from torchvision, timm or open_clip, with its output type and distribution.
-
-        An unknown step after the crop runs as a function. `overrides` replace arguments of the result. Pictures are
-        turned upright and blended on white, which `Image.open` does not do, unless `exif` and `background` are given.
-
-        Raises:
-            ValueError: A step cannot be translated. None is ever dropped.
-        """
-        return cls(source, **translated(transform, overrides))
+from ._arguments import dtype_name, flag, numbers, optional_whole, text, whole
+from ._picture_specs import Image, Video
 
 
 class _Default(enum.Enum):
@@ -275,4 +162,53 @@ class Boxes(_InsideField):
         return _native.Field.boxes(self._inside(), like, format, whole("length", self.length))
 
 
-Spec = Image | Boxes | Int | Float | Text | Bytes | Json | Array | Shape
+@dataclass(frozen=True)
+class Audio:
+    """Sound, as float32 `[B, T]` or for several channels `[B, C, T]`, padded with zeros.
+
+    A further output `<name>_length`, int64 `[B]`, is each one's length before padding.
+
+    Args:
+        source: The field, or alternatives split by `;`. It holds WAV, FLAC, MP3, Vorbis, Opus or AAC, or `(samples, rate)`.
+        rate: The rate to resample to, in Hz.
+        seconds: Cut or pad each sound to this length. Without it, sounds are padded to the batch's longest.
+        crop: Which window of a longer sound is kept.
+        channels: The number of channels. Of a sound that has another number, each is the mean of all that it has.
+    """
+
+    source: str = "flac;mp3;wav;ogg;opus;m4a"
+    _: KW_ONLY
+    rate: int
+    seconds: float | None = None
+    crop: Literal["start", "random", "center"] = "start"
+    channels: int = 1
+
+    def __post_init__(self) -> None:
+        self._field()
+
+    def _field(self) -> _native.Field:
+        seconds = None if self.seconds is None else numbers("seconds", self.seconds, 1)[0]
+        rate, channels = whole("rate", self.rate, 2**32 - 1), whole("channels", self.channels)
+        return _native.Field.audio(
+            text("source", self.source), rate, seconds, text("crop", self.crop), channels
+        )
+
+
+@dataclass(frozen=True)
+class Duration:
+    """The seconds of a sound or a video, as float32 `[B]`. It goes by the header, and decodes nothing.
+
+    Args:
+        source: The field, or alternatives split by `;`.
+    """
+
+    source: str
+
+    def __post_init__(self) -> None:
+        self._field()
+
+    def _field(self) -> _native.Field:
+        return _native.Field.duration(text("source", self.source))
+
+
+Spec = Image | Video | Audio | Boxes | Int | Float | Text | Bytes | Json | Array | Shape | Duration

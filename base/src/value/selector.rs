@@ -37,6 +37,11 @@ impl FieldSelector {
         Ok(())
     }
 
+    /// Returns the alternatives.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
     /// Returns a selector for each of the alternatives.
     pub fn one_by_one(&self) -> Vec<Self> {
         self.names.iter().map(|name| Self { written: name.clone(), names: vec![name.clone()] }).collect()

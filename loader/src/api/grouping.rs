@@ -189,11 +189,9 @@ impl Buckets {
         if buckets.has_shapes() {
             return Ok(self.clone());
         }
-        let images = fields
-            .iter()
-            .filter_map(|(_, field)| if let Field::Image(image) = field { Some(image) } else { None });
+        let images = fields.iter().filter_map(|(_, field)| field.image());
         let (Column::Array(shapes), _) =
-            data.column_with_gaps(&Image::deciding_shape(images).into(), on_error, progress)?
+            data.column_with_gaps(&Image::deciding_shape(images)?.into(), on_error, progress)?
         else {
             return Err(Error::internal("shapes have come as values"));
         };

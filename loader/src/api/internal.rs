@@ -13,7 +13,7 @@ pub use tarfeed_remote::is_url;
 pub use crate::api::column::ColumnProgress;
 pub use crate::dataset::stages::{Cells, Table};
 use crate::order::Permutation;
-pub use crate::output::PICTURE_FIELDS;
+pub use crate::output::{Clip, Frame, PICTURE_FIELDS, Video, VideoDecoder};
 use crate::{Dataset, OpenOptions, Shard};
 pub use tarfeed_base::call_lock::{CallLock, CallLocks};
 use tarfeed_base::error::Result;
@@ -24,6 +24,7 @@ pub use tarfeed_base::room::{Room, copy_of, with_capacity};
 pub use tarfeed_base::threads::for_disk as threads_for_disk;
 use tarfeed_base::value::{Blob, SampleField, Value};
 pub use tarfeed_jpeg::to_baseline;
+pub use tarfeed_media::codec::is_sound;
 use tarfeed_media::codec::{self, DecodeField, Format};
 pub use tarfeed_shards::cache_folder::cache_root;
 pub use tarfeed_shards::index::path_beside as index_beside;
@@ -135,7 +136,17 @@ pub fn extension(field: &str) -> Cow<'_, str> {
 
 /// Returns whether `decode` has a native decoder for a field of this name.
 pub fn is_decoded(field: &str) -> bool {
-    Format::of(field).is_some()
+    Format::of(field).is_some() || cfg!(feature = "audio") && is_sound(field)
+}
+
+/// Makes a stage decode every sound and keep nothing of it, so that one of any length is checked.
+#[cfg(feature = "audio")]
+pub fn checking_audio(decode: crate::Decode) -> crate::Decode {
+    let check = |_: &str, value: &Value| match value {
+        Value::Bytes(bytes) => bytes.read(tarfeed_media::audio::check)?.map(|()| Some(Value::Null)),
+        _ => Ok(None),
+    };
+    decode.before(CallLocks::default(), |name, _| is_sound(name), check)
 }
 
 /// Returns whether `decode` takes a field of this name for a picture.

@@ -104,8 +104,10 @@ impl<'w> Worker<'w> {
     }
 
     fn deliver(&mut self, batch: FilledBatch) {
-        self.learn_from(&batch.job);
-        batch.deliver(self.schema, self.pools);
+        match self.learn_from(&batch.job) {
+            Ok(()) => batch.deliver(self.schema, self.pools),
+            Err(mistake) => batch.job.sender.send(Err(mistake)),
+        }
     }
 
     /// The CPU has the last word on rows that the device doubts. It may skip some, which moves the others, so the
@@ -137,12 +139,13 @@ impl<'w> Worker<'w> {
 
     /// Lets the schema see a finished batch. If a first one has no good sample, or only empty lists, it also
     /// gets to see samples from ever further away, until it knows that there are good ones and what they are like.
-    fn learn_from(&mut self, job: &BatchJob) {
+    /// If all of those point to a mistake in a spec, that is returned.
+    fn learn_from(&mut self, job: &BatchJob) -> Result<()> {
         let schema = self.schema;
         let has_failed = job.outcomes.iter().any(|outcome| !matches!(outcome.get(), Some(Ok(_))));
         if has_failed || schema.learn(job.made().map(|(_, made)| &made.ragged[..])) || !self.config.is_indexed
         {
-            return;
+            return Ok(());
         }
         let mut spare = Spare(schema.arrays.iter().map(|array| vec![0; array.row_bytes()]).collect());
         let rows = job.plan.rows.iter().enumerate().cycle();
@@ -152,9 +155,10 @@ impl<'w> Worker<'w> {
             let sample = self.samples([&item].into_iter(), &mut [], job).remove(0);
             let made = self.make(sample, (row.item.sample_seed, true), &mut spare, None);
             if made.is_ok_and(|made| schema.learn([&made.ragged[..]].into_iter())) {
-                return;
+                return Ok(());
             }
         }
+        schema.doubt().filter(|_| job.made().next().is_some()).map_or(Ok(()), Err)
     }
 
     /// Takes items through their stages. Each sample comes with the stored bytes that it was made from.

@@ -84,11 +84,6 @@ impl ArrayField {
         Self { report_length, ..self }
     }
 
-    /// Returns whether its shape follows from the batch's longest sample.
-    pub(crate) fn pads_to_longest(&self) -> bool {
-        self.pad.is_some() && self.length.is_none()
-    }
-
     fn has_axis(&self) -> bool {
         self.pad.is_some() || self.length.is_some()
     }
@@ -319,6 +314,16 @@ impl Spec for ArrayField {
             ));
         }
         self.length.map_or(Ok(()), |length| check_range("length", length, MAX_LENGTH).map(drop))
+    }
+
+    fn check_column(&self) -> Result<()> {
+        match (&self.pad, self.length) {
+            (Some(_), None) => Err(Error::usage(
+                "a column of padded arrays needs their length",
+                "give length, which Shape can tell",
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn bind(&self, Binding { name, .. }: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {

@@ -3,6 +3,7 @@
 use zerocopy::IntoBytes;
 
 use super::inside::{Inside, looks_inside};
+use super::spec::no_column;
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use tarfeed_base::error::{Error, Result, check_range};
 use tarfeed_base::value::array::DType;
@@ -123,6 +124,10 @@ impl Spec for Boxes {
 
     fn like(&self) -> Option<&str> {
         Some(&self.like)
+    }
+
+    fn check_column(&self) -> Result<()> {
+        Err(no_column())
     }
 
     fn bind(&self, Binding { name, leader, like, .. }: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {

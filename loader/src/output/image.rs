@@ -1,6 +1,10 @@
 //! The spec that decodes, crops and resizes pictures.
 
+use glob::Pattern;
+
 use super::image_output::ImageOutput;
+use super::several::{Pictures, Several};
+use super::spec::no_column;
 use super::{ArrayLayout, Binding, Output, Shape, Spec};
 use crate::dataset::stages::PictureUse;
 use tarfeed_base::error::{Error, Result, check_range};
@@ -8,8 +12,11 @@ use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::DType;
 use tarfeed_media::image::augment::Step;
 use tarfeed_media::image::{Crop, Interpolation, Layout, Mode, Size, Transform, Viewing};
+use tarfeed_shards::names;
 
 const MAX_VIEWS: usize = 1024;
+/// The most pictures or frames in a row.
+pub(super) const MAX_PICTURES: usize = 4096;
 /// The size that settings are checked against until a bucket's is known.
 const ANY_BUCKET: (u32, u32) = (1024, 1024);
 
@@ -24,6 +31,8 @@ pub struct Image {
     pub(super) transform: Transform,
     like: Option<String>,
     pub(super) views: Option<usize>,
+    /// The places for pictures in each row, if a sample has several.
+    pub(super) most: Option<usize>,
     pub(super) report_crop: bool,
     /// Whether its size is that of each batch's bucket.
     pub(super) follows_bucket: bool,
@@ -38,6 +47,7 @@ impl Image {
             transform: Transform::new(size),
             like: None,
             views: None,
+            most: None,
             report_crop: false,
             follows_bucket: false,
         }
@@ -60,11 +70,18 @@ impl Image {
 
     /// Returns the spec of the sizes of the pictures that decide the buckets of these outputs: those of the first
     /// image that takes its size from them, or else of the first image of any size.
-    pub(crate) fn deciding_shape<'a>(images: impl Iterator<Item = &'a Self>) -> Shape {
+    pub(crate) fn deciding_shape<'a>(images: impl Iterator<Item = &'a Self>) -> Result<Shape> {
         let default = Self::bucket();
         let first = images.min_by_key(|image| (!image.follows_bucket, image.like.is_some()));
-        let Self { source, transform, .. } = first.unwrap_or(&default);
-        Shape::of_pictures(source.clone(), transform.viewing.exif)
+        match first.unwrap_or(&default) {
+            Self { most: None, source, transform, .. } => {
+                Ok(Shape::of_pictures(source.clone(), transform.viewing.exif))
+            }
+            _ => Err(Error::usage(
+                "the shapes of videos, and of samples with several pictures, are not read from their files",
+                "give the buckets a column as shapes",
+            )),
+        }
     }
 
     /// Sets the field to read, or alternatives split by `;`.
@@ -114,6 +131,15 @@ impl Image {
     /// Makes this many images of each picture, each with its own draws, in a dimension after the batch's.
     pub fn views(self, views: usize) -> Self {
         Self { views: Some(views), ..self }
+    }
+
+    /// Takes several pictures of each sample, into a dimension of this size before the image's own. It is padded with zeros,
+    /// and a further output `<name>_count` has an `i64` a sample. A sample with more pictures is bad.
+    ///
+    /// The source may then be a pattern such as `*.jpg`, whose fields are taken in natural order. A field may hold a list
+    /// of pictures, or an array `[frames, height, width, channels]`. The frames of an array share one draw.
+    pub fn most(self, most: usize) -> Self {
+        Self { most: Some(most), ..self }
     }
 
     /// Sets the bounds of a random crop's share of the area.
@@ -189,11 +215,50 @@ impl Image {
     pub fn report_crop(self, report_crop: bool) -> Self {
         Self { report_crop, ..self }
     }
+
+    /// Makes what writes its images, and their arrays. `crops` is how many crops are reported for each view.
+    pub(super) fn bind_images(
+        &self,
+        binding: Binding,
+        crops: Option<usize>,
+    ) -> (ImageOutput, Vec<ArrayLayout>) {
+        let Binding { name, leader, memory_converts, .. } = binding;
+        let views = leader.map_or(self.views, |leader| leader.image.views);
+        let shape = |count: Option<usize>, of_one| views.into_iter().chain(count).chain(of_one).collect();
+        let pixels = ArrayLayout {
+            deferred: memory_converts.then(|| self.transform.deferred_conversion()).flatten(),
+            views: views.unwrap_or(1) * self.most.unwrap_or(1),
+            ..ArrayLayout::new(name, self.transform.dtype, shape(self.most, self.transform.shape()))
+        };
+        let crop = self
+            .report_crop
+            .then(|| ArrayLayout::new(format!("{name}_crop"), DType::I32, shape(crops, vec![5])));
+        (
+            ImageOutput::new(self.clone(), binding, views.unwrap_or(1)),
+            [pixels].into_iter().chain(crop).collect(),
+        )
+    }
 }
 
 impl Spec for Image {
     fn selector(&self) -> &FieldSelector {
         &self.source
+    }
+
+    fn globs(&self) -> Result<Vec<Pattern>> {
+        let names = self.source.names();
+        match (names.iter().find(|name| name.contains(['*', '?'])), self.most) {
+            (None, _) => Ok(Vec::new()),
+            (Some(_), Some(_)) => names.iter().map(|name| names::glob(name)).collect(),
+            (Some(name), None) => Err(Error::usage(
+                format!("the source {name:?} may match several pictures"),
+                "give `most`, the number that a sample may have",
+            )),
+        }
+    }
+
+    fn check_column(&self) -> Result<()> {
+        Err(no_column())
     }
 
     fn check(&self) -> Result<()> {
@@ -208,7 +273,8 @@ impl Spec for Image {
             ));
         }
         check_range("views", self.views.unwrap_or(1), MAX_VIEWS)?;
-        self.transform.check()
+        check_range("most", self.most.unwrap_or(1), MAX_PICTURES)?;
+        self.globs().and_then(|_| self.transform.check())
     }
 
     fn like(&self) -> Option<&str> {
@@ -221,17 +287,12 @@ impl Spec for Image {
     }
 
     fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
-        let Binding { name, leader, memory_converts, .. } = binding;
-        let views = leader.map_or(self.views, |leader| leader.image.views);
-        let shape = |of_one: Vec<usize>| views.into_iter().chain(of_one).collect();
-        let pixels = ArrayLayout {
-            deferred: memory_converts.then(|| self.transform.deferred_conversion()).flatten(),
-            views: views.unwrap_or(1),
-            ..ArrayLayout::new(name, self.transform.dtype, shape(self.transform.shape()))
-        };
-        let crop =
-            self.report_crop.then(|| ArrayLayout::new(format!("{name}_crop"), DType::I32, shape(vec![5])));
-        let output = ImageOutput::new(self.clone(), binding, views.unwrap_or(1));
-        (Box::new(output), [pixels].into_iter().chain(crop).collect())
+        let (images, mut arrays) = self.bind_images(binding, self.most);
+        if self.most.is_none() {
+            return (Box::new(images), arrays);
+        }
+        arrays.push(ArrayLayout::new(format!("{}_count", binding.name), DType::I64, Vec::new()));
+        // The patterns have been checked.
+        (Box::new(Pictures::new(Several::new(images), self.globs().unwrap_or_default())), arrays)
     }
 }

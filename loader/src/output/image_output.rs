@@ -12,28 +12,40 @@ use tarfeed_media::image::{Choice, Conversion, Decoded, Header, Input, PicturePl
 
 /// An [`Image`] in one loader.
 pub(super) struct ImageOutput {
-    spec: Image,
+    pub(super) spec: Image,
     /// The output's place among the batch's outputs.
-    number: usize,
-    first_array: usize,
+    pub(super) number: usize,
+    pub(super) first_array: usize,
     /// The output whose geometry it takes.
-    leader: Option<usize>,
-    views: usize,
+    pub(super) leader: Option<usize>,
+    pub(super) views: usize,
     /// What workers do to its pixels.
     conversion: Option<Conversion>,
     /// Whether the batch memory converts and erases, so that workers write only bytes.
-    memory_converts: bool,
-    /// The hash that its random draws follow from, so that adding an output changes no other.
-    name_hash: u64,
+    pub(super) memory_converts: bool,
+    pub(super) name_hash: u64,
 }
 
 /// The plans of one output, for the sample in hand.
 #[derive(Default)]
 pub(super) struct Plans {
-    /// A plan for each view.
+    /// A plan for each view, of one picture after the other.
     pub(super) views: Vec<PicturePlan>,
+    /// How many pictures there are, if there may be several.
+    pub(super) count: usize,
+    /// Where a video's clip starts, as [`Clip::start`](super::Clip::start) has it.
+    pub(super) start: u64,
     /// The output from whose decode it is written, once that is known.
     pub(super) decoded_by: Option<usize>,
+}
+
+/// One of a sample's pictures.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    /// Its place among them.
+    pub(super) number: usize,
+    /// Which draw it takes. The frames of a clip all take one.
+    pub(super) draw: usize,
 }
 
 impl Output for ImageOutput {
@@ -51,8 +63,8 @@ impl Output for ImageOutput {
 
 impl ImageOutput {
     pub(super) fn new(spec: Image, binding: Binding, views: usize) -> Self {
-        let Binding { name, number, first_array, leader, memory_converts, .. } = binding;
-        let name_hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
+        let Binding { number, first_array, leader, memory_converts, .. } = binding;
+        let name_hash = binding.name_hash();
         let (leader, conversion) =
             (leader.map(|it| it.number), spec.transform.conversion().filter(|_| !memory_converts));
         Self { spec, number, first_array, leader, views, conversion, memory_converts, name_hash }
@@ -73,7 +85,7 @@ impl ImageOutput {
             if other.number == self.number
                 || is_turned_alike && is_same_field() && header.serves(&other.spec.transform)
             {
-                other.plan(&header, *seed, plans)?;
+                other.plan(&header, *seed, Place::default(), plans)?;
                 plans[other.number].decoded_by = own;
             }
         }
@@ -103,7 +115,7 @@ impl ImageOutput {
     }
 
     /// Refuses a mask in the RGB that `decode` may have made of its palette or its 16 bits.
-    fn check_mask(&self, input: Input, row: &RowWriter) -> Result<()> {
+    pub(super) fn check_mask(&self, input: Input, row: &RowWriter) -> Result<()> {
         let is_rgb = matches!(input, Input::Pixels(array) if matches!(array.shape(), [_, _, 3]));
         if !(self.spec.transform.is_mask() && is_rgb && row.sample.has_lost_values) {
             return Ok(());
@@ -114,33 +126,46 @@ impl ImageOutput {
         ))
     }
 
-    fn plan(&self, header: &Header, seed: SampleSeed, plans: &mut [Plans]) -> Result<()> {
-        let mut views = std::mem::take(&mut plans[self.number].views);
-        views.resize_with(self.views, PicturePlan::default);
-        for (view, plan) in views.iter_mut().enumerate() {
-            // The first view is the image that the output would give without views.
-            let subject = if view == 0 { self.name_hash } else { hash(self.name_hash, view as u64) };
-            let leader = self.leader.map(|leader| &plans[leader].views[view]);
+    /// Draws the plan of each view of one picture.
+    pub(super) fn plan(
+        &self,
+        header: &Header,
+        seed: SampleSeed,
+        place: Place,
+        plans: &mut [Plans],
+    ) -> Result<()> {
+        let (mut all, first) = (std::mem::take(&mut plans[self.number].views), place.number * self.views);
+        all.resize_with(first + self.views, PicturePlan::default);
+        for (view, plan) in all[first..].iter_mut().enumerate() {
+            // The first view of the first picture is the image that the output would give of that alone.
+            let which = (place.draw << 32 | view) as u64;
+            let subject = if which == 0 { self.name_hash } else { hash(self.name_hash, which) };
+            let leader = self.leader.map(|leader| &plans[leader].views[first + view]);
             header.plan(&self.spec.transform, Choice { seed, subject, leader }, plan)?;
         }
-        plans[self.number].views = views;
+        plans[self.number].views = all;
         Ok(())
     }
 
-    fn slot(&self, view: usize) -> ImageSlot {
+    pub(super) fn slot(&self, view: usize) -> ImageSlot {
         ImageSlot { array: self.first_array, view }
     }
 
-    fn render(
+    /// Returns the bytes of one of the images in a row.
+    pub(super) fn image<'a>(&self, view: usize, rows: &'a mut dyn Rows) -> &'a mut [u8] {
+        let row = rows.row(self.first_array);
+        let len = row.len() / (self.views * self.spec.most.unwrap_or(1));
+        &mut row[view * len..][..len]
+    }
+
+    pub(super) fn render(
         &self,
         decoded: &mut Decoded,
         (view, plan): (usize, &PicturePlan),
         rows: &mut dyn Rows,
         deferred: &mut Deferred,
     ) -> Result<()> {
-        let (row, spec) = (rows.row(self.first_array), &self.spec.transform);
-        let len = row.len() / self.views;
-        let image = &mut row[view * len..][..len];
+        let (image, spec) = (self.image(view, rows), &self.spec.transform);
         match (decoded.render(plan, spec, self.conversion.as_ref(), image)?, self.memory_converts) {
             (None, false) => plan.erase(spec, image),
             (None, true) => self.defer_erasing(view, plan, deferred),

@@ -3,8 +3,12 @@
 //! A new spec is a file here that implements [`Spec`] and [`Output`], and a line in the list below.
 
 mod arrays;
+#[cfg(feature = "audio")]
+mod audio;
 pub(crate) mod batch;
 mod boxes;
+#[cfg(feature = "audio")]
+mod duration;
 mod image;
 mod image_output;
 mod inside;
@@ -13,11 +17,18 @@ pub mod memory;
 mod pools;
 mod scalars;
 mod schema;
+mod several;
 mod shape;
 mod spec;
+mod start;
+mod video;
 
 pub use arrays::ArrayField;
+#[cfg(feature = "audio")]
+pub use audio::Audio;
 pub use boxes::{BoxFormat, Boxes};
+#[cfg(feature = "audio")]
+pub use duration::Duration;
 pub use image::{Image, PICTURE_FIELDS};
 pub(crate) use pools::Pools;
 pub use scalars::{Bytes, Float, Int, Json, Text};
@@ -25,29 +36,31 @@ pub(crate) use schema::{BatchForm, BatchSchema};
 pub use shape::Shape;
 pub(crate) use spec::{ArrayLayout, Deferred, Ragged, Rows, Scratch, Usage};
 use spec::{Binding, Leader, NamedOutput, Output, RowWriter, Spec};
+pub use start::Start;
+pub use video::{Clip, Frame, Video, VideoDecoder};
 
 use tarfeed_base::error::Result;
 use tarfeed_media::codec;
 
 macro_rules! specs {
-    ($($variant:ident($spec:ty)),*) => {
+    ($($(#[$when:meta])? $variant:ident($spec:ty)),*) => {
         /// How one output of a batch is made. Each kind takes stored bytes or a decoded value.
         #[derive(Clone, Debug)]
         #[non_exhaustive]
         #[allow(missing_docs)]
         pub enum Field {
-            $($variant($spec)),*
+            $($(#[$when])? $variant($spec)),*
         }
 
         impl Field {
             fn spec(&self) -> &dyn Spec {
                 match self {
-                    $(Self::$variant(spec) => spec),*
+                    $($(#[$when])? Self::$variant(spec) => spec),*
                 }
             }
         }
 
-        $(impl From<$spec> for Field {
+        $($(#[$when])? impl From<$spec> for Field {
             fn from(spec: $spec) -> Self {
                 Self::$variant(spec)
             }
@@ -64,7 +77,12 @@ specs!(
     Json(Json),
     Array(ArrayField),
     Boxes(Boxes),
-    Shape(Shape)
+    Shape(Shape),
+    #[cfg(feature = "audio")]
+    Audio(Audio),
+    #[cfg(feature = "audio")]
+    Duration(Duration),
+    Video(Video)
 );
 
 impl Field {
@@ -79,7 +97,35 @@ impl Field {
         // The whole default goes in, since its own description is cut short.
         let default =
             self.spec().default().map(|value| codec::encode("cbor", value)?.to_vec()).transpose().ok()?;
-        let is_small = matches!(self, Self::Int(_) | Self::Float(_) | Self::Text(_) | Self::Shape(_));
-        is_small.then(|| format!("{self:?}{default:?}"))
+        self.spec().is_small().then(|| format!("{self:?}{default:?}"))
+    }
+
+    /// Refuses a spec that cannot make a column.
+    pub(crate) fn check_column(&self) -> Result<()> {
+        self.check().and_then(|()| self.spec().check_column())
+    }
+
+    /// Returns the spec that reads only the start of each file, if that can be enough.
+    pub(crate) fn of_heads(&self) -> Option<Self> {
+        self.spec().of_heads()
+    }
+
+    /// Returns the settings of its images, if it makes any.
+    pub(crate) fn image(&self) -> Option<&Image> {
+        match self {
+            Self::Image(image) | Self::Video(Video { image, .. }) => Some(image),
+            _ => None,
+        }
+    }
+
+    /// Returns the spec for the batches of one aspect bucket.
+    fn in_bucket(&self, size: (u32, u32)) -> Self {
+        let mut field = self.clone();
+        if let Self::Image(image) | Self::Video(Video { image, .. }) = &mut field
+            && image.follows_bucket
+        {
+            *image = image.in_bucket(size);
+        }
+        field
     }
 }

@@ -74,6 +74,10 @@ fn whole_number(value: &Value) -> Option<i64> {
 }
 
 impl Spec for Int {
+    fn is_small(&self) -> bool {
+        true
+    }
+
     fn selector(&self) -> &FieldSelector {
         &self.inside.source
     }
@@ -111,6 +115,10 @@ fn number(value: &Value) -> Option<f32> {
 }
 
 impl Spec for Float {
+    fn is_small(&self) -> bool {
+        true
+    }
+
     fn selector(&self) -> &FieldSelector {
         &self.inside.source
     }
@@ -156,6 +164,10 @@ impl Text {
 }
 
 impl Spec for Text {
+    fn is_small(&self) -> bool {
+        true
+    }
+
     fn selector(&self) -> &FieldSelector {
         &self.inside.source
     }

@@ -1,6 +1,5 @@
 //! The outputs of a loader's batches, worked out once: which arrays there are, and how a sample fills its rows.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -8,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{ArrayLayout, Binding, Field, Leader, NamedOutput, Pools, Ragged, RowWriter, Rows, Scratch};
-use crate::dataset::stages::{Chunk, PictureUse, Projection};
+use crate::dataset::stages::{Chunk, PictureUse, Projection, matches};
 use crate::output::batch::Column;
 use crate::output::memory::DeviceDecoder;
 use tarfeed_base::error::{Error, Result};
@@ -50,7 +49,7 @@ impl BatchSchema {
         form: BatchForm,
         sizes: &[(u32, u32)],
     ) -> Result<Vec<Arc<Self>>> {
-        let follows = |field: &Field| matches!(field, Field::Image(image) if image.follows_bucket);
+        let follows = |field: &Field| field.image().is_some_and(|image| image.follows_bucket);
         if sizes.is_empty() {
             if let Some((name, _)) = fields.iter().find(|(_, field)| follows(field)) {
                 let cause =
@@ -61,11 +60,8 @@ impl BatchSchema {
         }
         let mut schemas: Vec<Arc<Self>> = Vec::new();
         for &size in sizes {
-            let sized = |(name, field): &(String, Field)| match field {
-                Field::Image(image) if follows(field) => (name.clone(), image.in_bucket(size).into()),
-                _ => (name.clone(), field.clone()),
-            };
-            let fields: Vec<_> = fields.iter().map(sized).collect();
+            let fields: Vec<_> =
+                fields.iter().map(|(name, field)| (name.clone(), field.in_bucket(size))).collect();
             schemas.push(Arc::new(Self::new(&fields, form, schemas.first().map(Arc::as_ref))?));
         }
         Ok(schemas)
@@ -86,8 +82,15 @@ impl BatchSchema {
             outputs.push(match first.filter(|_| is_ragged) {
                 Some(first) => first.outputs[number].clone(),
                 None => {
-                    let (name, field, arrays) = (name.clone(), field.clone(), first_array..arrays.len());
-                    Arc::new(NamedOutput { name, field, output, arrays, is_ragged })
+                    let (globs, arrays) = (field.spec().globs()?, first_array..arrays.len());
+                    Arc::new(NamedOutput {
+                        name: name.clone(),
+                        field: field.clone(),
+                        globs,
+                        output,
+                        arrays,
+                        is_ragged,
+                    })
                 }
             });
         }
@@ -138,7 +141,8 @@ impl BatchSchema {
         let selectors = self.outputs.iter().map(|output| output.field.spec().selector().clone());
         let heads: Option<Vec<_>> =
             self.outputs.iter().map(|output| output.field.spec().head_bytes()).collect();
-        if self.keeps_samples { Projection::all() } else { Projection::of(selectors) }
+        let globs = self.outputs.iter().flat_map(|output| output.globs.clone());
+        if self.keeps_samples { Projection::all() } else { Projection::of(selectors).with_globs(globs) }
             .with_pictures(self.picture_uses().next().is_some())
             .with_head_bytes(heads.and_then(|heads| heads.into_iter().max()).filter(|_| !self.keeps_samples))
     }
@@ -150,15 +154,24 @@ impl BatchSchema {
     /// Notes what these good samples show, given their ragged values. Returns whether nothing is left to find out.
     pub(crate) fn learn<'a>(&self, samples: impl Iterator<Item = &'a [Ragged]> + Clone) -> bool {
         self.has_made_any.fetch_or(samples.clone().next().is_some(), Relaxed);
-        self.ragged_outputs().enumerate().fold(self.has_made_any(), |knows_all, (place, named)| {
+        let knows_rest = self.has_made_any() && self.doubt().is_none();
+        self.ragged_outputs().enumerate().fold(knows_rest, |knows_all, (place, named)| {
             named.output.learn(&mut samples.clone().filter_map(|parts| parts.get(place))) && knows_all
         })
     }
 
+    /// Returns the mistake in an output's settings that all samples so far point to, if there is one.
+    pub(crate) fn doubt(&self) -> Option<Error> {
+        self.outputs.iter().find_map(|named| named.output.doubt())
+    }
+
     /// Turns the foreign values that specs have to look into into native ones.
     pub(crate) fn make_native(&self, chunk: &mut Chunk) {
-        let specs = || self.outputs.iter().map(|output| output.field.spec());
-        chunk.make_native(|name| specs().any(|spec| !spec.takes_foreign() && spec.selector().has(name)));
+        let reads = |NamedOutput { field, globs, .. }: &NamedOutput, name: &str| {
+            !field.spec().takes_foreign() && field.spec().selector().has(name)
+                || globs.iter().any(|glob| matches(glob, name))
+        };
+        chunk.make_native(|name| self.outputs.iter().any(|output| reads(output, name)));
     }
 
     /// Writes a sample's rows, and returns its ragged values.
@@ -175,15 +188,16 @@ impl BatchSchema {
         let (mut row, mut ragged) =
             (RowWriter { sample, seed, scratch, rows, device, later: &[], first_array: 0 }, Vec::new());
         for (at, named) in self.sequence.iter().enumerate() {
-            let NamedOutput { field, output, arrays, .. } = &**named;
-            let entry = match (field.spec().selector(), field.spec().default()) {
-                (selector, Some(_)) if !selector.is_in(sample) => {
-                    Cow::Owned(SampleField::new("", Value::Null))
-                }
-                (selector, _) => selector.find(sample)?,
-            };
+            let NamedOutput { field, globs, output, arrays, .. } = &**named;
             (row.first_array, row.later) = (arrays.start, &self.sequence[at + 1..]);
-            ragged.extend(output.write(&entry, &mut row).map_err(|error| error.in_field(&entry.name))?);
+            let selector = field.spec().selector();
+            let is_null = !globs.is_empty() || field.spec().default().is_some() && !selector.is_in(sample);
+            ragged.extend(if is_null {
+                output.write(&SampleField::new("", Value::Null), &mut row)?
+            } else {
+                let entry = selector.find(sample)?;
+                output.write(&entry, &mut row).map_err(|error| error.in_field(&entry.name))?
+            });
         }
         Ok(ragged)
     }
@@ -215,17 +229,22 @@ impl BatchSchema {
 
 /// Returns the output at the end of a chain of `like`.
 fn leader<'a>(name: &str, field: &'a Field, fields: &'a [(String, Field)]) -> Result<Option<Leader<'a>>> {
+    let most = field.image().and_then(|image| image.most);
     let (mut field, mut leader) = (field, None);
     for _ in 0..=fields.len() {
         let Some(like) = field.spec().like() else { return Ok(leader) };
-        let found = fields.iter().enumerate().find_map(|(number, (name, field))| match field {
-            Field::Image(image) if name == like => Some(Leader { number, image }),
-            _ => None,
-        });
+        let found = fields.iter().position(|(name, _)| name == like);
+        let found = found.and_then(|number| Some(Leader { number, image: fields[number].1.image()? }));
         let found = found.ok_or_else(|| {
             let cause = format!("output {name:?} is to be like {like:?}, and there is no image of that name");
             Error::usage(cause, "give the name of an image output, not of a field in the shard")
         })?;
+        if found.image.most != most {
+            return Err(Error::usage(
+                format!("output {name:?} is to be like {like:?}, which has another number of pictures"),
+                "give both the same `most` or `frames`",
+            ));
+        }
         if found.image.transform.effects().moves_unseen {
             return Err(Error::usage(
                 format!(

@@ -5,16 +5,14 @@ use std::ffi::OsString;
 use zerocopy::IntoBytes;
 
 use super::inside::{Inside, looks_inside};
-use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
+use super::spec::HEAD_BYTES;
+use super::{ArrayLayout, Binding, Field, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_base::value::array::{Array, DType};
 use tarfeed_base::value::{FieldSelector, SampleField, Value};
 use tarfeed_media::codec::{picture_size, shape_in_head, shape_of_file};
-
-/// How much of a file a first look takes in. The header of a JPEG is longer only with a thumbnail or a colour profile.
-const HEAD_BYTES: u64 = 16 << 10;
 
 /// A picture's upright height and width, or the shape of an array or of lists, as `i64` `[batch, dimensions]`.
 ///
@@ -52,11 +50,6 @@ impl Shape {
         }
     }
 
-    /// Returns the spec that reads only the start of each file, if that can be enough.
-    pub(crate) fn of_heads(&self) -> Option<Self> {
-        self.inside.path.is_none().then(|| Self { reads_head: true, ..self.clone() })
-    }
-
     fn take(&self, entry: &SampleField) -> Result<Vec<usize>> {
         if let Value::Bytes(head) = &entry.value
             && self.head_bytes() == Some(head.len() as u64)
@@ -91,6 +84,14 @@ impl Spec for Shape {
 
     fn default(&self) -> Option<&Value> {
         self.inside.default.as_ref()
+    }
+
+    fn is_small(&self) -> bool {
+        true
+    }
+
+    fn of_heads(&self) -> Option<Field> {
+        self.inside.path.is_none().then(|| Self { reads_head: true, ..self.clone() }.into())
     }
 
     fn head_bytes(&self) -> Option<u64> {

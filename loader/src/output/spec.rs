@@ -4,25 +4,58 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::Arc;
 
+use glob::Pattern;
+
 use super::image_output::{ImageOutput, Plans};
 use super::{Field, Image};
 use crate::dataset::stages::PictureUse;
 use crate::output::batch::Column;
 use crate::output::memory::{BufferPool, DeviceDecoder, ImageSlot, Overlay, StagedPicture};
-use tarfeed_base::error::Result;
+use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::SampleSeed;
 use tarfeed_base::value::array::{Array, DType};
 use tarfeed_base::value::{Blob, FieldSelector, Sample, SampleField, Value};
 use tarfeed_media::image::{Conversion, Renderer};
+
+/// How much of a file a first look takes in. A header is longer only with a thumbnail, a cover or a colour profile.
+pub(super) const HEAD_BYTES: u64 = 16 << 10;
+
+/// Returns the error of a spec that is too large for a column, or depends on a draw.
+pub(super) fn no_column() -> Error {
+    Error::usage(
+        "images, boxes, audio and video are no columns",
+        "give them to a Loader, or use Shape or Duration for their size",
+    )
+}
 
 /// The settings of an output, as the user gives them.
 pub(super) trait Spec {
     /// Returns the field that it reads. No other member is fetched for it.
     fn selector(&self) -> &FieldSelector;
 
+    /// Returns the patterns of its fields, if it reads all that match. It is then given a null in place of a field.
+    fn globs(&self) -> Result<Vec<Pattern>> {
+        Ok(Vec::new())
+    }
+
     /// Refuses settings that make no sense.
     fn check(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Refuses to make a column, if it cannot.
+    fn check_column(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns whether its columns are small enough to be cached.
+    fn is_small(&self) -> bool {
+        false
+    }
+
+    /// Returns the spec that reads only the start of each file, if that can be enough.
+    fn of_heads(&self) -> Option<Field> {
+        None
     }
 
     /// Returns what stands for a missing value. If it has that, a sample without its field is given to it as null.
@@ -71,6 +104,13 @@ pub(super) struct Binding<'a> {
     pub(super) memory_converts: bool,
 }
 
+impl Binding<'_> {
+    /// Returns the hash that the output's random draws follow from, so that adding an output changes no other.
+    pub(super) fn name_hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.name.as_bytes())
+    }
+}
+
 /// An image output that draws its own geometry, and that another follows.
 #[derive(Clone, Copy)]
 pub(super) struct Leader<'a> {
@@ -82,6 +122,7 @@ pub(super) struct Leader<'a> {
 pub(super) struct NamedOutput {
     pub(super) name: String,
     pub(super) field: Field,
+    pub(super) globs: Vec<Pattern>,
     pub(super) output: Box<dyn Output>,
     /// The numbers of its arrays.
     pub(super) arrays: Range<usize>,
@@ -101,6 +142,11 @@ pub(super) trait Output: Send + Sync {
     /// Notes what some good samples show of the output, and returns whether nothing is left to find out.
     fn learn(&self, _parts: &mut dyn Iterator<Item = &Ragged>) -> bool {
         true
+    }
+
+    /// Returns the mistake in its settings that all samples so far point to, if there is one.
+    fn doubt(&self) -> Option<Error> {
+        None
     }
 
     /// Makes the column of what [`Output::write`] returned for the samples with these keys.

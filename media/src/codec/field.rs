@@ -69,11 +69,31 @@ impl DecodeField for SampleField {
 
 /// Lends out a field as a picture: a file, an array, or a dict with a file as `bytes`, as Hugging Face has them.
 pub fn with_picture<T>(entry: &SampleField, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
-    let decoded = match entry.value {
-        Value::Bytes(_) if entry.format() == Some(Format::Npy) => entry.decoded(|_| Format::Npy)?,
-        _ => Cow::Borrowed(entry.value.get("bytes").unwrap_or(&entry.value)),
-    };
-    match &*decoded {
+    lend(entry, &*with_arrays_decoded(entry)?, read)
+}
+
+/// Lends out each picture of a field, which may also be a list of them or an array of frames.
+pub fn with_pictures(entry: &SampleField, mut read: impl FnMut(Input) -> Result<()>) -> Result<()> {
+    let value = with_arrays_decoded(entry)?;
+    let pictures = if let Value::List(items) = &*value { items } else { std::slice::from_ref(&*value) };
+    pictures.iter().try_for_each(|picture| {
+        lend(entry, picture, |input| match input {
+            Input::Pixels(frames) if frames.shape().len() == 4 => (0..frames.shape()[0])
+                .try_for_each(|number| read(Input::Frame { frames, number, orientation: 1 })),
+            _ => read(input),
+        })
+    })
+}
+
+fn with_arrays_decoded(entry: &SampleField) -> Result<Cow<'_, Value>> {
+    match entry.format() {
+        Some(Format::Npy) => entry.decoded(|_| Format::Npy),
+        _ => Ok(Cow::Borrowed(&entry.value)),
+    }
+}
+
+fn lend<T>(entry: &SampleField, picture: &Value, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
+    match picture.get("bytes").unwrap_or(picture) {
         Value::Bytes(bytes) => {
             entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points().map(AsRef::as_ref))))
         }

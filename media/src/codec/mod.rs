@@ -15,7 +15,7 @@ mod value_limit;
 use std::borrow::Cow;
 use std::io::{Read, Write};
 
-pub use field::{DecodeField, with_picture};
+pub use field::{DecodeField, with_picture, with_pictures};
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 pub use npy::npy_rows;
@@ -76,6 +76,11 @@ pub fn extension(name: &str) -> Cow<'_, str> {
     } else {
         last.into()
     }
+}
+
+/// Returns whether a field's name says that it is sound.
+pub fn is_sound(name: &str) -> bool {
+    matches!(&*extension(name), "aac" | "flac" | "m4a" | "mp3" | "oga" | "ogg" | "opus" | "wav")
 }
 
 /// Returns whether a member may be a JPEG that can have seek points, or `None` if only its bytes can tell.

@@ -35,6 +35,14 @@ pub struct Erasure {
     pub filling: Filling,
 }
 
+impl Erasure {
+    /// Returns what sets a whole image to zeros.
+    pub fn of_all(spec: &Transform) -> Self {
+        let (height, width) = spec.size.height_and_width();
+        Self { rect: Rect::whole(width, height), filling: Filling::Constant([0; 3]) }
+    }
+}
+
 /// What a device fills an erased rectangle with.
 pub enum Filling {
     /// The bits of each channel's element.

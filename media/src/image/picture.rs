@@ -24,6 +24,15 @@ pub enum Input<'a> {
     File(&'a [u8], Option<&'a SeekPoints>),
     /// Pixels that have been decoded already.
     Pixels(&'a Array),
+    /// One frame of an array `[frames, height, width, channels]`.
+    Frame {
+        /// The array.
+        frames: &'a Array,
+        /// The frame's place in it.
+        number: usize,
+        /// How it is to be turned, as EXIF numbers that.
+        orientation: u8,
+    },
 }
 
 /// Which numbers are wanted of a picture.
@@ -85,6 +94,9 @@ impl<'a> Picture<'a> {
         let picture = match input {
             Input::File(data, seek_points) => Self::of_file(data, seek_points, values)?,
             Input::Pixels(array) => Self::Raster(Raster::of(array)?),
+            Input::Frame { frames, number, orientation } => {
+                Self::Raster(Raster::of_frame(frames, number, Orientation::numbered(orientation.into()))?)
+            }
         };
         check_size(picture.size()).map(|()| picture)
     }
@@ -112,7 +124,7 @@ impl<'a> Picture<'a> {
             Self::Png(png) => Orientation::of(png.exif()),
             Self::Webp(webp) => Orientation::of(webp.exif()),
             Self::Other(other) => other.orientation,
-            Self::Raster(_) => Orientation::default(),
+            Self::Raster(raster) => raster.orientation,
         }
     }
 
@@ -177,7 +189,7 @@ impl<'a> Picture<'a> {
     ) -> Result<(Region, bool)> {
         let mut route = Route::Turbo;
         let mut of_raster =
-            |raster: Raster| Ok::<_, Error>((raster.has_alpha(), raster.decode(mode, pixels)?));
+            |raster: Raster| Ok::<_, Error>((raster.has_alpha(), raster.decode(wanted, mode, pixels)?));
         let (has_alpha, region) = match self {
             Self::Other(other) => of_raster(Raster::of(&other.bands()?)?)?,
             Self::Raster(raster) => of_raster(raster)?,

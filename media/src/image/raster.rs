@@ -2,6 +2,7 @@
 
 use tarfeed_jpeg::{Format, Rect, Region};
 
+use super::exif::Orientation;
 use super::picture::{front, mask_value};
 use super::transform::Mode;
 use tarfeed_base::error::{Error, Result};
@@ -16,18 +17,37 @@ pub(super) struct Raster<'a> {
     pub(super) channels: usize,
     /// Whether each value is two bytes, in the machine's order.
     pub(super) is_deep: bool,
+    pub(super) orientation: Orientation,
 }
 
 impl<'a> Raster<'a> {
     pub(super) fn of(array: &'a Array) -> Result<Self> {
-        let (height, width, channels) = match *array.shape() {
+        if array.shape().len() == 4 {
+            let cause = format!("an array of {}{:?} is not one picture", array.dtype().name(), array.shape());
+            return Err(Error::bad_sample(
+                cause,
+                "if it is [frames, height, width, channels], give the Image `most`",
+            ));
+        }
+        Self::of_part(array, array.shape(), 0, Orientation::default())
+    }
+
+    /// Takes one frame of an array whose first side counts frames.
+    pub(super) fn of_frame(frames: &'a Array, number: usize, orientation: Orientation) -> Result<Self> {
+        Self::of_part(frames, frames.shape().get(1..).unwrap_or_default(), number, orientation)
+    }
+
+    fn of_part(array: &'a Array, shape: &[usize], number: usize, orientation: Orientation) -> Result<Self> {
+        let (height, width, channels) = match *shape {
             [height, width] => (height, width, 1),
             [height, width, channels] => (height, width, channels),
             _ => (0, 0, 0),
         };
+        let len = shape.iter().product::<usize>() * array.dtype().size();
         match (array.dtype(), u32::try_from(width), u32::try_from(height), channels) {
             (dtype @ (DType::U8 | DType::Bool | DType::U16), Ok(width @ 1..), Ok(height @ 1..), 1..=4) => {
-                Ok(Self { bytes: array.host_bytes()?, width, height, channels, is_deep: dtype == DType::U16 })
+                let bytes = &array.host_bytes()?[number * len..][..len];
+                Ok(Self { bytes, width, height, channels, is_deep: dtype == DType::U16, orientation })
             }
             _ => Err(Error::bad_sample(
                 format!("an array of {}{:?} is not a picture", array.dtype().name(), array.shape()),
@@ -50,8 +70,8 @@ impl<'a> Raster<'a> {
         self.bytes.chunks_exact(self.channels).map(move |pixel| [pixel[0], pixel[step], pixel[2 * step]])
     }
 
-    /// Copies the pixels into `pixels`, in 8 bits. Alpha, if there is any, goes into each pixel's fourth byte.
-    pub(super) fn decode(self, mode: Mode, pixels: &mut Vec<u8>) -> Result<Region> {
+    /// Copies at least `wanted` into `pixels`, in 8 bits. Alpha, if there is any, goes into each pixel's fourth byte.
+    pub(super) fn decode(self, wanted: Rect, mode: Mode, pixels: &mut Vec<u8>) -> Result<Region> {
         if self.is_deep {
             let narrow =
                 |wide: u16| if mode == Mode::Index { mask_value(wide) } else { Ok((wide >> 8) as u8) };
@@ -59,18 +79,36 @@ impl<'a> Raster<'a> {
             for &wide in self.bytes.as_chunks().0 {
                 bytes.push(narrow(u16::from_ne_bytes(wide))?);
             }
-            return Raster { bytes: &bytes, is_deep: false, ..self }.decode(mode, pixels);
+            return Raster { bytes: &bytes, is_deep: false, ..self }.decode(wanted, mode, pixels);
         }
         let rect = Rect::whole(self.width, self.height);
         if self.channels == 1 {
             front(pixels, rect.area())?.copy_from_slice(self.bytes);
             return Ok(Region { rect, format: Format::Gray });
         }
+        // A mask is looked at whole, so that whether it is bad does not depend on its crop.
+        if self.channels == 3 && mode != Mode::Index {
+            let [left, top, width] = [wanted.left, wanted.top, wanted.width].map(|it| it as usize);
+            let lines = self.bytes.chunks_exact(self.width as usize * 3).skip(top);
+            for (target, line) in
+                front(pixels, wanted.area() * 4)?.chunks_exact_mut(width.max(1) * 4).zip(lines)
+            {
+                widen(&line[left * 3..][..width * 3], target);
+            }
+            return Ok(Region { rect: wanted, format: Format::Rgbx });
+        }
         let lasts = self.bytes.iter().skip(self.channels - 1).step_by(self.channels);
         let colours = front(pixels, rect.area() * 4)?.as_chunks_mut().0.iter_mut().zip(self.rgb().zip(lasts));
         colours.for_each(|(pixel, ([red, green, blue], &last))| *pixel = [red, green, blue, last]);
         Ok(Region { rect, format: Format::Rgbx })
     }
+}
+
+/// Gives each pixel of three bytes a fourth, which means nothing.
+fn widen(line: &[u8], target: &mut [u8]) {
+    let Some((last, others)) = target.as_chunks_mut::<4>().0.split_last_mut() else { return };
+    others.iter_mut().zip(line.windows(4).step_by(3)).for_each(|(pixel, bytes)| pixel.copy_from_slice(bytes));
+    last[..3].copy_from_slice(&line[line.len() - 3..]);
 }
 
 /// Returns an array `[height, width]` of one band, or `[height, width, bands]`.

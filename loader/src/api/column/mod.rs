@@ -13,7 +13,7 @@ use crate::dataset::stages::StageChain;
 use crate::executor::bad_samples::OnError;
 use crate::output::Field;
 use crate::output::batch::Column;
-use tarfeed_base::error::{Error, Result};
+use tarfeed_base::error::Result;
 use tarfeed_base::value::array::{Array, DType};
 
 impl Dataset {
@@ -35,19 +35,7 @@ impl Dataset {
         progress: ColumnProgress,
     ) -> Result<(Column, Vec<u64>)> {
         let total = self.numbered_len("give a column")?;
-        field.check()?;
-        if matches!(field, Field::Image(_) | Field::Boxes(_)) {
-            return Err(Error::usage(
-                "images and boxes are no columns",
-                "give them to a Loader, or use Shape for a picture's size",
-            ));
-        }
-        if matches!(field, Field::Array(array) if array.pads_to_longest()) {
-            return Err(Error::usage(
-                "a column of padded arrays needs their length",
-                "give length, which Shape can tell",
-            ));
-        }
+        field.check_column()?;
         let scan = Scan { field, progress, total, done: 0.into(), first_fault: None.into() };
         let on_error = if on_error == OnError::Raise { on_error } else { OnError::Skip };
         // The seed of a `map` follows from its sample's place in what is read, which must not depend on the cache.
@@ -79,6 +67,8 @@ fn empty(field: &Field) -> Result<Column> {
     let (dtype, shape) = match field {
         Field::Int(_) | Field::Array(_) => (DType::I64, vec![0]),
         Field::Float(_) => (DType::F32, vec![0]),
+        #[cfg(feature = "audio")]
+        Field::Duration(_) => (DType::F32, vec![0]),
         Field::Shape(_) => (DType::I64, vec![0, 0]),
         _ => return Ok(Column::Values(Vec::new())),
     };

@@ -45,14 +45,11 @@ impl Scan<'_> {
     /// Returns the value of every sample. A bad one is left as a gap, if `on_error` skips.
     pub(super) fn cells(&self, data: &Dataset, on_error: OnError) -> Result<Cells> {
         let mut cells = Cells::new(data.len().unwrap_or(0) as usize)?;
-        if let Field::Shape(shape) = self.field
-            && let Some(of_heads) =
-                shape.of_heads().filter(|_| data.chains().iter().all(|it| it.keeps_stored_keys()))
+        if let Some(of_heads) =
+            self.field.of_heads().filter(|_| data.chains().iter().all(|it| it.keeps_stored_keys()))
         {
             // A first batch of which no head is enough, as with PNG files, makes that pass pointless.
-            self.pass(data, (&of_heads.into(), OnError::Skip), true, |at, part, from| {
-                cells.put(at, part, from)
-            })?;
+            self.pass(data, (&of_heads, OnError::Skip), true, |at, part, from| cells.put(at, part, from))?;
             let rest = cells.gaps();
             let put = |at: usize, part: &Cells, from| cells.put(rest[at] as usize, part, from);
             self.pass(&data.take(rest.iter().copied())?, (self.field, on_error), false, put)?;

@@ -32,6 +32,7 @@ pub(crate) struct PictureUse<'a> {
 #[must_use]
 pub struct Decode {
     pub(super) leaves_images: bool,
+    decodes_audio: bool,
     keeps_stored_values: bool,
     viewing: Viewing,
     pub(super) expands_json: bool,
@@ -49,6 +50,12 @@ impl Decode {
     /// Sets whether pictures are decoded or stay bytes.
     pub fn images(self, decode: bool) -> Self {
         Self { leaves_images: !decode, ..self }
+    }
+
+    /// Sets whether sound is decoded, into a list of its `f32` samples `[channels, time]` and its rate. By default it stays bytes.
+    #[cfg(feature = "audio")]
+    pub fn audio(self, decodes_audio: bool) -> Self {
+        Self { decodes_audio, ..self }
     }
 
     /// Gives pictures as their stored values and bands, in their own type, in place of RGB bytes.
@@ -138,10 +145,10 @@ impl Decode {
 
     /// Returns text that is equal for stages that do the same, or `None` if the user's own decoders have a say.
     pub(super) fn recipe(&self) -> Option<String> {
-        let Self { leaves_images, keeps_stored_values, viewing, expands_json, .. } = self;
-        self.before
-            .is_empty()
-            .then(|| format!("decode{:?}", (leaves_images, keeps_stored_values, viewing, expands_json)))
+        let Self { leaves_images, decodes_audio, keeps_stored_values, viewing, expands_json, .. } = self;
+        self.before.is_empty().then(|| {
+            format!("decode{:?}", (leaves_images, decodes_audio, keeps_stored_values, viewing, expands_json))
+        })
     }
 
     pub(crate) fn settings(&self) -> [(&'static str, String); 2] {
@@ -163,6 +170,13 @@ impl Decode {
     }
 
     fn decode(&self, entry: &mut SampleField, is_for_specs: bool, has_lost_values: &mut bool) -> Result<()> {
+        #[cfg(feature = "audio")]
+        if let Value::Bytes(bytes) = &entry.value
+            && self.decodes_audio
+            && codec::is_sound(&entry.name)
+        {
+            entry.value = bytes.read(tarfeed_media::audio::decode)??;
+        }
         let (Value::Bytes(bytes), Some(format)) = (&entry.value, Format::of(&entry.name)) else {
             return Ok(());
         };

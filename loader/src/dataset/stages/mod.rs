@@ -26,7 +26,7 @@ pub(crate) use packed::{Packed, PackedField};
 use pipeline::Io;
 pub(crate) use pipeline::Pipeline;
 pub(crate) use projection::Projection;
-pub(crate) use rename::Rename;
+pub(crate) use rename::{Rename, matches};
 pub(crate) use sample_cache::SampleCache;
 pub use table::{Cells, Table};
 use xxhash_rust::xxh3::xxh3_64;

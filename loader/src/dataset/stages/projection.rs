@@ -31,6 +31,10 @@ impl Projection {
         Self { sources: sources.into_iter().collect(), ..Self::default() }
     }
 
+    pub(crate) fn with_globs(self, globs: impl IntoIterator<Item = Pattern>) -> Self {
+        Self { globs: globs.into_iter().collect(), ..self }
+    }
+
     pub(crate) fn with_pictures(self, pictures: bool) -> Self {
         Self { pictures, ..self }
     }

@@ -20,7 +20,7 @@ pub(crate) struct Rename {
 }
 
 /// Returns whether a glob matches a field's name. `*.jpg` takes the field `jpg` too, as it would that field's member.
-pub(super) fn matches(glob: &Pattern, name: &str) -> bool {
+pub(crate) fn matches(glob: &Pattern, name: &str) -> bool {
     glob.matches(name) || glob.matches(&format!(".{name}"))
 }
 

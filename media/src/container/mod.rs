@@ -1,0 +1,99 @@
+//! The outline of a file of sound or video: whether it is whole, how long it is, and what its tracks' encoders added.
+//!
+//! Demuxers pass over much of this. They end quietly where a file is cut, and leave an encoder's delay in.
+
+mod avi;
+mod matroska;
+mod mp4;
+
+use tarfeed_base::error::{Error, Result, quoted};
+
+/// How much of a file is looked at to tell text from media.
+const TEXT_BYTES: usize = 64;
+
+/// A format that may hold several tracks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Mp4,
+    Matroska,
+    Avi,
+}
+
+/// What a file says of itself, apart from its packets.
+pub struct Outline {
+    /// Its format.
+    pub kind: Kind,
+    /// Its length in bytes, without anything that was appended.
+    pub len: usize,
+    /// Whether it has a track of video.
+    pub has_video: bool,
+    /// Its duration, unless it was written as a stream.
+    pub seconds: Option<f64>,
+    /// The number of each track, and what is to be played of it.
+    pub tracks: Vec<(u64, Trim)>,
+}
+
+/// The part of a track that is to be played, in seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Trim {
+    /// What is dropped at the start, if the file says.
+    pub delay: Option<f64>,
+    /// What is dropped at the end.
+    pub padding: f64,
+    /// What is left, and the unit to which that was rounded.
+    pub length: Option<(f64, f64)>,
+}
+
+impl Outline {
+    /// Reads the outline, or returns `None` for another format. A file that is empty, cut or text is a bad sample.
+    pub fn read(data: &[u8]) -> Result<Option<Self>> {
+        let blank =
+            |kind| Self { kind, len: data.len(), has_video: false, seconds: None, tracks: Vec::new() };
+        Ok(Some(match data {
+            [] => return Err(unreadable("the file is empty (0 bytes)")),
+            [0x1A, 0x45, 0xDF, 0xA3, ..] => matroska::read(data, blank(Kind::Matroska))?,
+            _ if data.starts_with(b"RIFF") && data.get(8..12) == Some(b"AVI ") => {
+                avi::read(data, blank(Kind::Avi))?
+            }
+            _ if matches!(data.get(4..8), Some(b"ftyp" | b"moov" | b"mdat" | b"wide")) => {
+                mp4::read(data, blank(Kind::Mp4))?
+            }
+            _ => return refuse_text(data).map(|()| None),
+        }))
+    }
+}
+
+/// Refuses what a failed download leaves under a file's name.
+fn refuse_text(data: &[u8]) -> Result<()> {
+    let start = &data[..data.len().min(TEXT_BYTES)];
+    let text = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start).trim_ascii_start();
+    if !text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
+        return Ok(());
+    }
+    let kind = if text.starts_with(b"<") { "a web page" } else { "text" };
+    let cause = format!("it is {kind}, not sound or video (it begins with {})", quoted(start));
+    Err(Error::bad_sample(cause, "download it again, or remove the sample"))
+}
+
+/// Returns the error for a file that ends too soon. `sign` completes "it is cut short: ...".
+pub(crate) fn cut(format: &str, sign: impl std::fmt::Display) -> Error {
+    Error::bad_sample(
+        format!("the {format} file is cut short: {sign}"),
+        "download it again, or remove the sample",
+    )
+}
+
+pub(crate) fn unreadable(cause: impl Into<String>) -> Error {
+    Error::bad_sample(cause, "replace or remove the sample")
+}
+
+/// Returns the number in some bytes, of which the first is the highest.
+pub(crate) fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// Returns the number in the four bytes at a place, of which the first is the lowest.
+pub(crate) fn little_endian(data: &[u8], at: usize) -> Option<u32> {
+    data.get(at..)?.first_chunk().copied().map(u32::from_le_bytes)
+}
