@@ -21,6 +21,7 @@ from typing import Any
 import cbor2
 import msgpack
 import numpy
+import safetensors.numpy
 from PIL import Image
 from webdataset import tenbin
 
@@ -62,6 +63,19 @@ def pictures() -> Iterator[bytes]:
             exif[0x0112] = RANDOM.randint(1, 8)
             picture = blotches("L" if mode == "I;16" else mode, 13, 9).convert(mode)
             yield saved(picture.save, kind, exif=exif) + RANDOM.randbytes(3)
+
+
+def sounds() -> Iterator[bytes]:
+    sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+    from recordings import by_ffmpeg, by_soundfile, film, scenes, tones
+
+    samples = tones(0.15, 8000, 2)
+    files = [by_soundfile(samples, 8000, kind) for kind in ("WAV", "WAVEX", "RF64", "FLAC", "MP3", "OGG")]
+    for pair in ["ogg libopus", "webm libopus", "mp4 libopus", "ipod aac", "adts aac", "matroska flac"]:
+        files.append(by_ffmpeg(samples, 8000, *pair.split(), 12_000))
+    fragments = {"movflags": "frag_keyframe+empty_moov"}
+    files += [film(scenes(2), "avi", "mpeg4"), film(scenes(2), options=fragments, sound=samples[:1])]
+    return (file + bytes([choices]) for file in files for choices in (0, 5, 6))
 
 
 def archive(members: dict[str, bytes | tuple[bytes, str]], kind: int = tarfile.GNU_FORMAT) -> bytes:
@@ -136,6 +150,7 @@ def fields() -> Iterator[bytes]:
         [saved(save, a=table) for save in (numpy.savez, numpy.savez_compressed)],
         [bytes(tenbin.encode_buffer([table.astype("f4")]))],
         [gzip.compress(b"[1]")],
+        [safetensors.numpy.save({"a": table.astype("f2")})],
     ]
     return (seed + bytes([kind]) for kind, seeds in enumerate(by_name) for seed in seeds)
 
@@ -151,6 +166,7 @@ def main(target: str, corpus: Path) -> None:
         "manifest": manifests,
         "pictures": pictures,
         "shard": shards,
+        "sound": sounds,
         "state": states,
     }
     for number, seed in enumerate(seeds[target]()):

@@ -21,13 +21,15 @@ unset PYTHONDONTWRITEBYTECODE
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 
+# Takes further programs, each of which is named as its package.
 install_system_packages() {
-  local missing=() sudo=()
+  local missing=() sudo=() program
   command -v cargo >/dev/null || { say "cargo was not found; install Rust 1.88 or later with rustup"; exit 1; }
   command -v cmake >/dev/null || missing+=(cmake)
   command -v nasm >/dev/null || [[ $(uname -m) != x86_64 ]] || missing+=(nasm)
   { command -v c++ && command -v make; } >/dev/null || missing+=(build-essential)
   command -v fusermount3 >/dev/null || missing+=(fuse3)
+  for program; do command -v "$program" >/dev/null || missing+=("$program"); done
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
   ((${#missing[@]})) || return 0
   command -v apt-get >/dev/null || { say "please install: ${missing[*]}"; exit 1; }

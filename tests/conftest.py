@@ -1,13 +1,15 @@
 import ctypes
 import os
 import re
+import runpy
 import shutil
 import signal
+import sys
 
 import pytest
 import tarfeed
 from mounts import is_mounted
-from support import encode, photo, run, write_numbers, write_tar
+from support import ROOT, encode, photo, run, write_numbers, write_tar
 from web_server import WebServer
 
 # A shell's background job ignores Ctrl-C, and so would every program to which a test sends it.
@@ -75,6 +77,18 @@ def photos(tmp_path_factory):
             ]
         write_tar(folder / f"photos-{shard}.tar", members)
     return folder
+
+
+@pytest.fixture
+def here(monkeypatch, capsys):
+    """Runs an example in this process, which spares it seconds of imports, and returns what it prints."""
+
+    def printed(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+        return capsys.readouterr().out
+
+    return printed
 
 
 @pytest.fixture

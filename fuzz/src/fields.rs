@@ -6,7 +6,7 @@ use tarfeed::Value;
 use tarfeed::internal::{decoded, encoded};
 use tarfeed_fuzz::accepted;
 
-const NAMES: [&str; 9] = ["txt", "cls", "json", "mp", "cbor", "npy", "npz", "ten", "json.gz"];
+const NAMES: [&str; 10] = ["txt", "cls", "json", "mp", "cbor", "npy", "npz", "ten", "json.gz", "safetensors"];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&kind, bytes)) = input.split_last() else { return };

@@ -2,7 +2,6 @@
 
 import json
 import re
-import runpy
 import sys
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import tarfeed
 import torch
 import transformers
-from support import ROOT, output_of, run, run_python, write_tar
+from support import ROOT, download, output_of, run, write_tar
 from tokenizers import Tokenizer
 
 WORDS = ["?", "user", "assistant", ":", "what", "is", "very", "blue", "the", "sky"]
@@ -19,18 +18,6 @@ WORDS = ["?", "user", "assistant", ":", "what", "is", "very", "blue", "the", "sk
 
 def example(name, *arguments, **options):
     return output_of(run(sys.executable, ROOT / "examples" / f"{name}.py", *arguments, **options))
-
-
-@pytest.fixture
-def here(monkeypatch, capsys):
-    """Runs an example in this process, which spares it seconds of imports, and returns what it prints."""
-
-    def printed(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-        return capsys.readouterr().out
-
-    return printed
 
 
 @pytest.fixture
@@ -86,16 +73,7 @@ def test_packed_pretraining(tmp_path, tiny_model, here):
 
 
 def test_a_real_model_gives_a_packed_row_the_loss_of_its_documents(tmp_path):
-    # In a process of its own, since the other tests are kept from the Hub.
-    code = """
-        import os
-        del os.environ["HF_ENDPOINT"]
-        from huggingface_hub import snapshot_download
-        files = ["config.json", "model.safetensors", "tokenizer*.json"]
-        snapshot_download("distilbert/distilgpt2", allow_patterns=files, local_dir=sys.argv[1], token=False)
-    """
-    if (download := run_python(code, tmp_path)).returncode:
-        pytest.skip(f"the model cannot be downloaded: {download.stderr.splitlines()[-1]}")
+    download("distilbert/distilgpt2", tmp_path)
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).eval()
     texts = [
         "The river rose all night.",

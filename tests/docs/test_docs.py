@@ -9,6 +9,7 @@ import timm
 import torch
 import torchvision
 import webdataset
+from recordings import by_soundfile, tones
 from support import NUMBER, ROOT, command, encode, flat, photo, run_sample, write_tar
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,6 +66,14 @@ def test_grouping(photos, tmp_path):
         it["__key__"] for it in names["validation"]
     ]
     assert sorted(map(int, seen)) == list(range(12, 60)) and len(names["validation"]) == 5
+
+
+def test_media(tmp_path):
+    sounds = [by_soundfile(tones(n / 10, 8000), 8000, "FLAC") for n in (1, 2)]
+    members = [it for n, file in enumerate(sounds) for it in ((f"{n}.flac", file), (f"{n}.txt", b"words"))]
+    names = run_sample("docs/media.md", {"speech/": write_tar(tmp_path / "x.tar", members)})
+    assert names["samples"].shape == (len(names["lengths"]), max(names["lengths"]))
+    assert names["seconds"].tolist() == np.float32([0.1, 0.2]).tolist()
 
 
 def test_writing(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tarfeed
 from PIL import Image
+from recordings import film, scenes, tones
 from standin import driver, environment, gpu_loader, on_standin
 from support import NUMBER, ROOT, TARFEED, encode, output_of, photo, run, write_tar
 
@@ -198,3 +199,24 @@ def test_views_steps_and_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu
         print([got.is_cuda and torch.equal(got, expected) for batches in zip(*loaders) for got, expected in zip(*batches)])
     """)
     assert output_of(with_torch(standin, tmp_path / "script.py", shard)) == f"{[True] * 8}\n"
+
+
+@pytest.mark.parametrize("decode", ["cpu", "gpu"])
+def test_sound_clips_and_several_pictures_reach_the_device_as_on_the_cpu(standin, tmp_path, decode):
+    members = []
+    for n in range(6):
+        members += [(f"{n}.{at}.jpg", encode(photo(at, 40, 32))) for at in range(1 + n % 3)]
+        members.append((f"{n}.mp4", b"bad" if n == 1 else film(scenes(1 + n), sound=tones(0.1 + n / 20, 16_000))))
+    (tmp_path / "script.py").write_text("""if True:
+        import sys, tarfeed, torch
+        floats = {"size": 9, "dtype": "float16", "mean": 0.5, "augment": [tarfeed.augment.RandomErasing(0.5)]}
+        specs = [tarfeed.Audio("mp4", rate=8000), tarfeed.Audio("mp4", rate=8000, seconds=0.2, channels=2)]
+        specs += [tarfeed.Video(frames=4, **floats), tarfeed.Image("*.jpg", most=3, views=2, **floats)]
+        specs += [tarfeed.Image("*.jpg", most=4, size=9), tarfeed.Image("0.jpg", **floats)]
+        settings = {"batch_size": 4, "format": "torch", "on_error": "skip"}
+        loaders = [tarfeed.Loader(sys.argv[1], specs, device="cuda", decode=sys.argv[2], **settings)]
+        loaders += [tarfeed.Loader(sys.argv[1], specs, **settings)]
+        print([got.is_cuda and torch.equal(got, expected) for batches in zip(*loaders) for got, expected in zip(*batches)])
+    """)
+    shard = write_tar(tmp_path / "x.tar", members)
+    assert output_of(with_torch(standin, tmp_path / "script.py", shard, decode)) == f"{[True] * 22}\n"

@@ -77,6 +77,8 @@ def whole(file):
 def test_it_agrees_with_the_reference_and_lines_up_with_what_was_encoded(kind):
     (rate, channels, *_, reference), file = KINDS[kind], made(kind)
     (samples, own_rate), (expected, _) = whole(file), reference(file)
+    # There only the edit list tells of the padding, and FFmpeg leaves it in.
+    expected = expected[:, : round(SECONDS * rate) if kind == "mp3 in mp4" else None]
     assert samples.dtype == np.float32 and own_rate == rate
     assert decibels(samples, expected) > (130 if kind.startswith(("wav", "rf64", "flac")) else 40)
     assert rows(file).column(Duration("flac"))[0] == np.float32(samples.shape[1] / rate)

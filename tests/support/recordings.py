@@ -41,8 +41,11 @@ def tones(seconds, rate, channels=1, seed=0, highest=3400):
     return np.float32([sum(tone() for _ in range(6)) * fade / 8 for _ in range(channels)])
 
 
-def by_soundfile(samples, rate, format, subtype=None, **settings):
-    soundfile.write(file := io.BytesIO(), samples.T, rate, subtype, format=format, **settings)
+def by_soundfile(samples, rate, format, subtype=None):
+    with soundfile.SoundFile(file := io.BytesIO(), "w", rate, len(samples), subtype, format=format) as writer:
+        # libsndfile's Vorbis encoder overflows its stack on a long block.
+        for start in range(0, samples.shape[1], 1 << 16):
+            writer.write(samples.T[start : start + (1 << 16)])
     return file.getvalue()
 
 

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tarfeed
 from PIL import Image
 
@@ -96,6 +97,18 @@ def run(*command, env=None, **options):
 def run_python(code, *arguments, **options):
     """Runs `code` in a new interpreter that has imported sys and tarfeed."""
     return run(sys.executable, "-c", "import sys, tarfeed\n" + textwrap.dedent(code), *arguments, **options)
+
+
+def download(model, folder):
+    """Fetches a model from the Hub, or skips the test. That takes a process of its own, since tests are kept from the Hub."""
+    code = """
+        import os
+        del os.environ["HF_ENDPOINT"]
+        from huggingface_hub import snapshot_download
+        snapshot_download(sys.argv[1], allow_patterns=["model.safetensors", "*.json"], local_dir=sys.argv[2], token=False)
+    """
+    if (done := run_python(code, model, folder)).returncode:
+        pytest.skip(f"the model cannot be downloaded: {done.stderr.splitlines()[-1]}")
 
 
 def output_of(done):
