@@ -45,14 +45,18 @@ SOUNDS = {
 def sound(rate: int, channels: int, write: Callable[..., bytes], *arguments: object) -> bytes:
     """Noise under the tones gives the codecs a real recording's work."""
     samples = tones(SECONDS, rate, channels)
-    return write(samples + np.random.default_rng(0).normal(0, 0.01, samples.shape).astype("f4"), rate, *arguments)
+    return write(
+        samples + np.random.default_rng(0).normal(0, 0.01, samples.shape).astype("f4"), rate, *arguments
+    )
 
 
 def video(photos: list[Path]) -> bytes:
     """Ten seconds of 360p that zoom into two photos, with x264's default settings and a key frame every 150."""
     pictures = [Image.open(path).convert("RGB").resize((1280, 720)) for path in photos[:2]]
     boxes = [(2 * step, step, 1280 - step, 720 - step) for step in range(150)]
-    return film([np.asarray(picture.resize((640, 360), box=box)) for picture in pictures for box in boxes], g="150")
+    return film(
+        [np.asarray(picture.resize((640, 360), box=box)) for picture in pictures for box in boxes], g="150"
+    )
 
 
 def window_by_soundfile(file: bytes) -> object:
@@ -67,7 +71,9 @@ def window_by_soundfile(file: bytes) -> object:
 
 def window_by_torchcodec(file: bytes) -> object:
     start = random.uniform(0, SECONDS - WINDOW)
-    return AudioDecoder(file, sample_rate=RATE, num_channels=1).get_samples_played_in_range(start, start + WINDOW)
+    return AudioDecoder(file, sample_rate=RATE, num_channels=1).get_samples_played_in_range(
+        start, start + WINDOW
+    )
 
 
 def clip_by_torchcodec(mode: str, file: bytes) -> object:
@@ -84,7 +90,9 @@ def timed(work: Callable[[], object], count: int, clock: Callable[[], float] = t
     return 1000 * (clock() - started) / count
 
 
-def compare(name: str, file: bytes, spec: tarfeed.Spec, rivals: dict[str, Callable[[bytes], object]], count: int) -> None:
+def compare(
+    name: str, file: bytes, spec: tarfeed.Spec, rivals: dict[str, Callable[[bytes], object]], count: int
+) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with tarfeed.ShardWriter(f"{folder}/x.tar") as writer:
             for number in range(count):
@@ -118,11 +126,15 @@ def main(photos: Path, only: str = "") -> None:
     torch.set_num_threads(1)
     window = tarfeed.Audio("bin", rate=RATE, seconds=WINDOW, crop="random")
     for name, settings in SOUNDS.items():
-        rivals = {"torchcodec": window_by_torchcodec} | ({} if "AAC" in name else {"soundfile": window_by_soundfile})
+        rivals = {"torchcodec": window_by_torchcodec} | (
+            {} if "AAC" in name else {"soundfile": window_by_soundfile}
+        )
         if only in name:
             compare(name, sound(*settings), window, rivals, 400 if name == "WAV, 16 kHz" else 80)
     if only in "H.264":
-        clips = {f"torchcodec, {mode}": partial(clip_by_torchcodec, mode) for mode in ("exact", "approximate")}
+        clips = {
+            f"torchcodec, {mode}": partial(clip_by_torchcodec, mode) for mode in ("exact", "approximate")
+        }
         spec = tarfeed.Video("bin", frames=FRAMES, stride=STRIDE, size=SIDE)
         compare("H.264", video(find_photos(photos)), spec, clips, 40)
 

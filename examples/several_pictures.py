@@ -19,7 +19,9 @@ parser.add_argument("--size", type=int, default=128)
 parser.add_argument("--steps", type=int, default=60)
 args = parser.parse_args()
 
-pictures = tarfeed.Image("*.jpg;*.png", most=args.most, size=args.size, crop="random", dtype="float32", mean=0.45, std=0.225)
+pictures = tarfeed.Image(
+    "*.jpg;*.png", most=args.most, size=args.size, crop="random", dtype="float32", mean=0.45, std=0.225
+)
 loader = tarfeed.Loader(
     args.shards,
     {"pictures": pictures, "label": tarfeed.Int("cls")},

@@ -21,7 +21,14 @@ parser.add_argument("--size", type=int, default=112)
 parser.add_argument("--steps", type=int, default=60)
 args = parser.parse_args()
 
-clip = {"frames": args.frames, "stride": args.stride, "size": args.size, "dtype": "float32", "mean": 0.45, "std": 0.225}
+clip = {
+    "frames": args.frames,
+    "stride": args.stride,
+    "size": args.size,
+    "dtype": "float32",
+    "mean": 0.45,
+    "std": 0.225,
+}
 settings = {"batch_size": 16, "on_error": "replace", "device": "auto", "format": "torch"}
 train, validation = tarfeed.open(args.shards).random_split([0.8, 0.2])
 random_clip = tarfeed.Video("mp4;webm;mkv;avi", crop="random", scale=(0.5, 1), **clip)

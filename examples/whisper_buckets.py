@@ -40,7 +40,9 @@ model = WhisperForConditionalGeneration.from_pretrained(args.model).to(device).t
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
 
 for step, batch in enumerate(loader):
-    features = processor.feature_extractor(batch["audio"], sampling_rate=RATE, return_tensors="pt", device=device)
+    features = processor.feature_extractor(
+        batch["audio"], sampling_rate=RATE, return_tensors="pt", device=device
+    )
     tokens = processor.tokenizer(batch["text"], padding=True, return_tensors="pt")
     # The model puts the first token before the labels itself.
     labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, -100)[:, 1:]
@@ -49,7 +51,9 @@ for step, batch in enumerate(loader):
     loss.backward()
     optimizer.step()
     filled = batch["audio_length"].sum() / batch["audio"].size
-    print(f"step {step}: loss {loss.item():.3f} on {len(labels)} sounds, which fill {filled:.0%} of their batch")
+    print(
+        f"step {step}: loss {loss.item():.3f} on {len(labels)} sounds, which fill {filled:.0%} of their batch"
+    )
 
 heard = model.eval().generate(features.input_features.to(device), language=args.language)
 for said, words in zip(batch["text"], processor.batch_decode(heard, skip_special_tokens=True), strict=True):

@@ -14,7 +14,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }));
     let Some((&choices, file)) = input.split_last() else { return };
-    let audio = Audio::new([8000, 48_000][usize::from(choices & 1)]).channels(1 + usize::from(choices >> 1 & 1));
+    let audio =
+        Audio::new([8000, 48_000][usize::from(choices & 1)]).channels(1 + usize::from(choices >> 1 & 1));
     let field: Field = match choices >> 2 & 3 {
         0 => Duration::new("wav").into(),
         _ => audio.seconds(0.05).crop(Start::Random).into(),

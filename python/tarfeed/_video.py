@@ -53,7 +53,8 @@ def clip(file: bytes, frames: int, stride: int, start: int) -> Iterator[tuple[in
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):
             raise
-        raise BadSample(f"the video is damaged ({error.strerror})", REPLACE_IT) from None
+        verdict = "is damaged" if isinstance(error, av.InvalidDataError) else "cannot be decoded to RGB"
+        raise BadSample(f"the video {verdict} ({error.strerror})", REPLACE_IT) from None
 
 
 def _open(file: bytes) -> Any:
@@ -134,9 +135,12 @@ class _Track:
 
     def _can_seek(self) -> bool:
         """Whether the times of the packets tell the numbers of their frames."""
-        times, first = {packet.pts for packet in self._packets}, self._packets[0]
-        is_plain = self._has_times and None not in times and len(times) == len(self._packets)
-        return bool(is_plain and first.is_keyframe and first.pts == min(times))
+        times = [packet.pts for packet in self._packets]
+        if not self._has_times or None in times or len(set(times)) < len(times):
+            return False
+        # What was copied from AVI or a raw stream has times that only count its packets.
+        is_only_counted = self._codec.has_b_frames and times == sorted(times)
+        return bool(self._packets[0].is_keyframe and times[0] == min(times) and not is_only_counted)
 
     def _by_seeking(self, wanted: list[int]) -> Frames:
         """Decodes these packets from the key frames before them. It stops where a frame is not as expected."""

@@ -206,7 +206,9 @@ def test_sound_clips_and_several_pictures_reach_the_device_as_on_the_cpu(standin
     members = []
     for n in range(6):
         members += [(f"{n}.{at}.jpg", encode(photo(at, 40, 32))) for at in range(1 + n % 3)]
-        members.append((f"{n}.mp4", b"bad" if n == 1 else film(scenes(1 + n), sound=tones(0.1 + n / 20, 16_000))))
+        members.append(
+            (f"{n}.mp4", b"bad" if n == 1 else film(scenes(1 + n), sound=tones(0.1 + n / 20, 16_000)))
+        )
     (tmp_path / "script.py").write_text("""if True:
         import sys, tarfeed, torch
         floats = {"size": 9, "dtype": "float16", "mean": 0.5, "augment": [tarfeed.augment.RandomErasing(0.5)]}

@@ -31,6 +31,10 @@ KINDS = {
     "wav 24": (48_000, 2, by_soundfile, ("WAVEX", "PCM_24"), sound_by_soundfile),
     "wav float": (22_050, 6, by_soundfile, ("WAV", "FLOAT"), sound_by_soundfile),
     "wav ulaw": (8000, 1, by_soundfile, ("WAV", "ULAW"), sound_by_soundfile),
+    "wav alaw": (8000, 2, by_soundfile, ("WAV", "ALAW"), sound_by_soundfile),
+    "wav 32": (16_000, 32, by_soundfile, ("WAV", "PCM_32"), sound_by_soundfile),
+    "wav double": (16_000, 1, by_soundfile, ("WAV", "DOUBLE"), sound_by_soundfile),
+    "pcm in mkv": (16_000, 1, by_ffmpeg, ("matroska", "pcm_s24be"), sound_by_ffmpeg),
     "rf64": (11_025, 2, by_soundfile, ("RF64",), sound_by_soundfile),
     "flac": (44_100, 2, by_soundfile, ("FLAC",), sound_by_soundfile),
     "flac 24": (16_000, 1, by_soundfile, ("FLAC", "PCM_24"), sound_by_soundfile),
@@ -192,7 +196,11 @@ def test_files_as_programs_really_save_them_give_the_same():
             id3 + wav,
         ],
         "flac": [id3 + made("flac") + tag, made("flac") + bytes(100)],
-        "mp3": [id3 + id3 + bytes(700) + made("mp3") + ape + tag, made("mp3") + bytes(100)],
+        "mp3": [
+            id3 + id3 + bytes(700) + made("mp3") + ape + tag,
+            made("mp3") + bytes(9000),
+            made("mp3") + id3,
+        ],
         "vorbis": [made("vorbis") + tag],
         "aac": [made("aac") + noise],
         "opus in webm": [made("opus in webm") + noise],
@@ -220,6 +228,22 @@ def test_files_that_were_written_to_a_pipe_are_whole(format, codec, options):
     assert rows(file).column(Duration("flac"))[0] == np.float32(expected.shape[1] / 48_000)
 
 
+def test_joined_files_chapters_and_fragments(tmp_path):
+    assert whole(made("mp3 by ffmpeg") * 2)[0].shape[1] == pytest.approx(2 * SECONDS * 48_000, abs=2400)
+
+    chapters, webm = bytes.fromhex("1043a770 8a 45b9 87 b6 85 73c4 82 0101"), made("opus in webm")
+    void = webm.index(b"\xec\x01\0\0\0\0\0\0")
+    rest = b"\xec\x01\0\0\0\0\0\0" + bytes([webm[void + 8] - len(chapters)])
+    with_chapters = webm[:void] + chapters + rest + webm[void + len(chapters + rest) :]
+    assert np.array_equal(whole(with_chapters)[0], whole(webm)[0])
+
+    options = {"movflags": "dash+global_sidx+skip_trailer", "frag_duration": "300000"}
+    fragments = by_ffmpeg(tones(1, 16_000), 16_000, "mp4", "aac", file=tmp_path / "x.mp4", options=options)
+    assert whole(fragments)[0].shape[1] >= 16_000
+    with pytest.raises(tarfeed.Error, match="cut short"):
+        whole(fragments[: fragments.rindex(b"moof") - 4])
+
+
 def test_the_counts_in_apples_tag_are_followed():
     def atom(name, contents):
         return struct.pack(">I", len(contents) + 8) + name + contents
@@ -241,14 +265,18 @@ def test_the_counts_in_apples_tag_are_followed():
 def test_the_sound_and_the_duration_of_a_video():
     sound = tones(1.5, 16_000)
     files = [film(scenes(50), format, sound=sound) for format in ("mp4", "matroska")]
+    files.append(
+        film(scenes(50, 64, 64), codec="libx265", sound=sound, x265__params="log-level=none:pools=none")
+    )
     batch = batch_of(files, Audio(rate=16_000))
     assert all(decibels(one[:24_000], sound[0]) > 15 for one in batch["x"])
     files += [
         film(scenes(50), "avi", "mpeg4"),
+        *(film(scenes(50), format, times=np.arange(1000, 1200, 4)) for format in ("mp4", "matroska")),
         film(scenes(50), "mp4", file=Pipe(), options={"movflags": "frag_keyframe+empty_moov"}),
         film(scenes(50), "matroska", file=Pipe(), options={"live": "1"}),
     ]
-    assert rows(*files).column(Duration("flac")).tolist() == pytest.approx([2] * 5, abs=0.07)
+    assert rows(*files).column(Duration("flac")).tolist() == pytest.approx([2] * 8, abs=0.07)
     with pytest.raises(tarfeed.Error, match="no track of sound"):
         batch_of([film(scenes(5))], Audio(rate=16_000))
 
@@ -300,6 +328,10 @@ def test_other_files_and_those_past_the_limits_name_the_cause():
         (encode(photo(0, 600, 400)), "not a WAV, FLAC, MP3"),
         (random.Random(0).randbytes(1 << 20), "not a WAV, FLAC, MP3"),
         (bytes(50_000), "not a WAV, FLAC, MP3"),
+        (by_soundfile(tones(0.1, 8000), 8000, "NIST"), "NIST SPHERE"),
+        (by_ffmpeg(tones(0.1, 8000), 8000, "mov", "pcm_s24be"), "another codec"),
+        (made("adts") + by_ffmpeg(tones(0.1, 8000), 8000, "adts", "aac"), "rate or channels change"),
+        (film(scenes(5), "flv", "flv"), "FLV file are not read"),
         (made("vorbis") + made("vorbis 16k"), "several Ogg streams"),
         (by_soundfile(np.zeros((1, 0)), 8000, "WAV"), "no sound"),
         (by_soundfile(np.zeros((33, 99)), 8000, "WAV"), "33 channels, and the limit is 32"),

@@ -28,6 +28,8 @@ KINDS = {
     "vp9": {"format": "webm", "codec": "libvpx-vp9", "g": "12", "cpu__used": "8"},
     "av1": {"format": "matroska", "codec": "libsvtav1", "g": "12"},
     "mpeg4 in avi": {"format": "avi", "codec": "mpeg4", "g": "12", "bf": "2"},
+    "flv": {"format": "flv", "codec": "flv"},
+    "wmv": {"format": "asf", "codec": "wmv2"},
     "gif": {"format": "gif", "codec": "gif"},
 }
 
@@ -55,6 +57,18 @@ def test_frames_are_those_of_a_decode_from_the_start(kind, count, stride):
         starts.add(start := start_of(clip, frames))
         assert np.array_equal(clip, frames[start::stride][:count])
     assert len(starts) > 4 and batch["x_length"].tolist() == [count] * 16
+
+
+def test_times_that_only_count_the_packets_are_not_trusted():
+    source, file = av.open(io.BytesIO(made())), io.BytesIO()
+    with source, av.open(file, "w", format="mp4") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(list(source.demux())[:-1]):
+            packet.stream, packet.pts, packet.dts = stream, number * packet.duration, number * packet.duration
+            target.mux(packet)
+    frames = frames_by_ffmpeg(made())
+    for clip in batch_of([file.getvalue()] * 16, Video(frames=4, stride=3, **AS_STORED))["x"]:
+        assert np.array_equal(clip, frames[start_of(clip, frames) :: 3][:4])
 
 
 def test_little_more_than_the_clip_is_decoded(monkeypatch):
@@ -164,7 +178,10 @@ def test_bad_files_name_the_cause(tmp_path, web):
         (bytes(9999), "not a sound MP4"),
         *(
             (file[:size], "cut short")
-            for file in (made(), made("vp9"), made("mpeg4 in avi"), streamed)
+            for file in (
+                streamed,
+                *map(made, ["h264", "vp9", "mpeg4 in avi", "h264 in ts", "flv", "gif", "wmv"]),
+            )
             for size in (-9, 999)
         ),
         (bytes(damaged), "damaged"),

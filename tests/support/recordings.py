@@ -2,6 +2,7 @@
 
 import io
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -58,7 +59,7 @@ def by_ffmpeg(samples, rate, format, codec, bit_rate=96_000, file=None, options=
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), "fltp", LAYOUTS[len(samples)])
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode()])
-    return file.getvalue()
+    return file.read_bytes() if isinstance(file, Path) else file.getvalue()
 
 
 def sound_by_ffmpeg(file):

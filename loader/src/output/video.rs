@@ -11,7 +11,7 @@ use tarfeed_base::error::{Error, Result, check_range};
 use tarfeed_base::value::array::{Array, DType};
 use tarfeed_base::value::{FieldSelector, SampleField, Value};
 use tarfeed_media::codec::DecodeField;
-use tarfeed_media::container::Outline;
+use tarfeed_media::container::whole_video;
 use tarfeed_media::image::Input;
 
 const MAX_STRIDE: usize = 1 << 20;
@@ -118,8 +118,7 @@ impl Output for VideoOutput {
 
         let (clip, mut last) = (Clip { frames: *most, stride: self.spec.stride, start }, None);
         field.inflated(bytes, |file| {
-            let len = Outline::read(file)?.map_or(file.len(), |outline| outline.len);
-            self.spec.decoder.decode(&file[..len], clip, &mut |frame| {
+            self.spec.decoder.decode(whole_video(file)?, clip, &mut |frame| {
                 self.write_frame(&frame, frame.number, row).map(|()| last = Some(frame))
             })
         })?;

@@ -6,7 +6,7 @@ use symphonia::core::codecs::audio::well_known::{CODEC_ID_AAC, CODEC_ID_OPUS};
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
 use symphonia::core::errors::Error as Fault;
 use symphonia::core::formats::{FormatReader, Track, TrackType};
-use symphonia::core::io::MediaSourceStream;
+use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
 use symphonia::core::packet::PacketRef;
 use symphonia::core::units::{Duration, Timestamp};
 
@@ -15,8 +15,13 @@ use super::opus::Opus;
 use crate::container::{cut, unreadable};
 use tarfeed_base::error::{Error, Result};
 
-pub(super) fn stream(data: &[u8]) -> MediaSourceStream<'_> {
+pub(super) fn stream<'a>(data: impl AsRef<[u8]> + Send + Sync + 'a) -> MediaSourceStream<'a> {
     MediaSourceStream::new(Box::new(Cursor::new(data)), Default::default())
+}
+
+/// As [`stream`], for a demuxer that would otherwise look at the file's end, or guess its length.
+pub(super) fn forward_stream(data: &[u8]) -> MediaSourceStream<'_> {
+    MediaSourceStream::new(Box::new(ReadOnlySource::new(data)), Default::default())
 }
 
 /// Returns what turns a fault of symphonia's into ours, for a file of this format.

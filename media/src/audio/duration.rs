@@ -21,7 +21,7 @@ pub fn seconds_in_head(head: &[u8]) -> Option<f64> {
 }
 
 fn seconds_of_video(data: &[u8]) -> Result<Option<f64>> {
-    let outline = Outline::read(data)?.filter(|outline| outline.has_video);
+    let outline = Outline::read(data)?.filter(|outline| outline.video.is_some());
     outline
         .map(|outline| outline.seconds.map_or_else(|| decoding(|| tracks::video_seconds(data, &outline)), Ok))
         .transpose()

@@ -1,7 +1,7 @@
 //! Tells the format of a file of sound from its content.
 
 use super::{Source, flac, mp3, ogg, tracks, wav};
-use crate::container::{Outline, little_endian};
+use crate::container::{Outline, little_endian, other_video};
 use tarfeed_base::error::Result;
 
 const ID3V1_BYTES: usize = 128;
@@ -49,6 +49,9 @@ fn without_end_tags(data: &[u8]) -> &[u8] {
 pub(super) fn open(data: &[u8]) -> Result<Box<dyn Source + '_>> {
     if let Some(outline) = Outline::read(data)? {
         return Ok(Box::new(tracks::open(data, &outline)?));
+    }
+    if let Some(format) = other_video::check(data)? {
+        return Err(tracks::only_video(format));
     }
     Ok(match of(data) {
         (Format::Wav, data) => Box::new(wav::Wav::open(data)?),

@@ -10,6 +10,7 @@ mod mp3;
 mod ogg;
 mod opus;
 mod packets;
+mod pcm;
 mod planes;
 mod resample;
 mod samples;

@@ -19,16 +19,22 @@ use crate::container::unreadable;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::room;
 
+/// The most packets in a track, which last about a day.
+const MAX_PACKETS: usize = 1 << 22;
 const AAC_PACKET: u64 = 1024;
-const AAC_RUN: usize = 32;
+const AAC_RUN: usize = 64;
 /// The samples in a run of Opus's speech mode. Most clips are one run, and so exactly what libopus gives.
 const SILK_RUN: u64 = 32 * 48_000;
-const MP3_GRANULE: u64 = 576;
 /// How far back an MP3 packet's data may begin, and the most bytes of a packet that are not such data.
 const MP3_RESERVOIR: usize = 511;
 const MP3_HEADER: usize = 38;
 /// The samples after which Opus's music mode has forgotten how it started.
 const OPUS_MEMORY: i64 = 19_200;
+
+/// Returns the samples in an MP3 packet of this rate.
+pub(super) fn mp3_packet(rate: u32) -> u64 {
+    if rate < 32_000 { 576 } else { 1152 }
+}
 
 /// Returns the packets of one track. The file has `file_len` bytes, which they cannot exceed.
 pub(super) fn list(
@@ -51,6 +57,9 @@ pub(super) fn list(
             return Err(unreadable(format!(
                 "the {format} file is damaged: it lists more packets than it holds"
             )));
+        }
+        if packets.len() == MAX_PACKETS {
+            return Err(Error::bad_sample("it has more than the limit of 4 million packets", "split it"));
         }
         if packet.track_id == track && !packet.data.is_empty() {
             room::push(&mut packets, packet)?;
@@ -83,8 +92,7 @@ impl Packets {
             form.len += match codec.codec {
                 _ if needs_decoding => decoder.decode(&packet.data)?.first().map_or(0, Vec::len) as u64,
                 CODEC_ID_AAC => AAC_PACKET,
-                CODEC_ID_MP3 if form.rate < 32_000 => MP3_GRANULE,
-                CODEC_ID_MP3 => 2 * MP3_GRANULE,
+                CODEC_ID_MP3 => mp3_packet(form.rate),
                 CODEC_ID_OPUS => opus::samples_in(&packet.data)?,
                 _ => packet.block_dur().get(),
             };

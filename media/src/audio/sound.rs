@@ -102,7 +102,7 @@ impl<'a> Sound<'a> {
         if form.rate == *rate {
             self.fill(own, planes, range.start as i64..range.end as i64)?;
         } else {
-            Filter::with(form.rate, *rate, |filter| {
+            Filter::with([form.rate, *rate], |filter| {
                 let positions = filter.input_for(range);
                 let input_len = (positions.end - positions.start) as usize;
                 let mut input = zeros(input_len * planes)?;

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use symphonia::core::codecs::audio::AudioCodecParameters;
-use symphonia::default::formats::WavReader;
-
-use super::decoder::{Decoder, fault_in, form, sound_track, stream};
+use super::pcm::Encoding;
 use super::planes::Planes;
 use super::{Form, Source};
 use crate::container::{cut, little_endian, unreadable};
@@ -13,12 +10,15 @@ use tarfeed_base::error::Result;
 
 /// Programs that write to a pipe give a size from here up, or 0.
 const UNKNOWN_SIZE: usize = 0x7FFF_0000;
+/// The tag of a format that has its real one further on.
+const EXTENSIBLE: u16 = 0xFFFE;
+/// How many samples of each channel are converted at a time.
+const BLOCK: usize = 2048;
 
 /// What comes before a file's samples.
 struct Header {
-    codec: AudioCodecParameters,
-    /// The bytes of one sample of every channel.
-    frame_bytes: usize,
+    form: Form,
+    encoding: Encoding,
     /// Where the samples start.
     start: usize,
     /// Their stated size.
@@ -42,18 +42,22 @@ impl Header {
         let format = format
             .filter(|it| it.len() >= 24)
             .ok_or_else(|| unreadable("the WAV file has no format chunk"))?;
-        let [channels, frame_bytes] =
-            [10, 20].map(|at| usize::from(u16::from_le_bytes([format[at], format[at + 1]])));
-        let rate = little_endian(format, 12).unwrap_or(0);
-        Form { rate, channels, len: 1 }.check()?;
-        // The demuxer is shown the format alone, since it refuses the sizes and tags that many programs write.
-        let plain = [b"RIFF\xFF\xFF\xFF\xFFWAVE", format, b"data\xFF\xFF\xFF\xFF"].concat();
-        let reader = WavReader::try_new(stream(&plain), Default::default()).map_err(fault_in("WAV"))?;
-        Ok(Self { codec: sound_track(&reader)?.1, frame_bytes: frame_bytes.max(1), start: at + 8, size })
+        let number = |at: usize| {
+            format.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |&it| u16::from_le_bytes(it))
+        };
+        let form = Form { rate: little_endian(format, 12).unwrap_or(0), channels: number(10).into(), len: 1 };
+        form.check()?;
+        let tag = if number(8) == EXTENSIBLE { number(32) } else { number(8) };
+        Ok(Self { form, encoding: Encoding::new(tag, number(22).div_ceil(8))?, start: at + 8, size })
+    }
+
+    /// Returns the bytes of one sample of every channel.
+    fn frame_bytes(&self) -> usize {
+        self.form.channels * self.encoding.bytes
     }
 
     fn form(&self, size: usize) -> Form {
-        form(&self.codec, (size / self.frame_bytes) as u64)
+        Form { len: (size / self.frame_bytes()) as u64, ..self.form }
     }
 }
 
@@ -90,12 +94,13 @@ impl Source for Wav<'_> {
     }
 
     fn read(&mut self, range: Range<u64>, planes: &mut Planes) -> Result<()> {
-        let Header { codec, frame_bytes, .. } = &self.header;
-        let (mut decoder, frames) =
-            (Decoder::new(codec, false)?, codec.max_frames_per_packet.unwrap_or(1) as usize);
-        let packets = self.samples[range.start as usize * frame_bytes..range.end as usize * frame_bytes]
-            .chunks(frames * frame_bytes);
-        (range.step_by(frames).zip(packets))
-            .try_for_each(|(position, packet)| planes.put(position as i64, decoder.decode(packet)?))
+        let (frame_bytes, mut channels) =
+            (self.header.frame_bytes(), vec![Vec::new(); self.header.form.channels]);
+        let blocks = self.samples[range.start as usize * frame_bytes..range.end as usize * frame_bytes]
+            .chunks(BLOCK * frame_bytes);
+        range.step_by(BLOCK).zip(blocks).try_for_each(|(position, block)| {
+            self.header.encoding.convert(block, &mut channels);
+            planes.put(position as i64, &channels)
+        })
     }
 }

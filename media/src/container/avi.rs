@@ -18,5 +18,5 @@ pub(super) fn read(data: &[u8], outline: Outline) -> Result<Outline> {
         let [scale, rate, frames] = [20, 24, 32].map(|at| little_endian(header, at).map(f64::from));
         Some(frames? * scale? / rate?).filter(|seconds| seconds.is_normal())
     });
-    Ok(Outline { has_video: video.is_some(), seconds, ..outline })
+    Ok(Outline { video: video.map(|_| 0), seconds, ..outline })
 }

@@ -5,6 +5,13 @@
 mod avi;
 mod matroska;
 mod mp4;
+mod ogg;
+pub(crate) mod other_video;
+
+use std::ops::Range;
+
+pub(crate) use ogg::whole_pages;
+pub use other_video::whole_video;
 
 use tarfeed_base::error::{Error, Result, quoted};
 
@@ -26,12 +33,14 @@ pub struct Outline {
     pub kind: Kind,
     /// Its length in bytes, without anything that was appended.
     pub len: usize,
-    /// Whether it has a track of video.
-    pub has_video: bool,
+    /// The number of its first track of video.
+    pub video: Option<u64>,
     /// Its duration, unless it was written as a stream.
     pub seconds: Option<f64>,
     /// The number of each track, and what is to be played of it.
     pub tracks: Vec<(u64, Trim)>,
+    /// The boxes or elements that have nothing to do with its sound.
+    pub extras: Vec<Range<usize>>,
 }
 
 /// The part of a track that is to be played, in seconds.
@@ -48,8 +57,14 @@ pub struct Trim {
 impl Outline {
     /// Reads the outline, or returns `None` for another format. A file that is empty, cut or text is a bad sample.
     pub fn read(data: &[u8]) -> Result<Option<Self>> {
-        let blank =
-            |kind| Self { kind, len: data.len(), has_video: false, seconds: None, tracks: Vec::new() };
+        let blank = |kind| Self {
+            kind,
+            len: data.len(),
+            video: None,
+            seconds: None,
+            tracks: Vec::new(),
+            extras: Vec::new(),
+        };
         Ok(Some(match data {
             [] => return Err(unreadable("the file is empty (0 bytes)")),
             [0x1A, 0x45, 0xDF, 0xA3, ..] => matroska::read(data, blank(Kind::Matroska))?,
@@ -70,6 +85,12 @@ fn refuse_text(data: &[u8]) -> Result<()> {
     let text = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start).trim_ascii_start();
     if !text.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
         return Ok(());
+    }
+    if text.starts_with(b"NIST_1A") {
+        return Err(Error::bad_sample(
+            "it is a NIST SPHERE file, which is not read",
+            "convert it to FLAC, as sox can",
+        ));
     }
     let kind = if text.starts_with(b"<") { "a web page" } else { "text" };
     let cause = format!("it is {kind}, not sound or video (it begins with {})", quoted(start));

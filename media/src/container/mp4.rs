@@ -52,19 +52,35 @@ pub(super) fn read(data: &[u8], mut outline: Outline) -> Result<Outline> {
         Some(atom) => outline.len = atom.start,
         None => {}
     }
+    if let Some(end) =
+        atoms(data).filter(|atom| atom.name == b"sidx").filter_map(indexed_end).find(|&end| end > data.len())
+    {
+        return Err(cut("MP4", format!("it has {} of its {end} bytes", data.len())));
+    }
     let movie = find(data, &[b"moov"]).ok_or_else(|| cut("MP4", "it lacks its index, the moov box"))?;
     let (scale, ticks) = find(movie, &[b"mvhd"]).and_then(after_dates).unwrap_or((0, 0));
     let (tick, is_fragmented) = (1.0 / scale as f64, find(movie, &[b"mvex"]).is_some());
-    outline.seconds = Some(ticks as f64 * tick).filter(|seconds| seconds.is_normal() && !is_fragmented);
-    let itunes = itunes_counts(movie);
+    let (itunes, mut pauses) = (itunes_counts(movie), Vec::new());
+    // Where a box lies, if its header has the usual size.
+    let place = |contents: &[u8]| contents.as_ptr().addr() - data.as_ptr().addr() - 8;
+    let extra = |contents: &[u8]| place(contents)..place(contents) + 8 + contents.len();
+    outline.extras.extend(find(movie, &[b"udta"]).map(extra));
     for track in atoms(movie).filter(|atom| atom.name == b"trak").filter_map(|atom| atom.contents) {
-        outline.has_video |= find(track, &[b"mdia", b"hdlr"]).and_then(|it| it.get(8..12)) == Some(b"vide");
         let first = |path| find(track, path).and_then(after_dates).map(|(first, _)| first);
         let (Some(number), Some(scale @ 1..)) = (first(&[b"tkhd"][..]), first(&[b"mdia", b"mdhd"])) else {
             continue;
         };
+        let (kind, edits) =
+            (find(track, &[b"mdia", b"hdlr"]).and_then(|it| it.get(8..12)), find(track, &[b"edts", b"elst"]));
+        outline.video = outline.video.or(Some(number).filter(|_| kind == Some(b"vide")));
+        if kind != Some(b"soun") {
+            let codec = find(track, &[b"mdia", b"minf", b"stbl", b"stsd"])
+                .and_then(|list| atoms(list.get(8..)?).next()?.contents);
+            outline.extras.extend(codec.map(extra));
+        }
+        pauses.push(edits.and_then(pause).unwrap_or(0));
         let seconds = |ticks: u64| ticks as f64 / scale as f64;
-        let (delay, length) = match (itunes, find(track, &[b"edts", b"elst"]).and_then(first_edit)) {
+        let (delay, length) = match (itunes, edits.and_then(first_edit)) {
             (Some((delay, length)), _) => (Some(seconds(delay)), Some((seconds(length), 0.0))),
             (None, Some((start, ticks))) => {
                 (Some(seconds(start)), ticks.map(|ticks| (ticks as f64 * tick, tick)))
@@ -74,7 +90,26 @@ pub(super) fn read(data: &[u8], mut outline: Outline) -> Result<Outline> {
         let length = length.filter(|(seconds, _)| seconds.is_normal() && !is_fragmented);
         outline.tracks.push((number, Trim { delay, padding: 0.0, length }));
     }
-    Ok(outline)
+    let ticks = ticks.saturating_sub(pauses.into_iter().min().unwrap_or(0));
+    Ok(Outline {
+        seconds: Some(ticks as f64 * tick).filter(|seconds| seconds.is_normal() && !is_fragmented),
+        ..outline
+    })
+}
+
+/// Returns where the fragments that an index lists end.
+fn indexed_end(index: Atom) -> Option<usize> {
+    let contents = index.contents?;
+    let size = time_size(contents);
+    let (gap, entries) = contents.get(12 + size..)?.split_at_checked(size + 4)?;
+    let bytes: u64 = entries.chunks_exact(12).map(|entry| big_endian(&entry[..4]) & 0x7FFF_FFFF).sum();
+    (index.start + 8 + contents.len()).checked_add(bytes.checked_add(big_endian(&gap[..size]))? as usize)
+}
+
+/// Returns the movie's ticks that pass before a track begins.
+fn pause(edits: &[u8]) -> Option<u64> {
+    let size = time_size(edits);
+    edits.get(8..8 + 2 * size).filter(|edit| edit[size] >= 0x80).map(|edit| big_endian(&edit[..size]))
 }
 
 /// Returns where the first edit that is no pause starts, in the track's ticks. If it is the last edit too, it comes with
