@@ -94,7 +94,7 @@ def compare(
     name: str, file: bytes, spec: tarfeed.Spec, rivals: dict[str, Callable[[bytes], object]], count: int
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        with tarfeed.ShardWriter(f"{folder}/x.tar") as writer:
+        with tarfeed.ShardWriter(f"{folder}/%d.tar") as writer:
             for number in range(count):
                 writer.write({"__key__": str(number), "bin": file})
 
@@ -116,7 +116,8 @@ def compare(
     best = int(np.argmin(list(times.values())[1:])) + 1
     ratios = [costs[0] / costs[best] for costs in rounds]
     print(
-        f"{name:26}{median(ratios):.2f} of the best ({min(ratios):.2f} to {max(ratios):.2f}), two threads {median(gains):.2f};",
+        f"{name:26}{median(ratios):.2f} of the best ({min(ratios):.2f} to {max(ratios):.2f}),",
+        f"two threads {median(gains):.2f};",
         ", ".join(f"{who} {cost:.2f} ms" for who, cost in times.items()),
         flush=True,
     )
@@ -130,7 +131,7 @@ def main(photos: Path, only: str = "") -> None:
             {} if "AAC" in name else {"soundfile": window_by_soundfile}
         )
         if only in name:
-            compare(name, sound(*settings), window, rivals, 400 if name == "WAV, 16 kHz" else 80)
+            compare(name, sound(*settings), window, rivals, {"WAV, 16 kHz": 2000, "WAV, 44.1 kHz stereo": 300}.get(name, 80))
     if only in "H.264":
         clips = {
             f"torchcodec, {mode}": partial(clip_by_torchcodec, mode) for mode in ("exact", "approximate")

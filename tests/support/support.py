@@ -100,7 +100,7 @@ def run_python(code, *arguments, **options):
 
 
 def download(model, folder):
-    """Fetches a model from the Hub, or skips the test. That takes a process of its own, since tests are kept from the Hub."""
+    """Fetches a model from the Hub, or skips the test. It takes a new process, since tests are kept from the Hub."""
     code = """
         import os
         del os.environ["HF_ENDPOINT"]

@@ -37,7 +37,7 @@ pub(super) fn read(data: &[u8], mut outline: Outline) -> Result<Outline> {
             return Err(unreadable("the Matroska file is damaged: it has zeros in place of an element"));
         }
         // A size of all ones is unknown, as in a recording.
-        let (is_known, size) = (size != 2 * marker - 1, (size - marker) as usize);
+        let (is_known, size) = (size - marker != marker - 1, (size - marker) as usize);
         let (contents, next) =
             after.split_at_checked(if is_known { size } else { 0 }).ok_or_else(ends_early)?;
         let (at, header) = (outline.len - rest.len(), rest.len() - after.len());
