@@ -131,7 +131,13 @@ def main(photos: Path, only: str = "") -> None:
             {} if "AAC" in name else {"soundfile": window_by_soundfile}
         )
         if only in name:
-            compare(name, sound(*settings), window, rivals, {"WAV, 16 kHz": 2000, "WAV, 44.1 kHz stereo": 300}.get(name, 80))
+            compare(
+                name,
+                sound(*settings),
+                window,
+                rivals,
+                {"WAV, 16 kHz": 2000, "WAV, 44.1 kHz stereo": 300}.get(name, 80),
+            )
     if only in "H.264":
         clips = {
             f"torchcodec, {mode}": partial(clip_by_torchcodec, mode) for mode in ("exact", "approximate")

@@ -30,11 +30,14 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    pub(crate) fn options<'a>(&self) -> Result<OpenOptions<'a>> {
+    pub(crate) fn pairs(&self) -> Result<Vec<(&str, &str)>> {
         // Not left to clap, which would show a secret that lacks its name.
         let pairs = self.settings.iter().map(|setting| setting.split_once('=')).collect::<Option<Vec<_>>>();
-        let unnamed = || Error::new(ErrorKind::Usage, "a --storage-option has no =", "write NAME=VALUE");
-        let options = OpenOptions::new().storage_options(pairs.ok_or_else(unnamed)?)?;
+        pairs.ok_or_else(|| Error::new(ErrorKind::Usage, "a --storage-option has no =", "write NAME=VALUE"))
+    }
+
+    pub(crate) fn options<'a>(&self) -> Result<OpenOptions<'a>> {
+        let options = OpenOptions::new().storage_options(self.pairs()?)?;
         let options = self.cache_dir.iter().fold(options, OpenOptions::cache_dir);
         Ok(self.cache_size.into_iter().fold(options, OpenOptions::cache_size))
     }

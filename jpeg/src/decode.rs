@@ -90,10 +90,21 @@ pub struct Jpeg<'a> {
 impl<'a> Jpeg<'a> {
     /// Reads the header, and checks that the file is whole.
     pub fn new(file: &'a [u8]) -> Result<Self, Error> {
-        if markers::is_truncated(file) {
-            return Err(Error::Truncated);
+        if !markers::is_truncated(file) {
+            return Self::of_tidied(file, markers::tidied(file));
         }
-        let data = markers::tidied(file);
+        let data = markers::with_end_marker(&markers::tidied(file)).ok_or(Error::Truncated)?;
+        // Every block lies before the last pixel, so decoding that shows whether all are there.
+        let trial = Jpeg::of_tidied(file, Cow::Borrowed(&data))?;
+        let last = Rect { left: trial.width - 1, top: trial.height - 1, width: 1, height: 1 };
+        match trial.decode(last, Format::Gray, &mut Vec::new()) {
+            Ok(_) => Self::of_tidied(file, data.into()),
+            Err(Error::OutOfMemory) => Err(Error::OutOfMemory),
+            Err(_) => Err(Error::Truncated),
+        }
+    }
+
+    fn of_tidied(file: &'a [u8], data: Cow<'a, [u8]>) -> Result<Self, Error> {
         let handle = read_header(&data)?;
         let side = |parameter| u32::try_from(handle.get(parameter)).ok().filter(|&side| side > 0);
         // A stream of tables alone reads without an error, and has no size.
@@ -144,6 +155,22 @@ impl<'a> Jpeg<'a> {
     /// A grey picture comes as [`Format::Gray`] and a CMYK one as [`Format::Rgbx`], whatever is preferred.
     pub fn decode(self, wanted: Rect, preferred: Format, pixels: &mut Vec<u8>) -> Result<Region, Error> {
         self.check(wanted)?;
+        match self.decode_as_it_is(wanted, preferred, pixels) {
+            // Damage gives this warning too, and then it remains.
+            Err(Error::Damaged(message)) if message.contains("extraneous bytes before marker 0xd") => {
+                let plain = markers::without_restart_padding(&self.data);
+                Jpeg::of_tidied(self.file, plain.into())?.decode_as_it_is(wanted, preferred, pixels)
+            }
+            result => result,
+        }
+    }
+
+    fn decode_as_it_is(
+        &self,
+        wanted: Rect,
+        preferred: Format,
+        pixels: &mut Vec<u8>,
+    ) -> Result<Region, Error> {
         let whole = Rect::whole(self.width, self.height);
         let Some(rect) = self.widened(wanted) else {
             return self.decompress(&self.handle, whole, preferred, pixels);

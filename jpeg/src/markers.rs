@@ -7,6 +7,9 @@ const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
 pub(crate) const START_OF_SCAN: u8 = 0xDA;
 const JFIF: u8 = 0xE0;
 const EXIF: u8 = 0xE1;
+const ADOBE: u8 = 0xEE;
+/// The fewest zeros before a restart marker that are taken for padding. libjpeg-turbo reads past fewer without a word.
+const LEAST_PADDING: usize = 4;
 pub(crate) const SEQUENTIAL_FRAMES: [u8; 2] = [0xC0, 0xC1];
 /// First coefficient, last coefficient and bit positions of a scan that holds everything.
 const WHOLE_SPECTRUM: [u8; 3] = [0, 63, 0];
@@ -43,6 +46,44 @@ pub(crate) fn is_truncated(data: &[u8]) -> bool {
     }
 }
 
+fn frame(data: &[u8]) -> Option<Segment<'_>> {
+    segments(data)
+        .find(|segment| matches!(segment.code, 0xC0..=0xCF) && !matches!(segment.code, 0xC4 | 0xC8 | 0xCC))
+}
+
+/// Returns `data` without zeros at its end, but for one that follows 0xFF and so is part of that byte.
+fn without_zeros(data: &[u8]) -> &[u8] {
+    let len =
+        data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1 + usize::from(data[last] == 0xFF));
+    &data[..len.min(data.len())]
+}
+
+/// Returns a file with the end marker that it lacks, if it has one scan of everything and enough bytes for that. Only
+/// decoding can then tell whether it is whole. Zeros go first, since they would decode.
+pub(crate) fn with_end_marker(data: &[u8]) -> Option<Vec<u8>> {
+    let (frame, scan) = (frame(data)?, segments(data).find(|segment| segment.code == START_OF_SCAN)?);
+    let ([width, height], _) = size_and_exif(data)?;
+    let coded = without_zeros(&data[scan.end..]);
+    // A block takes at least two bits.
+    let is_enough = coded.len() as u64 * 4 >= u64::from(width / 8) * u64::from(height / 8);
+    (SEQUENTIAL_FRAMES.contains(&frame.code) && frame.body.get(5) == scan.body.first() && is_enough)
+        .then(|| [&data[..scan.end], coded, &END_OF_IMAGE].concat())
+}
+
+/// Returns a file without the zeros that some cameras put before restart markers.
+pub(crate) fn without_restart_padding(data: &[u8]) -> Vec<u8> {
+    let mut from = segments(data).last().map_or(0, |scan| scan.end);
+    let (mut plain, first) = (data[..from].to_vec(), from);
+    for marker in memchr::memchr_iter(0xFF, data)
+        .filter(|&at| at >= first && matches!(data.get(at + 1), Some(0xD0..=0xD7)))
+    {
+        let coded = without_zeros(&data[from..marker]);
+        plain.extend(if marker - from - coded.len() < LEAST_PADDING { &data[from..marker] } else { coded });
+        from = marker;
+    }
+    [&plain, &data[from..]].concat()
+}
+
 pub(crate) fn exif(data: &[u8]) -> Option<&[u8]> {
     segments(data).filter(|segment| segment.code == EXIF).find_map(|it| it.body.strip_prefix(b"Exif\0\0"))
 }
@@ -56,7 +97,7 @@ pub(crate) fn tidied(data: &[u8]) -> Cow<'_, [u8]> {
         sequential |= SEQUENTIAL_FRAMES.contains(&segment.code);
         let follows = segment.end - segment.body.len() - 4 == expected;
         expected = segment.end;
-        follows && mend(&segment, sequential).is_none()
+        follows && mend(&segment, sequential, data).is_none()
     });
     if is_tidy || !data.starts_with(&START_OF_IMAGE) {
         return Cow::Borrowed(data);
@@ -70,7 +111,7 @@ pub(crate) fn tidied(data: &[u8]) -> Cow<'_, [u8]> {
         tidy.extend((segment.body.len() as u16 + 2).to_be_bytes());
         let body_start = tidy.len();
         tidy.extend(segment.body);
-        if let Some((at, bytes)) = mend(&segment, sequential) {
+        if let Some((at, bytes)) = mend(&segment, sequential, data) {
             tidy[body_start + at..][..bytes.len()].copy_from_slice(bytes);
         }
         rest = &data[segment.end..];
@@ -80,9 +121,17 @@ pub(crate) fn tidied(data: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// Returns where a segment's body holds a wrong value that decoding ignores, and the right one.
-fn mend(segment: &Segment, sequential: bool) -> Option<(usize, &'static [u8])> {
+fn mend(segment: &Segment, sequential: bool, data: &[u8]) -> Option<(usize, &'static [u8])> {
     match (segment.code, segment.body) {
         (JFIF, [b'J', b'F', b'I', b'F', 0, major, ..]) if *major != 1 => Some((5, &[1])),
+        // A code that does not fit the number of components stands for the usual one.
+        (ADOBE, [b'A', b'd', b'o', b'b', b'e', _, _, _, _, _, _, code, ..]) => {
+            match (frame(data)?.body.get(5)?, code) {
+                (3, 2..) => Some((11, &[1])),
+                (4, 1 | 3..) => Some((11, &[2])),
+                _ => None,
+            }
+        }
         (START_OF_SCAN, body) if sequential && !body.ends_with(&WHOLE_SPECTRUM) => {
             Some((body.len().checked_sub(WHOLE_SPECTRUM.len())?, &WHOLE_SPECTRUM))
         }
@@ -92,11 +141,10 @@ fn mend(segment: &Segment, sequential: bool) -> Option<(usize, &'static [u8])> {
 
 /// Returns the width and height as stored, and the EXIF block, if `head` reaches the first scan of a JPEG.
 pub fn size_and_exif(head: &[u8]) -> Option<([u32; 2], Option<&[u8]>)> {
-    let is_frame = |code| matches!(code, 0xC0..=0xCF) && !matches!(code, 0xC4 | 0xC8 | 0xCC);
     segments(head)
         .find(|segment| segment.code == START_OF_SCAN)
         .filter(|_| head.starts_with(&START_OF_IMAGE))?;
-    let &[_, a, b, c, d] = segments(head).find(|segment| is_frame(segment.code))?.body.first_chunk()?;
+    let &[_, a, b, c, d] = frame(head)?.body.first_chunk()?;
     let [width, height] = [[c, d], [a, b]].map(|side| u32::from(u16::from_be_bytes(side)));
     (width > 0 && height > 0).then(|| ([width, height], exif(head)))
 }

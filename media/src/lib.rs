@@ -4,6 +4,7 @@
 //! - [`image`] decodes, crops, resizes and encodes pictures.
 //! - `audio` decodes and resamples windows of sound.
 //! - [`container`] reads the outline of MP4, Matroska and AVI files, which hold both sound and video.
+//! - [`helper`] is how the bindings supply decoders for rare formats.
 //!
 //! Invariant: a result depends on the bytes and the settings alone, and bad bytes give an error and never a panic.
 
@@ -11,4 +12,5 @@
 pub mod audio;
 pub mod codec;
 pub mod container;
+pub mod helper;
 pub mod image;

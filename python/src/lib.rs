@@ -22,6 +22,7 @@ mod dataset;
 mod errors;
 mod fields;
 mod grouping;
+mod helper;
 mod interpreter;
 mod loader;
 mod logging;
@@ -82,6 +83,12 @@ mod _native {
     #[pyfunction]
     fn shown_source(text: OsString) -> OsString {
         text.to_str().map(|text| tarfeed::internal::shown_source(text).into()).unwrap_or(text)
+    }
+
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::helper::install();
+        Ok(())
     }
 
     #[pyfunction]

@@ -92,7 +92,7 @@ def remaining_decoder(allow_pickle: bool) -> Callable[[str, Any], Any]:
     def decode(name: str, value: Any) -> Any:
         extension = _native.extension(name)
         if extension in TORCH:
-            return _load_torch(value, allow_pickle)
+            return load_torch(value, allow_pickle)
         if extension in NUMPY:
             return _load_numpy(value, allow_pickle)
         if extension not in PICKLE:
@@ -104,7 +104,7 @@ def remaining_decoder(allow_pickle: bool) -> Callable[[str, Any], Any]:
     return decode
 
 
-def _load_torch(data: bytes, allow_pickle: bool) -> Any:
+def load_torch(data: bytes, allow_pickle: bool) -> Any:
     torch = require("torch", "decoding .pt and .pth")
     # Before 2.6, a file could run code in spite of weights_only.
     if not allow_pickle and torch.__version__ < "2.6":

@@ -51,9 +51,12 @@ def clip(file: bytes, frames: int, stride: int, start: int) -> Iterator[tuple[in
                 rgb = reformatter.reformat(frame, width, height, "rgb24", threads=1)
                 yield place, height, width, rgb.to_ndarray().tobytes(), orientation
     except av.FFmpegError as error:
-        if isinstance(error, MemoryError):
-            raise
-        verdict = "is damaged" if isinstance(error, av.InvalidDataError) else "cannot be decoded to RGB"
+        _check_memory(error)
+        verdict = (
+            "is damaged"
+            if isinstance(error, av.InvalidDataError | MemoryError)
+            else "cannot be decoded to RGB"
+        )
         raise BadSample(f"the video {verdict} ({error.strerror})", REPLACE_IT) from None
 
 
@@ -66,10 +69,15 @@ def _open(file: bytes) -> Any:
             io.BytesIO(file), "r", container_options=limits, options=probing, metadata_errors="replace"
         )
     except av.FFmpegError as error:
-        if isinstance(error, MemoryError):
-            raise
+        _check_memory(error)
         cause = f"it is not a sound MP4, Matroska, AVI or other video file (it begins with {file[:16]!r})"
         raise BadSample(cause, REPLACE_IT) from None
+
+
+def _check_memory(error: Exception) -> None:
+    """Raises if memory is really short. FFmpeg also says so of a file whose header claims an absurd size."""
+    if isinstance(error, MemoryError):
+        bytes(MAX_PIXELS * 32)
 
 
 def _orientation(frame: av.VideoFrame) -> int:

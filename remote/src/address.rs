@@ -85,7 +85,15 @@ impl Address {
             }
             _ => (rest, ""),
         };
-        let depth = if scheme == Scheme::Hub { 3 } else { 1 };
+        // The revisions of pull requests and conversions have two slashes of their own.
+        let name_and_revision = rest
+            .splitn(3, '/')
+            .nth(2)
+            .and_then(|it| it.split_once('@'))
+            .filter(|(name, _)| !name.contains('/'));
+        let is_reference = name_and_revision
+            .is_some_and(|(_, it)| it.starts_with("refs/pr/") || it.starts_with("refs/convert/"));
+        let depth = if scheme == Scheme::Hub { 3 + 2 * usize::from(is_reference) } else { 1 };
         let (root, path) = rest
             .match_indices('/')
             .nth(depth - 1)

@@ -4,7 +4,7 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
@@ -13,8 +13,11 @@ use futures_util::stream::BoxStream;
 use crate::answer::{Answer, Part, Version};
 use crate::error::{Error, Kind, Result, RetryAction};
 use crate::object::Object;
-use crate::retry::{Retry, within};
+use crate::retry::{Attempt, Retry, within};
 use crate::runtime::{block_on, check_cancelled};
+
+/// The lowest rate of a connection, in bytes a second. One that is slower for as long as the timeout is made anew.
+const SLOWEST: f64 = 1024.0;
 
 /// The beginning of an object, and what its server can do.
 pub struct Start {
@@ -61,6 +64,32 @@ struct Progress {
     body: Option<(BoxStream<'static, Result<Bytes>>, u64)>,
     has_ranges: bool,
     has_delivered: bool,
+    pace: Pace,
+}
+
+/// How fast a body comes, counting only the time that is spent waiting for it.
+#[derive(Default)]
+struct Pace {
+    waited: Duration,
+    bytes: u64,
+    /// For how long it has been too slow.
+    slow_for: Duration,
+}
+
+impl Pace {
+    /// Counts a chunk, and returns whether that ends a `period` which was too slow.
+    fn drips(&mut self, bytes: u64, waited: Duration, period: Duration) -> bool {
+        (self.waited, self.bytes) = (self.waited + waited, self.bytes + bytes);
+        if self.waited < period {
+            return false;
+        }
+        let is_slow = (self.bytes as f64) < SLOWEST * self.waited.as_secs_f64();
+        *self = Self {
+            slow_for: if is_slow { self.slow_for + self.waited } else { Duration::ZERO },
+            ..Self::default()
+        };
+        is_slow
+    }
 }
 
 impl Download {
@@ -73,7 +102,7 @@ impl Download {
     async fn next(&mut self) -> Result<Option<Bytes>> {
         let Self { object, retry, progress } = self;
         loop {
-            if let Some(chunk) = retry.attempt(object, |timeout| progress.advance(object, timeout)).await? {
+            if let Some(chunk) = retry.attempt(object, |attempt| progress.advance(object, attempt)).await? {
                 return Ok(chunk);
             }
         }
@@ -118,16 +147,25 @@ impl Download {
 
 impl Progress {
     /// Returns at least a byte, or `None` at the end.
-    async fn advance(&mut self, object: &Object, timeout: Duration) -> Result<Option<Bytes>> {
+    async fn advance(&mut self, object: &Object, attempt: Attempt) -> Result<Option<Bytes>> {
+        let (Attempt { timeout, .. }, options) = (attempt, object.options());
         let size = self.version.as_ref().and_then(|version| version.size);
         if self.left.end.into_iter().chain(size).min().is_some_and(|end| self.left.start >= end) {
             return Ok(None);
         }
+        if self.pace.slow_for > options.deadline {
+            let cause = format!(
+                "the server has sent less than 1 KiB a second for {:.0} s",
+                self.pace.slow_for.as_secs_f32()
+            );
+            return Err(Error { retry_action: RetryAction::None, ..Error::transient(cause) });
+        }
         // If this fails or is dropped, the next attempt makes a new request.
         let (mut body, mut at) = match self.body.take() {
             Some(open) => open,
-            None => within(timeout, self.connect(object)).await?,
+            None => within(timeout, self.connect(object, attempt)).await?,
         };
+        let (started, began_at) = (Instant::now(), at);
         while let Some(mut chunk) = within(timeout, async { body.next().await.transpose() }).await? {
             let (start, len) = (at, chunk.len() as u64);
             at += len;
@@ -135,7 +173,10 @@ impl Progress {
             chunk.advance(self.left.start.saturating_sub(start).min(chunk.len() as u64) as usize);
             if !chunk.is_empty() {
                 self.left.start += chunk.len() as u64;
-                (self.body, self.has_delivered) = (Some((body, at)), true);
+                let can_resume = self.version.as_ref().is_some_and(Version::has_validator);
+                let is_given_up =
+                    self.pace.drips(at - began_at, started.elapsed(), options.timeout) && can_resume;
+                (self.body, self.has_delivered) = (Some((body, at)).filter(|_| !is_given_up), true);
                 return Ok(Some(chunk));
             }
         }
@@ -147,13 +188,17 @@ impl Progress {
         Ok(None)
     }
 
-    async fn connect(&mut self, object: &Object) -> Result<(BoxStream<'static, Result<Bytes>>, u64)> {
+    async fn connect(
+        &mut self,
+        object: &Object,
+        attempt: Attempt,
+    ) -> Result<(BoxStream<'static, Result<Bytes>>, u64)> {
         if self.has_delivered && self.version.as_ref().is_some_and(|version| !version.has_validator()) {
             let cause =
                 "the connection broke, and the server does not say which version of it the rest would be of";
             return Err(Error::new(Kind::Failed, cause, "use a server that sends ETag or Last-Modified"));
         }
-        let Answer { version, start, body } = object.get(self.left).await?;
+        let Answer { version, start, body } = object.get(self.left, attempt).await?;
         if !self.version.get_or_insert_with(|| version.clone()).agrees_with(&version) {
             return Err(Error::changed());
         }

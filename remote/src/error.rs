@@ -33,6 +33,8 @@ pub(crate) enum RetryAction {
     Retry(Duration),
     /// The bucket may be in this region instead.
     Region(String),
+    /// The credentials may have been replaced by newer ones.
+    Renew,
     /// The range starts past the object's end.
     OutOfRange,
 }
@@ -51,6 +53,9 @@ pub struct Error {
 
 pub(crate) const CHECK_CREDENTIALS: &str =
     "check the credentials and the URL, or for public data set the storage option anonymous";
+
+pub(crate) const SPARE_QUOTA: &str =
+    "sign in for a larger quota, keep the data with cache_dir, or raise the storage option deadline";
 
 impl Error {
     pub(crate) fn new(kind: Kind, cause: impl AsRef<str>, remedy: &'static str) -> Self {
@@ -77,12 +82,39 @@ impl Error {
         let cause =
             format!("the server answered {status}{}", code.map_or(String::new(), |it| format!(" ({it})")));
         match status.as_u16() {
+            400 | 403
+                if matches!(
+                    code,
+                    Some("ExpiredToken" | "InvalidToken" | "TokenRefreshRequired" | "InvalidAccessKeyId")
+                ) =>
+            {
+                let remedy = "check the credentials, or sign in again; those of a profile, unlike given keys, are renewed during a run";
+                Self { retry_action: RetryAction::Renew, ..Self::new(Kind::Refused, cause, remedy) }
+            }
+            401 | 403 if code == Some("GatedRepo") => Self::new(
+                Kind::Refused,
+                cause,
+                "ask for access on the data set's page, and sign in with `hf auth login`",
+            ),
+            429 => Self {
+                retry_action: RetryAction::Retry(pause),
+                ..Self::new(Kind::Failed, cause, SPARE_QUOTA)
+            },
             404 | 410 => Self::new(Kind::NotFound, cause, "check the URL"),
             401 | 403 => Self::new(Kind::Refused, cause, CHECK_CREDENTIALS),
             416 => Self { retry_action: RetryAction::OutOfRange, ..Self::changed() },
             number
-                if matches!(number, 408 | 425 | 429 | 500 | 502..=504 | 506..)
-                    || code == Some("RequestTimeout") =>
+                if matches!(number, 408 | 425 | 500 | 502..=504 | 506..)
+                    || matches!(
+                        code,
+                        Some(
+                            "RequestTimeout"
+                                | "Throttling"
+                                | "ThrottlingException"
+                                | "RequestLimitExceeded"
+                                | "IDPCommunicationError"
+                        )
+                    ) =>
             {
                 Self { retry_action: RetryAction::Retry(pause), ..Self::transient(cause) }
             }

@@ -1,7 +1,5 @@
 //! Data sets on the Hugging Face Hub: `hf://datasets/OWNER/NAME@REVISION/PATH`.
 
-use std::path::PathBuf;
-
 use http::header::LINK;
 use serde_json::Value;
 
@@ -9,32 +7,50 @@ use crate::address::{Address, encoded};
 use crate::answer::Page;
 use crate::error::{Error, Result, broken};
 use crate::health::Health;
-use crate::options::{Options, variable};
+use crate::options::{Options, in_home, variable};
 use crate::transport::{header, send};
 use crate::{redirect, web};
 
 /// One revision of a data set on the Hub, and the token to read it with.
 pub(crate) struct Hub {
     endpoint: String,
-    pub(crate) token: Option<String>,
+    token: Option<String>,
+    /// Whether the token that `hf auth login` has saved is used, for want of another.
+    uses_saved_token: bool,
     /// The repository, as `datasets/OWNER/NAME`.
     repository: String,
     revision: String,
 }
 
 impl Hub {
-    pub(crate) fn new(address: &Address, options: &Options) -> Self {
-        let endpoint = options.hub_endpoint.clone().or_else(|| variable("HF_ENDPOINT"));
-        let given = options.hub_token.clone();
-        let token =
-            given.or_else(|| variable("HF_TOKEN")).or_else(saved_token).filter(|_| !options.is_anonymous);
-        let (repository, revision) = address.host().split_once('@').unwrap_or((address.host(), "main"));
-        Self {
-            endpoint: endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
-            token: token.map(|token| token.trim().into()),
-            repository: repository.into(),
-            revision: revision.into(),
+    pub(crate) fn new(address: &Address, options: &Options) -> Result<Self> {
+        let is_on = |name| {
+            variable(name).is_some_and(|it| ["1", "on", "yes", "true"].contains(&&*it.to_ascii_lowercase()))
+        };
+        if is_on("HF_HUB_OFFLINE") && options.hub_endpoint.is_none() {
+            return Err(Error::usage(
+                "HF_HUB_OFFLINE forbids requests to the Hub",
+                "unset it, or give the storage option hf_endpoint",
+            ));
         }
+        let endpoint = options.hub_endpoint.clone().or_else(|| variable("HF_ENDPOINT"));
+        let is_implicit = !options.is_anonymous && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+        let implicit =
+            || variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).filter(|_| is_implicit);
+        let (repository, revision) = address.host().split_once('@').unwrap_or((address.host(), "main"));
+        Ok(Self {
+            endpoint: endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into(),
+            token: options.hub_token.clone().filter(|_| !options.is_anonymous).or_else(implicit),
+            uses_saved_token: is_implicit,
+            repository: repository.into(),
+            revision: revision.replace('/', "%2F"),
+        })
+    }
+
+    /// Returns the token. A saved one is read each time, since signing in through a browser gives one that is replaced.
+    pub(crate) fn token(&self) -> Option<String> {
+        let token = self.token.clone().or_else(|| self.uses_saved_token.then(saved_token)?)?;
+        Some(token.trim().to_owned()).filter(|token| !token.is_empty())
     }
 
     pub(crate) fn url(&self, path: &str) -> String {
@@ -58,8 +74,8 @@ impl Hub {
         let scheme = |url: &str| url.split(':').next().unwrap_or_default().to_ascii_lowercase();
         redirect::check_secure(&scheme(endpoint), &scheme(&url))?;
         // The token goes to no other host, whatever a link says.
-        let token = self.token.as_deref().filter(|_| url.starts_with(&format!("{endpoint}/")));
-        let response = send(web::request(&url, token)?, health).await?;
+        let token = self.token().filter(|_| url.starts_with(&format!("{endpoint}/")));
+        let response = send(web::request(&url, token.as_deref())?, health).await?;
         let links = header(response.headers(), LINK).unwrap_or_default();
         let next = links
             .split('<')
@@ -76,7 +92,7 @@ impl Hub {
 
 /// Returns the token that `hf auth login` has saved.
 fn saved_token() -> Option<String> {
-    let folder = |name| variable(name).map(PathBuf::from);
+    let folder = |name| variable(name).map(in_home);
     let cache = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let home = || folder("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
     std::fs::read_to_string(folder("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?).ok()

@@ -3,8 +3,9 @@
 //! - `object` is what a URL names, with `address` parsing the URL and `options` the user's settings.
 //! - `download` reads objects, `upload` writes them, and `listing` lists them.
 //! - `ahead` fetches ranges in the background, into buffers from `buffer_pool`.
-//! - `bucket` (with `aws_profile`), `hub` and `web` are the protocols, and `answer` is what they all return.
-//! - `transport` sends one request on the threads of `runtime`, and `redirect` says where it may lead.
+//! - `bucket`, `hub` and `web` are the protocols, and `answer` is what they all return.
+//! - `providers` sets up each cloud's client, with `aws_profile`, and with `issuer` for credentials that are renewed.
+//! - `transport` sends one request on the threads of `runtime`, `redirect` says where it may lead, and `trust` to whom.
 //! - `error` tells which failures may pass, `retry` tries again, and `health` records how each server has fared.
 //!
 //! Invariant: every wait blocks, is safe after a fork, and can be cancelled through
@@ -21,13 +22,16 @@ mod download;
 mod error;
 mod health;
 mod hub;
+mod issuer;
 mod listing;
 mod object;
 mod options;
+mod providers;
 mod redirect;
 mod retry;
 mod runtime;
 mod transport;
+mod trust;
 mod upload;
 mod web;
 

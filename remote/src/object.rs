@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::hub::Hub;
 use crate::options::Options;
+use crate::retry::Attempt;
 use crate::web;
 use tarfeed_base::fork::PerProcess;
 use tarfeed_base::redact::redacted;
@@ -50,11 +51,7 @@ impl Storage {
     }
 
     fn at(&self, address: Address) -> Object {
-        Object(Arc::new(Inner {
-            storage: self.clone(),
-            address,
-            cached_redirect: web::CachedRedirect::default(),
-        }))
+        Object(Arc::new(Inner { storage: self.clone(), address, route: PerProcess::new() }))
     }
 }
 
@@ -63,7 +60,7 @@ impl Server {
         let health = Arc::<Health>::default();
         let protocol = match address.scheme {
             Scheme::Web => Ok(Protocol::Web),
-            Scheme::Hub => Ok(Protocol::Hub(Hub::new(address, options))),
+            Scheme::Hub => Hub::new(address, options).map(Protocol::Hub),
             _ => Bucket::new(address, options.clone(), health.clone()).map(Protocol::Bucket),
         };
         Self { health, protocol }
@@ -91,7 +88,7 @@ pub struct Object(Arc<Inner>);
 struct Inner {
     storage: Storage,
     address: Address,
-    cached_redirect: web::CachedRedirect,
+    route: PerProcess<web::Route>,
 }
 
 impl Object {
@@ -146,17 +143,14 @@ impl Object {
     }
 
     /// Makes one attempt to request a part of it.
-    pub(crate) async fn get(&self, part: Part) -> Result<Answer> {
-        let (server, cached_redirect) = (self.server(), &self.0.cached_redirect);
-        match server.protocol()? {
-            Protocol::Bucket(bucket) => bucket.get(self.path(), part).await,
-            Protocol::Hub(hub) => {
-                web::get((&hub.url(self.path()), hub.token.as_deref()), part, cached_redirect, &server.health)
-                    .await
-            }
-            Protocol::Web => {
-                web::get((&self.secret_url(), None), part, cached_redirect, &server.health).await
-            }
-        }
+    pub(crate) async fn get(&self, part: Part, attempt: Attempt) -> Result<Answer> {
+        let (server, route) = (self.server(), self.0.route.get(web::Route::default));
+        let (url, hub) = match server.protocol()? {
+            Protocol::Bucket(bucket) => return bucket.get(self.path(), part).await,
+            Protocol::Hub(hub) => (hub.url(self.path()), Some(hub)),
+            Protocol::Web => (self.secret_url(), None),
+        };
+        let request = || web::request(&url, hub.and_then(Hub::token).as_deref());
+        web::Get { request, part, route, health: &server.health }.run(hub.is_some(), attempt).await
     }
 }

@@ -1,5 +1,6 @@
 //! The user's storage options.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use object_store::ClientConfigKey;
@@ -52,10 +53,10 @@ impl Options {
             let name = name.to_ascii_lowercase();
             let name = match &*name {
                 // fsspec's and boto3's names.
-                "key" => "aws_access_key_id",
-                "secret" => "aws_secret_access_key",
+                "key" => "access_key_id",
+                "secret" => "secret_access_key",
                 "region_name" => "aws_region",
-                "requester_pays" => "aws_request_payer",
+                "requester_pays" => "request_payer",
                 "endpoint_url" => "endpoint",
                 other => other,
             };
@@ -69,7 +70,9 @@ impl Options {
                 "hf_endpoint" => options.hub_endpoint = Some(value),
                 // An endpoint says for itself whether it is plain HTTP.
                 "allow_http" | "aws_allow_http" => {}
-                _ if is_known(name) => options.others.push((name.into(), value)),
+                _ if is_known(name) || name == "connection_string" => {
+                    options.others.push((name.into(), value))
+                }
                 _ => {
                     let remedy = "use anonymous, endpoint_url, key, secret, token, region, profile, hf_token, \
                                   hf_endpoint, timeout, deadline, or a provider's own such as account_name";
@@ -86,7 +89,9 @@ impl Options {
 
     /// Takes the secrets out of another crate's message, which may quote a value that it could not use.
     pub(crate) fn scrubbed(&self, message: String) -> String {
-        let is_secret = |name: &str| ["key", "secret", "token"].iter().any(|word| name.contains(word));
+        let is_secret = |name: &str| {
+            ["key", "secret", "token", "connection_string"].iter().any(|word| name.contains(word))
+        };
         let secrets = self.others.iter().filter(|(name, value)| is_secret(name) && value.len() >= MIN_SECRET);
         secrets.fold(message, |message, (name, value)| message.replace(value, &format!("<{name}>")))
     }
@@ -124,4 +129,11 @@ fn seconds(name: &str, value: &str, least: f64) -> Result<Duration> {
 /// Returns an environment variable. An empty one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Returns a path in which a leading `~` is the home folder.
+pub(crate) fn in_home(path: String) -> PathBuf {
+    path.strip_prefix("~/")
+        .zip(std::env::home_dir())
+        .map_or_else(|| PathBuf::from(&path), |(rest, home)| home.join(rest))
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result, RetryAction};
+use crate::error::{Error, Kind, Result, RetryAction, SPARE_QUOTA};
 use crate::health::Health;
 use crate::object::Object;
 
@@ -12,10 +12,23 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 const MAX_DOUBLINGS: u32 = 2;
 /// How many failures it takes to warn. Fewer are the everyday noise of a large store.
 const FAILURES_BEFORE_WARNING: u32 = 5;
-const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long an outage is remembered. After one request has waited out an outage, those that were queued behind it do
 /// not wait again.
 const OUTAGE_TTL: Duration = Duration::from_secs(1);
+
+/// How many times one request waits for a quota, which other machines may use up as soon as it returns.
+const MAX_QUOTA_WAITS: u32 = 3;
+/// The failures after which a redirect is asked for again.
+const FAILURES_BEFORE_RESOLVING: u32 = 2;
+
+/// The terms of one attempt.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    /// How long it may wait for the server at a stretch.
+    pub(crate) timeout: Duration,
+    /// The time before which no redirect is to be relied on, since attempts at it have failed.
+    pub(crate) distrusts_before: Option<Instant>,
+}
 
 /// The attempts at one request since it last got anywhere.
 #[derive(Default)]
@@ -23,25 +36,35 @@ pub(crate) struct Retry {
     failures: u32,
     /// When the first of the failed attempts began.
     since: Option<Instant>,
+    /// When the last of them began.
+    last: Option<Instant>,
+    quota_waits: u32,
 }
 
 impl Retry {
-    /// Makes one attempt, giving it the time that it may wait for the server at a stretch. Call until the result is
-    /// `Some`.
+    /// Makes one attempt. Call until the result is `Some`.
     pub(crate) async fn attempt<T, F: Future<Output = Result<T>>>(
         &mut self,
         object: &Object,
-        attempt: impl FnOnce(Duration) -> F,
+        attempt: impl FnOnce(Attempt) -> F,
     ) -> Result<Option<T>> {
+        let server = object.server();
+        self.wait_for_quota(object, &server.health).await?;
         let (started, timeout) = (Instant::now(), object.options().timeout);
         let since = *self.since.get_or_insert(started);
-        let server = object.server();
+        let distrusts_before =
+            self.last.replace(started).filter(|_| self.failures >= FAILURES_BEFORE_RESOLVING);
         if let Some((_, error)) =
             server.health.record().outage.as_ref().filter(|(at, _)| *at + OUTAGE_TTL > since)
         {
             return Err(error.clone());
         }
-        match attempt(timeout * 2_u32.pow(self.failures.min(MAX_DOUBLINGS))).await {
+        match attempt(Attempt {
+            timeout: timeout * 2_u32.pow(self.failures.min(MAX_DOUBLINGS)),
+            distrusts_before,
+        })
+        .await
+        {
             Ok(value) => {
                 *self = Self::default();
                 let mut record = server.health.record();
@@ -53,6 +76,25 @@ impl Retry {
                 Ok(None)
             }
         }
+    }
+
+    /// Waits until the server takes requests again, if it has said when. That time does not count towards the deadline.
+    async fn wait_for_quota(&mut self, object: &Object, health: &Health) -> Result<()> {
+        let returns = health.record().quota_returns;
+        let Some(pause) = returns.and_then(|returns| returns.checked_duration_since(Instant::now())) else {
+            return Ok(());
+        };
+        let cause =
+            format!("the server's quota of requests is spent for the next {:.0} s", pause.as_secs_f32());
+        if pause > object.options().deadline || self.quota_waits == MAX_QUOTA_WAITS {
+            return Err(Error::new(Kind::Failed, cause, SPARE_QUOTA));
+        }
+        if health.record().may_warn() {
+            tracing::warn!("{:?}: {cause}; waiting", object.name());
+        }
+        (self.since, self.quota_waits) = (None, self.quota_waits + 1);
+        tokio::time::sleep(pause).await;
+        Ok(())
     }
 
     /// Returns the pause before the next attempt, or gives the error back if it is final.
@@ -78,10 +120,7 @@ impl Retry {
             }
             return Err(error);
         };
-        if self.failures >= FAILURES_BEFORE_WARNING
-            && record.last_warning.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
-        {
-            record.last_warning = Some(Instant::now());
+        if self.failures >= FAILURES_BEFORE_WARNING && record.may_warn() {
             tracing::warn!(
                 "{:?}: {}; trying again for up to {:.0} s",
                 object.name(),
@@ -102,7 +141,9 @@ pub(crate) async fn retried<T, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     let mut retry = Retry::default();
     loop {
-        if let Some(value) = retry.attempt(object, |timeout| within(timeout + extra, request())).await? {
+        if let Some(value) =
+            retry.attempt(object, |attempt| within(attempt.timeout + extra, request())).await?
+        {
             return Ok(value);
         }
     }

@@ -1,10 +1,12 @@
 //! Sends one HTTP request, for this crate and for object_store, and turns its failure into an [`Error`].
 
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::header::{HeaderMap, RETRY_AFTER};
+use http::StatusCode;
+use http::header::{ACCEPT_ENCODING, HeaderMap, RETRY_AFTER};
 use http_body_util::BodyExt;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody,
@@ -12,11 +14,12 @@ use object_store::client::{
 };
 use object_store::{ClientConfigKey, ClientOptions};
 use reqwest::redirect::Policy;
-use reqwest::{Client, RequestBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, Url};
 
 use crate::error::{CHECK_CREDENTIALS, Error, Kind, Result, RetryAction, broken};
 use crate::health::Health;
 use crate::redirect::{self, MAX_REDIRECTS};
+use crate::trust;
 use tarfeed_base::fork::PerProcess;
 
 /// How long an idle connection is kept, which is less than S3 keeps it.
@@ -24,44 +27,47 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(15);
 const METADATA_CONNECT: Duration = Duration::from_secs(1);
 const MAX_ERROR_OUTPUT: usize = 64 << 10;
 
-fn build(adjust: impl Fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder) -> Result<Client> {
-    #[allow(deprecated, reason = "the other provider takes minutes to build")]
-    let provider = rustls::crypto::ring::default_provider();
-    _ = provider.install_default();
-    let builder = || {
-        let agent = concat!("tarfeed/", env!("CARGO_PKG_VERSION"));
-        adjust(
-            Client::builder().user_agent(agent).redirect(Policy::none()).pool_idle_timeout(IDLE_CONNECTION),
-        )
-    };
-    // A machine with no certificates can still use plain HTTP.
-    builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(broken)
+/// Where a request ends.
+pub(crate) enum Arrival {
+    Answer(Box<Response>),
+    /// It is redirected to another origin, and has not gone there.
+    Elsewhere(Url),
+}
+
+fn build(bundle: Option<&Path>, adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client> {
+    let builder =
+        Client::builder().user_agent(concat!("tarfeed/", env!("CARGO_PKG_VERSION"))).redirect(Policy::none());
+    adjust(builder.pool_idle_timeout(IDLE_CONNECTION).tls_backend_preconfigured(trust::settings(bundle)?))
+        .build()
+        .map_err(broken)
 }
 
 pub(crate) fn client() -> Result<Client> {
     static CLIENT: PerProcess<OnceLock<Result<Client>>> = PerProcess::new();
-    CLIENT.get(OnceLock::new).get_or_init(|| build(|builder| builder)).clone()
+    CLIENT.get(OnceLock::new).get_or_init(|| build(None, |builder| builder)).clone()
 }
 
 /// Returns a client that uses no proxy.
-fn direct_client() -> Result<Client> {
+pub(crate) fn direct_client() -> Result<Client> {
     static CLIENT: PerProcess<OnceLock<Result<Client>>> = PerProcess::new();
-    CLIENT.get(OnceLock::new).get_or_init(|| build(reqwest::ClientBuilder::no_proxy)).clone()
+    CLIENT.get(OnceLock::new).get_or_init(|| build(None, ClientBuilder::no_proxy)).clone()
 }
 
-/// Returns the first answer that is no redirect to be followed.
-async fn final_answer(request: RequestBuilder, health: &Health) -> Result<Response> {
+/// Follows a request's redirects, to another origin only if it `may_leave`. Any status but a success is an error.
+pub(crate) async fn follow(request: RequestBuilder, may_leave: bool, health: &Health) -> Result<Arrival> {
     let (client, request) = request.build_split();
     let mut request = request.map_err(broken)?;
+    let origin = request.url().origin();
     for _ in 0..=MAX_REDIRECTS {
         // A body that is a stream cannot be sent again.
         let copy = request.try_clone();
         let response = client.execute(request).await.map_err(broken)?;
         match copy.map_or(Ok(None), |sent| redirect::following(&client, sent, &response))? {
-            Some(next) => request = next,
+            Some(next) if may_leave || next.url().origin() == origin => request = next,
+            Some(next) => return Ok(Arrival::Elsewhere(next.url().clone())),
             None => {
                 health.note_answer();
-                return Ok(response);
+                return successful(response, health).await.map(|response| Arrival::Answer(response.into()));
             }
         }
     }
@@ -70,7 +76,13 @@ async fn final_answer(request: RequestBuilder, health: &Health) -> Result<Respon
 
 /// Sends a request and returns its answer. Any status but a success is an error.
 pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Response> {
-    let mut response = final_answer(request, health).await?;
+    match follow(request, true, health).await? {
+        Arrival::Answer(response) => Ok(*response),
+        Arrival::Elsewhere(_) => Err(redirect::refusal("to another origin")),
+    }
+}
+
+async fn successful(mut response: Response, health: &Health) -> Result<Response> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
@@ -84,8 +96,15 @@ pub(crate) async fn send(request: RequestBuilder, health: &Health) -> Result<Res
     // The rest of a complaint may echo the request's credentials.
     let body = String::from_utf8_lossy(&body);
     let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
+    let code = code.or(header(response.headers(), "x-error-code"));
     let code = code.filter(|code| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     let pause = header(response.headers(), RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+    let quota = header(response.headers(), "ratelimit").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
+    if let Some(seconds) = quota
+        .and_then(|quota| quota.split([';', ',']).find_map(|it| it.trim().strip_prefix("t=")?.parse().ok()))
+    {
+        health.note_spent_quota(Duration::from_secs(u32::into(seconds)));
+    }
     let error = Error::of_status(status, code, Duration::from_secs(pause.unwrap_or(0)));
     Err(match header(response.headers(), "x-amz-bucket-region") {
         Some(region) if matches!(status.as_u16(), 301 | 307 | 400) => {
@@ -105,6 +124,10 @@ pub(crate) struct Connector {
     pub(crate) health: Arc<Health>,
     /// The service that gives a container or a machine its credentials, if the settings name one.
     pub(crate) credential_service: Option<Url>,
+    /// Further authorities that this bucket's server may have its certificate from.
+    pub(crate) bundle: Option<PathBuf>,
+    /// Whether objects are asked for as they are stored. Google would otherwise inflate some, and tell no length.
+    pub(crate) accepts_gzip: bool,
 }
 
 impl HttpConnector for Connector {
@@ -113,9 +136,10 @@ impl HttpConnector for Connector {
         let connect_timeout =
             |options: &ClientOptions| options.get_config_value(&ClientConfigKey::ConnectTimeout);
         let is_metadata = connect_timeout(options) != connect_timeout(&ClientOptions::new());
-        let client = match is_metadata {
-            true => build(|builder| builder.no_proxy().tls_certs_only([]).connect_timeout(METADATA_CONNECT)),
-            false => client(),
+        let client = match (is_metadata, &self.bundle) {
+            (true, _) => build(None, |builder| builder.no_proxy().connect_timeout(METADATA_CONNECT)),
+            (false, Some(bundle)) => build(Some(bundle), |builder| builder),
+            (false, None) => client(),
         };
         let client =
             client.map_err(|error| object_store::Error::Generic { store: "HTTP", source: error.into() })?;
@@ -124,6 +148,7 @@ impl HttpConnector for Connector {
             client,
             health,
             is_metadata,
+            accepts_gzip: self.accepts_gzip,
             credential_service: self.credential_service.clone(),
         }))
     }
@@ -134,6 +159,7 @@ struct Service {
     client: Client,
     health: Arc<Health>,
     is_metadata: bool,
+    accepts_gzip: bool,
     credential_service: Option<Url>,
 }
 
@@ -155,7 +181,15 @@ impl Service {
 impl HttpService for Service {
     async fn call(&self, request: HttpRequest) -> std::result::Result<HttpResponse, HttpError> {
         let wrapped = |error: Error| HttpError::new(HttpErrorKind::Unknown, error);
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
+        // Listings and tokens have a query or a body, and must not come compressed.
+        if self.accepts_gzip
+            && !self.is_metadata
+            && parts.method == http::Method::GET
+            && parts.uri.query().is_none()
+        {
+            parts.headers.insert(ACCEPT_ENCODING, http::HeaderValue::from_static("gzip"));
+        }
         let body = body.as_bytes().cloned().map_or_else(|| reqwest::Body::wrap(body), reqwest::Body::from);
         let url = parts.uri.to_string();
         let request = self

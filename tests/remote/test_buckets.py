@@ -12,7 +12,19 @@ import s3_server
 import tarfeed
 from mounts import expected_tree, read_tree
 from s3_server import KEY, SECRET
-from support import TARFEED, command, contents, counted, fed, run, wait_until, write_blobs, write_numbers
+from support import (
+    TARFEED,
+    command,
+    contents,
+    counted,
+    encode,
+    fed,
+    photo,
+    run,
+    wait_until,
+    write_blobs,
+    write_numbers,
+)
 
 checks_signatures = pytest.mark.skipif(not s3_server.WEED, reason="moto accepts any secret")
 
@@ -270,3 +282,19 @@ def test_a_machine_that_has_loaded_a_bucket_uses_the_seek_points_that_it_adds(bu
     assert share() == 0
     command("index", "--jpeg", bucket.url, env=bucket.environment)
     assert share() > 0
+
+
+def test_pack_writes_and_replaces_labelled_shards_with_their_indexes(bucket, tmp_path):
+    for number in range(6):
+        (folder := tmp_path / "loose" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.jpg").write_bytes(encode(photo(number)))
+    options = [f"--storage-option={name}={value}" for name, value in bucket.options.items()]
+    arguments = ["pack", tmp_path / "loose", f"{bucket.url}/", *options]
+    command(*arguments, "--max-samples", 2)
+    assert len(bucket.names()) == 7 and "exists already" in run(TARFEED, *arguments).stderr
+
+    command(*arguments, "--overwrite")
+    command("pack", tmp_path / "loose", tmp_path / "local")
+    assert bucket.names() == ["classes.txt", "shard-000000.tar", "shard-000000.tar.tfi"]
+    assert bucket.get("classes.txt") == b"a\nb\n"
+    assert contents(bucket.open()) == contents(tarfeed.open(tmp_path / "local"))

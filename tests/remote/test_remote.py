@@ -331,7 +331,7 @@ def test_the_commands(web, local, url, tmp_path, photos):
     assert report["samples"] == 60
     for arguments, message in [
         (["index", url], "only buckets can be written"),
-        (["pack", url, "s3://b/out"], "local path"),
+        (["pack", url, f"{web.url}/out"], "only buckets can be written"),
     ]:
         done = run(TARFEED, *arguments)
         assert done.returncode == 2 and message in done.stderr

@@ -67,11 +67,21 @@ class Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = (
                 f"bytes {request.start}-{request.start + len(body) - 1}/{found.st_size}"
             )
+        if fault == "drip":
+            return self.drip(206 if wanted else 200, headers, body)
         body = body[: len(body) // 2] if fault else body
         request.sent = len(body)
         self.answer(206 if wanted else 200, headers, body)
         if fault:
             self.give_up(fault == "stall")
+
+    def drip(self, status, headers, body):
+        self.answer(status, headers)
+        for at in range(len(body)):
+            self.wfile.write(body[at : at + 1])
+            if self.server.closed.wait(0.05):
+                break
+        self.close_connection = True
 
     def give_up(self, waits):
         self.close_connection = True
@@ -80,7 +90,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class WebServer(ThreadingHTTPServer):
     """`fault(request)` returns None, a status, (status, headers, body), "hang up" or "silence" in place of an
-    answer, or "cut" or "stall" for half of one."""
+    answer, "cut" or "stall" for half of one, or "drip" for 20 bytes a second."""
 
     request_queue_size = 1024
 

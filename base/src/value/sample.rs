@@ -168,7 +168,18 @@ impl Sample {
             "the sample has no such field, only {:?}",
             self.names().take(MAX_LISTED).collect::<Vec<_>>()
         );
-        Error::bad_sample(cause, "name one of those as the source, or remove the sample").in_field(field)
+        let ends_in = |ending: &str| {
+            self.names().filter_map(|name| name.strip_suffix(ending)).any(|rest| rest.ends_with('.'))
+        };
+        let remedy = if self.names().any(|name| name == "tar") {
+            "if the shard is an archive of archives, make shards of it with `tarfeed pack`"
+        } else if field.split(';').any(ends_in) {
+            "a key ends at the first dot of a file's name, so name one of those as the source; \
+             if each file is a sample, rewrite the shard with `tarfeed pack --layout last-dot`"
+        } else {
+            "name one of those as the source, or remove the sample"
+        };
+        Error::bad_sample(cause, remedy).in_field(field)
     }
 
     /// Returns `__key__` or `__url__`, as if it were a field.

@@ -3,10 +3,14 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tarfeed::internal::{Claim, ShardSet};
 
+use super::CLASSES_NAME;
 use crate::signals::{scratch_folder, unbroken};
+
+/// The most bytes that S3 copies in one request, less room for what compression may add.
+const MAX_RENAMED: u64 = (5 << 30) - (64 << 20);
 
 /// What `pack` makes.
 pub(super) struct Output<'a> {
@@ -14,6 +18,8 @@ pub(super) struct Output<'a> {
     pub(super) overwrites: bool,
     /// The shards' final paths, of which there is at least one.
     pub(super) shards: &'a [PathBuf],
+    /// The bytes in the largest shard, before compression.
+    pub(super) largest: u64,
     /// The list of classes, and where it goes.
     pub(super) classes: Option<(&'a PathBuf, &'a [u8])>,
 }
@@ -21,6 +27,9 @@ pub(super) struct Output<'a> {
 impl Output<'_> {
     /// Writes the shards and then names them. `write` gets a hidden path with the same ending for each shard.
     pub(super) fn write(&self, write: impl FnOnce(&[PathBuf]) -> Result<()>) -> Result<()> {
+        if self.set.locate(0)?.is_remote() {
+            return self.upload(write);
+        }
         let advice = || format!("cannot write {:?}; name an output that you may write to", self.shards[0]);
         let folder = std::path::absolute(&self.shards[0]).with_context(advice)?.with_file_name("");
         let scratch =
@@ -49,5 +58,22 @@ impl Output<'_> {
         publish().map_err(|error: anyhow::Error| {
             anyhow!("{error:#}; the remaining new shards are in {:?}", scratch.keep())
         })
+    }
+
+    /// Writes the shards to a bucket, as a `ShardWriter` would.
+    fn upload(&self, write: impl FnOnce(&[PathBuf]) -> Result<()>) -> Result<()> {
+        let (mut claim, numbers) =
+            (Claim::new(self.set.clone(), self.overwrites)?, Vec::from_iter(0..self.shards.len()));
+        ensure!(
+            !claim.has_drafts() || self.largest < MAX_RENAMED,
+            "a shard of 5 GiB cannot be renamed in a bucket to replace an old one; lower --max-bytes, or delete the old shards first"
+        );
+        claim.prepare_for_shard()?;
+        write(&Vec::from_iter(numbers.iter().filter_map(|&number| claim.target().path_of(number))))?;
+        if let Some((_, lines)) = self.classes {
+            claim.clear()?;
+            self.set.write_beside(CLASSES_NAME, lines)?;
+        }
+        Ok(claim.publish(&numbers)?)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +11,7 @@ use tarfeed::internal::{is_named_shard, is_system_file};
 use tarfeed::{Blob, Error, ErrorKind, Sample, Value};
 
 use super::loose_file::{Layout, LooseFile, Medium};
-use super::{Contents, Planned, metadata};
+use super::{Contents, Planned, archive, metadata};
 use crate::terminal::{count, usage};
 
 /// The most different fields. With more, the dots in names are taken to be part of the keys.
@@ -48,20 +48,32 @@ pub(super) struct Folder {
 type Group<'a> = Vec<(String, &'a LooseFile)>;
 
 impl Folder {
-    /// Lists a folder. It follows links, and leaves out dot-files and what file managers leave behind. A `table`
+    /// Lists a folder, or a tar file that stands for one. It follows links, and leaves out dot-files and what file managers leave behind. A `table`
     /// takes the place of the folder's own.
     pub(super) fn list(root: &Path, table: Option<&Path>) -> Result<Self> {
         let (files, classes, tables) = Default::default();
         let mut folder = Self { root: root.into(), files, classes, medium: Medium::Pictures, tables };
-        folder.walk(Path::new(""), &mut Vec::new())?;
+        if root.is_dir() {
+            folder.walk(Path::new(""), &mut Vec::new())?;
+        } else {
+            folder.files = archive::list(root)?;
+            folder.classes = folder
+                .files
+                .iter()
+                .filter_map(LooseFile::top_folder)
+                .map(|it| OsString::from_vec(it.into()))
+                .collect();
+            folder.classes.dedup();
+        }
         let is_given = |file: &LooseFile| {
             table.is_some_and(|table| {
                 table.file_name() == file.as_path().file_name()
                     && table.canonicalize().ok() == root.join(file.as_path()).canonicalize().ok()
             })
         };
-        let found =
-            folder.files.extract_if(.., |file| metadata::is_named_so(file.as_path()) || is_given(file));
+        let found = folder.files.extract_if(.., |file| {
+            file.offset.is_none() && (metadata::is_named_so(file.as_path()) || is_given(file))
+        });
         let found = found.map(|file| root.join(file.as_path())).collect();
         folder.tables = table.map_or(found, |table| vec![table.into()]);
         let having =
@@ -94,7 +106,11 @@ impl Folder {
             let found =
                 full.metadata().with_context(|| format!("cannot read {full:?}; restore or remove it"))?;
             if found.is_file() {
-                self.files.push(LooseFile { path: path.into_os_string().into_vec(), size: found.len() });
+                self.files.push(LooseFile {
+                    path: path.into_os_string().into_vec(),
+                    size: found.len(),
+                    offset: None,
+                });
             } else if ancestors.contains(&(found.dev(), found.ino())) {
                 bail!("{full:?} is a link to a folder that holds it; remove the link");
             } else if found.is_dir() {
@@ -173,6 +189,12 @@ impl Folder {
         Ok(Some(Layout::Classes))
     }
 
+    /// Returns whether packing it by class would keep every file.
+    pub(super) fn has_only_classes(&self) -> bool {
+        self.files.iter().all(|file| self.class_of(file).is_some())
+            && self.guess_layout().is_ok_and(|it| it == Some(Layout::Classes))
+    }
+
     fn groups(&self, layout: Layout) -> BTreeMap<Vec<u8>, Group<'_>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (file, (key, field)) in self.files.iter().filter_map(|file| Some((file, file.split(layout)?))) {
@@ -200,17 +222,29 @@ impl Folder {
                 .into_iter()
                 .chain(json.iter().map(|json| (row_field, json.len() as u64)));
             planned.push(Planned::new(without_dots(key), sizes.chain(added)));
-            let paths: Vec<_> =
-                files.iter().map(|(field, file)| (field.clone(), self.full_path(file))).collect();
+            let paths: Vec<_> = files
+                .iter()
+                .map(|(field, file)| {
+                    (field.clone(), self.full_path(file), file.offset.map(|at| (at, file.size)))
+                })
+                .collect();
             rows.push((class, json, paths));
         }
+        let root = self.root.clone();
+        let read = move |path: &Path, place: Option<(u64, u64)>| match place {
+            None => std::fs::read(path),
+            Some((offset, size)) => {
+                let mut bytes = vec![0; size as usize];
+                std::fs::File::open(&root)?.read_exact_at(&mut bytes, offset).map(|()| bytes)
+            }
+        };
         let data = tarfeed::from_rows(rows.len() as u64, move |number| {
             let (class, json, files) = &rows[number as usize];
             let sample =
                 class.iter().fold(Sample::default(), |sample, &class| sample.with("cls", class as i64));
             let sample =
                 json.iter().fold(sample, |sample, json| sample.with(row_field, Value::Bytes(json.clone())));
-            files.iter().try_fold(sample, |sample, (field, path)| {
+            files.iter().try_fold(sample, |sample, (field, path, place)| {
                 let unreadable = |error| {
                     Error::new(
                         ErrorKind::Io,
@@ -218,7 +252,7 @@ impl Folder {
                         "restore or remove it",
                     )
                 };
-                Ok(sample.with(field.as_str(), std::fs::read(path).map_err(unreadable)?))
+                Ok(sample.with(field.as_str(), read(path, *place).map_err(unreadable)?))
             })
         });
         Ok(Contents {

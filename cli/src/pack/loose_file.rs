@@ -51,6 +51,8 @@ pub(super) struct LooseFile {
     /// The file's path below the folder.
     pub(super) path: Vec<u8>,
     pub(super) size: u64,
+    /// Where it lies in the archive, if that stands for the folder.
+    pub(super) offset: Option<u64>,
 }
 
 impl LooseFile {

@@ -1,5 +1,6 @@
 //! `pack`: turns loose files, JSON Lines or other shards into even shards with their indexes.
 
+mod archive;
 mod cells;
 mod drafts;
 mod folder;
@@ -34,7 +35,7 @@ pub(crate) struct Arguments {
     /// One folder of loose files, or any shards or .jsonl files
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// A folder, or a pattern such as out/train-%06d.tar. Ending it in .gz, .zst, .xz or .bz2 compresses
+    /// A folder or a bucket's, or a pattern such as out/train-%06d.tar. Ending it in .gz, .zst, .xz or .bz2 compresses
     output: PathBuf,
     /// The most samples in a shard
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -92,17 +93,12 @@ impl Planned {
 
 pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Result<()> {
     let output = &tarfeed::internal::in_home(arguments.output.clone());
-    if tarfeed::internal::is_url(&output.to_string_lossy()) {
-        return Err(usage(
-            "pack writes only to a local path".into(),
-            "upload its output, or write to a bucket with ShardWriter",
-        ));
-    }
     let name = output.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_folder = output.is_dir()
         || output.as_os_str().as_encoded_bytes().ends_with(b"/")
         || !name.contains(['%', '.']);
     let set = ShardSet::new(&if is_folder { literal(output).join(DEFAULT_NAME) } else { output.clone() })?;
+    let set = set.storage_options(arguments.storage.pairs()?)?;
     if !arguments.overwrite {
         set.check_free()?;
     }
@@ -146,7 +142,9 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
             && files.all(|file| !is_named_shard(&file) || set.has(&file))
     };
     if !classes.is_empty()
-        && std::fs::read(&classes_path).is_ok_and(|earlier| earlier != class_lines)
+        && set
+            .read_beside(CLASSES_NAME, class_lines.len() as u64 + 1)
+            .is_ok_and(|earlier| earlier != class_lines)
         && !is_replaced()
     {
         let cause =
@@ -158,8 +156,13 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     }
 
     let class_list = (!classes.is_empty()).then_some((&classes_path, &class_lines[..]));
-    Output { set: &set, overwrites: arguments.overwrite, shards: &paths, classes: class_list }
-        .write(|drafts| write_shards(&data, &planned, &shards, drafts, arguments.baseline))?;
+    let largest = shards
+        .iter()
+        .map(|shard| shard.iter().map(|&it| planned[it as usize].bytes).sum())
+        .max()
+        .unwrap_or(0);
+    Output { largest, set: &set, overwrites: arguments.overwrite, shards: &paths, classes: class_list }
+        .write(|drafts| write_shards(&data, &planned, &shards, drafts, arguments))?;
     let written = SourceArguments { sources: paths.clone(), storage: arguments.storage.clone() };
     let written = written.open_with(|options| options.write_indexes(true))?;
     let points = (!arguments.no_jpeg).then(|| seek_points::add(&written)).transpose()?;
@@ -204,7 +207,7 @@ fn contents(
     Arguments { sources, layout, metadata, storage, .. }: &Arguments,
 ) -> Result<(Contents, Option<String>)> {
     if let [only] = &sources[..]
-        && only.is_dir()
+        && (only.is_dir() || only.is_file() && (layout.is_some() || holds_classes(only)))
     {
         let folder = Folder::list(only, metadata.as_deref())?;
         if let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))? {
@@ -213,7 +216,10 @@ fn contents(
         }
     }
     if let Some(option) = layout.and(Some("--layout")).or(metadata.as_ref().and(Some("--metadata"))) {
-        return Err(usage(format!("{option} is for one folder of loose files"), "leave it out"));
+        return Err(usage(
+            format!("{option} is for one folder of loose files, or one tar file of them"),
+            "leave it out",
+        ));
     }
     let data = SourceArguments { sources: sources.clone(), storage: storage.clone() }.open()?;
     let mut planned = Vec::new();
@@ -226,6 +232,11 @@ fn contents(
         }
     }
     Ok((Contents { data, planned, classes: Vec::new() }, None))
+}
+
+/// Returns whether a file is a tar of nothing but class folders or archives of those, and so no shard yet.
+fn holds_classes(path: &Path) -> bool {
+    Folder::list(path, None).is_ok_and(|folder| folder.has_only_classes())
 }
 
 /// Cuts the order into as few shards as the limits allow, whose counts differ by one at most.
@@ -255,12 +266,13 @@ fn write_shards(
     planned: &[Planned],
     shards: &[&[u64]],
     paths: &[PathBuf],
-    baseline: bool,
+    Arguments { baseline, storage, .. }: &Arguments,
 ) -> Result<()> {
     let bar = progress_bar("packing", planned.len() as u64);
     let write = |_: &mut (), shard: usize| {
         let numbers = shards[shard];
-        let mut writer = ShardWriter::new(literal(&paths[shard]))?.overwrite(true).max_bytes(u64::MAX);
+        let writer = ShardWriter::new(literal(&paths[shard]))?.storage_options(storage.pairs()?)?;
+        let mut writer = writer.overwrite(true).max_bytes(u64::MAX);
         // In their own order, remote samples are fetched ahead.
         let is_stretch = numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]);
         let stretch =
@@ -270,7 +282,7 @@ fn write_shards(
             tarfeed::internal::check_cancelled()?;
             let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
             let sample = sample?.with_key(&planned[number as usize].key);
-            writer.write(&if baseline { with_baseline_jpegs(sample)? } else { sample })?;
+            writer.write(&if *baseline { with_baseline_jpegs(sample)? } else { sample })?;
             bar.inc(1);
         }
         writer.finish().map(drop)

@@ -26,6 +26,7 @@ use tarfeed_base::value::{Blob, SampleField, Value};
 pub use tarfeed_jpeg::to_baseline;
 pub use tarfeed_media::codec::is_sound;
 use tarfeed_media::codec::{self, DecodeField, Format};
+pub use tarfeed_media::helper::Helper;
 pub use tarfeed_shards::cache_folder::cache_root;
 pub use tarfeed_shards::index::path_beside as index_beside;
 pub use tarfeed_shards::io::private::create_folder as create_private_folder;

@@ -21,7 +21,7 @@ pub(super) const MAX_PICTURES: usize = 4096;
 const ANY_BUCKET: (u32, u32) = (1024, 1024);
 
 /// The fields in which an [`Image`] looks by default.
-pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp";
+pub const PICTURE_FIELDS: &str = "jpg;jpeg;png;webp;jpe;jfif;avif;gif;bmp;tif;tiff;ppm;pgm;pbm;pnm";
 
 /// Decodes a picture, and crops and resizes it into an array.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// Makes the spec of a centre crop of this size from the field `jpg`, `jpeg`, `png` or `webp`, as RGB bytes in
+    /// Makes the spec of a centre crop of this size from a field such as `jpg` or `png`, as RGB bytes in
     /// planes.
     pub fn new(size: impl Into<Size>) -> Self {
         Self {

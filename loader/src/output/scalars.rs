@@ -68,7 +68,9 @@ fn whole_number(value: &Value) -> Option<i64> {
         Value::Float(number) if number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64 => {
             Some(number as i64)
         }
-        Value::Text(ref text) => text.trim().parse().ok(),
+        Value::Text(ref text) => {
+            text.trim().parse().ok().or_else(|| whole_number(&Value::Float(text.trim().parse().ok()?)))
+        }
         _ => None,
     }
 }

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{Format, gunzip, without_gz};
-use crate::image::{Input, PictureType};
+use super::{Format, extension, gunzip, without_gz};
+use crate::helper::Helper;
+use crate::image::{Input, PictureType, in_common_format};
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::DType;
 use tarfeed_base::value::{Blob, SampleField, Value};
@@ -42,7 +43,19 @@ impl DecodeField for SampleField {
 
     fn decoded(&self, choose: impl FnOnce(Option<Format>) -> Format) -> Result<Cow<'_, Value>> {
         let Value::Bytes(bytes) = &self.value else { return Ok(Cow::Borrowed(&self.value)) };
-        self.inflated(bytes, |data| choose(self.format()).decode(data))?.map(Cow::Owned).ok_or_else(|| {
+        let has_extension = |list: &[&str]| names(self).any(|name| list.contains(&&*extension(name)));
+        let decode = |data: &[u8]| match data {
+            // `pt` may also be Portuguese text.
+            [b'P', b'K', 3, 4, ..] | [0x80, ..] if has_extension(&["pt", "pth"]) => {
+                (Helper::for_a("torch's files")?.load_torch)(data).map(Some)
+            }
+            _ if has_extension(&["pkl", "pickle", "pyd"]) => Err(Error::bad_sample(
+                "it is a pickle, which can run any code",
+                "put decode(allow_pickle=True) first if you trust whoever made the data",
+            )),
+            _ => choose(self.format()).decode(data),
+        };
+        self.inflated(bytes, decode)?.map(Cow::Owned).ok_or_else(|| {
             Error::bad_sample(
                 "its array holds neither numbers nor booleans",
                 "use `decode`, and convert it in `map`",
@@ -94,9 +107,9 @@ fn with_arrays_decoded(entry: &SampleField) -> Result<Cow<'_, Value>> {
 
 fn lend<T>(entry: &SampleField, picture: &Value, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
     match picture.get("bytes").unwrap_or(picture) {
-        Value::Bytes(bytes) => {
-            entry.inflated(bytes, |data| read(Input::File(data, bytes.seek_points().map(AsRef::as_ref))))
-        }
+        Value::Bytes(bytes) => entry.inflated(bytes, |data| {
+            read(Input::File(&in_common_format(data)?, bytes.seek_points().map(AsRef::as_ref)))
+        }),
         Value::Array(array) if array.dtype() == DType::U16 => read(Input::Pixels(array)),
         Value::Array(array) => read(Input::Pixels(&*array.clone().narrowed()?)),
         other => Err(Error::bad_sample(

@@ -42,7 +42,13 @@ pub(super) fn within_digits(number: Value) -> Result<Value> {
 }
 
 pub(super) fn decode_whole_number(data: &[u8]) -> Result<Value> {
-    whole_number(decode(data)?)
+    // Labels that have passed through a column of floats read `3.0`.
+    let whole_float = |text: &str| {
+        text.trim().parse().ok().filter(|it: &f64| it.fract() == 0.0 && it.abs() < (1_u64 << 53) as f64)
+    };
+    let text = decode(data)?;
+    whole_number(text)
+        .or_else(|| whole_float(text).map(|number| Value::Int(number as i64)))
         .ok_or_else(|| Error::bad_sample(format!("{} is not a whole number", quoted(data)), CORRECT_IT))
         .and_then(within_digits)
 }

@@ -29,6 +29,8 @@ pub enum PictureType {
     Gif,
     /// TIFF.
     Tiff,
+    /// AVIF, which is only read.
+    Avif,
     /// PBM, of one bit a pixel.
     Bitmap,
     /// PGM, which is grey.
@@ -46,6 +48,7 @@ impl PictureType {
             "bmp" => Self::Bmp,
             "gif" => Self::Gif,
             "tif" | "tiff" => Self::Tiff,
+            "avif" => Self::Avif,
             "pbm" => Self::Bitmap,
             "pgm" => Self::Graymap,
             "ppm" | "pnm" => Self::Pixmap,
@@ -60,6 +63,7 @@ pub fn encode(array: &Array, kind: PictureType) -> Result<Vec<u8>> {
     let encoded = match kind {
         PictureType::Jpeg => jpeg(raster),
         PictureType::Png => png(raster),
+        PictureType::Avif => Err("there is no encoder for AVIF".into()),
         PictureType::Webp => webp(raster),
         PictureType::Bmp | PictureType::Gif | PictureType::Tiff => other(raster, kind),
         PictureType::Bitmap | PictureType::Graymap | PictureType::Pixmap => pnm(raster, kind),

@@ -15,7 +15,7 @@ use tarfeed_base::error::{Error, Result};
 use tarfeed_base::room::{self, Room};
 use tarfeed_base::value::array::{Array, DType};
 
-pub(super) const NAMES: &str = "BMP, GIF, PNM or TIFF";
+pub(super) const NAMES: &str = "AVIF, BMP, GIF, PNM or TIFF";
 
 pub(super) struct Other<'a> {
     decoder: Box<dyn ImageDecoder + 'a>,

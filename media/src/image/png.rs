@@ -1,5 +1,6 @@
 //! PNG pictures, as colours or as stored values.
 
+use std::borrow::Cow;
 use std::io::Cursor;
 
 use png::{BitDepth, ColorType, DecodingError, Transformations};
@@ -11,15 +12,16 @@ use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::{Array, DType};
 
 const SIGNATURE_BYTES: usize = 8;
+const END_CHUNK: &[u8] = b"\0\0\0\0IEND\xAE\x42\x60\x82";
 
 pub(super) struct Png<'a> {
     data: &'a [u8],
-    reader: png::Reader<Cursor<&'a [u8]>>,
+    reader: png::Reader<Cursor<Cow<'a, [u8]>>>,
 }
 
 impl<'a> Png<'a> {
     pub(super) fn new(data: &'a [u8], values: Values) -> Result<Self> {
-        let mut decoder = png::Decoder::new(Cursor::new(data));
+        let mut decoder = png::Decoder::new(Cursor::new(with_end_chunk(data)));
         decoder.set_ignore_text_chunk(true);
         decoder.set_ignore_iccp_chunk(true);
         let &png::Info { color_type: color, bit_depth, .. } = decoder.read_header_info().map_err(refusal)?;
@@ -41,15 +43,7 @@ impl<'a> Png<'a> {
 
     /// Returns the EXIF block. The chunk may come after the pixels, where the decoder has yet to look.
     pub(super) fn exif(&self) -> Option<&[u8]> {
-        let mut rest = self.data.get(SIGNATURE_BYTES..)?;
-        loop {
-            let (&[a, b, c, d, ref name @ ..], after) = rest.split_first_chunk::<8>()?;
-            let (body, after) = after.split_at_checked(u32::from_be_bytes([a, b, c, d]) as usize)?;
-            if name == b"eXIf" {
-                return Some(body);
-            }
-            rest = after.get(4..)?;
-        }
+        chunks(self.data).find(|chunk| chunk.name == b"eXIf").map(|chunk| chunk.body)
     }
 
     pub(super) fn is_deep(&self) -> bool {
@@ -127,6 +121,34 @@ fn narrow(pixels: &mut [u8], count: usize) -> Result<()> {
         pixels[at] = mask_value(value)?;
     }
     Ok(())
+}
+
+struct Chunk<'a> {
+    name: &'a [u8],
+    body: &'a [u8],
+    /// All that follows it.
+    rest: &'a [u8],
+}
+
+/// Returns the chunks that are whole.
+fn chunks(data: &[u8]) -> impl Iterator<Item = Chunk<'_>> {
+    let mut rest = data.get(SIGNATURE_BYTES..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (&[a, b, c, d, ref name @ ..], after) = rest.split_first_chunk::<8>()?;
+        let (body, after) = after.split_at_checked(u32::from_be_bytes([a, b, c, d]) as usize)?;
+        rest = after.get(4..)?;
+        Some(Chunk { name, body, rest })
+    })
+}
+
+/// Closes a file that stops right after a chunk of pixels. If rows are missing too, decoding finds that.
+fn with_end_chunk(data: &[u8]) -> Cow<'_, [u8]> {
+    match chunks(data).last() {
+        Some(Chunk { name: b"IDAT", rest, .. }) if END_CHUNK.starts_with(rest) => {
+            [&data[..data.len() - rest.len()], END_CHUNK].concat().into()
+        }
+        _ => data.into(),
+    }
 }
 
 fn refusal(error: DecodingError) -> Error {

@@ -39,11 +39,7 @@ impl<'a> Webp<'a> {
             return Err(unreadable("the WebP's header is damaged"));
         }
         let rect = Rect::whole(features.width as u32, features.height as u32);
-        let webp = Self { data, rect, has_alpha: features.has_alpha != 0 };
-        if webp.find(b"ANIM").is_some() {
-            return Err(unreadable("the WebP is an animation, and only still pictures are supported"));
-        }
-        Ok(webp)
+        Ok(Self { data, rect, has_alpha: features.has_alpha != 0 })
     }
 
     pub(super) fn size(&self) -> (u32, u32) {

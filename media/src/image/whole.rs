@@ -7,6 +7,7 @@ use tarfeed_jpeg::{Rect, Region};
 use super::exif::Orientation;
 use super::pack::Packer;
 use super::picture::{Input, Picture, Values, front};
+use super::rare::in_common_format;
 use super::render::Renderer;
 use super::tiff_bands;
 use super::tiff_directory::is_tiff;
@@ -22,6 +23,7 @@ pub fn decode_colours(
     seek_points: Option<&SeekPoints>,
     viewing: Viewing,
 ) -> Result<(Array, bool)> {
+    let data = &*in_common_format(data)?;
     with_spare(|renderer| {
         let picture = Picture::new(Input::File(data, seek_points), Values::Colours)?;
         let _permit = picture.wait_for_memory()?;
@@ -41,6 +43,7 @@ pub fn decode_colours(
 
 /// Returns a picture file's stored values, `[height, width]` or `[height, width, bands]`, in their own type.
 pub fn decode_stored(data: &[u8], turns_upright: bool) -> Result<Array> {
+    let data = &*in_common_format(data)?;
     let (array, orientation) =
         match is_tiff(data).then(|| decoding(|| tiff_bands::read(data))).transpose()?.flatten() {
             Some(found) => found,

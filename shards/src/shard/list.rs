@@ -10,13 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use super::compressed::Compressed;
 use super::index_budget::{INDEX_BUDGET, IndexAccount};
 use super::learned::LearnedPoints;
 use super::remote::SampleReader;
 use super::shard_bytes::FetchedMember;
 use super::{FileKind, LocalRead, MemberSelection, Opener, RangeRequest, Shard, ShardSlot, open_all};
 use crate::io::OpenFiles;
-use tarfeed_base::error::Result;
+use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_base::value::{Blob, Progress, Sample, SampleField, Value};
 
 /// The size that is assumed for a sample whose shard is not open yet.
@@ -24,6 +25,8 @@ const UNKNOWN_BYTES: u64 = 64 << 10;
 /// The most files that stay open once the cache overflows. A copy that the cache has deleted takes up the disk for as
 /// long as it is open.
 const OPEN_WHEN_OVERFLOWING: usize = 4;
+/// How often one pass may download a compressed shard again.
+const MAX_DOWNLOADS: u8 = 2;
 
 /// The shards of one `open`.
 pub struct Shards {
@@ -147,7 +150,23 @@ impl Shards {
     }
 
     pub(super) fn file(&self, number: usize) -> Result<Arc<File>> {
-        self.files.get(number, || self.shard(number)?.reopen())
+        self.files.get(number, || {
+            let shard = self.shard(number)?;
+            let is_download = |it: &Compressed| {
+                self.list[number].location.is_remote() && it.existing_copy(&shard.stored_at).is_none()
+            };
+            if self.overflows()
+                && shard.compressed.as_ref().is_some_and(is_download)
+                && self.list[number].count_download(self.passes()) > MAX_DOWNLOADS
+            {
+                return Err(Error::new(
+                    ErrorKind::Io,
+                    "unpacked, the shards do not fit the cache, so this order downloads them over and over",
+                    "raise cache_size, use `stream`, or store them uncompressed with `tarfeed pack`",
+                ));
+            }
+            shard.reopen()
+        })
     }
 
     /// Returns the number of samples.

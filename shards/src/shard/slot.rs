@@ -41,6 +41,8 @@ pub struct ShardSlot {
     /// The pass over the list in which it was last opened.
     opened_in_pass: AtomicU64,
     was_asked: AtomicBool,
+    /// The last pass that has downloaded it, above a byte that counts how often.
+    downloads: AtomicU64,
     /// The last failure to open it, with its time. The lock is held while it is being opened.
     failure: PerProcess<Mutex<Option<(Instant, Error)>>>,
 }
@@ -60,6 +62,7 @@ impl ShardSlot {
             first_version: OnceBox::new(),
             opened_in_pass: u64::MAX.into(),
             was_asked: false.into(),
+            downloads: 0.into(),
             failure: PerProcess::new(),
         })
     }
@@ -106,6 +109,14 @@ impl ShardSlot {
     /// Returns true for one caller in all.
     pub(super) fn is_first_to_ask(&self) -> bool {
         !self.was_asked.swap(true, Relaxed)
+    }
+
+    /// Counts a download, and returns how many this pass has made.
+    pub(super) fn count_download(&self, pass: u64) -> u8 {
+        let last = self.downloads.load(Relaxed);
+        let count = if last >> 8 == pass { (last as u8).saturating_add(1) } else { 1 };
+        self.downloads.store(pass << 8 | u64::from(count), Relaxed);
+        count
     }
 
     /// Returns whether the shard is compressed. Until it is open, this goes by its name.

@@ -1,7 +1,8 @@
 //! Reads lists of shards with their counts: wids JSON, which ours is too, `sizes.json` and `_info.json`.
+//! A plain list of names has no counts.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -110,6 +111,12 @@ pub(super) fn read(location: &Location, storage: &Storage) -> Result<Vec<Listed>
 }
 
 fn listed_in(manifest: &Manifest, split: Option<&str>) -> Result<Vec<Listed>> {
+    if let (Ok(names @ [_, ..]), None) = (manifest.parse::<Vec<String>>().as_deref(), split) {
+        return names
+            .iter()
+            .map(|name| Ok(Listed { location: manifest.resolve(name)?, samples: None }))
+            .collect();
+    }
     let keys: BTreeMap<String, IgnoredAny> = manifest.parse()?;
     let shards = if keys.contains_key("splits") {
         manifest.of_split(manifest.parse()?, split)?
@@ -150,7 +157,14 @@ impl<'a> Manifest<'a> {
                 len if len > LARGEST => read(&mut file.take(FIRST_LINES)).map(|_| len),
                 _ => read(&mut &file),
             }),
-            Location::Remote(object) => read(&mut Download::new(object, None)),
+            Location::Remote(object) => {
+                // One that is stored with `Content-Encoding: gzip` comes so, whatever is asked for.
+                let mut body = BufReader::new(Download::new(object, None));
+                match body.fill_buf().map(|start| start.first() == Some(&0x1F)) {
+                    Ok(true) => read(&mut flate2::bufread::MultiGzDecoder::new(body)),
+                    other => other.and_then(|_| read(&mut body)),
+                }
+            }
         };
         match len.map_err(|error| Error::io("read it", &error).in_manifest(&location.name()))? {
             _ if may_be_lines && lines::begins_as_lines(&manifest.bytes) => Ok(manifest),

@@ -1,7 +1,7 @@
 //! What a writer does with files, alike on a disk and in a bucket.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -78,11 +78,11 @@ impl Location {
         }
     }
 
-    /// Makes it an empty file, and on a disk its folder too.
-    pub(crate) fn touch(&self) -> Result<()> {
+    /// Writes the file, and on a disk makes its folder too.
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
         match self {
-            Self::File(path) => self.on_disk("write", in_new_folder(path, File::create)).map(drop),
-            Self::Remote(object) => object.write(Vec::new()).map_err(|error| self.failure("write", &error)),
+            Self::File(path) => self.on_disk("write", in_new_folder(path, |path| fs::write(path, bytes))),
+            Self::Remote(object) => object.write(bytes.into()).map_err(|error| self.failure("write", &error)),
         }
     }
 

@@ -359,7 +359,9 @@ fn refusal(path: &[u8], fault: &str, remedy: &str) -> Error {
 }
 
 fn truncated(offset: u64, place: &str) -> Error {
-    Error::damaged(format!("it is truncated at byte {offset}, {place}"))
+    let remedy =
+        "fetch or write the shard again, or if it is a piece of a split archive, join the pieces with `cat`";
+    Error::bad_shard(format!("it is truncated at byte {offset}, {place}"), remedy)
 }
 
 fn damaged(offset: u64, cause: &str) -> Error {

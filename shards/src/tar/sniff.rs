@@ -44,5 +44,8 @@ pub(super) fn recognise(start: &[u8]) -> Option<Error> {
 
 pub(super) fn unknown(start: &[u8]) -> Error {
     let cause = format!("it is not a tar archive (it begins with {})", quoted(&start[..start.len().min(24)]));
-    Error::bad_shard(cause, "check that the source names only WebDataset shards")
+    Error::bad_shard(
+        cause,
+        "check that the source names only WebDataset shards, and join the pieces of a split archive with `cat`",
+    )
 }

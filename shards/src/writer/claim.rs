@@ -77,7 +77,7 @@ impl Claim {
         if !self.set.pattern.has_number() {
             return Ok(());
         }
-        self.set.marker()?.touch()?;
+        self.set.marker()?.write(&[])?;
         for Describing { manifest, .. } in self.manifests()?.into_iter().filter(|found| found.is_own) {
             manifest.delete()?;
             tracing::warn!(

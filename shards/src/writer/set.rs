@@ -71,6 +71,16 @@ impl ShardSet {
         })
     }
 
+    /// Returns the first `len` bytes of the file of this name beside the first shard.
+    pub fn read_beside(&self, name: &str, len: u64) -> Result<Vec<u8>> {
+        self.locate(0)?.beside(name).start(len)
+    }
+
+    /// Writes the file of this name beside the first shard.
+    pub fn write_beside(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.locate(0)?.beside(name).write(bytes)
+    }
+
     /// Returns the file that makes folders and globs refuse the set while it is incomplete.
     pub(super) fn marker(&self) -> Result<Location> {
         Ok(self.locate(0)?.with_suffix(UNFINISHED_SUFFIX))

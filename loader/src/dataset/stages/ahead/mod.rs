@@ -1,7 +1,8 @@
 //! Looks ahead in a run's order, and asks servers for the bytes that are coming.
 //!
 //! Items are planned in rounds, so that neighbours in a shard share a request even if they are far apart in the
-//! order. Invariant: the items come out as they went in. One that was not planned is fetched by its worker.
+//! order. A request also takes in the neighbours that are wanted soon after its round, and so a whole window of a shuffle.
+//! Invariant: the items come out as they went in. One that was not planned is fetched by its worker.
 
 mod openers;
 mod requests;
@@ -163,16 +164,48 @@ impl ReadAhead {
                 }
             }
             self.lookahead.pop().into_iter().for_each(|item| {
+                requests.extend(item.requests);
                 self.planned.push(Item { size, requests: std::mem::take(&mut requests), ..item })
             });
         }
         let members = wanted_ranges.len() as u64;
-        let gaps = self.requests.coalesce(wanted_ranges, |item, request| {
-            let requests = &mut self.planned.items[item].requests;
+        // A peek is spared this.
+        if self.taken_bytes >= MIN_ROUND_BYTES {
+            self.look_further(input);
+            self.add_later_ranges(&mut wanted_ranges);
+        }
+        let (planned, later) = (self.planned.items.len(), &mut self.lookahead.items);
+        let gaps = self.requests.coalesce(wanted_ranges, planned, |item, request| {
+            let item =
+                if item < planned { &mut self.planned.items[item] } else { &mut later[item - planned] };
+            let requests = &mut item.requests;
             if !requests.last().is_some_and(|last| Arc::ptr_eq(last, request)) {
                 requests.push(request.clone());
             }
         });
         self.gap_bytes = gaps.checked_div(members).unwrap_or(0);
+    }
+
+    /// Adds what the items after the planned ones need of open shards, up to the size of the largest round.
+    fn add_later_ranges(&self, wanted_ranges: &mut Vec<WantedRange>) {
+        let mut bytes = 0;
+        for (item, later) in (self.planned.items.len()..).zip(&self.lookahead.items) {
+            for (shards, place, projection) in self.pipeline.remote(later) {
+                let Some(shard) = shards.list[place.shard].get() else { continue };
+                for (member, extent) in shard.needed(place.sample, projection) {
+                    bytes += extent.size + self.gap_bytes;
+                    if bytes > MAX_ROUND_BYTES {
+                        return;
+                    }
+                    if let Some(shard) = shard.ranged().filter(|it| !it.has_cached(member, extent)) {
+                        wanted_ranges.push(WantedRange {
+                            shard: shard.clone(),
+                            range: extent.with_header(),
+                            item,
+                        });
+                    }
+                }
+            }
+        }
     }
 }

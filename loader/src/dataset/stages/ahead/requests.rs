@@ -35,10 +35,11 @@ pub(super) struct Requests {
 
 impl Requests {
     /// Calls `give` with each wanted range's item, and a request that holds the range. Returns how many bytes of
-    /// the new requests were not wanted.
+    /// the new requests were not wanted. Items from the number `later` on only join the requests of others.
     pub(super) fn coalesce(
         &mut self,
         mut wanted_ranges: Vec<WantedRange>,
+        later: usize,
         mut give: impl FnMut(usize, &Arc<RangeRequest>),
     ) -> u64 {
         if self.live.len() > 2 * self.swept_len {
@@ -59,19 +60,20 @@ impl Requests {
             };
             let group;
             (group, rest) = rest.split_at(1 + rest[1..].iter().take_while(joins).count());
-            groups.push((range, group));
+            groups.extend(group.iter().any(|wanted| wanted.item < later).then_some((range, group)));
         }
 
         // What is needed first is asked for first.
         groups.sort_by_cached_key(|(_, group)| group.iter().map(|wanted| wanted.item).min());
         let len = |range: &Range<u64>| range.end - range.start;
         let fetched: u64 = groups.iter().map(|(range, _)| len(range)).sum();
+        let used: u64 = groups.iter().flat_map(|(_, group)| *group).map(|wanted| len(&wanted.range)).sum();
         for (range, group) in groups {
             let request = RangeRequest::start(&self.limiter, &group[0].shard, range);
             self.live.insert(group[0].key(), Arc::downgrade(&request));
             group.iter().for_each(|wanted| give(wanted.item, &request));
         }
-        fetched.saturating_sub(wanted_ranges.iter().map(|wanted| len(&wanted.range)).sum())
+        fetched.saturating_sub(used)
     }
 
     fn holder(&self, wanted: &WantedRange) -> Option<Arc<RangeRequest>> {

@@ -1,0 +1,49 @@
+//! Pictures of the kinds that only the [`Helper`] reads.
+
+use std::borrow::Cow;
+
+use super::tiff_directory::{Directory, VALUE, is_tiff};
+use crate::helper::Helper;
+use tarfeed_base::error::Result;
+
+const COMPRESSION: usize = 259;
+const PHOTOMETRIC: usize = 262;
+const FILL_ORDER: usize = 266;
+const SAMPLES_PER_PIXEL: usize = 277;
+const PLANAR: usize = 284;
+const TILE_WIDTH: usize = 322;
+
+/// Returns a picture file as it is, or as a PNG if it is of a rare kind.
+pub(crate) fn in_common_format(data: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let format = match (data.get(4..12).unwrap_or_default(), data) {
+        (b"ftypavif" | b"ftypavis", _) => "AVIF",
+        (b"jP  \r\n\x87\n", _) | (_, [0xFF, 0x4F, 0xFF, 0x51, ..]) => "JPEG2000",
+        ([_, _, _, _, b'W', b'E', b'B', b'P'], _) if is_animated_webp(data) => "WEBP",
+        _ if is_tiff(data) && is_rare_tiff(Directory(data)) => "TIFF",
+        _ => return Ok(data.into()),
+    };
+    (Helper::for_a(&format!("this kind of {format} picture"))?.to_png)(data, format).map(Cow::Owned)
+}
+
+fn is_animated_webp(data: &[u8]) -> bool {
+    data.get(12..16) == Some(b"VP8X") && data.get(20).is_some_and(|flags| flags & 2 != 0)
+}
+
+/// Returns whether the `tiff` crate refuses a file or gets it wrong.
+fn is_rare_tiff(tiff: Directory) -> bool {
+    let tag = |tag| tiff.entry(tag).and_then(|at| tiff.number(at + VALUE, 2));
+    // Faxes and old JPEG; YCbCr and Lab; the lowest bit first; colours in tiles of their own.
+    matches!(tag(COMPRESSION), Some(2..=4 | 6))
+        || matches!(tag(PHOTOMETRIC), Some(6 | 8))
+        || tag(FILL_ORDER) == Some(2)
+        || tag(PLANAR) == Some(2)
+            && tag(TILE_WIDTH).is_some()
+            && tag(SAMPLES_PER_PIXEL) == Some(3)
+            && has_bytes(tiff)
+}
+
+/// Returns whether each of three values has 8 bits. Pillow would keep no more than that.
+fn has_bytes(tiff: Directory) -> bool {
+    const BITS_PER_SAMPLE: usize = 258;
+    tiff.entry(BITS_PER_SAMPLE).and_then(|at| tiff.number(tiff.number(at + VALUE, 4)?, 2)) == Some(8)
+}
