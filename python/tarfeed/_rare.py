@@ -12,7 +12,7 @@ BACK = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
 def to_png(data: bytes, format: str) -> bytes:
     """The first frame as it is stored, with its orientation."""
     try:
-        from PIL import Image, features
+        from PIL import Image, UnidentifiedImageError, features
     except ImportError:
         raise BadSample(
             f"this kind of {format} picture is decoded by Pillow, which is missing",
@@ -27,7 +27,7 @@ def to_png(data: bytes, format: str) -> bytes:
         orientation = picture.getexif().get(ORIENTATION, 1)
         picture.load()
     except (OSError, SyntaxError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
-        cause = "its header is damaged" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "its header is damaged" if isinstance(error, UnidentifiedImageError) else error
         raise BadSample(
             f"the {format} picture cannot be read ({cause})", "replace or remove the sample"
         ) from None

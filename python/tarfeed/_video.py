@@ -82,7 +82,7 @@ def _check_memory(error: Exception) -> None:
 
 def _orientation(frame: av.VideoFrame) -> int:
     # `frame.side_data` would make a cycle, which keeps the frame until the garbage collector comes.
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     a, b, _, c, d = (0,) * 5 if matrix is None else struct.unpack_from("5i", bytes(matrix))
     largest = max(abs(a), abs(b), 1)
     return ORIENTATIONS.get(

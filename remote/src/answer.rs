@@ -1,5 +1,7 @@
 //! What every protocol is asked for, and what it answers.
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
@@ -50,6 +52,15 @@ impl Part {
     pub(crate) fn is_all(self) -> bool {
         self.start == 0 && self.end.is_none()
     }
+}
+
+/// The terms of one attempt.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    /// How long it may wait for the server at a stretch.
+    pub(crate) timeout: Duration,
+    /// The time before which no redirect is to be relied on, since attempts at it have failed.
+    pub(crate) distrusts_before: Option<Instant>,
 }
 
 /// The start of a reply to a read.

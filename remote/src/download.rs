@@ -10,10 +10,10 @@ use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
-use crate::answer::{Answer, Part, Version};
+use crate::answer::{Answer, Attempt, Part, Version};
 use crate::error::{Error, Kind, Result, RetryAction};
 use crate::object::Object;
-use crate::retry::{Attempt, Retry, within};
+use crate::retry::{Retry, within};
 use crate::runtime::{block_on, check_cancelled};
 
 /// The lowest rate of a connection, in bytes a second. One that is slower for as long as the timeout is made anew.

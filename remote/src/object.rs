@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::address::{Address, Scheme};
-use crate::answer::{Answer, Part};
+use crate::answer::{Answer, Attempt, Part};
 use crate::bucket::Bucket;
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::hub::Hub;
 use crate::options::Options;
-use crate::retry::Attempt;
 use crate::web;
 use tarfeed_base::fork::PerProcess;
 use tarfeed_base::redact::redacted;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::answer::Attempt;
 use crate::error::{Error, Kind, Result, RetryAction, SPARE_QUOTA};
 use crate::health::Health;
 use crate::object::Object;
@@ -20,15 +21,6 @@ const OUTAGE_TTL: Duration = Duration::from_secs(1);
 const MAX_QUOTA_WAITS: u32 = 3;
 /// The failures after which a redirect is asked for again.
 const FAILURES_BEFORE_RESOLVING: u32 = 2;
-
-/// The terms of one attempt.
-#[derive(Clone, Copy)]
-pub(crate) struct Attempt {
-    /// How long it may wait for the server at a stretch.
-    pub(crate) timeout: Duration,
-    /// The time before which no redirect is to be relied on, since attempts at it have failed.
-    pub(crate) distrusts_before: Option<Instant>,
-}
 
 /// The attempts at one request since it last got anywhere.
 #[derive(Default)]

@@ -8,10 +8,9 @@ use http::header::{ACCEPT_ENCODING, CONTENT_RANGE, ETAG, LAST_MODIFIED, RANGE};
 use reqwest::{RequestBuilder, Response, Url};
 use tokio::sync::Mutex;
 
-use crate::answer::{Answer, Part, Version};
+use crate::answer::{Answer, Attempt, Part, Version};
 use crate::error::{Error, Result, broken};
 use crate::health::Health;
-use crate::retry::Attempt;
 use crate::transport::{Arrival, client, follow, header, send};
 
 /// Where an object's URL last led. Going there directly saves a round trip, and a hub's quota of requests.

@@ -132,7 +132,7 @@ def test_compressed_shards_past_the_cache_are_not_downloaded_over_and_over(tmp_p
     web.take()
     with pytest.raises(tarfeed.Error, match=r"over and over; raise cache_size"):
         list(tarfeed.Loader(data, NUMBER, batch_size=10, shuffle=True))
-    assert len(web.take()) <= 2 * 16
+    assert len(web.take()) <= 3 * 16
 
 
 def test_a_rank_of_many_fetches_whole_windows(tmp_path, web):

@@ -25,7 +25,7 @@ const UNKNOWN_BYTES: u64 = 64 << 10;
 /// The most files that stay open once the cache overflows. A copy that the cache has deleted takes up the disk for as
 /// long as it is open.
 const OPEN_WHEN_OVERFLOWING: usize = 4;
-/// How often one pass may download a compressed shard again.
+/// How often one pass may download a compressed shard again, besides once ahead of need.
 const MAX_DOWNLOADS: u8 = 2;
 
 /// The shards of one `open`.
@@ -115,7 +115,8 @@ impl Shards {
 
     /// Opens and unpacks it, so that its samples will not have to wait.
     pub fn prepare(&self, number: usize) -> Result<()> {
-        if self.shard(number)?.compressed.is_some() { self.file(number).map(drop) } else { Ok(()) }
+        let shard = self.shard(number)?;
+        if shard.compressed.is_some() { self.files.get(number, || shard.reopen()).map(drop) } else { Ok(()) }
     }
 
     /// Opens all shards for good.
