@@ -158,8 +158,16 @@ impl<'a> Jpeg<'a> {
         match self.decode_as_it_is(wanted, preferred, pixels) {
             // Damage gives this warning too, and then it remains.
             Err(Error::Damaged(message)) if message.contains("extraneous bytes before marker 0xd") => {
-                let plain = markers::without_restart_padding(&self.data);
-                Jpeg::of_tidied(self.file, plain.into())?.decode_as_it_is(wanted, preferred, pixels)
+                // Coded data may end in zeros of its own, so long runs are tried first.
+                let mut plain =
+                    [4, 2, 1].into_iter().map(|least| markers::without_restart_padding(&self.data, least));
+                let decode = |plain: Vec<u8>| {
+                    Jpeg::of_tidied(self.file, plain.into())
+                        .ok()?
+                        .decode_as_it_is(wanted, preferred, pixels)
+                        .ok()
+                };
+                plain.find_map(decode).ok_or(Error::Damaged(message))
             }
             result => result,
         }

@@ -8,8 +8,7 @@ pub(crate) const START_OF_SCAN: u8 = 0xDA;
 const JFIF: u8 = 0xE0;
 const EXIF: u8 = 0xE1;
 const ADOBE: u8 = 0xEE;
-/// The fewest zeros before a restart marker that are taken for padding. libjpeg-turbo reads past fewer without a word.
-const LEAST_PADDING: usize = 4;
+const RESTART_INTERVAL: u8 = 0xDD;
 pub(crate) const SEQUENTIAL_FRAMES: [u8; 2] = [0xC0, 0xC1];
 /// First coefficient, last coefficient and bit positions of a scan that holds everything.
 const WHOLE_SPECTRUM: [u8; 3] = [0, 63, 0];
@@ -66,19 +65,43 @@ pub(crate) fn with_end_marker(data: &[u8]) -> Option<Vec<u8>> {
     let coded = without_zeros(&data[scan.end..]);
     // A block takes at least two bits.
     let is_enough = coded.len() as u64 * 4 >= u64::from(width / 8) * u64::from(height / 8);
-    (SEQUENTIAL_FRAMES.contains(&frame.code) && frame.body.get(5) == scan.body.first() && is_enough)
-        .then(|| [&data[..scan.end], coded, &END_OF_IMAGE].concat())
+    (SEQUENTIAL_FRAMES.contains(&frame.code)
+        && frame.body.get(5) == scan.body.first()
+        && is_enough
+        && has_all_restarts(data, coded)?)
+    .then(|| [&data[..scan.end], coded, &END_OF_IMAGE].concat())
 }
 
-/// Returns a file without the zeros that some cameras put before restart markers.
-pub(crate) fn without_restart_padding(data: &[u8]) -> Vec<u8> {
+/// Returns whether a scan has every restart marker that it should. A warning of padding would hide that of a missing one.
+fn has_all_restarts(data: &[u8], coded: &[u8]) -> Option<bool> {
+    let interval = segments(data).filter(|segment| segment.code == RESTART_INTERVAL).last();
+    let interval = interval.and_then(|it| it.body.first_chunk().copied()).map_or(0, u16::from_be_bytes);
+    let factors: Vec<_> = frame(data)?.body.get(7..)?.iter().step_by(3).collect();
+    let side = |shift: u8| {
+        factors
+            .iter()
+            .map(|&it| 8 * u32::from(it >> shift & 15))
+            .max()
+            .filter(|_| factors.len() > 1)
+            .unwrap_or(8)
+            .max(8)
+    };
+    let ([width, height], _) = size_and_exif(data)?;
+    let units = width.div_ceil(side(4)) * height.div_ceil(side(0));
+    Some(interval == 0 || restarts(coded).count() as u32 + 1 >= units.div_ceil(interval.into()))
+}
+
+fn restarts(coded: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr_iter(0xFF, coded).filter(|&at| matches!(coded.get(at + 1), Some(0xD0..=0xD7)))
+}
+
+/// Returns a file without the zeros that some cameras put before restart markers, where there are at `least` so many.
+pub(crate) fn without_restart_padding(data: &[u8], least: usize) -> Vec<u8> {
     let mut from = segments(data).last().map_or(0, |scan| scan.end);
     let (mut plain, first) = (data[..from].to_vec(), from);
-    for marker in memchr::memchr_iter(0xFF, data)
-        .filter(|&at| at >= first && matches!(data.get(at + 1), Some(0xD0..=0xD7)))
-    {
+    for marker in restarts(data).filter(|&at| at >= first) {
         let coded = without_zeros(&data[from..marker]);
-        plain.extend(if marker - from - coded.len() < LEAST_PADDING { &data[from..marker] } else { coded });
+        plain.extend(if marker - from - coded.len() < least { &data[from..marker] } else { coded });
         from = marker;
     }
     [&plain, &data[from..]].concat()

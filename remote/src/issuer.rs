@@ -97,13 +97,15 @@ pub(crate) struct Renewing<T> {
 struct State<T> {
     /// The credentials, with when they are to be renewed.
     current: Option<(Arc<T>, SystemTime)>,
+    /// When they stop working, if that is known.
+    end: Option<SystemTime>,
     /// The question under way. It outlives a request that has timed out, so that a slow program gets to finish.
     asking: Option<JoinHandle<Result<Vec<u8>>>>,
 }
 
 impl<T: Issued> Renewing<T> {
     pub(crate) fn new(issuer: Issuer) -> Arc<Self> {
-        Arc::new(Self { issuer, state: Mutex::new(State { current: None, asking: None }) })
+        Arc::new(Self { issuer, state: Mutex::new(State { current: None, end: None, asking: None }) })
     }
 
     async fn get(&self) -> Result<Arc<T>> {
@@ -120,10 +122,18 @@ impl<T: Issued> Renewing<T> {
                 "check what it prints",
             )
         };
-        let (credentials, end) = T::parse(&answer.map_err(|_| unreadable())??).ok_or_else(unreadable)?;
+        let issued =
+            answer.map_err(|_| unreadable()).and_then(|text| T::parse(&text?).ok_or_else(unreadable));
+        let (credentials, end) = match (issued, &state.current) {
+            (Ok((credentials, end)), _) => (Arc::new(credentials), end),
+            // Those that still work will do until the next try.
+            (Err(_), Some((held, _))) if state.end > Some(SystemTime::now()) => (held.clone(), state.end),
+            (Err(error), _) => return Err(error),
+        };
+        state.end = end;
         let due = end
             .map_or(SystemTime::now() + USUAL_LIFE, |end| (end - MARGIN).max(SystemTime::now() + LEAST_LIFE));
-        Ok(state.current.insert((Arc::new(credentials), due)).0.clone())
+        Ok(state.current.insert((credentials, due)).0.clone())
     }
 }
 

@@ -138,7 +138,7 @@ def test_verify_lists_every_problem_with_its_cause(tmp_path, photos):
         ("word.png", JPEG),
         ("word.cls", b"cat"),
         ("bare.jpg", JPEG),
-        ("bare.wav", b""),
+        ("bare.mp4", b""),
     ]
     paths = [
         write_tar(tmp_path / "x.tar", good + bad),
@@ -154,7 +154,7 @@ def test_verify_lists_every_problem_with_its_cause(tmp_path, photos):
     ]
     for problem, (*place, words) in zip(report["problems"], expected, strict=True):
         assert [problem["kind"], problem["key"], problem["field"]] == place and words in problem["cause"]
-    assert done.returncode == 1 and report["not_decoded"] == ["wav"]
+    assert done.returncode == 1 and report["not_decoded"] == ["mp4"]
     assert (
         f"{paths[0]}\tcut\tjpg\tthe JPEG is truncated" in run(TARFEED, "verify", *paths).stdout.splitlines()
     )

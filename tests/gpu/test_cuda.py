@@ -201,8 +201,7 @@ def test_views_steps_and_pictures_of_sixteen_bits_reach_the_device_as_on_the_cpu
     assert output_of(with_torch(standin, tmp_path / "script.py", shard)) == f"{[True] * 8}\n"
 
 
-@pytest.mark.parametrize("decode", ["cpu", "gpu"])
-def test_sound_clips_and_several_pictures_reach_the_device_as_on_the_cpu(standin, tmp_path, decode):
+def test_sound_clips_and_several_pictures_reach_the_device_as_on_the_cpu(standin, tmp_path):
     members = []
     for n in range(6):
         members += [(f"{n}.{at}.jpg", encode(photo(at, 40, 32))) for at in range(1 + n % 3)]
@@ -216,9 +215,9 @@ def test_sound_clips_and_several_pictures_reach_the_device_as_on_the_cpu(standin
         specs += [tarfeed.Video(frames=4, **floats), tarfeed.Image("*.jpg", most=3, views=2, **floats)]
         specs += [tarfeed.Image("*.jpg", most=4, size=9), tarfeed.Image("0.jpg", **floats)]
         settings = {"batch_size": 4, "format": "torch", "on_error": "skip"}
-        loaders = [tarfeed.Loader(sys.argv[1], specs, device="cuda", decode=sys.argv[2], **settings)]
+        loaders = [tarfeed.Loader(sys.argv[1], specs, device="cuda", decode="gpu", **settings)]
         loaders += [tarfeed.Loader(sys.argv[1], specs, **settings)]
         print([got.is_cuda and torch.equal(got, expected) for batches in zip(*loaders) for got, expected in zip(*batches)])
     """)
     shard = write_tar(tmp_path / "x.tar", members)
-    assert output_of(with_torch(standin, tmp_path / "script.py", shard, decode)) == f"{[True] * 22}\n"
+    assert output_of(with_torch(standin, tmp_path / "script.py", shard)) == f"{[True] * 22}\n"

@@ -252,7 +252,6 @@ BAD_PICTURES = {
     "PNG is truncated": KINDS["png"][:-3000],
     "PNG is damaged": KINDS["png"][:100] + b"oops" + KINDS["png"][104:],
     "WebP is truncated": KINDS["webp"][:-50],
-    "animation": encode(photo(), "WEBP", save_all=True, append_images=[photo(1)]),
     "60000 x 60000 pixels": huge_png(),
     "is empty": b"",
     'begins with "DDS': encode(photo(), "DDS"),

@@ -35,6 +35,7 @@ def planes_in_tiles():
 
 WHOLE = {
     "padding before restart markers": padded(RESTARTS),
+    "two zeros before restart markers": padded(encode(PHOTO, quality=100, restart_marker_blocks=1), bytes(2)),
     "no end marker": JPEG[:-2] + bytes(64),
     "no end marker after restarts": RESTARTS[:-2] + bytes(64),
     "Adobe's code for four colours": JPEG[:2] + b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\x02" + JPEG[20:],
@@ -66,9 +67,11 @@ def test_a_whole_picture_is_what_pillow_reads_and_a_cut_one_is_bad(kind):
 
 
 def test_what_only_looks_like_those_is_still_bad():
-    progressive = encode(PHOTO, progressive=True)
+    progressive, tiled = encode(PHOTO, progressive=True), encode(PHOTO, "JPEG2000", tile_size=(64, 64))
     for file, cause in [
         (JPEG[:-6], "truncated"),
+        (RESTARTS[: RESTARTS.index(b"\xff\xd2")] + b"\n" * 12, "truncated"),
+        (tiled[: tiled.rindex(b"\xff\x90") + 2], "truncated"),
         (JPEG[:-99] + bytes(4096), "truncated"),
         (progressive[: progressive.rindex(b"\xff\xda")], "truncated"),
         (padded(RESTARTS, b"\x17" * 12), "damaged"),
@@ -150,6 +153,29 @@ def test_one_pack_labels_an_archive_of_classes(tmp_path, members):
     source.write_bytes(source.read_bytes().rstrip(b"\0")[:-600])
     for layout in ([], ["--layout", "classes"]):
         assert run(TARFEED, "pack", source, tmp_path / "cut", *layout).returncode == 1
+
+
+def test_no_class_of_an_archive_is_lost_and_no_shard_is_taken_for_one(tmp_path):
+    def packed(data, *options):
+        (source := tmp_path / "all.tar").write_bytes(data)
+        command("pack", source, tmp_path / "out", "--overwrite", *options)
+        return [(it["__key__"], int(it.get("cls", -1))) for it in tarfeed.open(tmp_path / "out")]
+
+    def folders(*names):
+        return [(f"{name}/1.jpg", JPEG) for name in names]
+
+    joined = tar_bytes(folders("__background__", "b")) + tar_bytes(folders("c"))
+    assert [label for _, label in packed(joined)] == [0, 1, 2]
+    inner = [
+        ("a.tar", tar_bytes([("1.jpg", JPEG)])),
+        ("b.tar", tar_bytes([])),
+        ("c.tar", tar_bytes([("1.jpg", JPEG)])),
+    ]
+    assert packed(tar_bytes(inner)) == [("a/1", 0), ("c/1", 2)]
+    with_note = tar_bytes([("README.md", b"?"), *folders("r/a", "r/b")])
+    assert packed(with_note, "--layout", "classes") == [("a/1", 0), ("b/1", 1)]
+    pairs = [(f"{name}/1.{ending}", JPEG) for name in "ab" for ending in ("jpg", "png")]
+    assert packed(tar_bytes(pairs)) == [("a/1", -1), ("b/1", -1)]
 
 
 def test_other_layouts_get_a_remedy_that_works(tmp_path, read):

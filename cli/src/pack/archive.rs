@@ -1,50 +1,67 @@
 //! Lists a plain tar file as loose files. An archive inside it counts as a folder, as in ImageNet's original.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tarfeed::internal::is_system_file;
 
-use super::loose_file::LooseFile;
+use super::loose_file::{LooseFile, Medium, is_passed_over};
 
 const BLOCK: u64 = 512;
+/// The most bytes from one member to the next header: the padding of an archive that another was joined to, and a long name.
+const MAX_GAP: u64 = 16 << 10;
 
-/// Returns the files, in order and without the folders that all of them lie in.
-pub(super) fn list(path: &Path) -> Result<Vec<LooseFile>> {
+/// A folder, or a file with the place of its bytes.
+type Entry = (PathBuf, Option<Range<u64>>);
+
+/// Returns the files in order, and the folders at the top. The folders that hold all pictures, sounds and videos do not count.
+pub(super) fn list(path: &Path) -> Result<(Vec<LooseFile>, Vec<OsString>)> {
     let (file, mut found) = (File::open(path)?, Vec::new());
     let listed = list_part(&file, 0..file.metadata()?.len(), None, &mut found);
     listed.with_context(|| {
         format!("cannot list {path:?} as a plain tar file; unpack it, and pack that folder")
     })?;
     found.sort_by(|(one, _), (other, _)| one.cmp(other));
-    let shared = found.first().zip(found.last()).map_or(0, |((first, _), (last, _))| {
-        let folders = first.parent().into_iter().flatten().zip(last.parent().into_iter().flatten());
-        folders.take_while(|(one, other)| one == other).count()
-    });
-    let loose = |(path, bytes): (PathBuf, Range<u64>)| LooseFile {
-        path: PathBuf::from_iter(path.iter().skip(shared)).into_os_string().into_vec(),
-        size: bytes.end - bytes.start,
-        offset: Some(bytes.start),
+    let is_medium = |(path, bytes): &&Entry| bytes.is_some() && Medium::of(&path.to_string_lossy()).is_some();
+    let shared: PathBuf = match (found.iter().find(is_medium), found.iter().rfind(is_medium)) {
+        (Some((first, _)), Some((last, _))) => {
+            let folders = first.parent().into_iter().flatten().zip(last.parent().into_iter().flatten());
+            folders.take_while(|(one, other)| one == other).map(|(one, _)| one).collect()
+        }
+        _ => PathBuf::new(),
     };
-    Ok(found.into_iter().map(loose).collect())
+    let top_folder = |(path, bytes): &Entry| {
+        let folder = if bytes.is_some() { path.parent()? } else { path };
+        folder.strip_prefix(&shared).ok()?.iter().next().map(OsString::from)
+    };
+    let folders = BTreeSet::from_iter(found.iter().filter_map(top_folder));
+    let loose = |(path, bytes): &Entry| {
+        let path = path.strip_prefix(&shared).unwrap_or(path).as_os_str().as_encoded_bytes().into();
+        bytes.as_ref().map(|bytes| LooseFile {
+            path,
+            size: bytes.end - bytes.start,
+            offset: Some(bytes.start),
+        })
+    };
+    Ok((found.iter().filter_map(loose).collect(), folders.into_iter().collect()))
 }
 
 /// Lists the archive in `part` of the file. One that is inside another has the `folder` that it stands for.
-fn list_part(
-    mut file: &File,
-    part: Range<u64>,
-    folder: Option<&Path>,
-    found: &mut Vec<(PathBuf, Range<u64>)>,
-) -> Result<()> {
+fn list_part(mut file: &File, part: Range<u64>, folder: Option<&Path>, found: &mut Vec<Entry>) -> Result<()> {
     let (mut archives, mut end) = (Vec::new(), part.start);
     file.seek(SeekFrom::Start(part.start))?;
-    for entry in tar::Archive::new(Part { file, start: part.start }).entries_with_seek()? {
+    let mut archive = tar::Archive::new(Part { file, range: part.clone() });
+    // Archives that were joined have end blocks in between.
+    archive.set_ignore_zeros(true);
+    for entry in archive.entries_with_seek()? {
         let entry = entry?;
         let start = part.start + entry.raw_file_position();
+        let gap = (part.start + entry.raw_header_position()).saturating_sub(end);
+        ensure!(gap <= MAX_GAP, "it has {gap} bytes of zeros, as an unfinished download does");
         end = start.saturating_add(entry.size());
         let (name, kind) = (entry.path()?, entry.header().entry_type());
         // Neither a cut member nor missing end blocks are an error to the crate.
@@ -52,33 +69,41 @@ fn list_part(
         let plain = name.components().filter(|it| matches!(it, Component::Normal(_)));
         let path = folder.unwrap_or(Path::new("")).join(PathBuf::from_iter(plain));
         match kind {
-            _ if kind.is_dir() || kind.is_pax_global_extensions() || is_system_file(&path) => {}
+            _ if kind.is_pax_global_extensions() || path.iter().any(is_passed_over) => {}
+            _ if kind.is_dir() => found.push((path, None)),
             _ if !kind.is_file() => bail!("{name:?} is a link or a special file"),
             _ if folder.is_none() && path.extension().is_some_and(|it| it == "tar") => {
-                archives.push((path.with_extension(""), start..end))
+                archives.push((path.with_extension(""), start..end));
+                found.push((path.with_extension(""), None));
             }
-            _ => found.push((path, start..end)),
+            _ => found.push((path, Some(start..end))),
         }
     }
     ensure!(end.next_multiple_of(BLOCK) + BLOCK <= part.end, "it is cut short");
+    ensure!(
+        part.end - end <= MAX_GAP,
+        "it ends in {} bytes of zeros, as an unfinished download does",
+        part.end - end
+    );
     archives.into_iter().try_for_each(|(folder, part)| list_part(file, part, Some(&folder), found))
 }
 
-/// A file as if it began further on.
+/// A stretch of a file, as a file of its own.
 struct Part<'a> {
     file: &'a File,
-    start: u64,
+    range: Range<u64>,
 }
 
-impl std::io::Read for Part<'_> {
+impl Read for Part<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.file.read(buffer)
+        let left = self.range.end.saturating_sub(self.file.stream_position()?);
+        self.file.take(left).read(buffer)
     }
 }
 
 impl Seek for Part<'_> {
     fn seek(&mut self, to: SeekFrom) -> std::io::Result<u64> {
-        let to = if let SeekFrom::Start(at) = to { SeekFrom::Start(self.start + at) } else { to };
-        self.file.seek(to).map(|at| at.saturating_sub(self.start))
+        let to = if let SeekFrom::Start(at) = to { SeekFrom::Start(self.range.start + at) } else { to };
+        self.file.seek(to).map(|at| at.saturating_sub(self.range.start))
     }
 }

@@ -7,10 +7,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use tarfeed::internal::{is_named_shard, is_system_file};
+use tarfeed::internal::is_named_shard;
 use tarfeed::{Blob, Error, ErrorKind, Sample, Value};
 
-use super::loose_file::{Layout, LooseFile, Medium};
+use super::loose_file::{Layout, LooseFile, Medium, is_passed_over};
 use super::{Contents, Planned, archive, metadata};
 use crate::terminal::{count, usage};
 
@@ -56,14 +56,7 @@ impl Folder {
         if root.is_dir() {
             folder.walk(Path::new(""), &mut Vec::new())?;
         } else {
-            folder.files = archive::list(root)?;
-            folder.classes = folder
-                .files
-                .iter()
-                .filter_map(LooseFile::top_folder)
-                .map(|it| OsString::from_vec(it.into()))
-                .collect();
-            folder.classes.dedup();
+            (folder.files, folder.classes) = archive::list(root)?;
         }
         let is_given = |file: &LooseFile| {
             table.is_some_and(|table| {
@@ -99,8 +92,7 @@ impl Folder {
         names.sort();
         for name in names {
             let (path, full) = (below.join(&name), here.join(&name));
-            // A class may be named like metadata, as `__background__` is.
-            if is_system_file(&Path::new("any").join(&name)) || name == "__MACOSX" {
+            if is_passed_over(&name) {
                 continue;
             }
             let found =
@@ -189,9 +181,10 @@ impl Folder {
         Ok(Some(Layout::Classes))
     }
 
-    /// Returns whether packing it by class would keep every file.
+    /// Returns whether packing it by class would keep every file, and part no sample.
     pub(super) fn has_only_classes(&self) -> bool {
-        self.files.iter().all(|file| self.class_of(file).is_some())
+        self.groups(Layout::LastDot).len() == self.files.len()
+            && self.files.iter().all(|file| self.class_of(file).is_some())
             && self.guess_layout().is_ok_and(|it| it == Some(Layout::Classes))
     }
 

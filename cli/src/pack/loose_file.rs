@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::ValueEnum;
-use tarfeed::internal::{extension, is_picture};
+use tarfeed::internal::{extension, is_picture, is_system_file};
 
 const SOUNDS: [&str; 12] =
     ["aac", "aif", "aiff", "au", "flac", "m4a", "mp3", "oga", "ogg", "opus", "wav", "wma"];
@@ -80,4 +80,10 @@ impl LooseFile {
     pub(super) fn top_folder(&self) -> Option<&[u8]> {
         Some(&self.path[..self.path.iter().position(|&byte| byte == b'/')?])
     }
+}
+
+/// Returns whether a name is that of a dot-file, or of what file managers leave behind. A class may be named like metadata, as
+/// `__background__` is.
+pub(super) fn is_passed_over(name: &OsStr) -> bool {
+    is_system_file(&Path::new("any").join(name)) || name == "__MACOSX"
 }

@@ -19,7 +19,7 @@ use drafts::Output;
 use folder::Folder;
 use loose_file::Layout;
 use serde_json::json;
-use tarfeed::internal::{ShardSet, archive_bytes, is_named_shard, shown_source, shuffled};
+use tarfeed::internal::{ShardSet, archive_bytes, index_beside, is_named_shard, shown_source, shuffled};
 use tarfeed::{Dataset, Reading, Sample, Shard, ShardWriter, Value};
 
 use crate::filter::Filter;
@@ -234,9 +234,9 @@ fn contents(
     Ok((Contents { data, planned, classes: Vec::new() }, None))
 }
 
-/// Returns whether a file is a tar of nothing but class folders or archives of those, and so no shard yet.
+/// Returns whether a file is a tar of nothing but class folders or archives of those, and has no index as a shard would.
 fn holds_classes(path: &Path) -> bool {
-    Folder::list(path, None).is_ok_and(|folder| folder.has_only_classes())
+    !index_beside(path).exists() && Folder::list(path, None).is_ok_and(|folder| folder.has_only_classes())
 }
 
 /// Cuts the order into as few shards as the limits allow, whose counts differ by one at most.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::picture::unreadable;
 use super::tiff_directory::{Directory, VALUE, is_tiff};
 use crate::helper::Helper;
 use tarfeed_base::error::Result;
@@ -16,13 +17,25 @@ const TILE_WIDTH: usize = 322;
 /// Returns a picture file as it is, or as a PNG if it is of a rare kind.
 pub(crate) fn in_common_format(data: &[u8]) -> Result<Cow<'_, [u8]>> {
     let format = match (data.get(4..12).unwrap_or_default(), data) {
-        (b"ftypavif" | b"ftypavis", _) => "AVIF",
-        (b"jP  \r\n\x87\n", _) | (_, [0xFF, 0x4F, 0xFF, 0x51, ..]) => "JPEG2000",
+        ([b'f', b't', b'y', b'p', ..], _) if is_avif(data) => "AVIF",
+        (b"jP  \r\n\x87\n", _) | (_, [0xFF, 0x4F, 0xFF, 0x51, ..]) => {
+            // Pillow says nothing of missing tiles.
+            let last_tile = memchr::memmem::rfind(data, b"\xFF\x90");
+            if memchr::memmem::rfind(data, b"\xFF\xD9") <= last_tile {
+                return Err(unreadable("the JPEG 2000 picture is truncated"));
+            }
+            "JPEG2000"
+        }
         ([_, _, _, _, b'W', b'E', b'B', b'P'], _) if is_animated_webp(data) => "WEBP",
         _ if is_tiff(data) && is_rare_tiff(Directory(data)) => "TIFF",
         _ => return Ok(data.into()),
     };
     (Helper::for_a(&format!("this kind of {format} picture"))?.to_png)(data, format).map(Cow::Owned)
+}
+
+/// Looks at the brands that the first box lists.
+fn is_avif(data: &[u8]) -> bool {
+    data.chunks_exact(4).take(usize::from(data[3] / 4)).any(|brand| matches!(brand, b"avif" | b"avis"))
 }
 
 fn is_animated_webp(data: &[u8]) -> bool {
@@ -38,11 +51,12 @@ fn is_rare_tiff(tiff: Directory) -> bool {
         || tag(FILL_ORDER) == Some(2)
         || tag(PLANAR) == Some(2)
             && tag(TILE_WIDTH).is_some()
-            && tag(SAMPLES_PER_PIXEL) == Some(3)
+            && matches!(tag(SAMPLES_PER_PIXEL), Some(3 | 4))
+            && tag(PHOTOMETRIC) == Some(2)
             && has_bytes(tiff)
 }
 
-/// Returns whether each of three values has 8 bits. Pillow would keep no more than that.
+/// Returns whether each of three or four values has 8 bits. Pillow would keep no more than that.
 fn has_bytes(tiff: Directory) -> bool {
     const BITS_PER_SAMPLE: usize = 258;
     tiff.entry(BITS_PER_SAMPLE).and_then(|at| tiff.number(tiff.number(at + VALUE, 4)?, 2)) == Some(8)

@@ -17,8 +17,17 @@ impl Setup {
             variable("AZURE_STORAGE_CONNECTION_STRING").as_deref().map(settings_of).unwrap_or_default();
         let named = [(Key::AccountName, "AZURE_STORAGE_ACCOUNT"), (Key::AccessKey, "AZURE_STORAGE_KEY")];
         found.extend(named.into_iter().filter_map(|(key, name)| Some((key, variable(name)?))));
-        let is_same_account =
-            given.iter().filter(|(key, _)| *key == Key::AccountName).all(|account| found.contains(account));
+        let in_url = self
+            .address
+            .host()
+            .split_once('@')
+            .and_then(|(_, host)| host.split('.').next())
+            .map(|it| (Key::AccountName, it.to_owned()));
+        let is_same_account = given
+            .iter()
+            .chain(&in_url)
+            .filter(|(key, _)| *key == Key::AccountName)
+            .all(|account| found.contains(account));
         let has_credentials = given
             .iter()
             .any(|(key, _)| matches!(key, Key::AccessKey | Key::SasKey | Key::Token | Key::ClientSecret));
@@ -47,5 +56,13 @@ fn settings_of(connection_string: &str) -> Vec<(Key, String)> {
         };
         Some((key, value.trim().to_owned()))
     };
-    connection_string.split(';').filter_map(|pair| setting(pair.split_once('=')?)).collect()
+    let pairs = connection_string.split(';').filter_map(|pair| pair.split_once('='));
+    let value = |wanted: &str| {
+        pairs.clone().find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, it)| it.trim())
+    };
+    // National clouds have other domains.
+    let endpoint = value("AccountName")
+        .zip(value("EndpointSuffix"))
+        .map(|(account, domain)| (Key::Endpoint, format!("https://{account}.blob.{domain}")));
+    endpoint.into_iter().chain(pairs.clone().filter_map(setting)).collect()
 }
