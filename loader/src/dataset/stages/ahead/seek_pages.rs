@@ -18,6 +18,8 @@ const OVERLAP: u64 = 8 << 10;
 const MAX_PAGES: usize = 1024;
 /// How many bytes of pages may be fetched for each byte of points that was asked for.
 const MAX_WASTE: u64 = 2;
+/// The same at the start of a run, until as many pages have been fetched as are kept. Every window then opens at once.
+const MAX_FIRST_WASTE: u64 = 16;
 
 /// The index's address, and the page's number.
 type Key = (usize, u64);
@@ -47,7 +49,8 @@ impl SeekPages {
     ) -> Option<Arc<RangeRequest>> {
         let (index, all) = shard.remote_index().zip(shard.index.all_seek_points())?;
         let points = shard.seek_points(member, projection)?;
-        self.budget += (points.end - points.start) * MAX_WASTE;
+        let waste = if self.pages.len() < MAX_PAGES { MAX_FIRST_WASTE } else { MAX_WASTE };
+        self.budget = (self.budget + (points.end - points.start) * waste).min(MAX_PAGES as u64 * PAGE_BYTES);
         let number = (points.start - all.start) / PAGE_BYTES;
         let key = (Arc::as_ptr(index) as usize, number);
         if let Some(page) = self.pages.get(&key).filter(|page| page.holds(index, &points)) {
