@@ -80,7 +80,11 @@ fn a_cut_header_does_not_affect_the_next_picture() {
 #[test]
 fn a_cut_file_is_truncated_under_every_crop() {
     let data = noise(64, 64, Encoding::default());
-    for len in 2..data.len() {
+    let end_marker = data.len() - 2;
+    for len in [end_marker, end_marker + 1] {
+        assert_eq!(whole(&data[..len]).unwrap(), whole(&data).unwrap());
+    }
+    for len in 2..end_marker {
         assert!(
             matches!(crop(&data[..len], Rect::whole(8, 8), Format::Rgbx), Err(Error::Truncated)),
             "{len}"
