@@ -1,7 +1,7 @@
 //! Reads and writes objects in buckets and on web servers.
 //!
 //! - `object` is what a URL names, with `address` parsing the URL and `options` the user's settings.
-//! - `download` reads objects, `upload` writes them, and `listing` lists them.
+//! - `download` reads objects, `upload` writes them, and `listing` lists them, past any `odd_keys`.
 //! - `ahead` fetches ranges in the background, into buffers from `buffer_pool`.
 //! - `bucket`, `hub` and `web` are the protocols, and `answer` is what they all return.
 //! - `providers` sets up each cloud's client, with `aws_profile`, and with `issuer` for credentials that are renewed.
@@ -25,6 +25,7 @@ mod hub;
 mod issuer;
 mod listing;
 mod object;
+mod odd_keys;
 mod options;
 mod providers;
 mod redirect;

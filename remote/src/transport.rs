@@ -18,6 +18,7 @@ use reqwest::{Client, ClientBuilder, RequestBuilder, Response, Url};
 
 use crate::error::{CHECK_CREDENTIALS, Error, Kind, Result, RetryAction, broken};
 use crate::health::Health;
+use crate::odd_keys::without_odd_keys;
 use crate::redirect::{self, MAX_REDIRECTS};
 use crate::trust;
 use tarfeed_base::fork::PerProcess;
@@ -191,7 +192,8 @@ impl HttpService for Service {
             parts.headers.insert(ACCEPT_ENCODING, http::HeaderValue::from_static("gzip"));
         }
         let body = body.as_bytes().cloned().map_or_else(|| reqwest::Body::wrap(body), reqwest::Body::from);
-        let url = parts.uri.to_string();
+        let (url, is_listing) =
+            (parts.uri.to_string(), parts.uri.query().is_some_and(|it| it.contains("list-type=2")));
         let request = self
             .client_for(&url)
             .map_err(wrapped)?
@@ -207,6 +209,10 @@ impl HttpService for Service {
                 "there are no credentials in the storage options, the environment or the machine's role";
             wrapped(Error::new(Kind::Refused, cause, CHECK_CREDENTIALS))
         })?;
+        if is_listing {
+            let page = response.bytes().await.map_err(|error| wrapped(broken(error)))?;
+            return Ok(HttpResponse::new(without_odd_keys(&String::from_utf8_lossy(&page)).into()));
+        }
         Ok(http::Response::from(response)
             .map(|body| HttpResponseBody::new(body.map_err(move |error| wrapped(broken(error))))))
     }

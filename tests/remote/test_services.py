@@ -318,3 +318,28 @@ def test_a_certificate_that_signs_itself_is_trusted_only_where_it_is_named(shard
             == results(wrong, "SSL_CERT_FILE", misnamed)
             == ["untrusted"] * 2
         )
+
+
+def test_a_key_that_cannot_be_named_spoils_a_listing_only_if_it_may_be_a_shard(shard, web):
+    def listed(odd):
+        details = "<Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
+        entries = "".join(f"<Contents><Key>{key}</Key>{details}</Contents>" for key in (odd, shard))
+        page = f"<ListBucketResult>{entries}<CommonPrefixes><Prefix>a//</Prefix></CommonPrefixes></ListBucketResult>"
+        web.fault = lambda it: (
+            (200, {}, page.replace("data/", "").encode()) if "list-type" in it.query else None
+        )
+        return len(tarfeed.open("s3://data/", storage_options={"endpoint_url": web.url, "anon": True}))
+
+    assert listed("logs//a.txt") == 5
+    with pytest.raises(tarfeed.Error, match="empty path segment"):
+        listed("more//a.tar")
+
+
+def test_names_are_escaped_in_a_wids_file_on_the_web_and_not_in_our_own(tmp_path, web):
+    for name, count in [("a b.tar", 2), ("a%20b.tar", 3)]:
+        (write_numbers(tmp_path / "data", [count]) / "part-0000.tar").rename(tmp_path / name)
+    for version, count in [({}, 2), ({"tarfeed_version": 1}, 3)]:
+        (tmp_path / "x.json").write_text(
+            json.dumps({"shardlist": [{"url": "a%20b.tar", "nsamples": count}]} | version)
+        )
+        assert counted(tarfeed.open(f"{web.url}/x.json")) == list(range(count))

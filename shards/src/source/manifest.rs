@@ -221,7 +221,18 @@ impl<'a> Manifest<'a> {
             }
             _ => name.into(),
         };
-        let own = wids.shardlist.iter().map(|shard| self.listed(&in_base(&shard.url), &shard.nsamples));
+        // wids joins a name to a web address as it is, so it is escaped already. Our own manifests have files' names.
+        let is_on_web = matches!(self.location, Location::Remote(object) if !object.can_be_listed());
+        let own = wids.shardlist.iter().map(|WidsShard { url, nsamples }| {
+            let is_escaped =
+                is_on_web && wids.tarfeed_version.is_none() && !is_url(&in_base(url)) && !url.contains('?');
+            let name = if is_escaped {
+                percent_encoding::percent_decode_str(url).decode_utf8_lossy()
+            } else {
+                url.into()
+            };
+            self.listed(&in_base(&name), nsamples)
+        });
         let mut shards: Vec<_> = own.collect::<Result<_>>()?;
         if let Some(source) = wids.source_url.as_deref().filter(|_| wids.shardlist.is_empty()) {
             if is_included {
