@@ -1,6 +1,7 @@
 """`pack` with tables of metadata, and with class folders of sound and video."""
 
 import json
+import shutil
 
 import pytest
 import tarfeed
@@ -151,3 +152,13 @@ def test_class_folders_of_sound_and_video_are_labelled(tmp_path, extension):
     samples = packed(tmp_path, files).values()
     assert [(it[extension.lower()], it["cls"]) for it in samples] == [(b"no", 0)] * 2 + [(b"yes", 1)] * 2
     assert (tmp_path / "out/classes.txt").read_text() == "no\nyes\n"
+
+
+def test_a_table_inside_a_tar_file_does_not_become_a_sample(tmp_path):
+    folder = folder_with(tmp_path, PICTURES | {"metadata.csv": CLEAN})
+    arguments = ["pack", shutil.make_archive(folder, "tar", folder), tmp_path / "out", "--layout", "last-dot"]
+    refusal = run(TARFEED, *arguments)
+    assert refusal.returncode
+    assert "give it as --metadata" in refusal.stderr
+    command(*arguments, "--metadata", folder / "metadata.csv")
+    assert {it["__key__"]: it["json"] for it in tarfeed.open(tmp_path / "out").decode(None)} == ROWS

@@ -48,8 +48,8 @@ pub(super) struct Folder {
 type Group<'a> = Vec<(String, &'a LooseFile)>;
 
 impl Folder {
-    /// Lists a folder, or a tar file that stands for one. It follows links, and leaves out dot-files and what file managers leave behind. A `table`
-    /// takes the place of the folder's own.
+    /// Lists a folder, or a tar file that stands for one. It follows links, and leaves out dot-files and what file
+    /// managers leave behind. A `table` takes the place of the folder's own.
     pub(super) fn list(root: &Path, table: Option<&Path>) -> Result<Self> {
         let (files, classes, tables) = Default::default();
         let mut folder = Self { root: root.into(), files, classes, medium: Medium::Pictures, tables };
@@ -64,10 +64,12 @@ impl Folder {
                     && table.canonicalize().ok() == root.join(file.as_path()).canonicalize().ok()
             })
         };
-        let found = folder.files.extract_if(.., |file| {
-            file.offset.is_none() && (metadata::is_named_so(file.as_path()) || is_given(file))
-        });
-        let found = found.map(|file| root.join(file.as_path())).collect();
+        let found =
+            folder.files.extract_if(.., |file| metadata::is_named_so(file.as_path()) || is_given(file));
+        let found: Vec<_> = found.map(|file| root.join(file.as_path())).collect();
+        if let (Some(inside), None, false) = (found.first(), table, root.is_dir()) {
+            bail!("the table {inside:?} is inside a tar file; extract it, and give it as --metadata");
+        }
         folder.tables = table.map_or(found, |table| vec![table.into()]);
         let having =
             |medium: &Medium| folder.files.iter().filter(|file| file.medium() == Some(*medium)).count();
