@@ -6,7 +6,8 @@
 //!   for the kernel's table of mounts.
 //! - `server` answers the kernel's requests from `view`, which has all that is in the mount by its `inode`.
 //! - `root_dir` lists the shards, `tree` has their folders and files, and `names` gives stand-ins for unusable names.
-//! - `background_task` indexes and unpacks on other threads, and `caller` lets a program that waits be stopped.
+//! - `tree_cache` bounds the trees in memory, and `linger` shortens the wait for each answer.
+//! - `background_task` indexes, unpacks and fetches on other threads, and `caller` lets a program that waits be stopped.
 //!
 //! Invariant: nothing in a mount ever changes, and a request that waits for a shard to be indexed, unpacked or fetched
 //! does not keep the other shards from being read.
@@ -14,6 +15,7 @@
 mod background_task;
 mod caller;
 mod inode;
+mod linger;
 mod mount;
 mod mount_point;
 mod mountinfo;
@@ -22,6 +24,7 @@ mod options;
 mod root_dir;
 mod server;
 mod tree;
+mod tree_cache;
 mod view;
 
 pub use mount::{Mount, Unmounter};

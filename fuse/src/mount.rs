@@ -1,6 +1,7 @@
 //! A mount's life, from its first check to leaving nothing behind.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -11,7 +12,8 @@ use fuser::{Config, MountOption, Session, SessionACL, SessionUnmounter};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_shards::shard::Catalog;
 
-use crate::inode::{Inode, MAX_SHARDS};
+use crate::inode::MAX_SHARDS;
+use crate::linger::Linger;
 use crate::mount_point::{MountPoint, is_stale};
 use crate::mountinfo;
 use crate::options::Options;
@@ -60,8 +62,10 @@ impl Mount {
             vec![MountOption::RO, MountOption::FSName(NAME.into()), MountOption::Subtype(NAME.into())];
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
         config.n_threads = Some(std::thread::available_parallelism().map_or(1, usize::from).clamp(4, 16));
-        let mut session = Session::new(Server::new(view.clone()), &point.path, &config)
+        let linger = Arc::<Linger>::default();
+        let mut session = Session::new(Server::new(view.clone(), linger.clone()), &point.path, &config)
             .map_err(|error| point.explain(&error))?;
+        linger.attach(session.as_fd().try_clone_to_owned().map_err(|error| failed(&error))?);
 
         let (ends, unmounter) = (crossbeam_channel::unbounded(), session.unmount_callable());
         let is_served = Arc::new(AtomicBool::new(true));
@@ -77,7 +81,9 @@ impl Mount {
             .map_err(|error| failed(&error))?;
         let device = mountinfo::device_at(&point.path).inspect(|device| read_further_ahead(device));
         // Merged shards are all needed for the first look.
-        view.prepare(Inode::Root);
+        if options.merge {
+            view.build(0);
+        }
         Ok(Self { view, shards, session: unmounter, device, is_served, ends, point })
     }
 

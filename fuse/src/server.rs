@@ -10,13 +10,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
     Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
-    KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEntry,
-    ReplyOpen, ReplyStatfs, Request,
+    IoctlFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
+    ReplyEntry, ReplyIoctl, ReplyOpen, ReplyStatfs, Request,
 };
 
-use crate::background_task::Ended;
 use crate::inode::{Inode, Status};
-use crate::view::{Answer, View};
+use crate::linger::Linger;
+use crate::view::{Answer, Need, View};
 use crate::{background_task, caller, names};
 
 /// How long the kernel may cache an answer. Nothing in the mount ever changes.
@@ -31,6 +31,7 @@ pub(crate) struct Server {
     view: Arc<View>,
     owner: Owner,
     kernel: InitFlags,
+    linger: Arc<Linger>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,26 +71,25 @@ fn kind(inode: Inode) -> FileType {
 }
 
 impl Server {
-    pub(crate) fn new(view: Arc<View>) -> Self {
+    pub(crate) fn new(view: Arc<View>, linger: Arc<Linger>) -> Self {
         let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
-        Self { view, owner: Owner { user, group }, kernel: InitFlags::empty() }
+        Self { view, owner: Owner { user, group }, kernel: InitFlags::empty(), linger }
     }
 
-    /// Runs `answer` once the folder can be looked into.
-    fn enter(&self, request: &Request, folder: Inode, answer: impl FnOnce(Answer<&View>) + Send + 'static) {
-        self.after(request, self.view.prepare(folder), answer);
-    }
-
-    fn after(
-        &self,
-        request: &Request,
-        work: Option<Ended>,
-        answer: impl FnOnce(Answer<&View>) + Send + 'static,
-    ) {
-        let Some(ended) = work else { return answer(Ok(&self.view)) };
+    /// Runs `answer` once the view has what it needs: here and now, or else on the pool.
+    fn serve(&self, request: &Request, need: Need, answer: impl FnOnce(Answer<&View>) + Send + 'static) {
+        if let Some(_held) = self.view.if_ready(need) {
+            answer(Ok(&self.view));
+            return self.linger.for_next_request();
+        }
         let (view, caller) = (self.view.clone(), request.pid());
-        background_task::spawn("tarfeed-wait", move || {
-            answer(if caller::waits_for(caller, &ended) { Ok(&view) } else { Err(Errno::EINTR) });
+        background_task::spawn(move || {
+            let _watch = tarfeed_base::cancel::cancel_when(move || caller::is_told_to_stop(caller));
+            let wait = |ended| caller::waits_for(caller, &ended).then_some(()).ok_or(Errno::EINTR);
+            match view.prepare(need, wait) {
+                Ok(_held) => answer(Ok(&view)),
+                Err(error) => answer(Err(error)),
+            }
         });
     }
 
@@ -133,22 +133,44 @@ impl Filesystem for Server {
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let (folder, name, owner) = (Inode::of_number(parent.0), name.as_bytes().to_vec(), self.owner);
-        self.enter(request, folder, move |view| match view.and_then(|view| view.find(folder, &name)) {
-            Ok(Some(status)) => reply.entry(FOR_EVER, &owner.attributes(status), Generation(0)),
-            // Inode zero has the kernel remember that there is no such name.
-            Ok(None) => {
-                let nothing = FileAttr { ino: INodeNo(0), ..owner.attributes(Status::of_folder(folder, 0)) };
-                reply.entry(FOR_EVER, &nothing, Generation(0));
+        self.serve(request, Need::Entries(folder), move |view| {
+            match view.and_then(|view| view.find(folder, &name)) {
+                Ok(Some(status)) => reply.entry(FOR_EVER, &owner.attributes(status), Generation(0)),
+                // Inode zero has the kernel remember that there is no such name.
+                Ok(None) => {
+                    let nothing =
+                        FileAttr { ino: INodeNo(0), ..owner.attributes(Status::of_folder(folder, 0)) };
+                    reply.entry(FOR_EVER, &nothing, Generation(0));
+                }
+                Err(error) => reply.error(error),
             }
-            Err(error) => reply.error(error),
         });
     }
 
-    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        match self.view.status(Inode::of_number(inode.0)) {
-            Ok(status) => reply.attr(FOR_EVER, &self.owner.attributes(status)),
-            Err(error) => reply.error(error),
-        }
+    fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let (inode, owner) = (Inode::of_number(inode.0), self.owner);
+        self.serve(request, Need::Status(inode), move |view| {
+            match view.and_then(|view| view.status(inode)) {
+                Ok(status) => reply.attr(FOR_EVER, &owner.attributes(status)),
+                Err(error) => reply.error(error),
+            }
+        });
+    }
+
+    /// Python asks of each file that it opens whether it is a terminal.
+    fn ioctl(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        _: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        reply.error(Errno::ENOTTY);
+        self.linger.for_next_request();
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -172,17 +194,11 @@ impl Filesystem for Server {
         reply: ReplyData,
     ) {
         let (file, part) = (Inode::of_number(inode.0), offset..offset.saturating_add(size.into()));
-        let answer = move |view: Answer<&View>| match view.and_then(|it| it.read(file, part)) {
-            Ok(bytes) => reply.data(bytes.as_ref()),
-            Err(error) => reply.error(error),
-        };
-        if !self.view.is_remote(file) {
-            return self.after(request, self.view.unpack(file), answer);
-        }
-        let (view, caller) = (self.view.clone(), request.pid());
-        background_task::spawn("tarfeed-wait", move || {
-            let _watch = tarfeed_base::cancel::cancel_when(move || caller::is_told_to_stop(caller));
-            answer(Ok(&view));
+        self.serve(request, Need::Bytes(file), move |view| {
+            match view.and_then(|view| view.read(file, part)) {
+                Ok(bytes) => reply.data(bytes.as_ref()),
+                Err(error) => reply.error(error),
+            }
         });
     }
 
@@ -195,7 +211,7 @@ impl Filesystem for Server {
         mut reply: ReplyDirectory,
     ) {
         let folder = Inode::of_number(inode.0);
-        self.enter(request, folder, move |view| {
+        self.serve(request, Need::Entries(folder), move |view| {
             let listed = list(view, folder, offset, |next, name, Status { inode, .. }| {
                 reply.add(INodeNo(inode.number()), next, kind(inode), name)
             });
@@ -212,7 +228,7 @@ impl Filesystem for Server {
         mut reply: ReplyDirectoryPlus,
     ) {
         let (folder, owner) = (Inode::of_number(inode.0), self.owner);
-        self.enter(request, folder, move |view| {
+        self.serve(request, Need::Entries(folder), move |view| {
             let listed = list(view, folder, offset, |next, name, status| {
                 let attributes = owner.attributes(status);
                 reply.add(attributes.ino, next, name, FOR_EVER, &attributes, Generation(0))

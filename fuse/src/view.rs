@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fuser::Errno;
@@ -17,12 +17,27 @@ use crate::background_task::{Attempts, Ended};
 use crate::inode::{Inode, Status};
 use crate::root_dir::RootDir;
 use crate::tree::{self, Tree};
+use crate::tree_cache::TreeCache;
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::sync::Unpoisoned;
 
 const LOGGED_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
+/// How often a request has a tree built, which may be dropped again before the request wakes.
+const MAX_BUILDS: usize = 3;
+
 pub(crate) type Answer<T> = Result<T, Errno>;
+
+/// What a request is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    Status(Inode),
+    Entries(Inode),
+    Bytes(Inode),
+}
+
+/// The tree that a request needs, if any, which stays in memory while this is held.
+pub(crate) type Held = Option<Arc<Tree>>;
 
 /// The content of a mount. Each shard's tree is loaded when it is first looked into.
 pub(crate) struct View {
@@ -30,7 +45,9 @@ pub(crate) struct View {
     options: Options,
     /// The top folder's list of shards, which is empty if they are merged.
     root_dir: RootDir,
-    trees: Box<[(OnceLock<Box<Tree>>, Attempts)]>,
+    trees: TreeCache,
+    /// The attempts to build each tree.
+    builds: Box<[Attempts]>,
     /// The attempts to unpack each shard.
     unpackings: Box<[Attempts]>,
     modified: i64,
@@ -48,7 +65,8 @@ impl View {
         Self {
             options,
             root_dir: RootDir::new(stems.collect(), |_| false),
-            trees: (0..trees).map(|_| Default::default()).collect(),
+            trees: TreeCache::new(trees),
+            builds: (0..trees).map(|_| Attempts::default()).collect(),
             unpackings: (0..catalog.count()).map(|_| Attempts::default()).collect(),
             modified: (0..catalog.count()).map(|shard| catalog.modified(shard)).max().unwrap_or(0),
             count: AtomicU64::new(1 + listed as u64),
@@ -78,29 +96,77 @@ impl View {
         }
     }
 
-    fn tree(&self, number: u32) -> Answer<&Tree> {
-        self.trees.get(number as usize).and_then(|(tree, _)| Some(&**tree.get()?)).ok_or(Errno::EIO)
+    fn tree(&self, number: u32) -> Answer<Arc<Tree>> {
+        self.trees.get(number as usize).ok_or(Errno::EIO)
     }
 
-    fn archive(&self, shard: u32) -> Answer<&Archive> {
-        self.tree(if self.options.merge { 0 } else { shard })?.archive(shard).ok_or(Errno::EIO)
+    fn tree_of_shard(&self, shard: u32) -> u32 {
+        if self.options.merge { 0 } else { shard }
     }
 
-    /// Starts to load a folder's tree if it cannot be looked into yet, and returns what to wait for.
-    pub(crate) fn prepare(self: &Arc<Self>, folder: Inode) -> Option<Ended> {
-        let number = self.inside(folder).ok()??.0 as usize;
-        let (_, attempts) = self.trees.get(number).filter(|(tree, _)| tree.get().is_none())?;
-        let view = self.clone();
-        Some(attempts.start(move || {
-            let (slot, _) = &view.trees[number];
-            if slot.get().is_none()
-                && let Ok(tree) = view.checked(view.load(number))
-            {
-                view.count.fetch_add(tree.count(), Relaxed);
-                _ = slot.set(Box::new(tree));
+    fn with_archive<T>(&self, shard: u32, work: impl FnOnce(&Archive) -> Answer<T>) -> Answer<T> {
+        work(self.tree(self.tree_of_shard(shard))?.archive(shard).ok_or(Errno::EIO)?)
+    }
+
+    /// Returns the number of the tree that a request needs, if any.
+    fn tree_for(&self, need: Need) -> Option<u32> {
+        let number = match need {
+            Need::Entries(folder) => self.inside(folder).ok()??.0,
+            Need::Status(Inode::Folder { tree, node: 1.. }) => tree,
+            Need::Status(Inode::File { shard, .. }) | Need::Bytes(Inode::File { shard, .. }) => {
+                self.tree_of_shard(shard)
             }
-            slot.get().is_some()
-        }))
+            _ => return None,
+        };
+        ((number as usize) < self.builds.len()).then_some(number)
+    }
+
+    /// Returns what a request needs, unless it would have to wait for a shard to be indexed, unpacked or fetched.
+    pub(crate) fn if_ready(&self, need: Need) -> Option<Held> {
+        let Some(number) = self.tree_for(need) else { return Some(None) };
+        let tree = self.tree(number).ok()?;
+        let is_slow = |shard| tree.archive(shard).is_some_and(|it| it.is_remote() || it.needs_unpacking());
+        (!matches!(need, Need::Bytes(Inode::File { shard, .. }) if is_slow(shard))).then_some(Some(tree))
+    }
+
+    /// Has a shard indexed and unpacked as far as a request needs. `wait` waits for each of those, or gives up.
+    pub(crate) fn prepare(self: &Arc<Self>, need: Need, wait: impl Fn(Ended) -> Answer<()>) -> Answer<Held> {
+        let Some(number) = self.tree_for(need) else { return Ok(None) };
+        let mut tree = self.tree(number);
+        for _ in 0..MAX_BUILDS {
+            if tree.is_err() {
+                wait(self.build(number as usize))?;
+                tree = self.tree(number);
+            }
+        }
+        let tree = tree?;
+        if let Need::Bytes(Inode::File { shard, .. }) = need
+            && tree.archive(shard).is_some_and(Archive::needs_unpacking)
+        {
+            wait(self.unpack(tree.clone(), shard))?;
+        }
+        Ok(Some(tree))
+    }
+
+    /// Starts to build a tree, and returns what to wait for.
+    pub(crate) fn build(self: &Arc<Self>, number: usize) -> Ended {
+        let view = self.clone();
+        self.builds[number].start(move || {
+            let keep = |tree: Tree| {
+                let count = tree.count();
+                view.count.fetch_add(if view.trees.insert(number, tree) { count } else { 0 }, Relaxed);
+            };
+            view.trees.get(number).is_some() || view.checked(view.load(number)).map(keep).is_ok()
+        })
+    }
+
+    /// Starts to unpack a shard, and returns what to wait for.
+    fn unpack(self: &Arc<Self>, tree: Arc<Tree>, shard: u32) -> Ended {
+        let view = self.clone();
+        self.unpackings[shard as usize].start(move || {
+            let _watch = view.closed.enter();
+            tree.archive(shard).is_some_and(|archive| view.checked(archive.unpack()).is_ok())
+        })
     }
 
     fn load(&self, number: usize) -> tarfeed_base::error::Result<Tree> {
@@ -140,19 +206,19 @@ impl View {
         Status::of_folder(Inode::Folder { tree: shard, node: 0 }, self.catalog.modified(shard as usize))
     }
 
-    /// Returns what `stat` says of an inode. It never takes a shard to be indexed.
+    /// Returns what `stat` says of an inode.
     pub(crate) fn status(&self, inode: Inode) -> Answer<Status> {
         match inode {
             Inode::Root => Ok(Status::of_folder(inode, self.modified)),
             Inode::Unreadable { shard } => Ok(tree::unreadable_status(shard)),
-            Inode::Folder { tree, node: 0 } if (tree as usize) < self.trees.len() => {
+            Inode::Folder { tree, node: 0 } if (tree as usize) < self.builds.len() => {
                 Ok(self.shard_status(tree))
             }
             Inode::Folder { tree, node } => {
                 self.checked(self.tree(tree)?.folder_status(node))?.ok_or(Errno::ENOENT)
             }
             Inode::File { shard, member } => {
-                self.checked(tree::file_status(self.archive(shard)?, member as usize))
+                self.with_archive(shard, |archive| self.checked(tree::file_status(archive, member as usize)))
             }
         }
     }
@@ -174,7 +240,7 @@ impl View {
     ) -> Answer<()> {
         let inside =
             self.inside(folder)?.map(|(tree, node)| self.tree(tree).map(|tree| (tree, node))).transpose()?;
-        let parent = inside.map_or(Inode::Root, |(tree, node)| tree.parent(node));
+        let parent = inside.as_ref().map_or(Inode::Root, |(tree, node)| tree.parent(*node));
         // The kernel takes nothing but the numbers of these.
         let mut dots = [(&b"."[..], folder), (b"..", parent)].into_iter().skip(first);
         if dots.any(|(name, inode)| is_full(name, Status::of_folder(inode, 0))) {
@@ -191,27 +257,11 @@ impl View {
         }
     }
 
-    /// Starts to unpack a file's shard if reading needs that, and returns what to wait for.
-    pub(crate) fn unpack(self: &Arc<Self>, file: Inode) -> Option<Ended> {
-        let Inode::File { shard, .. } = file else { return None };
-        self.archive(shard).ok().filter(|archive| archive.needs_unpacking())?;
-        let view = self.clone();
-        Some(self.unpackings[shard as usize].start(move || {
-            let _watch = view.closed.enter();
-            view.archive(shard).and_then(|archive| view.checked(archive.unpack())).is_ok()
-        }))
-    }
-
-    pub(crate) fn is_remote(&self, file: Inode) -> bool {
-        matches!(file, Inode::File { shard, .. } if self.archive(shard).is_ok_and(Archive::is_remote))
-    }
-
     pub(crate) fn read(&self, file: Inode, part: Range<u64>) -> Answer<impl AsRef<[u8]>> {
         let Inode::File { shard, member } = file else { return Err(Errno::EISDIR) };
-        let archive = self.archive(shard)?;
-        if self.unpackings[shard as usize].has_just_failed() {
-            return Err(Errno::EIO);
-        }
-        self.checked(archive.read(member as usize, part))
+        self.with_archive(shard, |archive| match self.unpackings[shard as usize].has_just_failed() {
+            true => Err(Errno::EIO),
+            false => self.checked(archive.read(member as usize, part)),
+        })
     }
 }

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import gzip
+import json
 import logging
 import os
 import shutil
@@ -206,3 +207,40 @@ def test_a_program_may_map_fork_and_exit_with_its_own_mount_in_use(ten, view):
         print(os.wait()[1], mapped[:], subprocess.check_output(["cat", "cls"], cwd="7"))
     """
     assert output_of(run_python(code, ten, view)) == "0 b'1' b'7'\n"
+
+
+def test_shards_that_are_not_in_use_are_dropped_and_come_back_the_same(tmp_path, view):
+    (shards := tmp_path / "shards").mkdir()
+    output_of(run(TARFEED, "index", first := write_tar(tmp_path / "x.tar", MEMBERS)))
+    for n in range(4300):
+        os.link(f"{first}.tfi", shards / f"{n}.tar.tfi")
+        (shutil.copy2 if n < 2 else os.link)(first, shards / f"{n}.tar")
+    started = json.loads(output_of(run(TARFEED, "mount", "--background", "--json", shards, view)))
+    with contextlib.ExitStack() as at_end:
+        at_end.callback(run, "fusermount3", "-uz", view)
+        steady, changing = (at_end.enter_context((view / f"{n}/b/bin").open("rb")) for n in range(2))
+        assert all(os.path.isdir(f"{view}/{n}/a") for n in range(2, 4300))
+        maps, count = Path(f"/proc/{started['pid']}/maps").read_text(), os.statvfs(view).f_files
+        assert 4000 < maps.count(".tfi") <= 4096 and "/0.tar.tfi" not in maps
+        overwrite_data(shards / "1.tar")
+        assert steady.read() == MEMBERS[1][1] and fails_with_eio(changing.read)
+        assert os.statvfs(view).f_files == count
+
+
+def test_remote_reads_share_a_few_threads(tmp_path, view, web):
+    output_of(run(TARFEED, "index", write_numbers(tmp_path / "data", [200])))
+    url = f"{web.url}/data/manifest.json"
+    pid, threads = (
+        json.loads(output_of(run(TARFEED, "mount", "--background", "--json", url, view)))["pid"],
+        set(),
+    )
+    with contextlib.ExitStack() as at_end:
+        at_end.callback(run, "fusermount3", "-uz", view)
+        for n in range(200):
+            assert (view / f"part-0000/{n}/cls").read_bytes() == b"%d" % n
+            threads |= {
+                it.name
+                for it in Path(f"/proc/{pid}/task").iterdir()
+                if (it / "comm").read_text() == "tarfeed-pool\n"
+            }
+    assert 0 < len(threads) < 20

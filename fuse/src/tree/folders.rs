@@ -80,6 +80,10 @@ impl Folders {
         self.nodes.len()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&*self.nodes) + size_of_val(&*self.by_parent) + self.by_name.allocation_size()
+    }
+
     /// Returns a node, or `None` for the top, which has no name and is no sample.
     pub(super) fn get(&self, node: u32) -> Option<Node> {
         self.nodes.get(node as usize).copied().filter(|_| node != TOP)

@@ -58,6 +58,11 @@ impl Tree {
         (self.folders.count() - 1 + self.archives.iter().map(files).sum::<usize>()) as u64
     }
 
+    /// Returns about how much memory it takes, with its indexes.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.folders.bytes() as u64 + self.archives.iter().map(Archive::index_bytes).sum::<u64>()
+    }
+
     pub(crate) fn archive(&self, shard: u32) -> Option<&Archive> {
         self.archives.get(self.archives.binary_search_by_key(&(shard as usize), Archive::number).ok()?)
     }

@@ -40,6 +40,11 @@ impl Archive {
         self.shard.index.sample_count()
     }
 
+    /// Returns the size of its index in bytes.
+    pub fn index_bytes(&self) -> u64 {
+        self.shard.index.own_size()
+    }
+
     /// Returns a sample's key.
     pub fn key(&self, sample: usize) -> &[u8] {
         self.shard.index.key(sample)
@@ -90,7 +95,7 @@ impl Archive {
     }
 
     /// Lends out as much of `part` as the member has, if the shard is still the one that was indexed.
-    pub fn read(&self, member: usize, part: Range<u64>) -> Result<impl AsRef<[u8]>> {
+    pub fn read(&self, member: usize, part: Range<u64>) -> Result<impl AsRef<[u8]> + use<>> {
         let index = &self.shard.index;
         let (field, extent) = index.member(member).unzip();
         let read = || {

@@ -82,10 +82,10 @@ impl Catalog {
         &name[..dot.unwrap_or(content.len()).min(name.len())]
     }
 
-    /// Finds or makes a shard's index. It tries again however lately that has failed.
+    /// Finds or makes a shard's index. It tries again however lately that has failed, and fails if the shard has
+    /// changed since it was first opened.
     pub fn open(&self, number: usize) -> Result<Archive> {
-        self.shards.list[number].forget_failure();
-        let shard = guarded(|| self.shards.pin(number))?;
+        let shard = guarded(|| self.shards.lend(number))?;
         Ok(Archive { shards: self.shards.clone(), number, shard, range_lru: self.range_lru.clone() })
     }
 }

@@ -45,6 +45,11 @@ impl ShardVersion {
         Self { file: shard.identity, object, members_hash: shard.index.members_hash() }
     }
 
+    /// Returns whether a local file has kept its size and time.
+    pub(super) fn is_untouched(&self, now: &Self) -> bool {
+        self.file.zip(now.file).is_none_or(|(file, now)| now.file_version.has_content_of(file.file_version))
+    }
+
     pub(super) fn is_still(&self, now: &Self) -> bool {
         let was_replaced = self.file.zip(now.file).is_some_and(|(file, now)| file.was_replaced_by(now));
         !was_replaced && (self.object, self.members_hash) == (now.object, now.members_hash)

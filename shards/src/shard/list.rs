@@ -125,10 +125,10 @@ impl Shards {
         open_all(&closed, &self.opener, |_| ControlFlow::Continue(())).inspect(|()| self.count_in_pinned())
     }
 
-    /// Opens one shard for good.
-    pub(super) fn pin(&self, number: usize) -> Result<Arc<Shard>> {
+    /// Opens one shard, which stays open only while the caller has it.
+    pub(super) fn lend(&self, number: usize) -> Result<Arc<Shard>> {
         let slot = &self.list[number];
-        slot.pin(&self.opener, &drop).inspect(|shard| self.count_in(slot, shard))
+        slot.lend(&self.opener).inspect(|shard| self.count_in(slot, shard))
     }
 
     fn count_in_pinned(&self) {

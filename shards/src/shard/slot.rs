@@ -131,9 +131,13 @@ impl ShardSlot {
         Ok(self.pinned.get_or_init(|| shard.into()).clone())
     }
 
-    /// Lets the next attempt to open the shard go ahead, for a caller that paces its own attempts.
-    pub(super) fn forget_failure(&self) {
+    /// Opens the shard for a caller that keeps it and paces its own attempts. It must be as it was the first time.
+    pub(super) fn lend(&self, opener: &Opener) -> Result<Arc<Shard>> {
         _ = self.failure.get(Mutex::default).try_lock().map(|mut failure| failure.take());
+        let shard = self.open_with(opener, &drop, drop)?;
+        let now = ShardVersion::of(&shard);
+        let first = self.first_version.get_or_init(|| ShardVersion::of(&shard).into());
+        if first.is_untouched(&now) { Ok(shard) } else { Err(changed().in_shard(&self.name)) }
     }
 
     /// Opens the shard in the pass of this number. It is pinned unless `will_evict` says otherwise.
