@@ -264,12 +264,12 @@ pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Runs a decoder. What makes it panic is the file, so that is a bad sample.
 pub fn decoding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    caught(work).unwrap_or_else(|message| {
-        Err(Error::bad_sample(
-            format!("its decoder failed on it ({message})"),
-            "replace or remove the sample",
-        ))
-    })
+    caught(work).unwrap_or_else(|message| Err(unreadable(format!("its decoder failed on it ({message})"))))
+}
+
+/// Returns the error for a sample whose bytes are at fault, so that no setting would help.
+pub fn unreadable(cause: impl Into<String>) -> Error {
+    Error::bad_sample(cause, "replace or remove the sample")
 }
 
 /// Returns the result of `work`, or the message of its panic.

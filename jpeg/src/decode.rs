@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use turbojpeg_sys as tj;
 
 use crate::handle::Handle;
-use crate::{Error, markers};
+use crate::{Error, baseline, markers};
 
 /// The most scans in a file. Real progressive files have about ten scans. Thousands would take minutes to decode.
 const MAX_SCANS: c_int = 500;
@@ -158,16 +158,10 @@ impl<'a> Jpeg<'a> {
         match self.decode_as_it_is(wanted, preferred, pixels) {
             // Damage gives this warning too, and then it remains.
             Err(Error::Damaged(message)) if message.contains("extraneous bytes before marker 0xd") => {
-                // Coded data may end in zeros of its own, so long runs are tried first.
-                let mut plain =
-                    [4, 2, 1].into_iter().map(|least| markers::without_restart_padding(&self.data, least));
-                let decode = |plain: Vec<u8>| {
-                    Jpeg::of_tidied(self.file, plain.into())
-                        .ok()?
-                        .decode_as_it_is(wanted, preferred, pixels)
-                        .ok()
-                };
-                plain.find_map(decode).ok_or(Error::Damaged(message))
+                let plain = baseline::without_restart_padding(&self, &self.data);
+                Jpeg::of_tidied(self.file, plain.into())
+                    .and_then(|plain| plain.decode_as_it_is(wanted, preferred, pixels))
+                    .map_err(|_| Error::Damaged(message))
             }
             result => result,
         }

@@ -51,7 +51,7 @@ fn frame(data: &[u8]) -> Option<Segment<'_>> {
 }
 
 /// Returns `data` without zeros at its end, but for one that follows 0xFF and so is part of that byte.
-fn without_zeros(data: &[u8]) -> &[u8] {
+pub(crate) fn without_zeros(data: &[u8]) -> &[u8] {
     let len =
         data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1 + usize::from(data[last] == 0xFF));
     &data[..len.min(data.len())]
@@ -95,14 +95,14 @@ fn restarts(coded: &[u8]) -> impl Iterator<Item = usize> {
     memchr::memchr_iter(0xFF, coded).filter(|&at| matches!(coded.get(at + 1), Some(0xD0..=0xD7)))
 }
 
-/// Returns a file without the zeros that some cameras put before restart markers, where there are at `least` so many.
-pub(crate) fn without_restart_padding(data: &[u8], least: usize) -> Vec<u8> {
-    let mut from = segments(data).last().map_or(0, |scan| scan.end);
-    let (mut plain, first) = (data[..from].to_vec(), from);
+/// Returns a file that has only the first `kept` bytes of what comes before each restart marker.
+pub(crate) fn with_intervals_cut(data: &[u8], kept: impl Fn(&[u8]) -> usize) -> Vec<u8> {
+    let first = segments(data).last().map_or(0, |scan| scan.end);
+    let (mut plain, mut from) = (data[..first].to_vec(), first);
     for marker in restarts(data).filter(|&at| at >= first) {
-        let coded = without_zeros(&data[from..marker]);
-        plain.extend(if marker - from - coded.len() < least { &data[from..marker] } else { coded });
-        from = marker;
+        let interval = &data[from..marker];
+        plain.extend(interval[..kept(interval)].iter().chain(&data[marker..marker + 2]));
+        from = marker + 2;
     }
     [&plain, &data[from..]].concat()
 }

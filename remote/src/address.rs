@@ -98,10 +98,11 @@ impl Address {
             .match_indices('/')
             .nth(depth - 1)
             .map_or((rest, ""), |(at, _)| (&rest[..at], &rest[at + 1..]));
-        if scheme == Scheme::Hub
-            && !(root.starts_with("datasets/") && root.split_terminator('/').count() == depth)
-        {
-            return Err(refusal("names no data set", "write hf://datasets/OWNER/NAME/PATH"));
+        let holds_data = root.starts_with("datasets/") || root.starts_with("buckets/") && !root.contains('@');
+        if scheme == Scheme::Hub && !(holds_data && root.split_terminator('/').count() == depth) {
+            let remedy =
+                "write hf://datasets/OWNER/NAME/PATH, or hf://buckets/OWNER/NAME/PATH with no revision";
+            return Err(refusal("names no data set or bucket", remedy));
         }
         if root.is_empty() || user_len(name, rest) > root.len() {
             return Err(refusal("names no host or bucket", "name one, and percent-encode any password"));

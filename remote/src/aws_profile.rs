@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::options::{in_home, variable};
+use crate::options::variable;
+use tarfeed_base::home::in_home;
 
 /// The settings of a section. One that is indented below another is named as in `s3.endpoint_url`.
 pub(crate) type Settings = HashMap<String, String>;

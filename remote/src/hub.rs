@@ -1,4 +1,4 @@
-//! Data sets on the Hugging Face Hub: `hf://datasets/OWNER/NAME@REVISION/PATH`.
+//! Data on the Hugging Face Hub: `hf://datasets/OWNER/NAME@REVISION/PATH` and `hf://buckets/OWNER/NAME/PATH`.
 
 use http::header::LINK;
 use serde_json::Value;
@@ -7,19 +7,21 @@ use crate::address::{Address, encoded};
 use crate::answer::Page;
 use crate::error::{Error, Result, broken};
 use crate::health::Health;
-use crate::options::{Options, in_home, variable};
+use crate::options::{Options, variable};
 use crate::transport::{header, send};
 use crate::{redirect, web};
+use tarfeed_base::home::in_home;
 
-/// One revision of a data set on the Hub, and the token to read it with.
+/// One revision of a data set or a bucket on the Hub, and the token to read it with.
 pub(crate) struct Hub {
     endpoint: String,
     token: Option<String>,
     /// Whether the token that `hf auth login` has saved is used, for want of another.
     uses_saved_token: bool,
-    /// The repository, as `datasets/OWNER/NAME`.
+    /// The repository, as `datasets/OWNER/NAME` or `buckets/OWNER/NAME`.
     repository: String,
-    revision: String,
+    /// The revision as a part of a URL. A bucket has none.
+    revision: Option<String>,
 }
 
 impl Hub {
@@ -43,7 +45,7 @@ impl Hub {
             token: options.hub_token.clone().filter(|_| !options.is_anonymous).or_else(implicit),
             uses_saved_token: is_implicit,
             repository: repository.into(),
-            revision: revision.replace('/', "%2F"),
+            revision: repository.starts_with("datasets/").then(|| revision.replace('/', "%2F")),
         })
     }
 
@@ -54,10 +56,11 @@ impl Hub {
     }
 
     pub(crate) fn url(&self, path: &str) -> String {
-        format!("{}/{}/resolve/{}/{}", self.endpoint, self.repository, self.revision, encoded(path))
+        let revision = self.revision.as_ref().map_or(String::new(), |revision| format!("/{revision}"));
+        format!("{}/{}/resolve{revision}/{}", self.endpoint, self.repository, encoded(path))
     }
 
-    /// Returns one page of a listing. It lists whole folders, and so may give paths that do not start with `prefix`.
+    /// Returns one page of a listing. It may give more paths than were asked for.
     pub(crate) async fn list(
         &self,
         prefix: &str,
@@ -66,11 +69,15 @@ impl Hub {
         health: &Health,
     ) -> Result<Page> {
         let Self { endpoint, repository, revision, .. } = self;
-        let folder =
-            prefix.rsplit_once('/').map_or(String::new(), |(folder, _)| format!("/{}", encoded(folder)));
-        let url = next.unwrap_or_else(|| {
-            format!("{endpoint}/api/{repository}/tree/{revision}{folder}?recursive={is_deep}")
-        });
+        let folder = prefix.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let (place, is_deep) = match revision {
+            Some(revision) => (format!("/{revision}/{}", encoded(folder)), is_deep),
+            // A bucket has no folders, and takes the start of its paths as one part of the URL.
+            None => (format!("/{}", encoded(prefix).replace('/', "%2F")), true),
+        };
+        let place = place.trim_end_matches('/');
+        let url =
+            next.unwrap_or_else(|| format!("{endpoint}/api/{repository}/tree{place}?recursive={is_deep}"));
         let scheme = |url: &str| url.split(':').next().unwrap_or_default().to_ascii_lowercase();
         redirect::check_secure(&scheme(endpoint), &scheme(&url))?;
         // The token goes to no other host, whatever a link says.

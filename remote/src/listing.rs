@@ -24,7 +24,9 @@ impl Object {
                 }
             };
             let page = block_on(retried(self, Duration::ZERO, list))?;
-            files.extend(page.files.into_iter().filter(|path| path.starts_with(prefix)));
+            let is_wanted =
+                |path: &String| path.strip_prefix(prefix).is_some_and(|rest| is_deep || !rest.contains('/'));
+            files.extend(page.files.into_iter().filter(is_wanted));
             if page.next.is_none() || page.next == next {
                 files.sort();
                 return Ok(files);

@@ -1,6 +1,5 @@
 //! The user's storage options.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use object_store::ClientConfigKey;
@@ -129,11 +128,4 @@ fn seconds(name: &str, value: &str, least: f64) -> Result<Duration> {
 /// Returns an environment variable. An empty one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// Returns a path in which a leading `~` is the home folder.
-pub(crate) fn in_home(path: String) -> PathBuf {
-    path.strip_prefix("~/")
-        .zip(std::env::home_dir())
-        .map_or_else(|| PathBuf::from(&path), |(rest, home)| home.join(rest))
 }

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -16,26 +17,24 @@ JPEG, RESTARTS = encode(PHOTO, quality=90), encode(PHOTO, quality=90, restart_ma
 
 
 def padded(data, filler=bytes(12)):
-    for number in (1, 4):
-        at = data.index(bytes([0xFF, 0xD0 + number]), data.index(b"\xff\xda"))
-        data = data[:at] + filler + data[at:]
-    return data
+    header, scan = data.split(b"\xff\xda")
+    return header + b"\xff\xda" + re.sub(rb"\xff[\xd1\xd4]", lambda marker: filler + marker[0], scan)
 
 
-def planes_in_tiles():
-    tifffile.imwrite(
-        file := io.BytesIO(),
-        np.moveaxis(np.asarray(PHOTO), 2, 0),
-        photometric="rgb",
-        planarconfig="separate",
-        tile=(64, 64),
-    )
+def planes_in_tiles(values=np.asarray(PHOTO), photometric="rgb", **options):  # noqa: B008
+    planes, file = np.moveaxis(values, 2, 0), io.BytesIO()
+    tifffile.imwrite(file, planes, photometric=photometric, planarconfig="separate", tile=(64, 64), **options)
     return file.getvalue()
 
+
+# Colours that do not change are coded as zeros, with which many of its intervals end.
+COLOURLESS = encode(PHOTO.convert("L").convert("RGB"), subsampling=0, restart_marker_blocks=1)
+assert re.search(rb"[^\xff]\0\xff[\xd1\xd4]", COLOURLESS.split(b"\xff\xda")[1])
 
 WHOLE = {
     "padding before restart markers": padded(RESTARTS),
     "two zeros before restart markers": padded(encode(PHOTO, quality=100, restart_marker_blocks=1), bytes(2)),
+    "padding after coded zeros": padded(COLOURLESS),
     "no end marker": JPEG[:-2] + bytes(64),
     "no end marker after restarts": RESTARTS[:-2] + bytes(64),
     "Adobe's code for four colours": JPEG[:2] + b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\x02" + JPEG[20:],
@@ -48,6 +47,9 @@ WHOLE = {
     "fax": encode(PHOTO.convert("1"), "TIFF", compression="group3"),
     "lowest bit first": encode(PHOTO.convert("1"), "TIFF", compression="packbits", tiffinfo={266: 2}),
     "planes in tiles": planes_in_tiles(),
+    "planes in tiles of a BigTIFF": planes_in_tiles(bigtiff=True, compression="zlib"),
+    "inks in tiles": planes_in_tiles(np.asarray(PHOTO.convert("CMYK")), "separated"),
+    "palette in a BigTIFF": encode(PHOTO.quantize(16), "TIFF", big_tiff=True),
 }
 
 
@@ -78,6 +80,19 @@ def test_what_only_looks_like_those_is_still_bad():
     ]:
         with pytest.raises(tarfeed.Error, match=cause):
             as_stored(file, size=8)
+
+
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">", "compression": "zlib"}])
+@pytest.mark.parametrize(
+    ("bands", "dtype", "photometric"), [(13, "u2", "minisblack"), (2, "f4", "minisblack"), (5, "u2", "rgb")]
+)
+def test_bands_in_tiles_of_their_own_keep_their_values(bands, dtype, photometric, options):
+    values = np.random.default_rng(0).integers(0, 65535, (100, 150, bands)).astype(dtype)
+    extra = ["unspecified"] * (bands - (3 if photometric == "rgb" else 1))
+    file = planes_in_tiles(values, photometric, extrasamples=extra, **options)
+    assert np.array_equal(tarfeed.from_rows([{"tif": file}]).decode(images="stored")[0]["tif"], values)
+    if photometric == "rgb":
+        assert np.allclose(as_stored(file, dtype="float32"), values[..., :3] / 65535, atol=1e-6)
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

@@ -7,11 +7,13 @@ import re
 import ssl
 import subprocess
 import time
-from urllib.parse import parse_qs, urlencode
+from datetime import datetime, timedelta, timezone
+from urllib.parse import parse_qs, unquote, urlencode
 
 import pytest
 import tarfeed
-from support import NUMBER, command, counted, flat, run_python, write_blobs, write_numbers
+from huggingface_hub import HfApi
+from support import NUMBER, command, counted, flat, run_python, wait_until, write_blobs, write_numbers
 from web_server import WebServer, sent
 
 HUB = "hf://datasets/me/set"
@@ -47,6 +49,27 @@ def test_the_hub_is_asked_once_for_each_shard_and_without_a_range(tmp_path, web)
 
         web.fault = lambda request: 503 if len(web.requests) == 1 else None
         assert counted([data[7]]) == [7] and not hub.take()
+
+
+def test_a_bucket_of_the_hub_is_read_as_its_own_library_asks(tmp_path, web):
+    (tmp_path / "a").mkdir()
+    write_numbers(tmp_path / "a/b", [2, 3])
+    names = ["a/b/part-0000.tar", "a/b/part-0001.tar", "a/b/part-below/other.tar", "a/bb/other.tar"]
+
+    def answer(request):
+        start, _, prefix = unquote(request.path).partition("/tree/")
+        if start == "api/buckets/me/mine" and request.query.lower() == "recursive=true":
+            files = [{"type": "file", "path": it, "size": 1, "xetHash": "0"} for it in names]
+            return 200, {}, json.dumps([it for it in files if it["path"].startswith(prefix)]).encode()
+        return 302, {"Location": f"{web.url}/{request.path.removeprefix('buckets/me/mine/resolve/')}"}
+
+    with WebServer(tmp_path) as hub:
+        hub.fault, options = answer, {"hf_endpoint": hub.url}
+        assert len(list(HfApi(hub.url, token=False).list_bucket_tree("me/mine", "a/b/", recursive=True))) == 3
+        [theirs] = hub.take()
+        for source in ("hf://buckets/me/mine/a/b/", "hf://buckets/me/mine/a/b/part-*"):
+            assert counted(tarfeed.open(source, storage_options=options)) == list(range(5))
+        assert theirs.path in [request.path for request in hub.take()]
 
 
 def test_a_spent_quota_is_waited_for_unless_that_passes_the_deadline(shard, web):
@@ -216,6 +239,17 @@ def test_a_profile_signs_in_through_its_program_once_and_again_when_that_expires
     (tmp_path / "keys").write_text(keys("SECOND"))
     s3.valid = {"SECOND"}
     assert counted(data) == list(range(5)) and (tmp_path / "calls").read_text().splitlines() == [words] * 2
+
+
+def test_keys_near_their_end_are_renewed_before_any_request_is_refused(s3, tmp_path, monkeypatch):
+    program(tmp_path, "issue", f"cat {tmp_path}/keys", monkeypatch)
+    s3.configure("[default]\ncredential_process = issue")
+    (tmp_path / "keys").write_text(
+        keys("FIRST", (datetime.now(timezone.utc) + timedelta(seconds=200)).isoformat())
+    )
+    data, s3.valid = s3.open(), {"FIRST", "SECOND"}
+    (tmp_path / "keys").write_text(keys("SECOND"))
+    wait_until(lambda: data[0] and "Credential=SECOND/" in s3.take()[-1].headers["authorization"])
 
 
 def test_a_containers_service_and_a_profiles_endpoint_for_s3(s3, shard, tmp_path, monkeypatch):

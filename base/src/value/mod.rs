@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub use blob::Blob;
 pub use blob::ByteOwner;
+pub use numbers::whole_float;
 pub use sample::Sample;
 pub use sample::{KEY, Progress, SampleField};
 
@@ -48,6 +49,12 @@ pub enum Value {
 }
 
 impl Value {
+    /// Returns the file that a map holds as `bytes`, as Hugging Face stores pictures and sound, or else the value itself.
+    #[doc(hidden)]
+    pub fn content(&self) -> &Self {
+        self.get("bytes").unwrap_or(self)
+    }
+
     /// Returns a map's value for a key, or a list's item at a position.
     pub fn get(&self, part: &str) -> Option<&Self> {
         let is_part = |key: &Self| match key {

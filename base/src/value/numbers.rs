@@ -87,3 +87,9 @@ impl Value {
         numbers.map_or(Cow::Borrowed(self), |mut numbers| Cow::Owned(nest(array.shape(), &mut numbers)))
     }
 }
+
+/// Returns a float as an integer, if it is whole and small enough to be exact. Data frames turn a column of labels into
+/// floats as soon as one is missing.
+pub fn whole_float(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64).then_some(number as i64)
+}

@@ -206,10 +206,17 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
 fn contents(
     Arguments { sources, layout, metadata, storage, .. }: &Arguments,
 ) -> Result<(Contents, Option<String>)> {
-    if let [only] = &sources[..]
-        && (only.is_dir() || only.is_file() && (layout.is_some() || holds_classes(only)))
-    {
-        let folder = Folder::list(only, metadata.as_deref())?;
+    let folder = match &sources[..] {
+        [only] if only.is_dir() || only.is_file() && layout.is_some() => {
+            Some(Folder::list(only, metadata.as_deref())?)
+        }
+        // A tar of nothing but class folders, or archives of those, is no shard unless it has an index.
+        [only] if only.is_file() && !index_beside(only).exists() => {
+            Folder::list(only, metadata.as_deref()).ok().filter(Folder::has_only_classes)
+        }
+        _ => None,
+    };
+    if let Some(folder) = folder {
         if let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))? {
             let name = layout.to_possible_value().map(|value| value.get_name().to_owned());
             return Ok((folder.contents(layout)?, name));
@@ -232,11 +239,6 @@ fn contents(
         }
     }
     Ok((Contents { data, planned, classes: Vec::new() }, None))
-}
-
-/// Returns whether a file is a tar of nothing but class folders or archives of those, and has no index as a shard would.
-fn holds_classes(path: &Path) -> bool {
-    !index_beside(path).exists() && Folder::list(path, None).is_ok_and(|folder| folder.has_only_classes())
 }
 
 /// Cuts the order into as few shards as the limits allow, whose counts differ by one at most.

@@ -18,6 +18,7 @@ use crate::{Dataset, OpenOptions, Shard};
 pub use tarfeed_base::call_lock::{CallLock, CallLocks};
 use tarfeed_base::error::Result;
 pub use tarfeed_base::escape::{drives_terminal, escaped};
+pub use tarfeed_base::home::in_home;
 pub use tarfeed_base::launcher::ranks as launcher_ranks;
 use tarfeed_base::random::{Random, RngDomain};
 pub use tarfeed_base::room::{Room, copy_of, with_capacity};
@@ -33,7 +34,7 @@ pub use tarfeed_shards::io::private::create_folder as create_private_folder;
 use tarfeed_shards::names;
 use tarfeed_shards::shard::SeekPointFinder;
 pub use tarfeed_shards::shard::{Archive, Catalog, Member, SeekPointTotals};
-pub use tarfeed_shards::source::{Counted, in_home, is_named_shard, shown as shown_source};
+pub use tarfeed_shards::source::{Counted, is_named_shard, shown as shown_source};
 pub use tarfeed_shards::writer::{Claim, END_BYTES, ShardSet, archive_bytes};
 
 /// Returns the shards of what `open` or `stream` returned: names with their credentials, and counts that may be

@@ -83,7 +83,7 @@ impl<'a> OpenOptions<'a> {
     /// Sets where compressed shards are unpacked, by default in the user's cache folder. With this or
     /// [`cache_size`](Self::cache_size), what is fetched of remote shards is kept there too.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.opener.cache_dir = Some(source::in_home(folder.into()));
+        self.opener.cache_dir = Some(tarfeed_base::home::in_home(folder));
         self
     }
 

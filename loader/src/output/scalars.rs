@@ -12,7 +12,7 @@ use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{Blob, Progress, SampleField, Value};
+use tarfeed_base::value::{Blob, Progress, SampleField, Value, whole_float};
 use tarfeed_media::codec::{DecodeField, Format, text};
 
 macro_rules! specs_with_paths {
@@ -64,13 +64,8 @@ fn whole_number(value: &Value) -> Option<i64> {
     match *unboxed(value) {
         Value::Bool(flag) => Some(flag.into()),
         Value::Int(number) => Some(number),
-        // Data frames turn a column of labels into floats as soon as one is missing.
-        Value::Float(number) if number.fract() == 0.0 && number.abs() < (1_u64 << 53) as f64 => {
-            Some(number as i64)
-        }
-        Value::Text(ref text) => {
-            text.trim().parse().ok().or_else(|| whole_number(&Value::Float(text.trim().parse().ok()?)))
-        }
+        Value::Float(number) => whole_float(number),
+        Value::Text(ref text) => text.trim().parse().ok().or_else(|| whole_float(text.trim().parse().ok()?)),
         _ => None,
     }
 }

@@ -7,7 +7,7 @@ use super::image_output::Place;
 use super::several::Several;
 use super::spec::no_column;
 use super::{ArrayLayout, Binding, Image, Output, Ragged, RowWriter, Spec, Start};
-use tarfeed_base::error::{Error, Result, check_range};
+use tarfeed_base::error::{Error, Result, check_range, unreadable};
 use tarfeed_base::value::array::{Array, DType};
 use tarfeed_base::value::{FieldSelector, SampleField, Value};
 use tarfeed_media::codec::DecodeField;
@@ -103,7 +103,7 @@ impl VideoOutput {
 
 impl Output for VideoOutput {
     fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
-        let Value::Bytes(bytes) = field.value.get("bytes").unwrap_or(&field.value) else {
+        let Value::Bytes(bytes) = field.value.content() else {
             let cause = format!("it holds {:?}, not a video file", field.value);
             return Err(Error::bad_sample(
                 cause,
@@ -122,8 +122,7 @@ impl Output for VideoOutput {
                 self.write_frame(&frame, frame.number, row).map(|()| last = Some(frame))
             })
         })?;
-        let last =
-            last.ok_or_else(|| Error::bad_sample("the video has no frames", "replace or remove the sample"))?;
+        let last = last.ok_or_else(|| unreadable("the video has no frames"))?;
         (last.number + 1..*most).try_for_each(|number| self.write_frame(&last, number, row))?;
         self.several.finish(*most, last.number + 1, row).map(|()| None)
     }

@@ -12,8 +12,8 @@ use symphonia::core::units::{Duration, Timestamp};
 
 use super::Form;
 use super::opus::Opus;
-use crate::container::{cut, unreadable};
-use tarfeed_base::error::{Error, Result};
+use crate::container::cut;
+use tarfeed_base::error::{Error, Result, unreadable};
 
 pub(super) fn stream<'a>(data: impl AsRef<[u8]> + Send + Sync + 'a) -> MediaSourceStream<'a> {
     MediaSourceStream::new(Box::new(Cursor::new(data)), Default::default())

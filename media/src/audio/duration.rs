@@ -29,7 +29,7 @@ fn seconds_of_video(data: &[u8]) -> Result<Option<f64>> {
 
 /// Returns the seconds of a field that is a video, or sound in any form.
 pub fn seconds_of(entry: &SampleField) -> Result<f64> {
-    let stated = match entry.value.get("bytes").unwrap_or(&entry.value) {
+    let stated = match entry.value.content() {
         Value::Bytes(bytes) => {
             entry.inflated(bytes, |data| Ok(seconds_of_video(data)?.or_else(|| seconds_in_head(data))))?
         }

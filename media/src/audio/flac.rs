@@ -11,8 +11,8 @@ use super::decoder::{Decoder, fault_in, form, sound_track, stream};
 use super::packets::{Packets, list};
 use super::planes::Planes;
 use super::{Form, Source};
-use crate::container::{big_endian, cut, unreadable};
-use tarfeed_base::error::Result;
+use crate::container::{big_endian, cut};
+use tarfeed_base::error::{Result, unreadable};
 
 struct Flac<'a> {
     data: &'a [u8],

@@ -23,8 +23,7 @@ use std::ops::Range;
 pub use duration::{seconds_in_head, seconds_of};
 pub use sound::{Sound, Window, check, decode, with_sound};
 
-use crate::container::unreadable;
-use tarfeed_base::error::Result;
+use tarfeed_base::error::{Result, unreadable};
 
 /// The most channels in a file.
 pub const MAX_CHANNELS: usize = 32;

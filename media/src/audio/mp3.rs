@@ -6,8 +6,8 @@ use symphonia::default::formats::{AdtsReader, MpaReader};
 use super::decoder::{fault_in, form, forward_stream, sound_track, stream, unsupported};
 use super::packets::{Packets, list, mp3_packet};
 use super::{Form, Source};
-use crate::container::{big_endian, cut, unreadable};
-use tarfeed_base::error::{Error, Result, quoted};
+use crate::container::{big_endian, cut};
+use tarfeed_base::error::{Error, Result, quoted, unreadable};
 
 /// The most bytes before, between or after packets that are taken for a tag or for padding.
 const MAX_GAP: usize = 4096;

@@ -7,8 +7,8 @@ use symphonia::default::formats::OggReader;
 
 use super::decoder::{fault_in, forward_stream, sound_track};
 use super::packets::{Packets, list};
-use crate::container::{little_endian, unreadable, whole_pages};
-use tarfeed_base::error::Result;
+use crate::container::{little_endian, whole_pages};
+use tarfeed_base::error::{Result, unreadable};
 
 const CHECKSUM: usize = 22;
 

@@ -6,8 +6,7 @@ use std::ptr::NonNull;
 use opusic_sys as ffi;
 
 use super::Form;
-use crate::container::unreadable;
-use tarfeed_base::error::{Error, Result};
+use tarfeed_base::error::{Error, Result, unreadable};
 
 const RATE: i32 = 48_000;
 /// The most samples of each channel in a packet.

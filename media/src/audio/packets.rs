@@ -15,8 +15,7 @@ use symphonia::core::packet::Packet;
 use super::decoder::{Decoder, fault_in};
 use super::planes::Planes;
 use super::{Form, MAX_VALUES, Source, opus};
-use crate::container::unreadable;
-use tarfeed_base::error::{Error, Result};
+use tarfeed_base::error::{Error, Result, unreadable};
 use tarfeed_base::room;
 
 /// The most packets in a track, which last about a day.

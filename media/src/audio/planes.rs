@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use crate::container::unreadable;
-use tarfeed_base::error::Result;
+use tarfeed_base::error::{Result, unreadable};
 
 /// A stretch of sound that is being filled: a plane for each channel, or one for their mean.
 pub(super) struct Planes<'a> {

@@ -8,8 +8,7 @@ use super::planes::Planes;
 use super::resample::Filter;
 use super::{Form, MAX_VALUES, Source, format, samples};
 use crate::codec::DecodeField;
-use crate::container::unreadable;
-use tarfeed_base::error::{Error, Result, decoding};
+use tarfeed_base::error::{Error, Result, decoding, unreadable};
 use tarfeed_base::value::array::{Array, DType};
 use tarfeed_base::value::{SampleField, Value};
 use tarfeed_base::{budget, room};
@@ -30,7 +29,7 @@ pub struct Window {
 
 /// Lends out a field as a sound: a file, samples with their rate, or either in a dict as Hugging Face has them.
 pub fn with_sound<T>(entry: &SampleField, read: impl FnOnce(Sound) -> Result<T>) -> Result<T> {
-    match entry.value.get("bytes").unwrap_or(&entry.value) {
+    match entry.value.content() {
         Value::Bytes(bytes) => entry.inflated(bytes, |data| read(Sound::open(data)?)),
         _ => read(Sound::new(Box::new(samples::Samples::of(&entry.value)?))?),
     }

@@ -7,8 +7,8 @@ use symphonia::default::formats::{IsoMp4Reader, MkvReader};
 use super::Source;
 use super::decoder::{fault_in, sound_track, stream, unsupported};
 use super::packets::{Packets, list};
-use crate::container::{Kind, Outline, Trim, unreadable};
-use tarfeed_base::error::{Error, Result};
+use crate::container::{Kind, Outline, Trim};
+use tarfeed_base::error::{Error, Result, unreadable};
 use tarfeed_base::room;
 
 /// Matroska's element for empty space.

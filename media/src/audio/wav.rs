@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::pcm::Encoding;
 use super::planes::Planes;
 use super::{Form, Source};
-use crate::container::{cut, little_endian, unreadable};
-use tarfeed_base::error::Result;
+use crate::container::{cut, little_endian};
+use tarfeed_base::error::{Result, unreadable};
 
 /// Programs that write to a pipe give a size from here up, or 0.
 const UNKNOWN_SIZE: usize = 0x7FFF_0000;

@@ -106,7 +106,7 @@ fn with_arrays_decoded(entry: &SampleField) -> Result<Cow<'_, Value>> {
 }
 
 fn lend<T>(entry: &SampleField, picture: &Value, read: impl FnOnce(Input) -> Result<T>) -> Result<T> {
-    match picture.get("bytes").unwrap_or(picture) {
+    match picture.content() {
         Value::Bytes(bytes) => entry.inflated(bytes, |data| {
             read(Input::File(&in_common_format(data)?, bytes.seek_points().map(AsRef::as_ref)))
         }),

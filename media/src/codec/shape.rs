@@ -14,7 +14,7 @@ pub fn shape_in_head(head: &[u8], exif: bool) -> Option<Vec<usize>> {
 /// Returns the upright height and width of a picture file, or the shape of a NumPy file. It is `None` for any other
 /// field, which has to be decoded.
 pub fn shape_of_file(entry: &SampleField, exif: bool) -> Result<Option<Vec<usize>>> {
-    let Value::Bytes(bytes) = entry.value.get("bytes").unwrap_or(&entry.value) else { return Ok(None) };
+    let Value::Bytes(bytes) = entry.value.content() else { return Ok(None) };
     let (shape, is_text) = entry
         .inflated(bytes, |data| Ok((shape_in_head(data, exif), data.trim_ascii_start().starts_with(b"["))))?;
     match entry.format() {

@@ -3,7 +3,7 @@
 use super::{CORRECT_IT, cannot_store};
 use tarfeed_base::error::{Error, Result, quoted};
 use tarfeed_base::text::{BYTE_ORDER_MARK, is_utf16, without_bom};
-use tarfeed_base::value::Value;
+use tarfeed_base::value::{Value, whole_float};
 
 /// The most digits in a number. Python converts no longer number.
 const MAX_DIGITS: usize = 4300;
@@ -42,13 +42,9 @@ pub(super) fn within_digits(number: Value) -> Result<Value> {
 }
 
 pub(super) fn decode_whole_number(data: &[u8]) -> Result<Value> {
-    // Labels that have passed through a column of floats read `3.0`.
-    let whole_float = |text: &str| {
-        text.trim().parse().ok().filter(|it: &f64| it.fract() == 0.0 && it.abs() < (1_u64 << 53) as f64)
-    };
     let text = decode(data)?;
     whole_number(text)
-        .or_else(|| whole_float(text).map(|number| Value::Int(number as i64)))
+        .or_else(|| whole_float(text.trim().parse().ok()?).map(Value::Int))
         .ok_or_else(|| Error::bad_sample(format!("{} is not a whole number", quoted(data)), CORRECT_IT))
         .and_then(within_digits)
 }

@@ -1,7 +1,7 @@
 //! The outline of a Matroska or WebM file, from its elements.
 
-use super::{Outline, Trim, big_endian, cut, unreadable};
-use tarfeed_base::error::Result;
+use super::{Outline, Trim, big_endian, cut};
+use tarfeed_base::error::{Result, unreadable};
 
 const SEGMENT: u64 = 0x1853_8067;
 /// The elements that are entered: the segment, its info, its tracks, one of those, a cluster and a group of blocks.

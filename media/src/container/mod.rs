@@ -13,7 +13,7 @@ use std::ops::Range;
 pub(crate) use ogg::whole_pages;
 pub use other_video::whole_video;
 
-use tarfeed_base::error::{Error, Result, quoted};
+use tarfeed_base::error::{Error, Result, quoted, unreadable};
 
 /// How much of a file is looked at to tell text from media.
 const TEXT_BYTES: usize = 64;
@@ -103,10 +103,6 @@ pub(crate) fn cut(format: &str, sign: impl std::fmt::Display) -> Error {
         format!("the {format} file is cut short: {sign}"),
         "download it again, or remove the sample",
     )
-}
-
-pub(crate) fn unreadable(cause: impl Into<String>) -> Error {
-    Error::bad_sample(cause, "replace or remove the sample")
 }
 
 /// Returns the number in some bytes, of which the first is the highest.

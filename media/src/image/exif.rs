@@ -2,10 +2,10 @@
 
 use tarfeed_jpeg::{Format, Rect, Region};
 
-use super::tiff_directory::{Directory, TYPE, VALUE};
+use super::tiff_directory::Directory;
 use tarfeed_base::error::{Error, Result};
 
-const ORIENTATION_TAG: usize = 0x0112;
+const ORIENTATION_TAG: u16 = 0x0112;
 
 /// An EXIF orientation. It leads from upright to stored: mirror as marked, then swap the axes if marked.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -18,7 +18,9 @@ pub(super) struct Orientation {
 impl Orientation {
     /// Reads the orientation. A missing or unreadable orientation means upright, as it does to Pillow.
     pub(super) fn of(exif: Option<&[u8]>) -> Self {
-        let value = exif.and_then(|exif| read_tag(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif)));
+        let value = exif.and_then(|exif| {
+            Directory(exif.strip_prefix(b"Exif\0\0").unwrap_or(exif)).value(ORIENTATION_TAG)
+        });
         Self::numbered(value.unwrap_or(1))
     }
 
@@ -101,11 +103,4 @@ impl Orientation {
              if it matches the upright ones, set exif=False on this output",
         ))
     }
-}
-
-fn read_tag(tiff: &[u8]) -> Option<usize> {
-    let tiff = Directory(tiff);
-    let entry = tiff.entry(ORIENTATION_TAG)?;
-    let is_long = tiff.number(entry + TYPE, 2)? == 4;
-    tiff.number(entry + VALUE, if is_long { 4 } else { 2 })
 }

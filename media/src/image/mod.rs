@@ -22,7 +22,6 @@ mod resize;
 mod strips;
 mod tiff_bands;
 mod tiff_directory;
-mod tiff_palette;
 mod transform;
 mod webp;
 mod whole;

@@ -1,17 +1,16 @@
 //! BMP, GIF, PNM and TIFF pictures, through the `image` crate. Of several frames or pages, the first.
 
-use std::borrow::Cow;
 use std::io::Cursor;
 
 use image::codecs::{bmp::BmpDecoder, gif::GifDecoder, pnm::PnmDecoder, tiff::TiffDecoder};
 use image::{ImageDecoder, ImageError, Limits};
 
 use super::exif::Orientation;
-use super::picture::{MAX_PIXELS, Values, front, unreadable};
+use super::picture::{MAX_PIXELS, Values, front};
 use super::raster::to_array;
-use super::tiff_directory::is_tiff;
-use super::tiff_palette::{self, Palette};
-use tarfeed_base::error::{Error, Result};
+use super::tiff_bands;
+use super::tiff_directory::{Directory, is_tiff};
+use tarfeed_base::error::{Error, Result, unreadable};
 use tarfeed_base::room::{self, Room};
 use tarfeed_base::value::array::{Array, DType};
 
@@ -23,8 +22,8 @@ pub(super) struct Other<'a> {
     pub(super) orientation: Orientation,
     /// Whether its colours come from a palette.
     has_palette: bool,
-    /// The palette to look the decoded values up in.
-    palette: Option<Palette>,
+    /// The file, if it is a TIFF whose bands have tiles of their own, which the decoder gets wrong.
+    tiled_planes: Option<&'a [u8]>,
     /// Whether the decoder gives each index into the palette three times.
     is_indexes_in_rgb: bool,
 }
@@ -35,7 +34,7 @@ impl<'a> Other<'a> {
         fn boxed<'a>(decoder: impl ImageDecoder + 'a) -> Box<dyn ImageDecoder + 'a> {
             Box::new(decoder)
         }
-        let (file, mut palette, mut has_palette) = (Cursor::new(data), None, data.starts_with(b"GIF"));
+        let (file, mut has_palette) = (Cursor::new(data), data.starts_with(b"GIF"));
         let mut is_indexes_in_rgb = false;
         let (name, decoder) = match data {
             [b'G', b'I', b'F', b'8', ..] if values == Values::Mask => {
@@ -60,19 +59,14 @@ impl<'a> Other<'a> {
             [b'P', b'1'..=b'7', space, ..] if space.is_ascii_whitespace() => {
                 ("PNM", PnmDecoder::new(file).map(boxed))
             }
-            _ if is_tiff(data) => {
-                let _room = Room::for_bytes(data.len())?;
-                let file = tiff_palette::split(data).map_or(Cow::Borrowed(data), |(grey, colours)| {
-                    (palette, has_palette) = (Some(colours).filter(|_| !values.are_stored()), true);
-                    Cow::Owned(grey)
-                });
-                ("TIFF", TiffDecoder::new(Cursor::new(file)).map(boxed))
-            }
+            _ if is_tiff(data) => ("TIFF", TiffDecoder::new(file).map(boxed)),
             _ => return Ok(None),
         };
         let mut decoder = decoder.map_err(|error| refusal(name, error))?;
         let orientation = Orientation::numbered(decoder.orientation().map_or(1, |it| it.to_exif().into()));
-        Ok(Some(Self { decoder, name, orientation, has_palette, palette, is_indexes_in_rgb }))
+        let tiled_planes =
+            Some(data).filter(|data| is_tiff(data) && tiff_bands::has_tiled_planes(Directory(data)));
+        Ok(Some(Self { decoder, name, orientation, has_palette, tiled_planes, is_indexes_in_rgb }))
     }
 
     pub(super) fn size(&self) -> (u32, u32) {
@@ -104,6 +98,17 @@ impl<'a> Other<'a> {
                 "read its values with `Array`, or decode(images=\"stored\")",
             ));
         }
+        if let Some((all, _)) = self.tiled_planes.map(tiff_bands::read).transpose()?.flatten() {
+            let (bytes, area) = (all.host_bytes()?, size.0 as usize * size.1 as usize);
+            let colours =
+                bytes.chunks_exact(bytes.len() / area).flat_map(|pixel| pixel.iter().take(channels * depth));
+            return to_array(
+                all.dtype(),
+                size,
+                channels,
+                room::collected(area * channels * depth, colours.copied())?,
+            );
+        }
         let mut limits = Limits::no_limits();
         limits.max_alloc = Some(MAX_PIXELS * 16);
         let mut bytes = Vec::new();
@@ -112,10 +117,6 @@ impl<'a> Other<'a> {
         let _room = Room::for_bytes(if self.name == "TIFF" { 2 * bytes.len() } else { bytes.len() })?;
         let read = self.decoder.set_limits(limits).and_then(|()| self.decoder.read_image_boxed(&mut bytes));
         read.map_err(|error| refusal(self.name, error))?;
-        if let Some(palette) = self.palette.filter(|_| channels == 1) {
-            let colours = bytes.iter().flat_map(|&value| palette[usize::from(value)]);
-            (bytes, channels) = (room::collected(3 * bytes.len(), colours)?, 3);
-        }
         if self.is_indexes_in_rgb {
             (bytes, channels) =
                 (room::collected(bytes.len() / channels, bytes.into_iter().step_by(channels))?, 1);

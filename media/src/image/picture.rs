@@ -9,7 +9,7 @@ use super::raster::{Raster, to_array};
 use super::transform::{Mode, Transform};
 use super::webp::Webp;
 use tarfeed_base::budget::{self, Permit};
-use tarfeed_base::error::{Error, Result, decoding, quoted};
+use tarfeed_base::error::{Error, Result, decoding, quoted, unreadable};
 use tarfeed_base::room;
 use tarfeed_base::value::SeekPoints;
 use tarfeed_base::value::array::{Array, DType};
@@ -278,10 +278,6 @@ pub(super) fn check_size((width, height): (u32, u32)) -> Result<()> {
         return Ok(());
     }
     Err(unreadable(format!("the picture has {width} x {height} pixels, and the limit is 268 million")))
-}
-
-pub(super) fn unreadable(cause: impl Into<String>) -> Error {
-    Error::bad_sample(cause, "replace or remove the sample")
 }
 
 pub(super) fn mask_value(value: u16) -> Result<u8> {

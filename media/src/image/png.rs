@@ -6,9 +6,9 @@ use std::io::Cursor;
 use png::{BitDepth, ColorType, DecodingError, Transformations};
 use tarfeed_jpeg::{Format, Rect, Region};
 
-use super::picture::{Values, front, mask_value, unreadable};
+use super::picture::{Values, front, mask_value};
 use super::raster::{to_array, unpack};
-use tarfeed_base::error::{Error, Result};
+use tarfeed_base::error::{Error, Result, unreadable};
 use tarfeed_base::value::array::{Array, DType};
 
 const SIGNATURE_BYTES: usize = 8;

@@ -2,17 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::picture::unreadable;
-use super::tiff_directory::{Directory, VALUE, is_tiff};
-use crate::helper::Helper;
-use tarfeed_base::error::Result;
+use tiff::tags::Tag;
 
-const COMPRESSION: usize = 259;
-const PHOTOMETRIC: usize = 262;
-const FILL_ORDER: usize = 266;
-const SAMPLES_PER_PIXEL: usize = 277;
-const PLANAR: usize = 284;
-const TILE_WIDTH: usize = 322;
+use super::tiff_bands::has_tiled_planes;
+use super::tiff_directory::{Directory, is_tiff};
+use crate::helper::Helper;
+use tarfeed_base::error::{Result, unreadable};
 
 /// Returns a picture file as it is, or as a PNG if it is of a rare kind.
 pub(crate) fn in_common_format(data: &[u8]) -> Result<Cow<'_, [u8]>> {
@@ -44,20 +39,10 @@ fn is_animated_webp(data: &[u8]) -> bool {
 
 /// Returns whether the `tiff` crate refuses a file or gets it wrong.
 fn is_rare_tiff(tiff: Directory) -> bool {
-    let tag = |tag| tiff.entry(tag).and_then(|at| tiff.number(at + VALUE, 2));
-    // Faxes and old JPEG; YCbCr and Lab; the lowest bit first; colours in tiles of their own.
-    matches!(tag(COMPRESSION), Some(2..=4 | 6))
-        || matches!(tag(PHOTOMETRIC), Some(6 | 8))
-        || tag(FILL_ORDER) == Some(2)
-        || tag(PLANAR) == Some(2)
-            && tag(TILE_WIDTH).is_some()
-            && matches!(tag(SAMPLES_PER_PIXEL), Some(3 | 4))
-            && tag(PHOTOMETRIC) == Some(2)
-            && has_bytes(tiff)
-}
-
-/// Returns whether each of three or four values has 8 bits. Pillow would keep no more than that.
-fn has_bytes(tiff: Directory) -> bool {
-    const BITS_PER_SAMPLE: usize = 258;
-    tiff.entry(BITS_PER_SAMPLE).and_then(|at| tiff.number(tiff.number(at + VALUE, 4)?, 2)) == Some(8)
+    let tag = |tag: Tag| tiff.value(tag.to_u16());
+    // Faxes and old JPEG; palettes, YCbCr and Lab; the lowest bit first; inks in tiles of their own.
+    matches!(tag(Tag::Compression), Some(2..=4 | 6))
+        || matches!(tag(Tag::PhotometricInterpretation), Some(3 | 6 | 8))
+        || tag(Tag::FillOrder) == Some(2)
+        || tag(Tag::PhotometricInterpretation) == Some(5) && has_tiled_planes(tiff)
 }

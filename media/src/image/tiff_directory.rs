@@ -1,10 +1,6 @@
-//! The first directory of tags in a TIFF file, which is also the form of EXIF data.
+//! The first directory of tags in a TIFF or BigTIFF file, which is also the form of EXIF data.
 
-const ENTRY_BYTES: usize = 12;
-/// Where in an entry its parts are. A value that is too long is replaced by its offset.
-pub(super) const TYPE: usize = 2;
-pub(super) const COUNT: usize = 4;
-pub(super) const VALUE: usize = 8;
+const LONG: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Directory<'a>(pub(super) &'a [u8]);
@@ -14,16 +10,25 @@ impl Directory<'_> {
         self.0.starts_with(b"MM")
     }
 
-    pub(super) fn number(self, at: usize, len: usize) -> Option<usize> {
-        let (bytes, append) = (self.0.get(at..at + len)?.iter(), |sum, &byte| sum << 8 | usize::from(byte));
+    fn number(self, at: usize, len: usize) -> Option<usize> {
+        let (bytes, append) =
+            (self.0.get(at..)?.get(..len)?.iter(), |sum, &byte| sum << 8 | usize::from(byte));
         Some(if self.is_big_endian() { bytes.fold(0, append) } else { bytes.rfold(0, append) })
     }
 
-    /// Returns where a tag's entry starts.
-    pub(super) fn entry(self, tag: usize) -> Option<usize> {
-        let start = self.number(4, 4)?;
-        let mut entries = (0..self.number(start, 2)?).map(|number| start + 2 + number * ENTRY_BYTES);
-        entries.find(|&at| self.number(at, 2) == Some(tag))
+    /// Returns the place and the length of a tag's value, which must be a single short or long integer.
+    pub(super) fn place(self, tag: u16) -> Option<(usize, usize)> {
+        let (count_len, offset_len) = if self.number(2, 2)? == 43 { (8, 8) } else { (2, 4) };
+        let start = self.number(offset_len, offset_len)?;
+        let count = self.number(start, count_len)?;
+        let mut entries = (start + count_len..self.0.len()).step_by(4 + 2 * offset_len).take(count);
+        let entry = entries.find(|&at| self.number(at, 2) == Some(tag.into()))?;
+        Some((entry + 4 + offset_len, if self.number(entry + 2, 2)? == LONG { 4 } else { 2 }))
+    }
+
+    /// Returns the value of such a tag.
+    pub(super) fn value(self, tag: u16) -> Option<usize> {
+        self.place(tag).and_then(|(at, len)| self.number(at, len))
     }
 }
 

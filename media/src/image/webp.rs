@@ -6,8 +6,8 @@ use libwebp_sys::{
 };
 use tarfeed_jpeg::{Format, Rect, Region};
 
-use super::picture::{front, unreadable};
-use tarfeed_base::error::{Error, Result};
+use super::picture::front;
+use tarfeed_base::error::{Error, Result, unreadable};
 
 const RIFF_HEADER: usize = 12;
 /// Extra pixels on each side. Colour is interpolated from its neighbours, so a region's outer pixels are wrong.

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::Setup;
 use crate::error::Result;
 use crate::issuer::{Issuer, Renewing};
-use crate::options::{in_home, variable};
+use crate::options::variable;
+use tarfeed_base::home::in_home;
 
 /// The kinds of default credentials that object_store knows.
 const KNOWN_KINDS: [&str; 2] = ["service_account", "authorized_user"];
@@ -27,8 +28,8 @@ impl Setup {
             _ if self.options.is_anonymous => return Ok(builder.with_credentials(bearing(""))),
             None | Some("google_default" | "cloud" | "cache") => builder,
             Some(key) if key.starts_with('{') => builder.with_service_account_key(key),
-            Some(path) if path.ends_with(".json") || in_home(path.into()).is_file() => {
-                builder.with_application_credentials(in_home(path.into()).to_string_lossy())
+            Some(path) if path.ends_with(".json") || in_home(path).is_file() => {
+                builder.with_application_credentials(in_home(path).to_string_lossy())
             }
             Some(token) => return Ok(builder.with_credentials(bearing(token))),
         };

@@ -10,7 +10,8 @@ use super::Setup;
 use crate::aws_profile::{self, Settings};
 use crate::error::{Error, Result};
 use crate::issuer::{Issuer, Renewing};
-use crate::options::{in_home, variable};
+use crate::options::variable;
+use tarfeed_base::home::in_home;
 
 impl Setup {
     /// Returns a builder with the settings for S3. Storage options come before the environment, and that before a

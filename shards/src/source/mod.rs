@@ -7,8 +7,6 @@ mod manifest;
 mod own_manifest;
 mod stored;
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 pub use command::Command;
@@ -25,6 +23,7 @@ use tarfeed_remote::{Storage, is_url};
 
 use crate::braces;
 use tarfeed_base::error::{Error, Result};
+use tarfeed_base::home::in_home;
 
 const STDIN: &str = "-";
 pub(crate) const PIPE: &str = "pipe:";
@@ -194,15 +193,4 @@ fn begins_with_source(text: &str) -> bool {
     let is_file = is_named_shard(first.as_ref()) || first.ends_with(manifest::SUFFIX);
     [first == STDIN, first.starts_with(PIPE), is_url(first), Path::new(first).exists()].contains(&true)
         || is_file && !first.contains(char::is_whitespace)
-}
-
-/// Expands a leading `~`, as a shell does outside quotes.
-pub fn in_home(path: PathBuf) -> PathBuf {
-    // By bytes, since a path's parts leave out the last slash, which says that a folder is meant.
-    match (path.as_os_str().as_bytes(), std::env::home_dir()) {
-        ([b'~', rest @ ..], Some(home)) if matches!(rest, [] | [b'/', ..]) => {
-            OsString::from_vec([home.as_os_str().as_bytes(), rest].concat()).into()
-        }
-        _ => path,
-    }
 }

@@ -63,7 +63,9 @@ impl ShardSet {
     /// Returns the absolute place of a shard.
     pub fn locate(&self, number: usize) -> Result<Location> {
         Ok(match Location::of(&self.path_of(number).unwrap_or_default(), &self.storage)? {
-            Location::File(path) => Location::File(self.folder.join(source::in_home(path))).absolute()?,
+            Location::File(path) => {
+                Location::File(self.folder.join(tarfeed_base::home::in_home(path))).absolute()?
+            }
             Location::Remote(object) => {
                 object.check_writable().map_err(|error| tarfeed_remote::failed_to("write shards", &error))?;
                 Location::Remote(object)
