@@ -19,7 +19,7 @@ const MAX_PAGES: usize = 1024;
 /// How many bytes of pages may be fetched for each byte of points that was asked for.
 const MAX_WASTE: u64 = 2;
 /// The same at the start of a run, until as many pages have been fetched as are kept. Every window then opens at once.
-const MAX_FIRST_WASTE: u64 = 16;
+const MAX_FIRST_WASTE: u64 = 64;
 
 /// The index's address, and the page's number.
 type Key = (usize, u64);
