@@ -1,4 +1,7 @@
-"""Runs the manual's Python samples, with smaller data in place of what they name. ray_cases.py runs that of Ray."""
+"""Runs the manual's Python samples, with smaller data in place of what they name.
+
+test_guides.py runs those of the guides, and ray_cases.py runs that of Ray.
+"""
 
 import re
 import shutil
@@ -12,18 +15,15 @@ import webdataset
 from recordings import by_soundfile, tones
 from support import NUMBER, ROOT, command, encode, flat, photo, run_sample, write_tar
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_every_sample_is_run():
-    tests = "".join(
-        (ROOT / "tests" / name).read_text() for name in ("docs/test_docs.py", "support/ray_cases.py")
-    )
-    run = re.findall(r'run_sample\(\s*"([\w/]+\.md)"', tests)
-    found = [
-        str(page.relative_to(ROOT)) for page in PAGES for _ in range(page.read_text().count("```python"))
-    ]
-    assert sorted(run) == sorted(found)
+    """`run_sample` runs all the samples of a page, so each page that has any needs one call."""
+    files = ("docs/test_docs.py", "docs/test_guides.py", "support/ray_cases.py")
+    tests = "".join((ROOT / "tests" / name).read_text() for name in files)
+    run = re.findall(r'run_sample\(\s*"([\w/-]+\.md)"', tests)
+    assert set(run) == {str(page.relative_to(ROOT)) for page in PAGES if "```python" in page.read_text()}
 
 
 def test_every_link_leads_somewhere():
@@ -39,10 +39,15 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_readme(photos):
-    changes = {"train-{000000..001023}.tar": photos, '"cuda"': '"cpu"', "90": 2}
-    names = run_sample("README.md", changes)
-    assert names["images"].shape == (60, 3, 224, 224) and names["images"].dtype == torch.float16
-    assert sorted(names["labels"].tolist()) == list(range(60)) and names["loader"].epoch == 2
+    steps = torchvision.transforms
+    transform = steps.Compose([steps.Resize(32), steps.CenterCrop(32), steps.ToTensor()])
+    given = {"wds": webdataset, "DataLoader": torch.utils.data.DataLoader, "transform": transform}
+    shards = f"{photos}/photos-{{0..2}}.tar"
+    names = run_sample("README.md", {"num_workers=8": "num_workers=1"}, shards=shards, **given)
+    before = {label: transform(image) for image, label in names["data"]}
+    assert sorted(names["labels"].tolist()) == sorted(before) == list(range(60))
+    expected = torch.stack([before[label] for label in names["labels"].tolist()])
+    assert names["images"].dtype == expected.dtype and (names["images"] - expected).abs().mean() < 1 / 255
 
 
 def test_augmenting(photos, capsys):
@@ -91,16 +96,6 @@ def test_migrating(photos):
     assert sorted(label for _, label in names["data"]) == sorted(
         next(iter(names["loader"]))["label"].tolist()
     )
-
-
-def test_accelerate(photos):
-    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 60))
-    optimizer, changes = torch.optim.Adam(model.parameters()), {"224": 8, "90": 3, "=32": "=25"}
-    names = run_sample(
-        "docs/frameworks.md", changes, shards=photos, model=model, optimizer=optimizer, torch=torch
-    )
-    # Each epoch has three batches, of which the last is an update by itself.
-    assert names["loader"].epoch == 3 and optimizer.state[model[1].weight]["step"] == 6
 
 
 def test_mounting(tmp_path, view):

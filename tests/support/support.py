@@ -196,8 +196,8 @@ def fed(data, **settings):
 
 
 def run_sample(page, changes, **given):
-    """Runs a page's Python sample with some of its text replaced, and returns its variables."""
-    code = (ROOT / page).read_text().partition("```python\n")[2].partition("```")[0]
+    """Runs a page's Python samples in order, with some of their text replaced, and returns their variables."""
+    code = "".join(part.partition("```")[0] for part in (ROOT / page).read_text().split("```python\n")[1:])
     for old, new in changes.items():
         assert old in code
         code = code.replace(old, str(new))
