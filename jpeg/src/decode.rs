@@ -5,8 +5,9 @@ use std::ffi::c_int;
 
 use turbojpeg_sys as tj;
 
+use crate::frame::Frame;
 use crate::handle::Handle;
-use crate::{Error, baseline, markers};
+use crate::{Error, markers, padding};
 
 /// The most scans in a file. Real progressive files have about ten scans. Thousands would take minutes to decode.
 const MAX_SCANS: c_int = 500;
@@ -136,10 +137,12 @@ impl<'a> Jpeg<'a> {
         self.handle.get(tj::TJPARAM_TJPARAM_PROGRESSIVE) != 0
     }
 
-    /// Returns the tidied file, unless its components are RGB or inks.
-    pub(crate) fn if_gray_or_ycbcr(&self) -> Option<&[u8]> {
+    /// Returns the header as our own decoder needs it, if the picture is plain enough for that.
+    pub(crate) fn frame(&self) -> Option<Frame<'_>> {
         let colours = self.handle.get(tj::TJPARAM_TJPARAM_COLORSPACE) as tj::TJCS;
-        matches!(colours, tj::TJCS_TJCS_GRAY | tj::TJCS_TJCS_YCbCr).then_some(&self.data)
+        let data = matches!(colours, tj::TJCS_TJCS_GRAY | tj::TJCS_TJCS_YCbCr).then_some(&self.data)?;
+        // A mapped file can change between two readings.
+        Frame::read(data).filter(|frame| self.size() == (frame.width as u32, frame.height as u32))
     }
 
     pub(crate) fn check(&self, wanted: Rect) -> Result<(), Error> {
@@ -158,7 +161,7 @@ impl<'a> Jpeg<'a> {
         match self.decode_as_it_is(wanted, preferred, pixels) {
             // Damage gives this warning too, and then it remains.
             Err(Error::Damaged(message)) if message.contains("extraneous bytes before marker 0xd") => {
-                let plain = baseline::without_restart_padding(&self, &self.data);
+                let plain = padding::without_restart_padding(self.frame(), &self.data);
                 Jpeg::of_tidied(self.file, plain.into())
                     .and_then(|plain| plain.decode_as_it_is(wanted, preferred, pixels))
                     .map_err(|_| Error::Damaged(message))

@@ -4,20 +4,25 @@
 //!   cuts those blocks' bits out for a GPU.
 //! - `kernels` has its inverse DCT, upsampling and colour conversion, in plain Rust, AVX2 and NEON.
 //! - `decode` and `encode` call libjpeg-turbo, which reads every header and decodes what `baseline` declines.
+//! - `frame` reads a baseline header, `code` is one Huffman code, and `padding` finds zeros after coded data.
 //! - `transcode` has it rewrite progressive files as baseline ones.
 //! - `handle` owns a libjpeg-turbo instance, and `markers` walks the segments before the first scan.
 //!
 //! Invariant: the pixels of a rectangle equal the same pixels of a full decode by libjpeg-turbo.
 
 mod baseline;
+mod code;
 mod decode;
 mod encode;
+mod frame;
 mod handle;
 mod kernels;
 mod markers;
+mod padding;
 mod transcode;
 
-pub use baseline::{CodeTable, Decoder, Excerpt, Route, Segment, Strips, seal};
+pub use baseline::{Decoder, Excerpt, Route, Segment, Strips, seal};
+pub use code::CodeTable;
 pub use decode::{Format, Jpeg, Rect, Region};
 pub use encode::{Encoding, Subsampling, encode};
 pub use kernels::Kernels;

@@ -72,7 +72,8 @@ pub(crate) fn with_end_marker(data: &[u8]) -> Option<Vec<u8>> {
     .then(|| [&data[..scan.end], coded, &END_OF_IMAGE].concat())
 }
 
-/// Returns whether a scan has every restart marker that it should. A warning of padding would hide that of a missing one.
+/// Returns whether a scan has every restart marker that it should. A warning of padding would hide that of a missing
+/// one.
 fn has_all_restarts(data: &[u8], coded: &[u8]) -> Option<bool> {
     let interval = segments(data).filter(|segment| segment.code == RESTART_INTERVAL).last();
     let interval = interval.and_then(|it| it.body.first_chunk().copied()).map_or(0, u16::from_be_bytes);

@@ -5,10 +5,10 @@ use std::ops::Range;
 use zerocopy::FromZeros;
 
 use super::Scan;
-use super::frame::Frame;
 use super::lanes::{Decoded, LANES, Run, Work};
 use super::planes::Layout;
 use super::points::Point;
+use crate::frame::Frame;
 use crate::kernels::{Block, Kernels, Placement, Strip};
 
 /// What one lane decodes: from a seek point to the last MCU before the next one that is needed.

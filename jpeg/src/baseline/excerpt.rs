@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::code::{Code, CodeTable};
-use super::frame::Frame;
 use super::planes::Layout;
 use super::{Decoder, Route, crop, points};
+use crate::code::{Code, CodeTable};
+use crate::frame::Frame;
 use crate::kernels::SLOT_OF_ZIGZAG;
 use crate::{Format, Jpeg, Rect};
 
@@ -65,7 +65,7 @@ impl Decoder {
         preferred: Format,
     ) -> Option<Excerpt<'_>> {
         jpeg.check(wanted).ok()?;
-        let (frame, scan) = (Frame::of(jpeg)?, &mut self.scan);
+        let (frame, scan) = (jpeg.frame()?, &mut self.scan);
         let layout = Layout::new(&frame, wanted, preferred);
         let route =
             match seek_points.and_then(|it| points::load(jpeg.file(), it, frame.mcus, &mut scan.points)) {

@@ -4,11 +4,11 @@
 //! Independent stretches overlap.
 
 use super::bits::Bits;
-use super::code::{Symbol, Word};
-use super::frame::Frame;
 use super::tables::{
     FINAL_PLACE, IDLE_PLACE, MAX_QUICK_BITS, PREFIX_BITS, RUN_BLOCKS, STALLED, Tables, place_before,
 };
+use crate::code::{Symbol, Word};
+use crate::frame::Frame;
 use crate::kernels::{Block, Kernels};
 
 /// How many stretches are decoded at once. Each takes two registers, of which x86-64 has fifteen.

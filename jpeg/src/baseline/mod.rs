@@ -3,13 +3,10 @@
 //! It never reports an error. Whatever it cannot vouch for goes to libjpeg-turbo, which has the last word.
 
 mod bits;
-mod code;
 mod crop;
 mod excerpt;
-mod frame;
 mod lanes;
 mod multi_symbol;
-mod padding;
 mod planes;
 mod points;
 mod speculative;
@@ -17,16 +14,14 @@ mod strips;
 mod tables;
 
 use bits::Bits;
-pub use code::CodeTable;
 pub use excerpt::{Excerpt, Segment};
-use frame::Frame;
 use lanes::Lanes;
-pub(crate) use padding::without_restart_padding;
 use planes::Layout;
 use points::Point;
 pub use points::seal;
 pub use strips::Strips;
 
+use crate::frame::Frame;
 use crate::{Error, Format, Jpeg, Kernels, Rect, Region};
 
 /// How a picture was decoded. The pixels are the same.
@@ -126,7 +121,7 @@ impl Decoder {
     }
 
     fn prepare<'a>(&mut self, jpeg: &'a Jpeg) -> Option<Frame<'a>> {
-        Frame::of(jpeg).filter(|frame| self.scan.lanes.prepare(frame).is_some())
+        jpeg.frame().filter(|frame| self.scan.lanes.prepare(frame).is_some())
     }
 
     fn attempt(

@@ -3,8 +3,8 @@
 //! Such an action's number is the bits that it takes, plus 64 if it ends the block, plus 128 for each place that it
 //! advances. So the number of two actions in a row is the sum of theirs.
 
-use super::code::{Code, LAST, Symbol, Word};
 use super::tables::{MAX_QUICK_BITS, PREFIX_BITS, PREFIXES, STALL};
+use crate::code::{Code, LAST, Symbol, Word};
 
 const ENDS_BLOCK: u16 = 64;
 const PLACE: u16 = 128;

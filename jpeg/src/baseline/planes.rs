@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::frame::Frame;
+use crate::frame::Frame;
 use crate::kernels::{Kernels, PIXELS_AT_ONCE, Rounding};
 use crate::{Format, Rect, Region};
 

@@ -6,9 +6,9 @@
 //! decodes the few MCUs between those itself. So no guess can reach the result.
 
 use super::Scan;
-use super::frame::Frame;
 use super::lanes::{Decoded, LANES, Run, Work};
 use super::points::Point;
+use crate::frame::Frame;
 
 /// A run that a lane has decoded speculatively, and what it adds to a point.
 #[derive(Clone, Copy)]

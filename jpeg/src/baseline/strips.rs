@@ -1,8 +1,8 @@
 //! Decodes one picture a rectangle at a time, so that a huge one is never whole in memory.
 
-use super::frame::Frame;
 use super::planes::Layout;
 use super::{Decoder, Route};
+use crate::frame::Frame;
 use crate::{Format, Jpeg, Rect, Region};
 
 /// A picture whose scan has been read once, after which each rectangle costs only the blocks under it.

@@ -1,8 +1,8 @@
 //! A picture's Huffman tables, in the form that lets a symbol be decoded without a branch.
 
-use super::code::{BLOCK_PLACES, Code, LAST, Symbol, Word};
-use super::frame::Frame;
 use super::multi_symbol::{self, MAX_PLACES, MULTI_SYMBOL_ACTIONS};
+use crate::code::{BLOCK_PLACES, Code, LAST, Symbol, Word};
+use crate::frame::Frame;
 use crate::kernels::SLOT_OF_ZIGZAG;
 
 /// The most blocks that a lane decodes before they are taken from it. All lanes' stay in the first cache.

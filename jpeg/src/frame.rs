@@ -1,6 +1,5 @@
 //! The header of a JPEG that is plain enough for our own decoder.
 
-use crate::Jpeg;
 use crate::kernels::{Block, SLOT_OF_ZIGZAG};
 use crate::markers::{self, SEQUENTIAL_FRAMES, START_OF_SCAN};
 
@@ -13,31 +12,31 @@ const NARROWEST_SUBSAMPLED: usize = 5;
 
 /// A Huffman table as a file stores it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct StoredCode<'a> {
-    pub(super) is_dc: bool,
+pub(crate) struct StoredCode<'a> {
+    pub(crate) is_dc: bool,
     /// How many symbols have a code of 1 bit, of 2 bits, and so on.
-    pub(super) counts: &'a [u8; 16],
-    pub(super) symbols: &'a [u8],
+    pub(crate) counts: &'a [u8; 16],
+    pub(crate) symbols: &'a [u8],
 }
 
 /// A picture's layout, tables and scan. An MCU is the unit of a scan: one to four blocks of luma, then one of each
 /// chroma component.
-pub(super) struct Frame<'a> {
-    pub(super) width: usize,
-    pub(super) height: usize,
+pub(crate) struct Frame<'a> {
+    pub(crate) width: usize,
+    pub(crate) height: usize,
     /// Luma blocks in an MCU, across and down.
-    pub(super) sampling: (usize, usize),
-    pub(super) mcus_across: usize,
-    pub(super) mcus: usize,
+    pub(crate) sampling: (usize, usize),
+    pub(crate) mcus_across: usize,
+    pub(crate) mcus: usize,
     /// The component of each block of an MCU.
-    pub(super) components: &'static [usize],
+    pub(crate) components: &'static [usize],
     /// The DC table and the AC table of each component.
-    pub(super) codes: Vec<[StoredCode<'a>; 2]>,
-    pub(super) quantisers: [Block; 3],
+    pub(crate) codes: Vec<[StoredCode<'a>; 2]>,
+    pub(crate) quantisers: [Block; 3],
     /// The number of MCUs from one restart to the next. Without restarts, all of them.
-    pub(super) interval: usize,
+    pub(crate) interval: usize,
     /// The bytes from the scan's first byte to the end of the file.
-    pub(super) scan: &'a [u8],
+    pub(crate) scan: &'a [u8],
 }
 
 #[derive(Default)]
@@ -51,13 +50,7 @@ struct Definitions<'a> {
 
 impl<'a> Frame<'a> {
     /// Reads the header. Returns `None` unless it is grey, 4:4:4, 4:2:2 or 4:2:0 in a single sequential scan.
-    pub(super) fn of(jpeg: &'a Jpeg) -> Option<Self> {
-        // A mapped file can change between two readings.
-        Self::read(jpeg.if_gray_or_ycbcr()?)
-            .filter(|frame| jpeg.size() == (frame.width as u32, frame.height as u32))
-    }
-
-    fn read(data: &'a [u8]) -> Option<Self> {
+    pub(crate) fn read(data: &'a [u8]) -> Option<Self> {
         let mut defined = Definitions::default();
         for segment in markers::segments(data) {
             match segment.code {
@@ -75,18 +68,18 @@ impl<'a> Frame<'a> {
     }
 
     /// Returns the width and height of an MCU in pixels.
-    pub(super) fn mcu_size(&self) -> (usize, usize) {
+    pub(crate) fn mcu_size(&self) -> (usize, usize) {
         (8 * self.sampling.0, 8 * self.sampling.1)
     }
 
     /// Returns the first MCU after `mcu` at which the scan restarts or ends.
-    pub(super) fn interval_end(&self, mcu: usize) -> usize {
+    pub(crate) fn interval_end(&self, mcu: usize) -> usize {
         if mcu < self.interval { self.interval } else { (mcu / self.interval + 1) * self.interval }
             .min(self.mcus)
     }
 
     /// Turns the DC differences of whole MCUs into values, given each component's last one. Returns the new last ones.
-    pub(super) fn sum_dc(&self, blocks: &mut [Block], last: [i16; 3]) -> [i16; 3] {
+    pub(crate) fn sum_dc(&self, blocks: &mut [Block], last: [i16; 3]) -> [i16; 3] {
         fn sum<const BLOCKS: usize>(blocks: &mut [Block], mut last: [i16; 3]) -> [i16; 3] {
             for mcu in blocks.as_chunks_mut::<BLOCKS>().0 {
                 for (number, Block([dc, ..])) in mcu.iter_mut().enumerate() {

@@ -1,22 +1,22 @@
-//! A Huffman code, and what its symbols do to a lane.
+//! A Huffman code, and what its symbols do to a lane of the baseline decoder.
 //!
 //! A *place* numbers the coefficient that was written last: 128 for each block of a run, counted from 1, plus
 //! the zigzag index. The gap after each block catches a run of zeros that is too long.
 
-use super::frame::StoredCode;
+use crate::frame::StoredCode;
 
-pub(super) const BLOCK_PLACES: usize = 128;
+pub(crate) const BLOCK_PLACES: usize = 128;
 /// The zigzag index of a block's last coefficient.
-pub(super) const LAST: usize = 63;
+pub(crate) const LAST: usize = 63;
 
 /// What a Huffman symbol means: how large its value is, and how it moves a lane's place.
 #[derive(Clone, Copy)]
-pub(super) struct Symbol {
+pub(crate) struct Symbol {
     /// The number of bits in the value that follows.
-    pub(super) size: u32,
+    pub(crate) size: u32,
     /// The next place is `(place + advance) | skip`.
-    pub(super) advance: u32,
-    pub(super) skip: u32,
+    pub(crate) advance: u32,
+    pub(crate) skip: u32,
 }
 
 impl Symbol {
@@ -31,15 +31,15 @@ impl Symbol {
 
 /// The `len` low `bits` that stand for a symbol.
 #[derive(Clone, Copy)]
-pub(super) struct Word {
-    pub(super) bits: u32,
-    pub(super) len: u32,
-    pub(super) symbol: Symbol,
+pub(crate) struct Word {
+    pub(crate) bits: u32,
+    pub(crate) len: u32,
+    pub(crate) symbol: Symbol,
 }
 
 /// A canonical Huffman code.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Code {
+pub(crate) struct Code {
     is_dc: bool,
     /// The first 16 bits that are past all words up to each length, indexed by that length less one.
     limits: [u16; 16],
@@ -59,7 +59,7 @@ pub struct CodeTable {
 
 impl Code {
     /// Builds the code, or returns `None` where libjpeg-turbo refuses it.
-    pub(super) fn new(stored: StoredCode) -> Option<Self> {
+    pub(crate) fn new(stored: StoredCode) -> Option<Self> {
         let mut code = Self { is_dc: stored.is_dc, ..Self::default() };
         code.symbols.as_flattened_mut().get_mut(..stored.symbols.len())?.copy_from_slice(stored.symbols);
         let (mut next_word, mut index) = (0_u32, 0_u32);
@@ -73,7 +73,7 @@ impl Code {
         (!stored.is_dc || stored.symbols.iter().all(|&size| size < 16)).then_some(code)
     }
 
-    pub(super) fn table(&self) -> CodeTable {
+    pub(crate) fn table(&self) -> CodeTable {
         CodeTable {
             limits: self.limits,
             offsets: self.offsets.map(|offset| offset as u8),
@@ -87,7 +87,7 @@ impl Code {
     }
 
     /// Returns the words of up to `longest` bits, from the shortest.
-    pub(super) fn words(&self, longest: u32) -> impl Iterator<Item = Word> {
+    pub(crate) fn words(&self, longest: u32) -> impl Iterator<Item = Word> {
         let starts = std::iter::once(0).chain(self.limits);
         (1..=longest).zip(starts.zip(self.limits)).flat_map(move |(len, (start, limit))| {
             (start >> (16 - len)..limit >> (16 - len)).map(move |bits| self.word(bits.into(), len))
@@ -95,7 +95,7 @@ impl Code {
     }
 
     /// Returns the word that `next` begins with, if any.
-    pub(super) fn look_up(&self, next: u16) -> Option<Word> {
+    pub(crate) fn look_up(&self, next: u16) -> Option<Word> {
         let len = 1 + u32::from(self.limits.iter().map(|&limit| u16::from(limit <= next)).sum::<u16>());
         (len <= 16).then(|| self.word(u32::from(next) >> (16 - len), len))
     }

@@ -1,12 +1,12 @@
 //! Tells the zeros that some cameras put before restart markers from those that are coded data.
 
-use super::code::{Code, LAST};
-use super::frame::Frame;
-use crate::{Jpeg, markers};
+use crate::code::{Code, LAST};
+use crate::frame::Frame;
+use crate::markers;
 
 /// Returns a file without the zeros that follow the coded data of its restart intervals.
-pub(crate) fn without_restart_padding(jpeg: &Jpeg, data: &[u8]) -> Vec<u8> {
-    let known = Frame::of(jpeg).and_then(|frame| {
+pub(crate) fn without_restart_padding(frame: Option<Frame>, data: &[u8]) -> Vec<u8> {
+    let known = frame.and_then(|frame| {
         let pair = |&component: &usize| {
             let [dc, ac] = frame.codes[component];
             Some([Code::new(dc)?, Code::new(ac)?])
