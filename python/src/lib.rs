@@ -5,7 +5,9 @@
 //!   `arrow` the cells of tables, and `names` the choices that are given as text.
 //! - `interpreter` lets the loader's threads into Python, and `call_lock` keeps a function's calls from overlapping.
 //! - `shipped` runs functions in worker processes, and `process` owns one of those.
-//! - `logging` passes the log on to Python, and `allocator` chooses the allocator.
+//! - `helper` and `video` have Pillow, torch and PyAV decode what no crate here does.
+//! - `logging` and `progress` pass the log and the progress of columns on to Python.
+//! - `allocator` chooses the allocator.
 //!
 //! Invariant: the GIL is released while waiting for the loader's threads, since they may need it themselves.
 

@@ -18,9 +18,8 @@ use std::time::Duration;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tarfeed::internal::{check_cancelled, fork_generation};
 use tarfeed::{Error, ErrorKind, Result};
-use tarfeed_base::cancel::check_cancelled;
-use tarfeed_base::fork::fork_generation;
 
 /// How often a wait looks whether the process has died, or the work has been cancelled.
 const POLL: Duration = Duration::from_millis(50);

@@ -1,4 +1,5 @@
-//! Decodes video through `tarfeed._video`. The GIL is taken for one frame at a time, and PyAV frees it while it decodes.
+//! Decodes video through `tarfeed._video`. The GIL is taken for one frame at a time, and PyAV frees it while it
+//! decodes.
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;

@@ -6,12 +6,11 @@ use std::sync::Mutex;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tarfeed::internal::{ShardSet, fork_generation};
+use tarfeed::internal::{ShardSet, Unpoisoned, fork_generation};
 use tarfeed::{Sample, ShardWriter};
 
 use crate::errors::to_python;
 use crate::{interpreter, values};
-use tarfeed::internal::Unpoisoned;
 
 #[pyclass(frozen, module = "tarfeed._native")]
 pub(crate) struct Writer {

@@ -117,9 +117,8 @@ class BoundLoader:
         """All that can fail or be interrupted is in here, where the native loader then takes the batch back."""
         rows, batch = len(outputs["__key__"]), self.delivery(outputs, columns)
         if self._bar:
-            left, total = self.native.steps_left(), self.native.steps()
-            self._bar.move_to(self._bar.done + 1 if left is None or total is None else max(total - left, 0))
-            if left == 0:
+            self._bar.move_to(self._steps_done(if_unknown=self._bar.done + 1))
+            if self.native.steps_left() == 0:
                 self._finish_bar()
         self.last_rows, self.taken = (rows, batch.get(VALID)), self.taken + 1
         return self._form(batch)
@@ -128,12 +127,15 @@ class BoundLoader:
         self._readers.clear()
 
     def _start_bar(self) -> None:
-        if self._bar_label and not self._bar and (left := self.native.steps_left()) != 0:
+        if self._bar_label and not self._bar and self.native.steps_left() != 0:
             from ._progress import Bar
 
-            total = self.native.steps()
-            done = 0 if left is None or total is None else max(total - left, 0)
-            self._bar = Bar(self._bar_label.format(epoch=self.native.epoch()), done, total)
+            label = self._bar_label.format(epoch=self.native.epoch())
+            self._bar = Bar(label, self._steps_done(if_unknown=0), self.native.steps())
+
+    def _steps_done(self, if_unknown: int) -> int:
+        left, total = self.native.steps_left(), self.native.steps()
+        return if_unknown if left is None or total is None else max(total - left, 0)
 
     def _finish_bar(self) -> None:
         if self._bar:

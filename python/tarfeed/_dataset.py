@@ -27,6 +27,7 @@ class Dataset:
     Datasets pickle if their functions do, and can be given to torch's `DataLoader`.
     """
 
+    _is_stream = False
     _native: NativeDataset
     _graph: Graph
     _remake: Callable[[], "Dataset"]
@@ -219,7 +220,7 @@ class Dataset:
     def slice(self, start: int, stop: int | None = None, step: int = 1) -> "Dataset":
         """The samples `[start:stop:step]`, the same in every epoch. If indexed, bounds may count from the end."""
         first, last = start, stop
-        if self._native.length() is not None:
+        if not self._is_stream:
             first, last, _ = builtins.slice(start, stop).indices(len(self))
         native = self._native.slice(whole("start", first), optional_whole("stop", last), whole("step", step))
         return self._staged(native, "slice", {"start": start, "stop": stop, "step": step})
@@ -236,7 +237,7 @@ class Dataset:
             fields: All that `fn` gets besides the key and the URL. No other members are read.
         """
         function("fn", fn)
-        if self._native.length() is None:
+        if self._is_stream:
             raise TypeError("a stream cannot give a subset; use select, or open in place of stream")
         fields = None if fields is None else names("fields", fields)
         self._native.take(b"")  # What cannot give a subset is refused before all of it has been read.
@@ -396,7 +397,7 @@ class Dataset:
         return self._shared_as("unsplit")
 
     def _shared_as(self, sharing: str) -> "Dataset":
-        if sharing == "split_by_rank" and self._native.length() is not None:
+        if sharing == "split_by_rank" and not self._is_stream:
             raise TypeError(
                 "an indexed Dataset is not split by iterating; use a Loader or a DistributedSampler"
             )
@@ -406,6 +407,9 @@ class Dataset:
 
 
 class _Stream(Dataset):
+    """A Dataset that has no length. torch takes it for an `IterableDataset`."""
+
+    _is_stream = True
     _pickled_ranks = (0, 1)
 
     def __bool__(self) -> bool:
@@ -473,13 +477,13 @@ def wrap(
     callbacks: Callbacks | None = None,
     inputs: Sequence[Dataset] = (),
 ) -> Dataset:
-    """`remake` is pickled in its place, and keeps its inputs alive."""
+    """Makes a Dataset of a native one. `remake` is pickled in its place, and keeps its inputs alive."""
     native.check_limits()
     data = object.__new__(_Stream if native.length() is None else Dataset)
     data._native, data._graph, data._remake = native, graph, remake
     data._callbacks, data._epochs = callbacks or Callbacks(), Epochs()
     sharings = {one._sharing for one in inputs} - {None}
     data._sharing = sharings.pop() if len(sharings) == 1 else None
-    is_indexed_mix = graph.name == "mix" and native.length() is not None
+    is_indexed_mix = graph.name == "mix" and not data._is_stream
     data._has_indexed_mix = is_indexed_mix or any(one._has_indexed_mix for one in inputs)
     return data

@@ -132,7 +132,10 @@ def _misplaced(trainer: Any) -> list[Loader]:
 
 
 def _end_epoch(loader: Loader) -> None:
-    """At an epoch's end too, or a resumed epoch with one batch left would be undone as a peek."""
+    """Leaves out the rest of the Loader's epoch.
+
+    It is called even if nothing is left, or a resumed epoch with only one batch would be undone as a peek.
+    """
     if not loader._settings.is_one_loop:
         loader.set_epoch(loader.epoch + loader._is_inside_epoch)
 
@@ -165,7 +168,7 @@ def _check_ranks(trainer: Any, loader: Any) -> None:
             f"the Loader has found {loader.world_size} ranks, and the strategy shares the data among {ranks}; "
             f"give it rank={rank} and world_size={ranks}, from trainer.distributed_sampler_kwargs"
         )
-    if ranks > 1 and data is not None and data._sharing == "unsplit" and data._native.length() is None:
+    if ranks > 1 and data is not None and data._sharing == "unsplit" and data._is_stream:
         raise ValueError(
             "Lightning does not split a stream, so every rank would train on all of it; "
             "use .split_by_rank() in place of .unsplit(), or a tarfeed.Loader with steps_per_epoch"

@@ -178,7 +178,7 @@ def _relay(log: IO[bytes]) -> None:
 
 
 def _remove_stale(folder: pathlib.Path) -> None:
-    """What a server that was killed leaves."""
+    """Unmounts the dead mount that a killed server leaves behind."""
     try:
         os.statvfs(folder)
     except OSError:

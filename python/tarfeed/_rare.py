@@ -3,8 +3,8 @@
 import io
 
 from ._native import BadSample
+from ._values import ORIENTATION_TAG
 
-ORIENTATION = 0x0112
 # For each orientation, the number of Pillow's `Transpose` that turns an upright picture back.
 BACK = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
 
@@ -24,7 +24,7 @@ def to_png(data: bytes, format: str) -> bytes:
         )
     try:
         picture: Image.Image = Image.open(io.BytesIO(data), formats=[format])
-        orientation = picture.getexif().get(ORIENTATION, 1)
+        orientation = picture.getexif().get(ORIENTATION_TAG, 1)
         picture.load()
     except (OSError, SyntaxError, ValueError, RuntimeError, Image.DecompressionBombError) as error:
         cause = "its header is damaged" if isinstance(error, UnidentifiedImageError) else error
@@ -32,7 +32,7 @@ def to_png(data: bytes, format: str) -> bytes:
             f"the {format} picture cannot be read ({cause})", "replace or remove the sample"
         ) from None
     # Pillow turns a TIFF upright as it loads it, and then drops the tag.
-    if orientation in BACK and ORIENTATION not in picture.getexif():
+    if orientation in BACK and ORIENTATION_TAG not in picture.getexif():
         picture = picture.transpose(Image.Transpose(BACK[orientation]))
     if picture.mode in ("I", "F"):
         raise BadSample(
@@ -42,6 +42,6 @@ def to_png(data: bytes, format: str) -> bytes:
     if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B"):
         picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
     tags = Image.Exif()
-    tags[ORIENTATION] = orientation
+    tags[ORIENTATION_TAG] = orientation
     picture.save(file := io.BytesIO(), "PNG", compress_level=0, exif=tags)
     return file.getvalue()

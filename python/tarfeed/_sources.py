@@ -20,6 +20,8 @@ Selection = str | Iterable[str] | Callable[[str], Any]
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `open` and `stream`, in the form that the native half takes."""
+
     globs: list[str] | None = None
     select: Callback | None = None
     rename: Callback | None = None
@@ -27,7 +29,7 @@ class Options:
     cache_dir: str | None = None
     cache_size: int | None = None
     storage: list[tuple[str, str]] = field(default_factory=list, repr=False)
-    # If the sources are the names of shards that were listed before, and are to be taken as they are.
+    # Each shard's count, if the sources were listed before. They are then taken as names, and not as patterns.
     counts: list[int | None] | None = None
 
 

@@ -67,17 +67,8 @@ def _layout(array: Any) -> Layout:
     if isinstance(kind, pyarrow.FixedShapeTensorType) and kind.shape and _is_in_order(kind.permutation or []):
         flat = _layout(array.storage)
         for size in reversed(kind.shape[1:]):
-            flat = replace(
-                flat,
-                children=[
-                    (
-                        "",
-                        Layout(
-                            None, flat.children[0][1].length, "list", list_size=size, children=flat.children
-                        ),
-                    )
-                ],
-            )
+            rows = Layout(None, flat.children[0][1].length, "list", list_size=size, children=flat.children)
+            flat = replace(flat, children=[("", rows)])
         return replace(flat, list_size=kind.shape[0])
     validity, numbers, data = [*array.buffers(), None, None][:3]
     offsets = "int64" if str(kind).startswith("large_") else "int32"

@@ -98,8 +98,8 @@ _PLAIN: dict[str, Callable[[str, Any], Any]] = {
 class Function(Step):
     """Calls `fn` with the Pillow image, in a worker process. It must return one of that size.
 
-    The generators of `random`, NumPy and torch, its own too, are seeded for each call. A plain function in `augment` becomes
-    one of these.
+    The generators of `random`, NumPy and torch, and any that `fn` holds, are seeded for each call. A plain function
+    in `augment` becomes one of these.
 
     Args:
         moves_pixels: Whether it may move anything. Masks and boxes cannot follow a function that does.

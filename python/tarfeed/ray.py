@@ -48,7 +48,7 @@ def read(data: Dataset | Source, fields: Mapping[str, Spec] | None = None) -> ra
             which holds `None` where a sample lacks it.
     """
     data = data if isinstance(data, Dataset) else _sources.open(data)
-    if data._native.length() is None:
+    if data._is_stream:
         raise TypeError("a stream cannot be split into tasks; use open, and Ray's own filter and shuffle")
     rows: ray.data.Dataset = ray.data.read_datasource(_Shards(data, fields))
     return rows

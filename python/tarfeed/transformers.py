@@ -110,7 +110,7 @@ class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
             if isinstance(train_dataloader, PreparedLoader)
             else getattr(train_dataloader, "dataset", None)
         )
-        if isinstance(data, Dataset) and data._native.length() is not None:
+        if isinstance(data, Dataset) and not data._is_stream:
             data.set_epoch(int(state.epoch or 0))
 
     def on_step_end(
@@ -149,4 +149,4 @@ def _is_stream(dataloader: Any) -> bool:
     data = getattr(dataloader, "dataset", None)
     # Accelerate may have put a dataset of its own around it.
     data = getattr(data, "dataset", data)
-    return isinstance(data, Dataset) and data._native.length() is None
+    return isinstance(data, Dataset) and data._is_stream
