@@ -1,8 +1,7 @@
 //! The crate's one error type: where, what, and what to do next.
 
-use std::fmt;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use crate::escape::escaped;
 

@@ -4,7 +4,8 @@
 //! - [`value`] has samples, and the bytes, arrays and other values in their fields.
 //! - [`random`] is the generator behind every seeded choice.
 //! - [`cancel`], [`fork`], [`threads`], [`launcher`] and [`call_lock`] are how threads start, share and stop.
-//! - `sync` lets locks go on working after a panic, `text` has what all files of text have in common, and [`home`] expands `~`.
+//! - [`sync`] lets locks go on working after a panic.
+//! - [`text`] has what all files of text have in common, and [`home`] expands `~`.
 //! - [`budget`], [`room`] and [`bounded_read`] keep the process within its limits.
 //!
 //! Invariant: nothing here waits without being cancellable, and nothing that a fork copies is used in the child.

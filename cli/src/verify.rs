@@ -113,8 +113,8 @@ pub(crate) fn run(source: &SourceArguments, json: bool, out: &mut impl Write) ->
     written.unwrap_or_else(|| Ok(writeln!(out, "all {scope} are sound")?))
 }
 
-/// Returns the name under which a field is counted. A picture or a sound is as good in one format as in another, and a sample
-/// may have any number of pictures, and of fields like `3.txt`.
+/// Returns the name under which a field is counted. A picture or a sound is as good in one format as in another, and a
+/// sample may have any number of pictures, and of fields like `3.txt`.
 fn role(field: &str) -> String {
     let (stem, ending) = field.split_at(field.rfind('.').map_or(0, |dot| dot + 1));
     let unnumbered = stem.replace(|c: char| c.is_ascii_digit(), "");

@@ -7,7 +7,8 @@
 //! - `server` answers the kernel's requests from `view`, which has all that is in the mount by its `inode`.
 //! - `root_dir` lists the shards, `tree` has their folders and files, and `names` gives stand-ins for unusable names.
 //! - `tree_cache` bounds the trees in memory, and `linger` shortens the wait for each answer.
-//! - `background_task` indexes, unpacks and fetches on other threads, and `caller` lets a program that waits be stopped.
+//! - `background_task` indexes, unpacks and fetches on other threads, and `caller` lets a program that waits be
+//!   stopped.
 //!
 //! Invariant: nothing in a mount ever changes, and a request that waits for a shard to be indexed, unpacked or fetched
 //! does not keep the other shards from being read.

@@ -1,8 +1,7 @@
 //! The folder to mount on, and what to tell the user when mounting fails.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use tarfeed_base::error::{Error, ErrorKind, Result};
 

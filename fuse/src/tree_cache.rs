@@ -1,4 +1,5 @@
-//! The trees that are in memory. Those that have not been used lately are dropped, and built again when they are needed.
+//! The trees that are in memory. Those that have not been used lately are dropped, and built again when they are
+//! needed.
 //!
 //! Invariant: a tree is the same each time that it is built, so the kernel's inode numbers stay right.
 

@@ -43,7 +43,8 @@ impl Bucket {
         request(self.replaced(&store, region)?).await.map_err(failed)
     }
 
-    /// Returns the client that follows one which has failed. It is made once for all requests, since each asks for credentials.
+    /// Returns the client that follows one which has failed. It is made once for all requests, since each asks for
+    /// credentials.
     fn replaced(&self, failed: &Arc<dyn Store>, region: Option<String>) -> Result<Arc<dyn Store>> {
         let mut current = self.store.write().unpoisoned();
         let region = region.or_else(|| current.1.clone());

@@ -1,4 +1,5 @@
-//! Takes the keys that object_store cannot name, such as `a//b`, out of a listing. It would fail the whole page for one.
+//! Takes the keys that object_store cannot name, such as `a//b`, out of a listing. It would fail the whole page for
+//! one.
 
 use object_store::path::Path;
 

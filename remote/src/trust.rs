@@ -1,4 +1,5 @@
-//! Which servers are trusted over TLS: those that the machine's authorities vouch for, and those of bundles that the user names.
+//! Which servers are trusted over TLS: those that the machine's authorities vouch for, and those of bundles that the
+//! user names.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use crate::options::variable;
 
 type Verdict<T> = std::result::Result<T, rustls::Error>;
 
-/// Returns the settings for TLS. `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the machine's authorities, and bundles add to them.
+/// Returns the settings for TLS. `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the machine's authorities, and bundles add
+/// to them.
 pub(crate) fn settings(bundle: Option<&Path>) -> Result<ClientConfig> {
     #[allow(deprecated, reason = "the other provider takes minutes to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());

@@ -18,7 +18,8 @@ pub(crate) type Route = Mutex<Option<Box<Resolved>>>;
 
 #[derive(Clone)]
 pub(crate) struct Resolved {
-    /// The address on another origin. Within its own, the target may need the credentials that only the first URL brings.
+    /// The address on another origin. Within its own, the target may need the credentials that only the first URL
+    /// brings.
     target: Option<Url>,
     at: Instant,
 }

@@ -12,13 +12,13 @@ pub struct Coalescing {
 
 impl Coalescing {
     /// The rule for a disk. Its gap spans the padding and PAX header between two members.
-    pub const LOCAL: Self = Self { max_gap: 4 << 10, max_len: u64::MAX };
+    pub(crate) const LOCAL: Self = Self { max_gap: 4 << 10, max_len: u64::MAX };
     /// The rule for a server, where a request costs more than the bytes of a gap, and a long stretch comes faster
     /// over several connections.
     pub const REMOTE: Self = Self { max_gap: 16 << 10, max_len: 4 << 20 };
 
     /// Returns whether two ranges overlap or have only a small gap between them.
-    pub fn are_near(self, first: &Range<u64>, second: &Range<u64>) -> bool {
+    pub(crate) fn are_near(self, first: &Range<u64>, second: &Range<u64>) -> bool {
         second.start.saturating_sub(first.end).max(first.start.saturating_sub(second.end)) <= self.max_gap
     }
 

@@ -12,11 +12,9 @@ mod string;
 use std::fmt;
 use std::sync::Arc;
 
-pub use blob::Blob;
-pub use blob::ByteOwner;
+pub use blob::{Blob, ByteOwner};
 pub use numbers::whole_float;
-pub use sample::Sample;
-pub use sample::{KEY, Progress, SampleField};
+pub use sample::{KEY, Progress, Sample, SampleField};
 
 pub use seek_points::{Keeper, SeekPoints};
 pub use selector::FieldSelector;
@@ -49,7 +47,8 @@ pub enum Value {
 }
 
 impl Value {
-    /// Returns the file that a map holds as `bytes`, as Hugging Face stores pictures and sound, or else the value itself.
+    /// Returns the file that a map holds as `bytes`, as Hugging Face stores pictures and sound, or else the value
+    /// itself.
     #[doc(hidden)]
     pub fn content(&self) -> &Self {
         self.get("bytes").unwrap_or(self)

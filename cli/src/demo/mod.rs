@@ -10,12 +10,11 @@ use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
 use tarfeed::{OpenOptions, Sample, ShardWriter};
 
-use crate::bench;
 use crate::pack::literal;
-use crate::seek_points;
 use crate::signals::scratch_folder;
 use crate::source::SourceArguments;
 use crate::terminal::progress_bar;
+use crate::{bench, seek_points};
 
 const SHARDS: u64 = 4;
 const CLASSES: u64 = 10;

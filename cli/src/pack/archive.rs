@@ -12,13 +12,15 @@ use anyhow::{Context, Result, bail, ensure};
 use super::loose_file::{LooseFile, Medium, is_passed_over};
 
 const BLOCK: u64 = 512;
-/// The most bytes from one member to the next header: the padding of an archive that another was joined to, and a long name.
+/// The most bytes from one member to the next header: the padding of an archive that another was joined to, and a long
+/// name.
 const MAX_GAP: u64 = 16 << 10;
 
 /// A folder, or a file with the place of its bytes.
 type Entry = (PathBuf, Option<Range<u64>>);
 
-/// Returns the files in order, and the folders at the top. The folders that hold all pictures, sounds and videos do not count.
+/// Returns the files in order, and the folders at the top. The folders that hold all pictures, sounds and videos do not
+/// count.
 pub(super) fn list(path: &Path) -> Result<(Vec<LooseFile>, Vec<OsString>)> {
     let (file, mut found) = (File::open(path)?, Vec::new());
     let listed = list_part(&file, 0..file.metadata()?.len(), None, &mut found);

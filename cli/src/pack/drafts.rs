@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, ensure};
 use tarfeed::internal::{Claim, ShardSet};
 
-use super::CLASSES_NAME;
+use super::classes::{CLASSES_NAME, ClassList};
 use crate::signals::{scratch_folder, unbroken};
 
 /// The most bytes that S3 copies in one request, less room for what compression may add.
@@ -20,8 +20,7 @@ pub(super) struct Output<'a> {
     pub(super) shards: &'a [PathBuf],
     /// The bytes in the largest shard, before compression.
     pub(super) largest: u64,
-    /// The list of classes, and where it goes.
-    pub(super) classes: Option<(&'a PathBuf, &'a [u8])>,
+    pub(super) classes: Option<&'a ClassList>,
 }
 
 impl Output<'_> {
@@ -46,7 +45,7 @@ impl Output<'_> {
         let _turn = unbroken();
         let mut claim = Claim::new(self.set.clone(), self.overwrites)?;
         let publish = || {
-            if let Some((path, lines)) = self.classes {
+            if let Some(ClassList { path, lines }) = self.classes {
                 let (draft, advice) = (scratch.path().join("classes"), || format!("cannot write {path:?}"));
                 fs::write(&draft, lines).with_context(advice)?;
                 claim.clear()?;
@@ -70,7 +69,7 @@ impl Output<'_> {
         );
         claim.prepare_for_shard()?;
         write(&Vec::from_iter(numbers.iter().filter_map(|&number| claim.target().path_of(number))))?;
-        if let Some((_, lines)) = self.classes {
+        if let Some(ClassList { lines, .. }) = self.classes {
             claim.clear()?;
             self.set.write_beside(CLASSES_NAME, lines)?;
         }

@@ -82,8 +82,8 @@ impl LooseFile {
     }
 }
 
-/// Returns whether a name is that of a dot-file, or of what file managers leave behind. A class may be named like metadata, as
-/// `__background__` is.
+/// Returns whether a name is that of a dot-file, or of what file managers leave behind. A class may be named like
+/// metadata, as `__background__` is.
 pub(super) fn is_passed_over(name: &OsStr) -> bool {
     is_system_file(&Path::new("any").join(name)) || name == "__MACOSX"
 }

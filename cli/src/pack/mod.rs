@@ -1,12 +1,19 @@
 //! `pack`: turns loose files, JSON Lines or other shards into even shards with their indexes.
+//!
+//! - `folder` lists a folder of `loose_file`s and makes samples of them, and `archive` lists a tar file as one.
+//! - `metadata` gives those samples the rows of a table, which `spreadsheet` and `cells` read if it is CSV.
+//! - `keys` makes each key one that reads back, and `classes` has the list of class names.
+//! - `shards` cuts and writes the shards, and `drafts` names them once all are written.
 
 mod archive;
 mod cells;
+mod classes;
 mod drafts;
 mod folder;
 mod keys;
 mod loose_file;
 mod metadata;
+mod shards;
 mod spreadsheet;
 
 use std::ffi::OsString;
@@ -15,20 +22,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use classes::ClassList;
 use drafts::Output;
 use folder::Folder;
 use loose_file::Layout;
 use serde_json::json;
-use tarfeed::internal::{ShardSet, archive_bytes, index_beside, is_named_shard, shown_source, shuffled};
-use tarfeed::{Dataset, Reading, Sample, Shard, ShardWriter, Value};
+use shards::{cut_evenly, write_shards};
+use tarfeed::internal::{ShardSet, archive_bytes, index_beside, shown_source, shuffled};
+use tarfeed::{Dataset, Shard};
 
 use crate::filter::Filter;
 use crate::seek_points;
 use crate::source::{SourceArguments, Storage};
-use crate::terminal::{count, parse_size, progress_bar, size, usage, write_json};
+use crate::terminal::{count, parse_size, size, usage, write_json};
 
 const DEFAULT_NAME: &str = "shard-%06d.tar";
-const CLASSES_NAME: &str = "classes.txt";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -131,38 +139,23 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
         usage(format!("{output:?} names one shard, and {} are needed", shards.len()), "put %06d in it")
     })?;
 
-    let classes_path = paths[0].with_file_name(CLASSES_NAME);
-    let class_lines: Vec<u8> =
-        classes.iter().flat_map(|class| [class.as_encoded_bytes(), b"\n"].concat()).collect();
-    let is_replaced = || {
-        let files = std::path::absolute(&classes_path).and_then(|path| path.with_file_name("").read_dir());
-        let mut files = files.into_iter().flatten().flatten().map(|entry| entry.path());
-        arguments.overwrite
-            && set.check_free().is_err()
-            && files.all(|file| !is_named_shard(&file) || set.has(&file))
-    };
-    if !classes.is_empty()
-        && set
-            .read_beside(CLASSES_NAME, class_lines.len() as u64 + 1)
-            .is_ok_and(|earlier| earlier != class_lines)
-        && !is_replaced()
-    {
-        let cause =
-            format!("{classes_path:?} lists other classes, so the labels of the shards there would disagree");
-        return Err(usage(
-            cause,
-            "give both sources the same class folders, even if empty, or name another output",
-        ));
+    let class_list = ClassList::of(&classes, &paths[0]);
+    if let Some(list) = &class_list {
+        list.check_agrees(&set, arguments.overwrite)?;
     }
-
-    let class_list = (!classes.is_empty()).then_some((&classes_path, &class_lines[..]));
     let largest = shards
         .iter()
         .map(|shard| shard.iter().map(|&it| planned[it as usize].bytes).sum())
         .max()
         .unwrap_or(0);
-    Output { largest, set: &set, overwrites: arguments.overwrite, shards: &paths, classes: class_list }
-        .write(|drafts| write_shards(&data, &planned, &shards, drafts, arguments))?;
+    Output {
+        largest,
+        set: &set,
+        overwrites: arguments.overwrite,
+        shards: &paths,
+        classes: class_list.as_ref(),
+    }
+    .write(|drafts| write_shards(&data, &planned, &shards, drafts, arguments))?;
     let written = SourceArguments { sources: paths.clone(), storage: arguments.storage.clone() };
     let written = written.open_with(|options| options.write_indexes(true))?;
     let points = (!arguments.no_jpeg).then(|| seek_points::add(&written)).transpose()?;
@@ -196,8 +189,8 @@ pub(crate) fn run(arguments: &Arguments, json: bool, out: &mut impl Write) -> Re
     if let Some(points) = points.filter(|points| points.pictures > 0) {
         writeln!(out, "{}", seek_points::describe(points))?;
     }
-    if !classes.is_empty() {
-        writeln!(out, "{} classes are numbered from 0 in the order of {classes_path:?}", classes.len())?;
+    if let Some(ClassList { path, .. }) = class_list {
+        writeln!(out, "{} classes are numbered from 0 in the order of {path:?}", classes.len())?;
     }
     Ok(())
 }
@@ -216,11 +209,11 @@ fn contents(
         }
         _ => None,
     };
-    if let Some(folder) = folder {
-        if let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))? {
-            let name = layout.to_possible_value().map(|value| value.get_name().to_owned());
-            return Ok((folder.contents(layout)?, name));
-        }
+    if let Some(folder) = folder
+        && let Some(layout) = layout.map_or_else(|| folder.guess_layout(), |given| Ok(Some(given)))?
+    {
+        let name = layout.to_possible_value().map(|value| value.get_name().to_owned());
+        return Ok((folder.contents(layout)?, name));
     }
     if let Some(option) = layout.and(Some("--layout")).or(metadata.as_ref().and(Some("--metadata"))) {
         return Err(usage(
@@ -239,71 +232,6 @@ fn contents(
         }
     }
     Ok((Contents { data, planned, classes: Vec::new() }, None))
-}
-
-/// Cuts the order into as few shards as the limits allow, whose counts differ by one at most.
-fn cut_evenly<'a>(order: &'a [u64], planned: &[Planned], arguments: &Arguments) -> Vec<&'a [u64]> {
-    let cut = |shards: usize| {
-        (0..shards).map(move |shard| &order[order.len() * shard / shards..order.len() * (shard + 1) / shards])
-    };
-    let bytes = |shard: &[u64]| {
-        shard.iter().map(|&number| planned[number as usize].bytes).sum::<u64>() + tarfeed::internal::END_BYTES
-    };
-    let by_count = (order.len() as u64).div_ceil(arguments.max_samples.unwrap_or(u64::MAX));
-    let fewest = (by_count.max(bytes(order).div_ceil(arguments.max_bytes)) as usize).min(order.len());
-    // A few huge samples are no reason to make every shard tiny.
-    let mut counts = (fewest..=(2 * fewest).min(order.len())).step_by(fewest.div_ceil(64));
-    let shards = counts
-        .find(|&shards| cut(shards).all(|shard| shard.len() == 1 || bytes(shard) <= arguments.max_bytes));
-    if shards.is_none() {
-        tracing::warn!(
-            "the samples differ so much in size that some even shards are larger than --max-bytes"
-        );
-    }
-    cut(shards.unwrap_or(fewest)).collect()
-}
-
-fn write_shards(
-    data: &Dataset,
-    planned: &[Planned],
-    shards: &[&[u64]],
-    paths: &[PathBuf],
-    Arguments { baseline, storage, .. }: &Arguments,
-) -> Result<()> {
-    let bar = progress_bar("packing", planned.len() as u64);
-    let write = |_: &mut (), shard: usize| {
-        let numbers = shards[shard];
-        let writer = ShardWriter::new(literal(&paths[shard]))?.storage_options(storage.pairs()?)?;
-        let mut writer = writer.overwrite(true).max_bytes(u64::MAX);
-        // In their own order, remote samples are fetched ahead.
-        let is_stretch = numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]);
-        let stretch =
-            || data.slice(numbers[0]..numbers[0] + numbers.len() as u64, 1)?.read(Reading::new().threads(1));
-        let mut stretch = is_stretch.then(stretch).transpose()?;
-        for &number in numbers {
-            tarfeed::internal::check_cancelled()?;
-            let sample = stretch.as_mut().and_then(Iterator::next).unwrap_or_else(|| data.get(number));
-            let sample = sample?.with_key(&planned[number as usize].key);
-            writer.write(&if *baseline { with_baseline_jpegs(sample)? } else { sample })?;
-            bar.inc(1);
-        }
-        writer.finish().map(drop)
-    };
-    // Loose files and finishing a shard both wait for the disk.
-    let threads = (2 * std::thread::available_parallelism().map_or(1, usize::from)).min(32);
-    tarfeed::internal::threads::map(shards.len(), threads, write)?;
-    Ok(())
-}
-
-fn with_baseline_jpegs(mut sample: Sample) -> tarfeed::Result<Sample> {
-    for entry in &mut sample.entries {
-        if let Value::Bytes(bytes) = &mut entry.value
-            && let Some(baseline) = bytes.read(tarfeed::internal::to_baseline)?
-        {
-            *bytes = baseline.into();
-        }
-    }
-    Ok(sample)
 }
 
 /// Returns the pattern that names just this path.

@@ -70,8 +70,8 @@ impl Dataset {
 
     /// Adds to each sample the fields of the one in `other` whose field `on` is its key. `on` is mostly `__key__`.
     ///
-    /// Both sides are fetched ahead, and only what is needed is read. A sample with no match is bad. Keys that repeat are
-    /// refused, and so is a field that is read on both sides and differs.
+    /// Both sides are fetched ahead, and only what is needed is read. A sample with no match is bad. Keys that repeat
+    /// are refused, and so is a field that is read on both sides and differs.
     pub fn join(&self, other: &Self, on: &str) -> Result<Self> {
         self.join_with_progress(other, on, &|_, _| ())
     }

@@ -1,38 +1,37 @@
-//! What the command, the mount and the bindings share with the loader. It is no part of the stable interface.
+//! What the command and the bindings share with the loader. It is no part of the stable interface.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-pub use tarfeed_base::cancel::{cancel_when, check_cancelled};
-pub use tarfeed_base::fork::fork_generation;
-pub use tarfeed_base::sync::Unpoisoned;
-pub use tarfeed_base::threads;
+use crate::order::Permutation;
+use crate::{Dataset, OpenOptions, Shard};
+use tarfeed_base::error::Result;
+use tarfeed_base::random::{Random, RngDomain};
+use tarfeed_base::value::{Blob, SampleField, Value};
 use tarfeed_jpeg::Decoder;
-pub use tarfeed_remote::is_url;
+use tarfeed_media::codec::{self, DecodeField, Format};
+use tarfeed_shards::names;
+use tarfeed_shards::shard::SeekPointFinder;
 
 pub use crate::api::column::ColumnProgress;
 pub use crate::dataset::stages::{Cells, Table};
-use crate::order::Permutation;
 pub use crate::output::{Clip, Frame, PICTURE_FIELDS, Video, VideoDecoder};
-use crate::{Dataset, OpenOptions, Shard};
 pub use tarfeed_base::call_lock::{CallLock, CallLocks};
-use tarfeed_base::error::Result;
+pub use tarfeed_base::cancel::{cancel_when, check_cancelled};
 pub use tarfeed_base::escape::{drives_terminal, escaped};
+pub use tarfeed_base::fork::fork_generation;
 pub use tarfeed_base::home::in_home;
 pub use tarfeed_base::launcher::ranks as launcher_ranks;
-use tarfeed_base::random::{Random, RngDomain};
 pub use tarfeed_base::room::{Room, copy_of, with_capacity};
-pub use tarfeed_base::threads::for_disk as threads_for_disk;
-use tarfeed_base::value::{Blob, SampleField, Value};
+pub use tarfeed_base::sync::Unpoisoned;
+pub use tarfeed_base::threads;
 pub use tarfeed_jpeg::to_baseline;
 pub use tarfeed_media::codec::is_sound;
-use tarfeed_media::codec::{self, DecodeField, Format};
 pub use tarfeed_media::helper::Helper;
+pub use tarfeed_remote::is_url;
 pub use tarfeed_shards::cache_folder::cache_root;
 pub use tarfeed_shards::index::path_beside as index_beside;
 pub use tarfeed_shards::io::private::create_folder as create_private_folder;
-use tarfeed_shards::names;
-use tarfeed_shards::shard::SeekPointFinder;
 pub use tarfeed_shards::shard::{Archive, Catalog, Member, SeekPointTotals};
 pub use tarfeed_shards::source::{Counted, is_named_shard, shown as shown_source};
 pub use tarfeed_shards::writer::{Claim, END_BYTES, ShardSet, archive_bytes};

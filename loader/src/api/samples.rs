@@ -10,8 +10,7 @@ use crate::executor::Pool;
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::threads;
-use tarfeed_base::value::FieldSelector;
-use tarfeed_base::value::Sample;
+use tarfeed_base::value::{FieldSelector, Sample};
 
 /// The settings of [`Dataset::read`].
 #[derive(Clone)]

@@ -42,6 +42,7 @@ pub fn mix(weighted: impl IntoIterator<Item = (Dataset, f64)>, seed: u64) -> Res
 }
 
 impl Dataset {
+    /// Makes a dataset, and works out what follows from its inputs. `name` and `settings` are those of its [`Graph`].
     pub(super) fn new(
         name: &'static str,
         settings: impl Into<Vec<(&'static str, String)>>,
@@ -90,33 +91,42 @@ impl Dataset {
         len: u64,
         row: impl Fn(u64) -> Result<Sample> + Send + Sync + 'static,
     ) -> Self {
-        let chain = StageChain {
-            origin: Origin::Rows(len, Arc::new(Function { locks, call: row })),
-            stages: Vec::new(),
-        };
-        Self::new("from_rows", [("rows", len.to_string())], Node::Source, Some(len), vec![chain])
+        let origin = Origin::Rows(len, Arc::new(Function { locks, call: row }));
+        Self::of_source("from_rows", [("rows", len.to_string())], origin.into())
     }
 
     /// Makes an indexed dataset of a table. Only the columns that are needed are looked at.
     #[doc(hidden)]
     pub fn from_table(table: Table) -> Self {
-        let (len, chain) =
-            (table.rows, StageChain { origin: Origin::Table(Arc::new(table)), stages: Vec::new() });
-        Self::new("from_rows", [("rows", len.to_string())], Node::Source, Some(len), vec![chain])
+        Self::of_source(
+            "from_rows",
+            [("rows", table.rows.to_string())],
+            Origin::Table(Arc::new(table)).into(),
+        )
     }
 
     pub(crate) fn of_shards(shards: Shards) -> Self {
-        let (len, settings) = (
-            shards.sample_count(),
-            [("shards", shards.list.len().to_string()), ("samples", shards.sample_count().to_string())],
-        );
-        let chain = StageChain { origin: Origin::Shards(Arc::new(shards)), stages: Vec::new() };
-        Self::new("open", settings, Node::Source, Some(len), vec![chain])
+        let settings =
+            [("shards", shards.list.len().to_string()), ("samples", shards.sample_count().to_string())];
+        Self::of_source("open", settings, Origin::Shards(Arc::new(shards)).into())
+    }
+
+    /// Returns all samples of one chain's origin, through that chain's stages.
+    pub(crate) fn of_chain(chain: &StageChain) -> Self {
+        Self::of_source("open", [], chain.clone())
+    }
+
+    fn of_source(
+        name: &'static str,
+        settings: impl Into<Vec<(&'static str, String)>>,
+        chain: StageChain,
+    ) -> Self {
+        Self::new(name, settings, Node::Source, Some(chain.origin.len()), vec![chain])
     }
 
     pub(crate) fn of_streams(streams: Streams) -> Self {
         let settings = [("shards", streams.names().len().to_string())];
-        Self::new("stream", settings, Node::Streams(Arc::new(streams)), None, vec![held(None)])
+        Self::new("stream", settings, Node::Streams(Arc::new(streams)), None, vec![Origin::Stream.into()])
     }
 
     fn combined(
@@ -250,13 +260,8 @@ impl Dataset {
     /// Keeps samples in memory once they have been made. A stream is kept only after a whole pass.
     pub fn cache(&self) -> Self {
         if self.len().is_none() {
-            return Self::new(
-                "cache",
-                [],
-                Node::Cache(self.clone(), Arc::default()),
-                None,
-                vec![held(Some(Stage::Copy))],
-            );
+            let chain = StageChain { origin: Origin::Stream, stages: vec![Stage::Copy] };
+            return Self::new("cache", [], Node::Cache(self.clone(), Arc::default()), None, vec![chain]);
         }
         self.staged("cache", [], |origin| Stage::Cache(Arc::new(SampleCache::new(origin.len()))))
     }
@@ -275,7 +280,7 @@ impl Dataset {
     ) -> Self {
         let settings = [("fn", type_name_of_val(&keep).into())];
         let node = Node::Select(self.clone(), Arc::new(Function { locks, call: keep }));
-        Self::new("select", settings, node, None, vec![held(None)])
+        Self::new("select", settings, node, None, vec![Origin::Stream.into()])
     }
 
     /// Shuffles within a buffer of this many samples, anew for each epoch of a loader. This makes a stream.
@@ -286,8 +291,4 @@ impl Dataset {
         let settings = [("buffer", buffer.to_string()), ("seed", seed.to_string())];
         self.thinned("shuffle", settings, Node::Shuffle { input: self.clone(), buffer, seed })
     }
-}
-
-fn held(stage: Option<Stage>) -> StageChain {
-    StageChain { origin: Origin::Stream, stages: stage.into_iter().collect() }
 }

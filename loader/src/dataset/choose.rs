@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use super::bit_set::BitSet;
-use super::{BernoulliFilter, Dataset, Node, Picked, Stride};
+use super::{BernoulliFilter, Dataset, Node, Picked, Stride, no_such_sample};
 use crate::order::Permutation;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::random::{Random, RngDomain};
@@ -66,8 +66,8 @@ impl Dataset {
     /// Keeps the samples with these numbers, in this order. A number may come more than once.
     pub fn take(&self, numbers: impl IntoIterator<Item = u64>) -> Result<Self> {
         let (len, numbers) = (self.indexed_len("give samples by their numbers")?, Vec::from_iter(numbers));
-        if let Some(number) = numbers.iter().find(|&&number| number >= len) {
-            return Err(Error::usage(format!("there is no sample {number} among {len}"), "count from 0"));
+        if let Some(&number) = numbers.iter().find(|&&number| number >= len) {
+            return Err(no_such_sample(number, len));
         }
         let settings = [("samples", numbers.len().to_string())];
         self.thinned("take", settings, Node::Picked(self.clone(), Picked::List(numbers)))

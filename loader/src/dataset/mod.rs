@@ -2,6 +2,12 @@
 //!
 //! A dataset only says where each sample is and what is to be done to it. Slicing, mixing and shuffling
 //! move those [`Item`]s about; nothing is read or decoded until a consumer wants a sample.
+//!
+//! - `build`, `choose` and `nest` make datasets, and `graph` and `identity` describe them.
+//! - `indexed` finds the item behind a number, with `bit_set` for subsets, and `keys` finds the number of a key.
+//! - `parts`, `mix` and `mix_order` combine several datasets.
+//! - `item_iter` makes one pass, and `parallel_map` has `workers` make its samples.
+//! - `stages` turns items into samples.
 
 mod bit_set;
 mod build;
@@ -86,8 +92,9 @@ enum Node {
     Mix(Mix),
     /// Rows of the input's documents, with a hash of which document is where.
     Packed(Dataset, u64),
-    /// Some samples of an indexed dataset. The variants below read streams, or make one.
+    /// Some samples of an indexed dataset.
     Picked(Dataset, Picked),
+    // Each of the rest is a stream.
     Slice(Dataset, Stride),
     Subsample(Dataset, BernoulliFilter),
     Select(Dataset, Arc<Predicate>),
@@ -196,7 +203,7 @@ impl Dataset {
         self.check_limits()?;
         let len = self.indexed_len("give a sample by its number")?;
         if number >= len {
-            return Err(Error::usage(format!("there is no sample {number} among {len}"), "count from 0"));
+            return Err(no_such_sample(number, len));
         }
         if epoch.is_none() && self.0.leaves_samples_out {
             return Err(Error::usage(
@@ -310,6 +317,10 @@ impl Dataset {
     ) -> Arc<Pipeline> {
         Arc::new(Pipeline::new(&self.0.chains, wanted, is_for_specs, turn))
     }
+}
+
+fn no_such_sample(number: u64, len: u64) -> Error {
+    Error::usage(format!("there is no sample {number} among {len}"), "count from 0")
 }
 
 impl std::fmt::Debug for Dataset {

@@ -33,8 +33,8 @@ impl Dataset {
         self.staged("join", [("on", format!("{on:?}"))], |_| Stage::Join(join.clone())).checked()
     }
 
-    /// Looks up every stored key. It refuses keys that two samples have, and a join in which none is found. Where a `map`
-    /// may give other keys first, that is left until a sample is read.
+    /// Looks up every stored key. It refuses keys that two samples have, and a join in which none is found. Where a
+    /// `map` may give other keys first, that is left until a sample is read.
     fn check_keys(&self, join: &mut Join) -> Result<()> {
         let partners = join.other.len().unwrap_or(0) as usize;
         // Each partner has a hash of the place of the sample that has found it, which is never 0.
@@ -107,13 +107,8 @@ impl Dataset {
     pub(crate) fn of_packed(packed: Packed) -> Result<Self> {
         let (len, settings) = (packed.rows.len(), packed.settings());
         let node = Node::Packed(packed.documents.clone(), packed.rows.hash);
-        let chain = StageChain { origin: Origin::Packed(Arc::new(packed)), stages: Vec::new() };
+        let chain = Origin::Packed(Arc::new(packed)).into();
         Self::new("pack_sequences", settings, node, Some(len), vec![chain]).checked()
-    }
-
-    /// Returns all samples of one chain's origin, through that chain's stages.
-    pub(crate) fn of_chain(chain: &StageChain) -> Self {
-        Self::new("open", [], Node::Source, Some(chain.origin.len()), vec![chain.clone()])
     }
 }
 

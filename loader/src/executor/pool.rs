@@ -7,10 +7,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
-use tarfeed_base::call_lock;
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::error::Result;
-use tarfeed_base::threads;
+use tarfeed_base::{call_lock, threads};
 
 use super::stats::Clocks;
 use crate::dataset::{Work, Workers};

@@ -138,8 +138,8 @@ impl LengthBuckets {
         Ok(Self { members: members.into(), lengths: lengths.into(), budget })
     }
 
-    /// Returns the count of each bucket and of its batches' samples. A bucket takes shorter samples until its last batch
-    /// is full.
+    /// Returns the count of each bucket and of its batches' samples. A bucket takes shorter samples until its last
+    /// batch is full.
     fn cut(&self, batch_size: usize) -> Vec<(usize, usize)> {
         let (mut buckets, mut rest) = (Vec::new(), &self.lengths[..]);
         while let Some(&longest) = rest.first() {
@@ -271,8 +271,8 @@ impl Batches {
         self.members[member].into()
     }
 
-    /// Returns the members that may stand in for one of a bucket. Where it has too few good ones, any picture can be cut
-    /// to its size, and any shorter sample fits its budget. The last bucket has only longer ones to turn to.
+    /// Returns the members that may stand in for one of a bucket. Where it has too few good ones, any picture can be
+    /// cut to its size, and any shorter sample fits its budget. The last bucket has only longer ones to turn to.
     pub(crate) fn stand_ins(&self, bucket: usize, looks_further: bool) -> Range<usize> {
         let own = self.buckets[bucket].members.clone();
         match (looks_further, self.are_by_length) {

@@ -17,8 +17,8 @@ const FLOAT: usize = size_of::<f32>();
 
 /// Sound as `f32` `[batch, time]`, or `[batch, channels, time]` for several channels, padded with zeros.
 ///
-/// A further output `<name>_length` has an `i64` a sample: its time before padding. WAV, FLAC, MP3, Vorbis, Opus and AAC are
-/// told from their content.
+/// A further output `<name>_length` has an `i64` a sample: its time before padding. WAV, FLAC, MP3, Vorbis, Opus and
+/// AAC are told from their content.
 ///
 /// ```
 /// let audio = tarfeed::Audio::new(16_000).seconds(10.0).crop(tarfeed::Start::Random);
@@ -34,8 +34,8 @@ pub struct Audio {
 }
 
 impl Audio {
-    /// Makes the spec of one channel at this rate, from the field `flac`, `mp3`, `wav`, `ogg`, `opus` or `m4a`. Each sound is
-    /// whole, and is padded to its batch's longest.
+    /// Makes the spec of one channel at this rate, from the field `flac`, `mp3`, `wav`, `ogg`, `opus` or `m4a`. Each
+    /// sound is whole, and is padded to its batch's longest.
     pub fn new(rate: u32) -> Self {
         let source = FieldSelector::new("flac;mp3;wav;ogg;opus;m4a");
         Self { source, rate, seconds: None, crop: Start::default(), channels: 1 }

@@ -11,7 +11,8 @@ use tarfeed_media::audio::{seconds_in_head, seconds_of};
 
 /// The seconds of a sound or a video, as `f32` `[batch]`.
 ///
-/// It goes by the header, and a [`column`](crate::Dataset::column) reads only the start of most WAV, FLAC and MP3 files.
+/// It goes by the header, and a [`column`](crate::Dataset::column) reads only the start of most WAV, FLAC and MP3
+/// files.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Duration {

@@ -53,8 +53,8 @@ impl Image {
         }
     }
 
-    /// As [`Image::new`], with the size of each batch's bucket in [`AspectBuckets`](crate::AspectBuckets). The ratio of a
-    /// random crop then counts from that of the bucket.
+    /// As [`Image::new`], with the size of each batch's bucket in [`AspectBuckets`](crate::AspectBuckets). The ratio of
+    /// a random crop then counts from that of the bucket.
     pub fn bucket() -> Self {
         Self { follows_bucket: true, ..Self::new(ANY_BUCKET) }
     }
@@ -133,11 +133,11 @@ impl Image {
         Self { views: Some(views), ..self }
     }
 
-    /// Takes several pictures of each sample, into a dimension of this size before the image's own. It is padded with zeros,
-    /// and a further output `<name>_count` has an `i64` a sample. A sample with more pictures is bad.
+    /// Takes several pictures of each sample, into a dimension of this size before the image's own. It is padded with
+    /// zeros, and a further output `<name>_count` has an `i64` a sample. A sample with more pictures is bad.
     ///
-    /// The source may then be a pattern such as `*.jpg`, whose fields are taken in natural order. A field may hold a list
-    /// of pictures, or an array `[frames, height, width, channels]`. The frames of an array share one draw.
+    /// The source may then be a pattern such as `*.jpg`, whose fields are taken in natural order. A field may hold a
+    /// list of pictures, or an array `[frames, height, width, channels]`. The frames of an array share one draw.
     pub fn most(self, most: usize) -> Self {
         Self { most: Some(most), ..self }
     }

@@ -1,6 +1,11 @@
 //! What a batch holds: the specs, each of which turns one field of every sample into an output.
 //!
 //! A new spec is a file here that implements [`Spec`] and [`Output`], and a line in the list below.
+//!
+//! - `spec` has those traits, and `schema` combines a loader's outputs into the arrays of a `batch`.
+//! - `scalars`, `arrays`, `shape`, `boxes`, `image`, `video`, `audio` and `duration` are the specs.
+//! - `inside`, `start`, `image_output` and `several` are what some of them share.
+//! - `memory` is where batches are written, and `pools` has a loader's share of it.
 
 mod arrays;
 #[cfg(feature = "audio")]

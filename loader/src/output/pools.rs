@@ -18,8 +18,8 @@ pub(crate) struct Pools {
 }
 
 impl Pools {
-    /// Returns the pools of each bucket's schema. They all share buffers that fit the largest, so that memory does not grow
-    /// with the number of buckets.
+    /// Returns the pools of each bucket's schema. They all share buffers that fit the largest, so that memory does not
+    /// grow with the number of buckets.
     pub(crate) fn for_buckets(
         schemas: &[Arc<BatchSchema>],
         memory: &dyn BatchMemory,

@@ -10,9 +10,8 @@ use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::value::FieldSelector;
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{Blob, Progress, SampleField, Value, whole_float};
+use tarfeed_base::value::{Blob, FieldSelector, Progress, SampleField, Value, whole_float};
 use tarfeed_media::codec::{DecodeField, Format, text};
 
 macro_rules! specs_with_paths {
@@ -46,9 +45,6 @@ specs_with_paths!(
     Json
 );
 
-const WHOLE_NUMBER: &str = "a whole number of 64 bits";
-const NUMBER: &str = "a number that fits float32";
-
 /// Returns the number in an array of one element, or else the value itself.
 fn unboxed(value: &Value) -> Cow<'_, Value> {
     let only = match value {
@@ -70,35 +66,6 @@ fn whole_number(value: &Value) -> Option<i64> {
     }
 }
 
-impl Spec for Int {
-    fn is_small(&self) -> bool {
-        true
-    }
-
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
-
-    fn check(&self) -> Result<()> {
-        self.inside.check_default(WHOLE_NUMBER, |default| whole_number(default).is_some())
-    }
-
-    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
-        (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, DType::I64, Vec::new())])
-    }
-}
-
-impl Output for Int {
-    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
-        row.array(0).copy_from_slice(self.inside.take(field, WHOLE_NUMBER, whole_number)?.as_bytes());
-        Ok(None)
-    }
-}
-
 fn number(value: &Value) -> Option<f32> {
     let wide: f64 = match *unboxed(value) {
         Value::Bool(flag) => flag.into(),
@@ -111,34 +78,42 @@ fn number(value: &Value) -> Option<f32> {
     Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite())
 }
 
-impl Spec for Float {
-    fn is_small(&self) -> bool {
-        true
-    }
+/// Makes a spec give one number for each sample. `$convert` gives `None` for a value that is not `$wanted`.
+macro_rules! number_spec {
+    ($name:ident, $dtype:expr, $wanted:literal, $convert:ident) => {
+        impl Spec for $name {
+            fn is_small(&self) -> bool {
+                true
+            }
 
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
+            fn selector(&self) -> &FieldSelector {
+                &self.inside.source
+            }
 
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+            fn default(&self) -> Option<&Value> {
+                self.inside.default.as_ref()
+            }
 
-    fn check(&self) -> Result<()> {
-        self.inside.check_default(NUMBER, |default| number(default).is_some())
-    }
+            fn check(&self) -> Result<()> {
+                self.inside.check_default($wanted, |default| $convert(default).is_some())
+            }
 
-    fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
-        (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, DType::F32, Vec::new())])
-    }
+            fn bind(&self, binding: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
+                (Box::new(self.clone()), vec![ArrayLayout::new(binding.name, $dtype, Vec::new())])
+            }
+        }
+
+        impl Output for $name {
+            fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
+                row.array(0).copy_from_slice(self.inside.take(field, $wanted, $convert)?.as_bytes());
+                Ok(None)
+            }
+        }
+    };
 }
 
-impl Output for Float {
-    fn write(&self, field: &SampleField, row: &mut RowWriter) -> Result<Option<Ragged>> {
-        row.array(0).copy_from_slice(self.inside.take(field, NUMBER, number)?.as_bytes());
-        Ok(None)
-    }
-}
+number_spec!(Int, DType::I64, "a whole number of 64 bits", whole_number);
+number_spec!(Float, DType::F32, "a number that fits float32", number);
 
 impl Text {
     fn take(&self, entry: &SampleField) -> Result<Value> {
@@ -209,7 +184,7 @@ impl Bytes {
 
     fn take(&self, entry: &SampleField) -> Result<Blob> {
         match (stored_bytes(entry), self.inside.find(&entry.value)?) {
-            // Reading checks that the shard still holds it, while the error can be the step's.
+            // Reading it now finds a changed shard while the error can still fail this step.
             (Some(bytes), _) | (None, Value::Bytes(bytes)) => bytes.read(|_| bytes.clone()),
             (None, Value::Text(text)) => Ok(text.as_bytes().to_vec().into()),
             (None, other) => Err(Error::bad_sample(

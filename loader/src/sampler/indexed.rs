@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Sampler;
 use super::state::{Fingerprint, Saved};
-use super::{BatchPlan, BatchSampler, Row};
+use super::{BatchPlan, BatchSampler, Row, Sampler};
 use crate::dataset::stages::{Item, Pipeline, ReadAhead};
 use crate::dataset::{Dataset, MixOrder, Pick, Workers};
 use crate::order::{Cursor, Lookup, Order, Schedule, Shuffle, Step, substitute};

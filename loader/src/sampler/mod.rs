@@ -1,6 +1,7 @@
 //! Decides which samples make each step of a run, for an indexed dataset, for buckets and for a stream.
 //!
-//! A [`Sampler`] does the arithmetic on the caller's thread, and its [`BatchSampler`] finds the rows on the prefetcher's.
+//! A [`Sampler`] does the arithmetic on the caller's thread, and its [`BatchSampler`] finds the rows on the
+//! prefetcher's.
 
 mod batch_plan;
 mod bucketed;

@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{BatchPlan, BatchSampler, Row};
-use super::{Sampler, Streamed};
+use super::{BatchPlan, BatchSampler, Row, Sampler, Streamed};
 use crate::dataset::stages::{Item, Pipeline, ReadAhead};
 use crate::dataset::{EpochContext, ItemIter};
 use crate::order::{Cursor, Step, Tail};

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::BatchSampler;
-use super::Sampler;
 use super::state::{Fingerprint, Saved, StreamLayout};
 use super::stream_batches::{SUBSTITUTE_REACH, StreamBatchSampler};
+use super::{BatchSampler, Sampler};
 use crate::dataset::stages::Pipeline;
 use crate::dataset::{Dataset, EpochContext, Share, Workers};
 use crate::order::{Cursor, ENDLESS, Schedule, Shuffle, Step};

@@ -148,8 +148,9 @@ impl Packets {
         }
     }
 
-    /// Returns after how many packets the decoder starts anew, in a window and in the whole alike. That is for codecs which
-    /// never forget: AAC fills some bands from a generator of noise, and Opus's speech mode feeds its rounding back.
+    /// Returns after how many packets the decoder starts anew, in a window and in the whole alike. That is for codecs
+    /// which never forget: AAC fills some bands from a generator of noise, and Opus's speech mode feeds its rounding
+    /// back.
     fn run_len(&self) -> Option<usize> {
         match self.codec.codec {
             CODEC_ID_AAC => Some(AAC_RUN),

@@ -1,7 +1,7 @@
 //! Changes the rate of a window, to the very values that it has when the whole sound is resampled.
 //!
-//! A block is transformed, its spectrum is faded out below half of the lower rate, and it is transformed back at the other
-//! length. Its margins are dropped, since they wrap round. Blocks lie on a grid from the sound's start.
+//! A block is transformed, its spectrum is faded out below half of the lower rate, and it is transformed back at the
+//! other length. Its margins are dropped, since they wrap round. Blocks lie on a grid from the sound's start.
 
 use std::cell::RefCell;
 use std::ops::Range;

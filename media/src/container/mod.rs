@@ -2,6 +2,9 @@
 //!
 //! Demuxers pass over much of this. They end quietly where a file is cut, and leave an encoder's delay in.
 
+// Video needs only the length of a whole file. The rest of an outline is for sound.
+#![cfg_attr(not(feature = "audio"), allow(dead_code))]
+
 mod avi;
 mod matroska;
 mod mp4;
@@ -20,43 +23,42 @@ const TEXT_BYTES: usize = 64;
 
 /// A format that may hold several tracks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Kind {
+pub(crate) enum Kind {
     Mp4,
     Matroska,
     Avi,
 }
 
 /// What a file says of itself, apart from its packets.
-pub struct Outline {
+pub(crate) struct Outline {
     /// Its format.
-    pub kind: Kind,
+    pub(crate) kind: Kind,
     /// Its length in bytes, without anything that was appended.
-    pub len: usize,
+    pub(crate) len: usize,
     /// The number of its first track of video.
-    pub video: Option<u64>,
+    pub(crate) video: Option<u64>,
     /// Its duration, unless it was written as a stream.
-    pub seconds: Option<f64>,
+    pub(crate) seconds: Option<f64>,
     /// The number of each track, and what is to be played of it.
-    pub tracks: Vec<(u64, Trim)>,
+    pub(crate) tracks: Vec<(u64, Trim)>,
     /// The boxes or elements that have nothing to do with its sound.
-    pub extras: Vec<Range<usize>>,
+    pub(crate) extras: Vec<Range<usize>>,
 }
 
 /// The part of a track that is to be played, in seconds.
 #[derive(Clone, Copy, Default)]
-pub struct Trim {
+pub(crate) struct Trim {
     /// What is dropped at the start, if the file says.
-    pub delay: Option<f64>,
+    pub(crate) delay: Option<f64>,
     /// What is dropped at the end.
-    pub padding: f64,
+    pub(crate) padding: f64,
     /// What is left, and the unit to which that was rounded.
-    pub length: Option<(f64, f64)>,
+    pub(crate) length: Option<(f64, f64)>,
 }
 
 impl Outline {
     /// Reads the outline, or returns `None` for another format. A file that is empty, cut or text is a bad sample.
-    pub fn read(data: &[u8]) -> Result<Option<Self>> {
+    pub(crate) fn read(data: &[u8]) -> Result<Option<Self>> {
         let blank = |kind| Self {
             kind,
             len: data.len(),

@@ -112,8 +112,8 @@ fn pause(edits: &[u8]) -> Option<u64> {
     edits.get(8..8 + 2 * size).filter(|edit| edit[size] >= 0x80).map(|edit| big_endian(&edit[..size]))
 }
 
-/// Returns where the first edit that is no pause starts, in the track's ticks. If it is the last edit too, it comes with
-/// its length in the movie's ticks.
+/// Returns where the first edit that is no pause starts, in the track's ticks. If it is the last edit too, it comes
+/// with its length in the movie's ticks.
 fn first_edit(list: &[u8]) -> Option<(u64, Option<u64>)> {
     let size = time_size(list);
     let mut edits = list.get(8..)?.chunks_exact(2 * size + 4).filter(|edit| edit[size] < 0x80);

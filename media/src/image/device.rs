@@ -8,9 +8,8 @@ use tarfeed_jpeg::{Format, Rect, Route};
 pub use super::canvas::IntegerOp;
 use super::exif::Orientation;
 use super::picture::{Picture, learn_seek_points};
-use super::resize;
 pub use super::resize::Resampling;
-use super::{Header, Interpolation, Mode, PicturePlan, Renderer, Transform};
+use super::{Header, Interpolation, Mode, PicturePlan, Renderer, Transform, resize};
 
 /// The most pixels that a device decodes of one picture. The CPU takes larger crops in strips.
 const MAX_PIXELS: usize = 16 << 20;
@@ -47,8 +46,8 @@ pub struct DeviceImage {
 }
 
 impl Renderer {
-    /// Offers `take` a picture for a device to make these images of, if a device can. Returns what it gives, and whether
-    /// decoding will begin at seek points that were known.
+    /// Offers `take` a picture for a device to make these images of, if a device can. Returns what it gives, and
+    /// whether decoding will begin at seek points that were known.
     pub fn offer<'a, T>(
         &mut self,
         header: &Header,

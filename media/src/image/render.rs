@@ -119,8 +119,8 @@ impl Renderer {
 }
 
 impl Decoded<'_> {
-    /// Does all that a plan says but its erasing, and fills `image`: with interleaved bytes, unless there is a conversion.
-    /// For a picture of 16 bits it returns the finished floats instead, since `image` may only hold bytes.
+    /// Does all that a plan says but its erasing, and fills `image`: with interleaved bytes, unless there is a
+    /// conversion. For a picture of 16 bits it returns the finished floats instead, since `image` may only hold bytes.
     pub fn render(
         &mut self,
         plan: &PicturePlan,

@@ -76,7 +76,8 @@ impl Setup {
         given.chain(anonymous).filter_map(|(name, value)| Some((name.parse().ok()?, value)))
     }
 
-    /// Refuses an option that would have no effect. One whose name says which provider it is for may be meant for other shards.
+    /// Refuses an option that would have no effect. One whose name says which provider it is for may be meant for other
+    /// shards.
     fn check_options<K: FromStr>(&self, provider: &str, also_known: &[&str]) -> Result<()> {
         let is_addressed =
             |name: &str| ["aws_", "google_", "azure_"].iter().any(|prefix| name.starts_with(prefix));

@@ -23,9 +23,8 @@ use format::MAGIC as INDEX_MAGIC;
 use format::{Contents, MemberRecord, SampleRecord};
 pub(crate) use remote::{object_beside, upload_beside};
 use seek::SeekSections;
-pub(crate) use store::IndexOrigin;
 pub use store::path_beside;
-pub(crate) use store::{INDEX_SUFFIX, Store, write_beside};
+pub(crate) use store::{INDEX_SUFFIX, IndexOrigin, Store, write_beside};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern};
 
-use crate::braces;
-use crate::names;
+use crate::{braces, names};
 use tarfeed_base::call_lock::CallLocks;
 use tarfeed_base::error::{Error, Result};
 

@@ -32,7 +32,8 @@ impl Default for ColumnCache {
 }
 
 impl ColumnCache {
-    /// Returns the file for the column that `recipe` describes, or `None` if the shard's samples may be others next time.
+    /// Returns the file for the column that `recipe` describes, or `None` if the shard's samples may be others next
+    /// time.
     pub fn file(&self, shards: &Shards, number: usize, recipe: &str) -> Result<Option<ColumnFile<'_>>> {
         let shard = shards.shard(number)?;
         let name = match &shard.stored_at {
@@ -55,11 +56,6 @@ impl ColumnCache {
 }
 
 impl ColumnFile<'_> {
-    /// Returns whether it has been made.
-    pub fn exists(&self) -> bool {
-        self.path.exists()
-    }
-
     /// Returns what was saved. A file that a crash has damaged is deleted.
     pub fn load(&self) -> Option<Vec<u8>> {
         let (file, metadata) = io::open_regular(&self.path).ok()?;

@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use super::ProgressFn;
 use super::cache::Cache;
-use super::{ShardLocation, changed, open_file};
+use super::{ProgressFn, ShardLocation, changed, open_file};
 use crate::compression::{Compression, Decompressor};
 use crate::index::FileVersion;
 use tarfeed_base::error::Result;

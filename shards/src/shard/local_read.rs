@@ -22,8 +22,8 @@ pub enum FileKind {
     Learned,
 }
 
-/// A range of a shard, or of a file about it, that some samples need. If it has not been fetched ahead, it is read on first
-/// use.
+/// A range of a shard, or of a file about it, that some samples need. If it has not been fetched ahead, it is read on
+/// first use.
 pub struct LocalRead {
     /// The list that its shard is in.
     pub shards: Arc<Shards>,
@@ -64,8 +64,8 @@ impl LocalRead {
         (self.shard, self.kind) == (other.shard, other.kind) && Arc::ptr_eq(&self.shards, &other.shards)
     }
 
-    /// Joins the last read of the same file if that is near, or else is added. Those of shards, of seek points
-    /// and of joined shards take turns.
+    /// Extends a near read of the same file, or else is added. It looks at the last few, since the reads of shards,
+    /// of seek points and of joined shards alternate.
     pub(super) fn add_to(self, reads: &mut Vec<Self>) {
         let takes_it = |last: &mut Self| {
             last.is_in_file_of(&self) && Coalescing::LOCAL.join(&mut last.range, &self.range)

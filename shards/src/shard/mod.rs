@@ -1,4 +1,12 @@
 //! One indexed file of samples, and a list of them.
+//!
+//! - `opener` makes a [`Shard`], `parallel_open` makes many, and `identity` tells whether one has been replaced.
+//! - `list` lays shards end to end, each in a `slot`, and `index_budget` decides whose indexes stay in memory.
+//! - `byte_source` reads a range, `local_read` and `remote` do so ahead of need, and `shard_bytes` checks the result.
+//! - `cache` holds the copies that `compressed` unpacks, and the remote members that `member_cache` keeps.
+//! - `seek_points` adds those to an index, `learned` keeps the ones that decoding finds, and `sidecars` reads either.
+//! - `column_cache` keeps what has been worked out for each sample.
+//! - `catalog`, `archive` and `range_lru` serve the mount.
 
 mod archive;
 mod byte_source;
@@ -39,8 +47,7 @@ use identity::FileIdentity;
 pub use list::{Place, Shards};
 pub use local_read::{FileKind, LocalRead};
 pub use opener::Opener;
-pub use parallel_open::OpenProgress;
-pub use parallel_open::open_all;
+pub use parallel_open::{OpenProgress, open_all};
 pub use remote::{RangeRequest, Remote};
 pub use seek_points::{SeekPointFinder, SeekPointTotals, add_seek_points};
 pub use shard_bytes::ShardBytes;

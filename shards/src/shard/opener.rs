@@ -10,11 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 use tarfeed_remote::Object;
 
-use super::ProgressFn;
 use super::byte_source::ByteSource;
 use super::cache::Cache;
 use super::member_cache::MemberCache;
-use super::{Compressed, FileIdentity, Remote, Shard, ShardLocation, open_file};
+use super::{Compressed, FileIdentity, ProgressFn, Remote, Shard, ShardLocation, open_file};
 use crate::compression::Compression;
 use crate::index::{self, FileVersion, Index, IndexOrigin, Scan, Store};
 use crate::lines;

@@ -41,7 +41,7 @@ pub struct ShardSlot {
     /// The pass over the list in which it was last opened.
     opened_in_pass: AtomicU64,
     was_asked: AtomicBool,
-    /// The last pass that has downloaded it, above a byte that counts how often.
+    /// The last pass that has downloaded it, shifted left by 8 bits. The low byte counts that pass's downloads.
     downloads: AtomicU64,
     /// The last failure to open it, with its time. The lock is held while it is being opened.
     failure: PerProcess<Mutex<Option<(Instant, Error)>>>,
@@ -106,7 +106,7 @@ impl ShardSlot {
         self.evictable.store(None);
     }
 
-    /// Returns true for one caller in all.
+    /// Returns true the first time that it is called, so that a list adds each shard to its total once.
     pub(super) fn is_first_to_ask(&self) -> bool {
         !self.was_asked.swap(true, Relaxed)
     }

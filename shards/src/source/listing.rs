@@ -10,9 +10,8 @@ use tarfeed_remote::Object;
 use super::{Location, manifest};
 use crate::compression::Compression;
 use crate::index::INDEX_SUFFIX;
-use crate::lines;
-use crate::names;
 use crate::tar::PARQUET_REMEDY;
+use crate::{lines, names};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];

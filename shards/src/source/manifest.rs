@@ -13,9 +13,7 @@ use tarfeed_remote::{Storage, is_url};
 
 use super::listing::has_suffix;
 use super::{Download, Listed, Location, PIPE};
-use crate::braces;
-use crate::io;
-use crate::lines;
+use crate::{braces, io, lines};
 use tarfeed_base::error::{Error, ErrorKind, Result};
 use tarfeed_base::text;
 

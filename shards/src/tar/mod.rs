@@ -16,11 +16,9 @@ use std::io::Read;
 use std::ops::Range;
 
 pub(crate) use extent::{Extent, LongName};
-pub(crate) use header::{BLOCK, Block};
+pub(crate) use header::{BLOCK, Block, SIGNATURE_BITS, begins_with_header, signature, signature_of_line};
 use header::{Header, Overrides, until_nul};
-pub(crate) use header::{SIGNATURE_BITS, begins_with_header, signature, signature_of_line};
-pub(crate) use input::InOrder;
-pub(crate) use input::{Input, Window};
+pub(crate) use input::{InOrder, Input, Window};
 pub(crate) use padding::MAX_USUAL_ZEROS;
 use padding::{MAX_ZEROS, Padding, Zeros};
 pub(crate) use sniff::{PARQUET_REMEDY, SNIFFED_BYTES, compression_of};
@@ -41,7 +39,7 @@ pub(crate) struct Stored {
     pub(crate) extent: Extent,
     pub(crate) sparse: Option<Box<Sparse>>,
     /// The time of the last change, in nanoseconds since 1970. A line has none.
-    pub modified: Option<i64>,
+    pub(crate) modified: Option<i64>,
 }
 
 /// What a member is: a file, or a link with its target.

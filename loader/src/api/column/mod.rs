@@ -17,16 +17,17 @@ use tarfeed_base::error::Result;
 use tarfeed_base::value::array::{Array, DType};
 
 impl Dataset {
-    /// Returns what a spec gives for every sample, in order, as the one column of a batch of them all. [`Bytes`](crate::Bytes)
-    /// gives [`Column::Values`].
+    /// Returns what a spec gives for every sample, in order, as the one column of a batch of them all.
+    /// [`Bytes`](crate::Bytes) gives [`Column::Values`].
     ///
-    /// Only the spec's field is read, on all cores. Numbers, text and shapes are kept in the user's cache for each shard,
-    /// unless a function of the user's or a join comes first.
+    /// Only the spec's field is read, on all cores. Numbers, text and shapes are kept in the user's cache for each
+    /// shard, unless a function of the user's or a join comes first.
     pub fn column(&self, spec: impl Into<Field>) -> Result<Column> {
         self.column_with_gaps(&spec.into(), OnError::Raise, &|_, _| ()).map(|(column, _)| column)
     }
 
-    /// As [`Dataset::column`], with the numbers of the bad samples. Unless `on_error` raises, those have zeros or nulls.
+    /// As [`Dataset::column`], with the numbers of the bad samples. Unless `on_error` raises, those have zeros or
+    /// nulls.
     #[doc(hidden)]
     pub fn column_with_gaps(
         &self,

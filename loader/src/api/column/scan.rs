@@ -48,7 +48,7 @@ impl Scan<'_> {
         if let Some(of_heads) =
             self.field.of_heads().filter(|_| data.chains().iter().all(|it| it.keeps_stored_keys()))
         {
-            // A first batch of which no head is enough, as with PNG files, makes that pass pointless.
+            // The start of each file is tried first. If that settles none of a batch, as with PNG, the pass ends.
             self.pass(data, (&of_heads, OnError::Skip), true, |at, part, from| cells.put(at, part, from))?;
             let rest = cells.gaps();
             let put = |at: usize, part: &Cells, from| cells.put(rest[at] as usize, part, from);

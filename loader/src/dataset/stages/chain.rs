@@ -64,6 +64,12 @@ pub(crate) struct StageChain {
     pub(crate) stages: Vec<Stage>,
 }
 
+impl From<Origin> for StageChain {
+    fn from(origin: Origin) -> Self {
+        Self { origin, stages: Vec::new() }
+    }
+}
+
 impl StageChain {
     /// Returns the other datasets that its samples are made of.
     pub(crate) fn nested(&self) -> impl Iterator<Item = &Dataset> {
@@ -85,8 +91,8 @@ impl StageChain {
         matches!(self.origin, Origin::Shards(_)) && !self.has_map()
     }
 
-    /// Returns text that is equal for chains that make the same of the same shard, or `None` if the user's code or other
-    /// data has a say.
+    /// Returns text that is equal for chains that make the same of the same shard, or `None` if the user's code or
+    /// other data has a say.
     pub(crate) fn recipe(&self) -> Option<String> {
         let of_stage = |stage: &Stage| match stage {
             Stage::Decode(decode) => decode.recipe(),

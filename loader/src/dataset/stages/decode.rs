@@ -52,7 +52,8 @@ impl Decode {
         Self { leaves_images: !decode, ..self }
     }
 
-    /// Sets whether sound is decoded, into a list of its `f32` samples `[channels, time]` and its rate. By default it stays bytes.
+    /// Sets whether sound is decoded, into a list of its `f32` samples `[channels, time]` and its rate. By default it
+    /// stays bytes.
     #[cfg(feature = "audio")]
     pub fn audio(self, decodes_audio: bool) -> Self {
         Self { decodes_audio, ..self }

@@ -1,4 +1,9 @@
 //! What is done to each sample between its shard and its batch, a chunk of samples at a time.
+//!
+//! - `chain` is a source with its stages, and `pipeline` runs the chains of a dataset for one consumer.
+//! - `projection` says which members have to be read, and `ahead` fetches those of remote shards early.
+//! - `decode`, `rename`, `associate`, `join` and `sample_cache` are stages, and `key_owners` finds repeated keys.
+//! - `table` and `packed` are sources that are not shards.
 
 mod ahead;
 mod associate;

@@ -111,7 +111,8 @@ impl Pipeline {
         })
     }
 
-    /// Calls `visit` with each stored sample that an item is expected to need: its own, its partners' and its documents.
+    /// Calls `visit` with each stored sample that an item is expected to need: its own, its partners' and its
+    /// documents.
     fn each_stored<'a>(&'a self, item: &Item, visit: &mut dyn FnMut(&'a Arc<Shards>, u64, &'a Projection)) {
         let (planned, &Body::At(number)) = (&self.chains[item.chain], &item.body) else { return };
         let (PlannedChain { chain, projection, nested }, cached) = (planned, planned.cached(number));

@@ -3,8 +3,7 @@
 use glob::Pattern;
 
 use tarfeed_base::error::{Error, Result};
-use tarfeed_base::value::FieldSelector;
-use tarfeed_base::value::{Sample, SampleField, Str};
+use tarfeed_base::value::{FieldSelector, Sample, SampleField, Str};
 use tarfeed_shards::names;
 
 pub(super) enum From {

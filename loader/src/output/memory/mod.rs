@@ -35,7 +35,8 @@ pub trait BatchMemory: Send + Sync {
 
 /// Hands out buffers, and takes them back when they are dropped.
 pub trait BufferPool: Send + Sync {
-    /// Returns a pool of the same buffers for rows that may be shorter, and that are then converted. This must not wait.
+    /// Returns a pool of the same buffers for rows that may be shorter, and that are then converted. This must not
+    /// wait.
     fn for_rows(&self, row_bytes: usize, conversion: Option<&Conversion>) -> Box<dyn BufferPool>;
 
     /// Returns a buffer for at least `rows` samples that nothing else reads or writes. It may wait for a

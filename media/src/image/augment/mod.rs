@@ -59,9 +59,9 @@ pub struct Effects {
     /// Whether they do so in a way that other outputs cannot follow.
     pub moves_unseen: bool,
     /// Whether pixels change their values.
-    pub recolours: bool,
+    pub(crate) recolours: bool,
     /// Whether the finished elements are overwritten.
-    pub erases: bool,
+    pub(crate) erases: bool,
 }
 
 impl Effects {

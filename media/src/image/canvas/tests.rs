@@ -1,3 +1,5 @@
+//! Tests of the operations on a canvas.
+
 use super::*;
 use crate::image::Interpolation;
 use crate::image::affine::Affine;

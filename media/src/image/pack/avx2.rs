@@ -5,8 +5,7 @@ use std::arch::x86_64::*;
 use tarfeed_jpeg::Format;
 use zerocopy::transmute;
 
-use super::Conversion;
-use super::{Normalisation, Packer, planes};
+use super::{Conversion, Normalisation, Packer, planes};
 use tarfeed_base::value::array::DType;
 
 #[target_feature(enable = "avx2")]

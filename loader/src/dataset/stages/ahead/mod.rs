@@ -1,7 +1,8 @@
 //! Looks ahead in a run's order, and asks servers for the bytes that are coming.
 //!
 //! Items are planned in rounds, so that neighbours in a shard share a request even if they are far apart in the
-//! order. A request also takes in the neighbours that are wanted soon after its round, and so a whole window of a shuffle.
+//! order. A request also takes in the neighbours that are wanted soon after its round, and so a whole window of a
+//! shuffle.
 //! Invariant: the items come out as they went in. One that was not planned is fetched by its worker.
 
 mod openers;
@@ -169,7 +170,7 @@ impl ReadAhead {
             });
         }
         let members = wanted_ranges.len() as u64;
-        // A peek is spared this.
+        // The first round asks for no more than it needs, so that a peek fetches little.
         if self.taken_bytes >= MIN_ROUND_BYTES {
             self.look_further(input);
             self.add_later_ranges(&mut wanted_ranges);
