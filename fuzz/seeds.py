@@ -22,6 +22,7 @@ import cbor2
 import msgpack
 import numpy
 import safetensors.numpy
+import tifffile
 from PIL import Image
 from webdataset import tenbin
 
@@ -47,7 +48,10 @@ def jpegs() -> Iterator[bytes]:
         picture = blotches(mode, RANDOM.randint(5, 90), RANDOM.randint(5, 60))
         settings = {"subsampling": subsampling, "restart_marker_blocks": restarts, "optimize": optimize}
         # The zeros are room for changes to the seek points.
-        yield saved(picture.save, "JPEG", quality=quality, **settings) + bytes(128) + RANDOM.randbytes(5)
+        file = saved(picture.save, "JPEG", quality=quality, **settings)
+        yield file + bytes(128) + RANDOM.randbytes(5)
+        if restarts == 4:
+            yield from (file.replace(b"\xff\xd0", bytes(9) + b"\xff\xd0") + bytes(5), file[:-2] + bytes(5))
 
 
 def pictures() -> Iterator[bytes]:
@@ -63,6 +67,13 @@ def pictures() -> Iterator[bytes]:
             exif[0x0112] = RANDOM.randint(1, 8)
             picture = blotches("L" if mode == "I;16" else mode, 13, 9).convert(mode)
             yield saved(picture.save, kind, exif=exif) + RANDOM.randbytes(3)
+    kinds = itertools.product(["u1", "u2", "f4"], [3, 5], [None, (16, 16)], [False, True])
+    for dtype, bands, tile, bigtiff in kinds:
+        planes = numpy.ones((bands, 18, 3), dtype)
+        settings = {"tile": tile, "bigtiff": bigtiff, "compression": "zlib", "planarconfig": "separate"}
+        yield from (
+            saved(tifffile.imwrite, planes, photometric="rgb", **settings) + it for it in (b"111", b"11\xff")
+        )
 
 
 def sounds() -> Iterator[bytes]:
@@ -134,7 +145,9 @@ def manifests() -> Iterator[bytes]:
 def states() -> Iterator[bytes]:
     window = {"fingerprint": {"shuffle": "window", "runs": 5, "window": 2}}
     stream = {"stream": {"epoch": 1, "spans_epochs": True}}
-    for flags, more, position in itertools.product(range(48), [{}, window, stream], [6, 2**62 - 1]):
+    for flags, more, position in itertools.product(
+        [*range(48), *range(0x60, 0x70, 2)], [{}, window, stream], [6, 2**62 - 1]
+    ):
         yield json.dumps({"position": position, "steps": 2} | more).encode() + bytes([flags])
 
 
@@ -155,16 +168,74 @@ def fields() -> Iterator[bytes]:
     return (seed + bytes([kind]) for kind, seeds in enumerate(by_name) for seed in seeds)
 
 
+def tables_and_archives() -> Iterator[bytes]:
+    table = 'file_name,a,text\r\na.jpg,1.5,"x,""y""\nz"\nb b.png,,TRUE\n1.jpg,007,é\n'
+    by_kind = [
+        [
+            it.encode()
+            for it in (table, f"\ufeffsep=;\n{table.replace(',', ';')}", "Title\n" + table.replace(",", "\t"))
+        ]
+        + [table.encode("utf-16")],
+        [b'{"file_name": "a.jpg", "a": [1]}\n{"file_name": "./b b.png"}\n{"file_name": "1.jpg", "a": 2}'],
+        [
+            archive({"x/cat/a.jpg": b"1", "x/dog/b.jpg": b"2"}),
+            archive({"n01.tar": archive({"a.JPEG": b"1"})}),
+        ],
+        [b"a>=0.5", b"json.b.c.0='d'", b"b.c.1!=3"],
+    ]
+    return (seed + bytes([kind]) for kind, seeds in enumerate(by_kind) for seed in seeds)
+
+
+def settings() -> Iterator[bytes]:
+    steps = {
+        "ColorJitter": {
+            "brightness": [0.5, 1.5],
+            "contrast": [0, 9],
+            "saturation": [1, 2],
+            "hue": [-0.1, 0.1],
+        },
+        "GaussianBlur": {"kernel_size": [3, 5], "sigma": [0.1, 2.0]},
+        "RandomAffine": {
+            "degrees": [-9, 9],
+            "translate": [0.1, 0.2],
+            "scale": [0.5, 2],
+            "shear": [-9, 9, -1, 1],
+        },
+        "RandomErasing": {"p": 1, "scale": [0.1, 0.9], "ratio": [0.3, 3.3]},
+        "RandAugment": {"num_ops": 2, "magnitude": 9, "num_magnitude_bins": 31},
+        "TrivialAugmentWide": {"num_magnitude_bins": 31},
+    }
+    by_kind = [
+        [
+            "s3://a/b/c.tar ../d",
+            "https://u:p@a/b?sig=1&sv=2 /c?d=e",
+            "hf://datasets/a/b@refs/pr/1/c",
+            "hf://buckets/a/b/c",
+        ],
+        ["<Contents><Key>a//b</Key></Contents><CommonPrefixes><Prefix>c/</Prefix></CommonPrefixes>"],
+        ["rand-m9-n3-mstd0.5-mmax20-p0.9-inc1"],
+        [f"{name} {json.dumps(it)}" for name, it in steps.items()],
+    ]
+    return (seed.encode() + bytes([kind]) for kind, seeds in enumerate(by_kind) for seed in seeds)
+
+
 def main(target: str, corpus: Path) -> None:
     corpus.mkdir(parents=True, exist_ok=True)
     seeds = {
         "braces": lambda: [b"a-{08..11}.tar", b"{a,b{1..9..2},}x{z..a}", rb"\{{-02..2}\,"],
+        "column": lambda: [
+            b"int64\n\1\0\1" + bytes(24),
+            b"uint8 2 1\n\1\1\1abcdef",
+            b"text\n\1\1\0" + bytes(24),
+        ],
         "fields": fields,
         "index": lambda: indexes(corpus),
         "jpeg_bytes": jpegs,
         "jpeg_seek_points": jpegs,
         "manifest": manifests,
+        "pack": tables_and_archives,
         "pictures": pictures,
+        "settings": settings,
         "shard": shards,
         "sound": sounds,
         "state": states,

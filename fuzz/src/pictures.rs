@@ -1,8 +1,8 @@
-//! Any picture, with any EXIF block, fills its row of a batch or is a bad sample.
+//! Any picture, with any EXIF block, fills its row of a batch and gives its stored values, or is a bad sample.
 
 #![no_main]
 
-use tarfeed::{Crop, Image, Interpolation, Loader, Mode, Sample, from_rows};
+use tarfeed::{ArrayField, Crop, Field, Image, Interpolation, Loader, Mode, Sample, from_rows};
 use tarfeed_fuzz::accepted;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -16,6 +16,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         );
     let sample = Sample::new("key").with("png", file.to_vec());
     let loader = Loader::builder(from_rows(1, move |_| Ok(sample.clone())), 1).threads(1).epochs(1);
-    let mut loader = loader.field("image", image.flip(true).exif(true)).build().unwrap();
+    let field: Field = if choices < 192 { image.flip(true).into() } else { ArrayField::new("png").into() };
+    let mut loader = loader.field("image", field).build().unwrap();
     accepted(loader.iter().next().unwrap());
 });

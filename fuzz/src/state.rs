@@ -3,7 +3,7 @@
 #![no_main]
 
 use serde_json::Value;
-use tarfeed::{Loader, Sample, Shuffle, Tail, from_rows};
+use tarfeed::{LengthBuckets, Loader, Sample, Shuffle, Tail, from_rows};
 use tarfeed_fuzz::accepted;
 
 fn loader(flags: u8) -> Loader {
@@ -15,6 +15,8 @@ fn loader(flags: u8) -> Loader {
         Loader::builder(data, 3).whole_samples(true).shuffle(shuffle).tail(tail).threads(1).uneven(true);
     let builder = if flags & 0x84 == 0x80 { builder.steps_per_epoch(4) } else { builder };
     let builder = if flags & 4 == 0 { builder } else { builder.epochs(3) };
+    let buckets = LengthBuckets::new((0..23).map(|number| (1 + number % 5) as f32), 8.0).unwrap();
+    let builder = if flags & 0x71 == 0x60 { builder.buckets(buckets) } else { builder };
     if flags & 8 == 0 { builder } else { builder.rank(1, 2) }.build().unwrap()
 }
 

@@ -204,6 +204,11 @@ impl Dataset {
         Ok(parts.into_iter().map(Self).collect())
     }
 
+    fn contains_key(&self, py: Python<'_>, key: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let key = values::native_key(key)?;
+        interpreter::interruptibly(py, || self.0.contains_key(key))?.map_err(to_python)
+    }
+
     fn number_of(&self, py: Python<'_>, key: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
         let key = values::native_key(key)?;
         interpreter::interruptibly(py, || self.0.number_of(key))?.map_err(to_python)

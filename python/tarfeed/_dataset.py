@@ -64,7 +64,7 @@ class Dataset:
     def __contains__(self, key: object) -> bool:
         """Whether a sample has this key. Anything but a string is looked for among the samples."""
         if isinstance(key, str):
-            return self._native.number_of(key) is not None
+            return self._native.contains_key(key)
         return any(sample == key for sample in self)
 
     def __iter__(self) -> Iterator[Sample]:

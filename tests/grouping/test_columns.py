@@ -234,7 +234,7 @@ def test_take_goes_as_numpy_does(ten):
 def test_a_sample_is_found_by_its_key(tmp_path):
     data = tarfeed.open(write_numbers(tmp_path, [700, 0, 900]))
     assert all(data[str(n)]["cls"] == b"%d" % n for n in range(1600))
-    assert "1599" in data and "1600" not in data
+    assert "1599" in data and "1600" not in data and "a" in tarfeed.from_rows([{"__key__": "a"}] * 2)
     assert data.take([5, 5])["5"]["cls"] == b"5"
     assert data.map(lambda sample: sample | {"__key__": "k" + sample["__key__"]})["k8"]["cls"] == b"8"
     with pytest.raises(KeyError, match="column"):

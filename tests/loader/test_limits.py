@@ -9,25 +9,10 @@ import zipfile
 import zlib
 
 import pytest
-from support import encode, link, output_of, photo, run_python, tar_bytes, write_tar
+from support import encode, link, photo, refusal, tar_bytes, write_tar
 
 GIB = 1 << 30
 SIDE = 16_385
-
-
-def refusal(statement, *arguments, megabytes=400):
-    """The message of the error that `statement` raises. Running out of either cap ends the process."""
-    code = f"""
-        import resource
-        resource.setrlimit(resource.RLIMIT_DATA, ({megabytes} << 20, {megabytes} << 20))
-        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-        try:
-            {statement}
-        except (tarfeed.Error, ValueError) as error:
-            print(error)
-    """
-    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])}
-    return output_of(run_python(code, *arguments, env={"OPENBLAS_NUM_THREADS": 1}, **pinned))
 
 
 def header(name, size, kind=tarfile.REGTYPE, **records):

@@ -193,6 +193,13 @@ def test_no_class_of_an_archive_is_lost_and_no_shard_is_taken_for_one(tmp_path):
     assert packed(tar_bytes(pairs)) == [("a/1", -1), ("b/1", -1)]
 
 
+@pytest.mark.parametrize("odd", [".", "cat", "cat/a.jpg"])
+def test_an_archive_that_no_folder_could_hold_is_refused(tmp_path, odd):
+    source = write_tar(tmp_path / "x.tar", [(name, JPEG) for name in (odd, "cat/a.jpg", "cat/b.jpg")])
+    done = run(TARFEED, "pack", source, tmp_path / "out", "--layout", "classes")
+    assert done.returncode == 1 and f'"{odd}"' in done.stderr and "unpack it" in done.stderr
+
+
 def test_other_layouts_get_a_remedy_that_works(tmp_path, read):
     def keys(source):
         return tarfeed.Loader(read(source), {"x": tarfeed.Image(size=8)}, batch_size=9).read()["__key__"]

@@ -1,4 +1,4 @@
-"""What earlier releases stored, as they stored it. Add a folder for each new format version, and change none."""
+"""What releases stored, as they stored it: v1 is of 0.1.0, and v2 of 0.2.0. Add folders, and change none."""
 
 import hashlib
 import json
@@ -7,27 +7,51 @@ import shutil
 import pytest
 import tarfeed
 from support import ROOT
+from tarfeed import augment as A
 
 FIELDS = {
     "image": tarfeed.Image(size=24, crop="random", flip=True, report_crop=True),
     "n": tarfeed.Int("cls"),
 }
-RUNS = {
-    "full": (tarfeed.open, "full"),
-    "window": (tarfeed.open, "window"),
-    "stream": (tarfeed.stream, True),
+BY_ASPECT = {"image": tarfeed.Image(size="bucket", crop="random", report_crop=True), "n": FIELDS["n"]}
+AUGMENTED = {
+    "image": tarfeed.Image(
+        size=24, crop="random", report_crop=True, augment=[A.timm("rand-m9-mstd0.5-inc1")]
+    ),
+    "n": FIELDS["n"],
 }
+# Each gives a dataset, and what it changes of the settings.
+RUNS = {
+    "full": lambda path: (tarfeed.open(path), {"shuffle": "full"}),
+    "window": lambda path: (tarfeed.open(path), {"shuffle": "window"}),
+    "stream": lambda path: (tarfeed.stream(path), {}),
+    "aspect buckets": lambda path: (
+        tarfeed.open(path),
+        {"fields": BY_ASPECT, "buckets": tarfeed.AspectBuckets([(16, 24), (24, 16), (20, 20)])},
+    ),
+    "length buckets": lambda path: (
+        tarfeed.open(path),
+        {"buckets": tarfeed.LengthBuckets(range(1, 9), budget=12)},
+    ),
+    "steps per epoch": lambda path: (tarfeed.open(path), {"steps_per_epoch": 2}),
+    "augmented mix": lambda path: (
+        tarfeed.mix(tarfeed.open(path).random_split([5, 3]), [1, 1]),
+        {"fields": AUGMENTED},
+    ),
+}
+FOLDERS = sorted((ROOT / "tests/stored").iterdir())
+STATES = [(folder, run) for folder in FOLDERS for run in json.loads((folder / "states.json").read_text())]
 
 
-@pytest.fixture(params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda folder: folder.name)
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
 def make_loader(folder, run):
-    read, shuffle = RUNS[run]
+    data, changes = RUNS[run](folder / "manifest.json")
     return tarfeed.Loader(
-        read(folder / "manifest.json"), FIELDS, batch_size=3, shuffle=shuffle, seed=5, epochs=3
+        data, **{"fields": FIELDS, "batch_size": 3, "shuffle": True, "seed": 5, "epochs": 3} | changes
     )
 
 
@@ -56,7 +80,9 @@ def test_the_manifest_counts_without_its_shards(stored):
     assert len(tarfeed.open(stored / "manifest.json")) == 8
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(
+    ("stored", "run"), STATES, indirect=["stored"], ids=lambda it: getattr(it, "name", it)
+)
 def test_a_state_goes_on_with_the_same_samples_and_pixels(stored, run):
     loader, saved = make_loader(stored, run), json.loads((stored / "states.json").read_text())[run]
     loader.load_state_dict(saved["state"])

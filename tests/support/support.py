@@ -209,3 +209,18 @@ def torchrun(ranks):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = ["--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
     return [sys.executable, "-m", "torch.distributed.run", *address, "--nproc-per-node", ranks]
+
+
+def refusal(statement, *arguments, megabytes=400):
+    """The message of the error that `statement` raises. Running out of either cap ends the process."""
+    code = f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_DATA, ({megabytes} << 20, {megabytes} << 20))
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        try:
+            {statement}
+        except (tarfeed.Error, ValueError) as error:
+            print(error)
+    """
+    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])}
+    return output_of(run_python(code, *arguments, env={"OPENBLAS_NUM_THREADS": 1}, **pinned))

@@ -28,6 +28,10 @@ pub(super) fn list(path: &Path) -> Result<(Vec<LooseFile>, Vec<OsString>)> {
         format!("cannot list {path:?} as a plain tar file; unpack it, and pack that folder")
     })?;
     found.sort_by(|(one, _), (other, _)| one.cmp(other));
+    let is_a_folder_too = |pair: &&[Entry]| pair[0].1.is_some() && pair[1].0.starts_with(&pair[0].0);
+    if let Some([(name, _), _]) = found.windows(2).find(is_a_folder_too) {
+        bail!("{path:?} has more than one member at {name:?}; unpack it, and pack that folder");
+    }
     let is_medium = |(path, bytes): &&Entry| bytes.is_some() && Medium::of(&path.to_string_lossy()).is_some();
     let shared: PathBuf = match (found.iter().find(is_medium), found.iter().rfind(is_medium)) {
         (Some((first, _)), Some((last, _))) => {
@@ -73,6 +77,7 @@ fn list_part(mut file: &File, part: Range<u64>, folder: Option<&Path>, found: &m
         match kind {
             _ if kind.is_pax_global_extensions() || path.iter().any(is_passed_over) => {}
             _ if kind.is_dir() => found.push((path, None)),
+            _ if path.file_name().is_none() => bail!("{name:?} is no name for a file"),
             _ if !kind.is_file() => bail!("{name:?} is a link or a special file"),
             _ if folder.is_none() && path.extension().is_some_and(|it| it == "tar") => {
                 archives.push((path.with_extension(""), start..end));

@@ -63,7 +63,7 @@ impl LooseFile {
     /// Returns the key and the field, unless the name has no extension.
     pub(super) fn split(&self, layout: Layout) -> Option<(Vec<u8>, String)> {
         let base = self.path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-        let mut dots = (base..self.path.len() - 1).filter(|&at| self.path[at] == b'.');
+        let mut dots = (base..self.path.len().saturating_sub(1)).filter(|&at| self.path[at] == b'.');
         let dot = if layout == Layout::FirstDot { dots.next() } else { dots.next_back() }?;
         Some((self.path[..dot].to_vec(), String::from_utf8_lossy(&self.path[dot + 1..]).to_lowercase()))
     }

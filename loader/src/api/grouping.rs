@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use super::column::ColumnProgress;
 use crate::dataset::stages::{Packed, PackedField, StageChain};
-use crate::dataset::{Dataset, KeyTable, Keys};
+use crate::dataset::{Dataset, Found, KeyTable, Keys};
 use crate::executor::bad_samples::OnError;
 use crate::order::{Buckets, PackedRows};
 use crate::output::batch::Column;
@@ -58,14 +58,23 @@ impl Dataset {
     /// Returns the number of the sample with this key, if there is one. The first call reads all keys.
     pub fn number_of(&self, key: impl AsRef<OsStr>) -> Result<Option<u64>> {
         let key = key.as_ref().as_encoded_bytes();
-        self.numbered_len("give a sample by its key")?;
-        match self.key_table(|| self.keys(KEY, &|_, _| ()))?.find(self, key) {
+        match self.find_key(key)? {
             Some(found) if found.is_repeated => Err(Error::usage(
                 format!("several samples have the key {}", quoted(key)),
                 "open only the shard that is meant, or ask for the sample by its number",
             )),
             found => Ok(found.map(|found| found.number)),
         }
+    }
+
+    /// Returns whether any sample has this key. The first call reads all keys.
+    pub fn contains_key(&self, key: impl AsRef<OsStr>) -> Result<bool> {
+        self.find_key(key.as_ref().as_encoded_bytes()).map(|found| found.is_some())
+    }
+
+    fn find_key(&self, key: &[u8]) -> Result<Option<Found>> {
+        self.numbered_len("give a sample by its key")?;
+        Ok(self.key_table(|| self.keys(KEY, &|_, _| ()))?.find(self, key))
     }
 
     /// Adds to each sample the fields of the one in `other` whose field `on` is its key. `on` is mostly `__key__`.

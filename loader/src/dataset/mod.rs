@@ -35,7 +35,7 @@ pub use graph::Graph;
 pub(crate) use identity::Identity;
 use indexed::Picked;
 pub(crate) use item_iter::{EpochContext, ItemIter, Share};
-pub(crate) use keys::{KeyTable, Keys};
+pub(crate) use keys::{Found, KeyTable, Keys};
 use mix::Mix;
 pub(crate) use mix_order::{MixOrder, Pick};
 use once_cell::race::OnceBox;

@@ -41,9 +41,11 @@ pub(super) fn read(data: &[u8]) -> Result<Option<(Array, Orientation)>> {
 
     let mut values = DecodingResult::U8(Vec::new());
     let pixel_bytes = usize::from(bands) * usize::from(colour.bit_depth().div_ceil(8));
-    let room = Room::for_bytes(
-        (2 * Rect::whole(size.0, size.1).area() * pixel_bytes).min(MAX_PIXELS as usize * 16),
-    )?;
+    let size_in_bytes = Rect::whole(size.0, size.1).area() * pixel_bytes;
+    if size_in_bytes > MAX_BYTES {
+        return Err(refusal(TiffError::LimitsExceeded));
+    }
+    let room = Room::for_bytes(2 * size_in_bytes)?;
     let (rect, bands) = (Rect::whole(size.0, size.1), usize::from(bands));
     if has_tiled_planes(Directory(data)) {
         if colour.bit_depth() % 8 != 0 {
@@ -98,9 +100,6 @@ fn read_tiled_planes(mut decoder: Decoder<Cursor<&[u8]>>, whole: Rect, bands: us
         let mut tile = decoder.read_chunk(number).map_err(refusal)?;
         dtype = dtype_of(&tile);
         let (size, width) = (dtype.size(), decoder.chunk_data_dimensions(number).0 as usize);
-        if whole.area() * bands * size > MAX_BYTES {
-            return Err(refusal(TiffError::LimitsExceeded));
-        }
         let lines = front(&mut bytes, whole.area() * bands * size)?
             .chunks_exact_mut(whole.width as usize * bands * size);
         let tile = tile.as_buffer(0);
