@@ -33,7 +33,7 @@ RUNS = {
         tarfeed.open(path),
         {"buckets": tarfeed.LengthBuckets(range(1, 9), budget=12)},
     ),
-    "steps per epoch": lambda path: (tarfeed.open(path), {"steps_per_epoch": 2}),
+    "steps per epoch": lambda path: (tarfeed.open(path), {"steps_per_epoch": 2, "epochs": None}),
     "augmented mix": lambda path: (
         tarfeed.mix(tarfeed.open(path).random_split([5, 3]), [1, 1]),
         {"fields": AUGMENTED},
@@ -72,6 +72,10 @@ def test_the_indexes_are_used_as_they_are(stored, cache):
     sparse = tarfeed.open(stored)[7]["bin"]
     assert sparse == bytes(100_000) + b"end"
     assert not list(cache.glob("*"))
+
+
+def test_every_kind_of_run_has_a_stored_state():
+    assert {run for _, run in STATES} == set(RUNS)
 
 
 def test_the_manifest_counts_without_its_shards(stored):
