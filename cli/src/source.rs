@@ -24,7 +24,7 @@ pub(crate) struct Storage {
     /// Where compressed shards are unpacked, and with this or --cache-size remote data is kept [default: in the user's cache folder]
     #[arg(long, value_name = "FOLDER")]
     pub(crate) cache_dir: Option<PathBuf>,
-    /// The most bytes to keep there, such as 20G [default: half of the space that it could have]
+    /// The most bytes to keep there, such as 20G [default: half of the free space, counting what is kept there as free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub(crate) cache_size: Option<u64>,
 }

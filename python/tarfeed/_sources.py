@@ -53,7 +53,7 @@ def open(
         on_error: `"skip"` passes over damaged shards, members and lines with a warning.
         cache_dir: Where compressed shards are unpacked, by default in the user's cache folder. With this
             or `cache_size`, what is fetched of remote shards is kept there too.
-        cache_size: The most bytes to keep there. By default half of the space that it could have.
+        cache_size: The most bytes to keep there. By default half of the free space, counting what is kept as free.
         storage_options: Credentials and other settings for remote shards, such as `{"anonymous": True}`.
 
     Raises:
