@@ -17,15 +17,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         ["loose/a.jpg", "loose/b b.png", "loose/1.jpg"].into_iter().for_each(|name| _ = written(name, b"x"));
     }
     let own: [OsString; 3] = match kind % 4 {
-        0 => [folder.into(), "--metadata".into(), written("table.csv", bytes).into()],
-        1 => [folder.into(), "--metadata".into(), written("table.jsonl", bytes).into()],
-        2 => [written("loose.tar", bytes).into(), "--layout".into(), "classes".into()],
+        0 => ["--metadata".into(), written("table.csv", bytes).into(), folder.into()],
+        1 => ["--metadata".into(), written("table.jsonl", bytes).into(), folder.into()],
+        2 => ["--layout".into(), "classes".into(), written("loose.tar", bytes).into()],
         _ => [
-            written("lines.jsonl", br#"{"a": 1, "b": {"c": ["d", 2.5]}}"#).into(),
             "--no-jpeg".into(),
             OsString::from_vec([b"--where=", bytes].concat()),
+            written("lines.jsonl", br#"{"a": 1, "b": {"c": ["d", 2.5]}}"#).into(),
         ],
     };
-    let start = ["tarfeed".into(), "pack".into(), "--output".into(), std::env::temp_dir().join("out").into()];
-    assert_ne!(tarfeed_cli::run(start.into_iter().chain(own).chain(NONE_PASS.map(OsString::from))), 0);
+    let (start, output) = (["tarfeed", "pack"].map(OsString::from), std::env::temp_dir().join("out").into());
+    let status =
+        tarfeed_cli::run(start.into_iter().chain(NONE_PASS.map(OsString::from)).chain(own).chain([output]));
+    assert_ne!(status, 0);
 });

@@ -206,6 +206,10 @@ def test_fields(tmp_path, field, content, words):
             "list(tarfeed.Loader(data, {'x': tarfeed.Image(size=16_384)}, batch_size=10))",
             "smaller batch_size",
         ),
+        (
+            "tarfeed.Loader(tarfeed.stream(sys.argv[1]), batch_size=1, steps=9, offset=2**60).read()",
+            "10000 epochs",
+        ),
         ("[data := tarfeed.concat([data]) for _ in range(257)]", "256 deep"),
         ("[data := tarfeed.mix([data], [1]) for _ in range(257)]", "256 deep"),
         ("[data := data.map(dict) for _ in range(100_000)]; list(data)", "256 deep"),

@@ -13,6 +13,8 @@ use tarfeed_base::random::{RngDomain, SampleSeed};
 /// The furthest that a bad sample's substitute is from it.
 pub(super) const SUBSTITUTE_REACH: u64 = 32;
 const MAX_EMPTY_EPOCHS: u64 = 30;
+/// The most epochs that are read only to get past them. A position further on is a mistake, and would take for ever.
+const MAX_PASSED_EPOCHS: u64 = 10_000;
 
 /// The stretch of the stream that steps are cut from. It reaches back far enough to redo them.
 #[derive(Default)]
@@ -91,6 +93,16 @@ impl StreamBatchSampler {
                         cause,
                         "check that every shard has samples left after skipping and selecting",
                     )));
+                }
+                Ok(None)
+                    if count > 0 && layout.spans_epochs && unwanted / window.end() > MAX_PASSED_EPOCHS =>
+                {
+                    let cause = format!(
+                        "the position is more than {MAX_PASSED_EPOCHS} epochs further on in the stream"
+                    );
+                    let remedy =
+                        "check the offset or the loaded state, or use `open`, which can start anywhere";
+                    window.ending = Some(Err(Error::usage(cause, remedy)));
                 }
                 Ok(None) => {
                     window.empty_epochs = if count == 0 { window.empty_epochs + 1 } else { 0 };

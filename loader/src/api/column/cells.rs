@@ -75,7 +75,10 @@ impl Cells {
                 }
                 bytes[at * *size..][..*size].copy_from_slice(&theirs[from * *size..][..*size]);
             }
-            _ => return Err(Error::internal("the parts of a column are of different kinds")),
+            _ => {
+                let remedy = "delete the folder `columns` in tarfeed's cache";
+                return Err(Error::new(ErrorKind::Io, "a cached column is of the wrong kind", remedy));
+            }
         }
         self.is_filled[at] = true;
         Ok(())
