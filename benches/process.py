@@ -10,6 +10,10 @@ def anonymous_megabytes(process: str = "self") -> float:
     return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) * 1024 / 1e6
 
 
+def command(process: str) -> bytes:
+    return Path(f"/proc/{process}/cmdline").read_bytes()
+
+
 def descendants(process: str = "self") -> list[float]:
     """The anonymous memory of each process below this one. Any of them may end meanwhile."""
     found = []
@@ -17,7 +21,9 @@ def descendants(process: str = "self") -> list[float]:
         for thread in Path(f"/proc/{process}/task").iterdir():
             with contextlib.suppress(OSError):
                 for child in (thread / "children").read_text().split():
-                    found += [anonymous_megabytes(child), *descendants(child)]
+                    # Until it runs its own program, a new child shows its parent's memory.
+                    is_new = command(child) == command(process)
+                    found += [0 if is_new else anonymous_megabytes(child), *descendants(child)]
     return found
 
 

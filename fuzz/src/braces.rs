@@ -15,7 +15,8 @@ libfuzzer_sys::fuzz_target!(|pattern: &str| {
         return;
     }
     let count = expand(pattern);
-    if count.is_some_and(|count| count < 10_000) && !pattern.contains([',', '\\']) {
+    // Quotes and what a shell substitutes are left as they are, with the braces and commas in them.
+    if count.is_some_and(|count| count < 10_000) && !pattern.contains([',', '\\', '"', '\'', '$', '`']) {
         let doubled = expand(&format!("{{{pattern},{pattern}}}"));
         assert!(doubled.is_none() || doubled == count.map(|count| 2 * count));
         _ = accepted(OpenOptions::new().select_files([pattern]));
