@@ -15,8 +15,9 @@ libfuzzer_sys::fuzz_target!(|pattern: &str| {
         return;
     }
     let count = expand(pattern);
-    // Quotes and what a shell substitutes are left as they are, with the braces and commas in them.
-    if count.is_some_and(|count| count < 10_000) && !pattern.contains([',', '\\', '"', '\'', '$', '`']) {
+    // Quotes, variables and groups of commands are the shell's, with the braces and commas in them.
+    let is_special = |c: char| c.is_whitespace() || ",\\\"'$`;".contains(c);
+    if count.is_some_and(|count| count < 10_000) && !pattern.contains(is_special) {
         let doubled = expand(&format!("{{{pattern},{pattern}}}"));
         assert!(doubled.is_none() || doubled == count.map(|count| 2 * count));
         _ = accepted(OpenOptions::new().select_files([pattern]));

@@ -95,7 +95,9 @@ impl StreamBatchSampler {
                     )));
                 }
                 Ok(None)
-                    if count > 0 && layout.spans_epochs && unwanted / window.end() > MAX_PASSED_EPOCHS =>
+                    if count > 0
+                        && schedule.spans_epochs()
+                        && unwanted / window.end() > MAX_PASSED_EPOCHS =>
                 {
                     let cause = format!(
                         "the position is more than {MAX_PASSED_EPOCHS} epochs further on in the stream"
