@@ -16,7 +16,7 @@ use fuser::{
 
 use crate::inode::{Inode, Status};
 use crate::linger::Linger;
-use crate::view::{Answer, Need, View};
+use crate::view::{Answer, Need, Ready, View};
 use crate::{background_task, caller, names};
 
 /// How long the kernel may cache an answer. Nothing in the mount ever changes.
@@ -77,19 +77,16 @@ impl Server {
     }
 
     /// Runs `answer` once the view has what it needs: here and now, or else on the pool.
-    fn serve(&self, request: &Request, need: Need, answer: impl FnOnce(Answer<&View>) + Send + 'static) {
-        if let Some(_held) = self.view.if_ready(need) {
-            answer(Ok(&self.view));
+    fn serve(&self, request: &Request, need: Need, answer: impl FnOnce(Answer<Ready>) + Send + 'static) {
+        if let Some(ready) = self.view.if_ready(need) {
+            answer(Ok(ready));
             return self.linger.for_next_request();
         }
         let (view, caller) = (self.view.clone(), request.pid());
         background_task::spawn(move || {
             let _watch = tarfeed_base::cancel::cancel_when(move || caller::is_told_to_stop(caller));
             let wait = |ended| caller::waits_for(caller, &ended).then_some(()).ok_or(Errno::EINTR);
-            match view.prepare(need, wait) {
-                Ok(_held) => answer(Ok(&view)),
-                Err(error) => answer(Err(error)),
-            }
+            answer(view.prepare(need, wait));
         });
     }
 
@@ -106,7 +103,7 @@ impl Server {
 
 /// Numbers the entries, as `add` wants them: each with the offset of the one after it.
 fn list(
-    view: Answer<&View>,
+    view: Answer<Ready>,
     folder: Inode,
     mut offset: u64,
     mut add: impl FnMut(u64, &OsStr, Status) -> bool,

@@ -45,15 +45,14 @@ pub(super) fn read(data: &[u8]) -> Result<Option<(Array, Orientation)>> {
     if size_in_bytes > MAX_BYTES {
         return Err(refusal(TiffError::LimitsExceeded));
     }
-    let room = Room::for_bytes(2 * size_in_bytes)?;
     let (rect, bands) = (Rect::whole(size.0, size.1), usize::from(bands));
     if has_tiled_planes(Directory(data)) {
         if colour.bit_depth() % 8 != 0 {
             return Err(unsupported(format!("{bands} bands of {colour:?}")));
         }
-        drop(room);
         return read_tiled_planes(decoder, rect, bands).map(|array| Some((array, orientation)));
     }
+    let room = Room::for_bytes(2 * size_in_bytes)?;
     let layout = decoder.read_image_to_buffer(&mut values).map_err(refusal)?;
     drop(room);
     let dtype = dtype_of(&values);

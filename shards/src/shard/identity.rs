@@ -29,6 +29,7 @@ impl FileIdentity {
 }
 
 /// What is remembered of a shard whose index is dropped, to tell whether a later opening finds the same samples.
+#[derive(Clone, Copy)]
 pub(super) struct ShardVersion {
     file: Option<FileIdentity>,
     object: Option<FileVersion>,

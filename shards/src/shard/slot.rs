@@ -136,7 +136,7 @@ impl ShardSlot {
         _ = self.failure.get(Mutex::default).try_lock().map(|mut failure| failure.take());
         let shard = self.open_with(opener, &drop, drop)?;
         let now = ShardVersion::of(&shard);
-        let first = self.first_version.get_or_init(|| ShardVersion::of(&shard).into());
+        let first = self.first_version.get_or_init(|| now.into());
         if first.is_untouched(&now) { Ok(shard) } else { Err(changed().in_shard(&self.name)) }
     }
 

@@ -1,7 +1,8 @@
 //! All that is in the mount, by inode. It logs faults, and answers them with EIO.
 
+mod ready;
+
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -14,10 +15,11 @@ use tarfeed_shards::shard::{Archive, Catalog};
 
 use crate::Options;
 use crate::background_task::{Attempts, Ended};
-use crate::inode::{Inode, Status};
+use crate::inode::Inode;
 use crate::root_dir::RootDir;
-use crate::tree::{self, Tree};
+use crate::tree::Tree;
 use crate::tree_cache::TreeCache;
+pub(crate) use ready::Ready;
 use tarfeed_base::cancel::CancellationToken;
 use tarfeed_base::sync::Unpoisoned;
 
@@ -35,9 +37,6 @@ pub(crate) enum Need {
     Entries(Inode),
     Bytes(Inode),
 }
-
-/// The tree that a request needs, if any, which stays in memory while this is held.
-pub(crate) type Held = Option<Arc<Tree>>;
 
 /// The content of a mount. Each shard's tree is loaded when it is first looked into.
 pub(crate) struct View {
@@ -104,10 +103,6 @@ impl View {
         if self.options.merge { 0 } else { shard }
     }
 
-    fn with_archive<T>(&self, shard: u32, work: impl FnOnce(&Archive) -> Answer<T>) -> Answer<T> {
-        work(self.tree(self.tree_of_shard(shard))?.archive(shard).ok_or(Errno::EIO)?)
-    }
-
     /// Returns the number of the tree that a request needs, if any.
     fn tree_for(&self, need: Need) -> Option<u32> {
         let number = match need {
@@ -122,16 +117,21 @@ impl View {
     }
 
     /// Returns what a request needs, unless it would have to wait for a shard to be indexed, unpacked or fetched.
-    pub(crate) fn if_ready(&self, need: Need) -> Option<Held> {
-        let Some(number) = self.tree_for(need) else { return Some(None) };
+    pub(crate) fn if_ready(&self, need: Need) -> Option<Ready<'_>> {
+        let Some(number) = self.tree_for(need) else { return Some(Ready { view: self, tree: None }) };
         let tree = self.tree(number).ok()?;
         let is_slow = |shard| tree.archive(shard).is_some_and(|it| it.is_remote() || it.needs_unpacking());
-        (!matches!(need, Need::Bytes(Inode::File { shard, .. }) if is_slow(shard))).then_some(Some(tree))
+        (!matches!(need, Need::Bytes(Inode::File { shard, .. }) if is_slow(shard)))
+            .then_some(Ready { view: self, tree: Some(tree) })
     }
 
     /// Has a shard indexed and unpacked as far as a request needs. `wait` waits for each of those, or gives up.
-    pub(crate) fn prepare(self: &Arc<Self>, need: Need, wait: impl Fn(Ended) -> Answer<()>) -> Answer<Held> {
-        let Some(number) = self.tree_for(need) else { return Ok(None) };
+    pub(crate) fn prepare(
+        self: &Arc<Self>,
+        need: Need,
+        wait: impl Fn(Ended) -> Answer<()>,
+    ) -> Answer<Ready<'_>> {
+        let Some(number) = self.tree_for(need) else { return Ok(Ready { view: self, tree: None }) };
         let mut tree = self.tree(number);
         for _ in 0..MAX_BUILDS {
             if tree.is_err() {
@@ -145,7 +145,7 @@ impl View {
         {
             wait(self.unpack(tree.clone(), shard))?;
         }
-        Ok(Some(tree))
+        Ok(Ready { view: self, tree: Some(tree) })
     }
 
     /// Starts to build a tree, and returns what to wait for.
@@ -199,69 +199,6 @@ impl View {
                 tracing::error!("{error}");
             }
             Errno::EIO
-        })
-    }
-
-    fn shard_status(&self, shard: u32) -> Status {
-        Status::of_folder(Inode::Folder { tree: shard, node: 0 }, self.catalog.modified(shard as usize))
-    }
-
-    /// Returns what `stat` says of an inode.
-    pub(crate) fn status(&self, inode: Inode) -> Answer<Status> {
-        match inode {
-            Inode::Root => Ok(Status::of_folder(inode, self.modified)),
-            Inode::Unreadable { shard } => Ok(tree::unreadable_status(shard)),
-            Inode::Folder { tree, node: 0 } if (tree as usize) < self.builds.len() => {
-                Ok(self.shard_status(tree))
-            }
-            Inode::Folder { tree, node } => {
-                self.checked(self.tree(tree)?.folder_status(node))?.ok_or(Errno::ENOENT)
-            }
-            Inode::File { shard, member } => {
-                self.with_archive(shard, |archive| self.checked(tree::file_status(archive, member as usize)))
-            }
-        }
-    }
-
-    pub(crate) fn find(&self, folder: Inode, name: &[u8]) -> Answer<Option<Status>> {
-        match self.inside(folder)? {
-            Some((tree, node)) => self.checked(self.tree(tree)?.find(node, name)),
-            None => Ok(self.root_dir.find(name).map(|shard| self.shard_status(shard))),
-        }
-    }
-
-    /// Offers a folder's entries from the one numbered `first`, until the taker `is_full`. The first two
-    /// are `.` and `..`.
-    pub(crate) fn list(
-        &self,
-        folder: Inode,
-        first: usize,
-        mut is_full: impl FnMut(&[u8], Status) -> bool,
-    ) -> Answer<()> {
-        let inside =
-            self.inside(folder)?.map(|(tree, node)| self.tree(tree).map(|tree| (tree, node))).transpose()?;
-        let parent = inside.as_ref().map_or(Inode::Root, |(tree, node)| tree.parent(*node));
-        // The kernel takes nothing but the numbers of these.
-        let mut dots = [(&b"."[..], folder), (b"..", parent)].into_iter().skip(first);
-        if dots.any(|(name, inode)| is_full(name, Status::of_folder(inode, 0))) {
-            return Ok(());
-        }
-        let first = first.saturating_sub(2);
-        match inside {
-            Some((tree, node)) => self.checked(tree.list(node, first, is_full)),
-            None => {
-                let mut shards = self.root_dir.entries().iter().skip(first);
-                _ = shards.any(|(shard, name)| is_full(name, self.shard_status(*shard)));
-                Ok(())
-            }
-        }
-    }
-
-    pub(crate) fn read(&self, file: Inode, part: Range<u64>) -> Answer<impl AsRef<[u8]>> {
-        let Inode::File { shard, member } = file else { return Err(Errno::EISDIR) };
-        self.with_archive(shard, |archive| match self.unpackings[shard as usize].has_just_failed() {
-            true => Err(Errno::EIO),
-            false => self.checked(archive.read(member as usize, part)),
         })
     }
 }
