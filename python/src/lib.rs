@@ -55,6 +55,9 @@ mod _native {
     };
 
     #[pymodule_export]
+    const PICTURE_FIELDS: &str = tarfeed::internal::PICTURE_FIELDS;
+
+    #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pyfunction]

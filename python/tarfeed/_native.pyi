@@ -9,6 +9,7 @@ from ._sources import Options
 from ._tables import Layout
 
 __all__ = [
+    "PICTURE_FIELDS",
     "VERSION",
     "Array",
     "BadResult",
@@ -40,6 +41,7 @@ __all__ = [
     "write_manifest",
 ]
 
+PICTURE_FIELDS: str
 VERSION: str
 _Report: TypeAlias = Callable[[int, int], None]
 _Inside: TypeAlias = tuple[str, str | None, list[Any]]

@@ -120,7 +120,7 @@ class Image(_Pictures):
         report_crop: Add an output `<name>_crop`, int32 `[B, 5]`: left, top, width, height, flipped.
     """
 
-    source: str = "jpg;jpeg;png;webp;jpe;jfif;avif;gif;bmp;tif;tiff;ppm;pgm;pbm;pnm"
+    source: str = _native.PICTURE_FIELDS
     _: KW_ONLY
     most: int | None = None
 

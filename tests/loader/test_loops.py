@@ -235,6 +235,12 @@ def test_a_tuple_of_specs_gives_tuples(photos):
     assert labels[valid].tolist() == list(map(int, keys[:60])) == list(range(60))
 
 
+def test_an_error_names_the_field_and_not_the_place_in_a_tuple():
+    rows = tarfeed.from_rows([{"tokens": [1]}, {"tokens": [1, 2]}])
+    with pytest.raises(tarfeed.Error, match='field "tokens"'):
+        tarfeed.Loader(rows, (tarfeed.Array("tokens"),), batch_size=2).read()
+
+
 def test_without_keys_a_batch_has_only_outputs(ten):
     assert list(shuffled(ten, keys=False).read()) == ["n"]
     assert list(tarfeed.Loader(ten, batch_size=2, keys=False).read()) == ["cls"]

@@ -37,6 +37,11 @@ impl FieldSelector {
         Ok(())
     }
 
+    /// Returns the text that it was made of.
+    pub fn written(&self) -> &str {
+        &self.written
+    }
+
     /// Returns the alternatives.
     pub fn names(&self) -> &[String] {
         &self.names

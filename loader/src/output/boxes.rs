@@ -2,12 +2,12 @@
 
 use zerocopy::IntoBytes;
 
-use super::inside::{Inside, looks_inside};
+use super::inside::{Inside, looks_inside, reads_inside};
 use super::spec::no_column;
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use tarfeed_base::error::{Error, Result, check_range};
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{FieldSelector, SampleField, Value};
+use tarfeed_base::value::{SampleField, Value};
 
 const MAX_LENGTH: usize = 1 << 20;
 
@@ -109,13 +109,7 @@ fn fours(value: &Value) -> Option<Vec<[f64; 4]>> {
 }
 
 impl Spec for Boxes {
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+    reads_inside!();
 
     fn check(&self) -> Result<()> {
         self.inside.check_default("a list of boxes, such as []", |default| fours(default).is_some())?;

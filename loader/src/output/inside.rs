@@ -34,6 +34,20 @@ macro_rules! looks_inside {
 }
 pub(super) use looks_inside;
 
+/// Writes the methods of `Spec` that follow from a spec's `inside`.
+macro_rules! reads_inside {
+    () => {
+        fn selector(&self) -> &tarfeed_base::value::FieldSelector {
+            &self.inside.source
+        }
+
+        fn default(&self) -> Option<&Value> {
+            self.inside.default.as_ref()
+        }
+    };
+}
+pub(super) use reads_inside;
+
 /// Returns the format that a name has, if that can hold lists and dicts.
 pub(super) fn structured(format: Option<Format>) -> Option<Format> {
     format.filter(|format| !matches!(format, Format::Text | Format::Int | Format::Picture(_)))

@@ -48,13 +48,13 @@ use tarfeed_base::error::Result;
 use tarfeed_media::codec;
 
 macro_rules! specs {
-    ($($(#[$when:meta])? $variant:ident($spec:ty)),*) => {
+    ($($(#[$when:meta])? $variant:ident($spec:ty) $($hidden:ident)?),*) => {
         /// How one output of a batch is made. Each kind takes stored bytes or a decoded value.
         #[derive(Clone, Debug)]
         #[non_exhaustive]
         #[allow(missing_docs)]
         pub enum Field {
-            $($(#[$when])? $variant($spec)),*
+            $($(#[$when])? $(#[doc($hidden)])? $variant($spec)),*
         }
 
         impl Field {
@@ -87,7 +87,8 @@ specs!(
     Audio(Audio),
     #[cfg(feature = "audio")]
     Duration(Duration),
-    Video(Video)
+    // Only the Python package has a decoder to give it.
+    Video(Video) hidden
 );
 
 impl Field {

@@ -5,13 +5,13 @@ use std::ffi::OsString;
 
 use zerocopy::IntoBytes;
 
-use super::inside::{Inside, looks_inside, structured};
+use super::inside::{Inside, looks_inside, reads_inside, structured};
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, Result};
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{Blob, FieldSelector, Progress, SampleField, Value, whole_float};
+use tarfeed_base::value::{Blob, Progress, SampleField, Value, whole_float};
 use tarfeed_media::codec::{DecodeField, Format, text};
 
 macro_rules! specs_with_paths {
@@ -86,13 +86,7 @@ macro_rules! number_spec {
                 true
             }
 
-            fn selector(&self) -> &FieldSelector {
-                &self.inside.source
-            }
-
-            fn default(&self) -> Option<&Value> {
-                self.inside.default.as_ref()
-            }
+            reads_inside!();
 
             fn check(&self) -> Result<()> {
                 self.inside.check_default($wanted, |default| $convert(default).is_some())
@@ -140,13 +134,7 @@ impl Spec for Text {
         true
     }
 
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+    reads_inside!();
 
     fn check(&self) -> Result<()> {
         self.inside.check_default("text", |default| matches!(default, Value::Text(_)))
@@ -196,13 +184,7 @@ impl Bytes {
 }
 
 impl Spec for Bytes {
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+    reads_inside!();
 
     fn bind(&self, _: Binding) -> (Box<dyn Output>, Vec<ArrayLayout>) {
         (Box::new(self.clone()), Vec::new())
@@ -231,13 +213,7 @@ impl Json {
 }
 
 impl Spec for Json {
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+    reads_inside!();
 
     fn takes_foreign(&self) -> bool {
         self.inside.path.is_none() && self.inside.default.is_none()

@@ -214,11 +214,14 @@ impl BatchSchema {
             self.arrays.iter().zip(arrays).map(|(layout, array)| (layout.name.clone(), Column::Array(array)));
         let mut ragged: Vec<_> = ragged.into_iter().map(Vec::into_iter).collect();
         let (mut columns, mut pools) = (Vec::new(), pools.ragged.iter());
-        for NamedOutput { name, output, arrays: own, is_ragged, .. } in self.outputs.iter().map(Arc::as_ref) {
+        for NamedOutput { name, field, output, arrays: own, is_ragged, .. } in
+            self.outputs.iter().map(Arc::as_ref)
+        {
             if let Some(pool) = is_ragged.then(|| pools.next()).flatten() {
                 let column =
                     output.collate(ragged.iter_mut().filter_map(Iterator::next).collect(), keys, &**pool);
-                columns.push((name.clone(), column.map_err(|error| error.in_field(name))?));
+                let source = field.spec().selector().written();
+                columns.push((name.clone(), column.map_err(|error| error.in_field(source))?));
             }
             columns.extend(arrays.by_ref().take(own.len()));
         }

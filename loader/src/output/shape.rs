@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use zerocopy::IntoBytes;
 
-use super::inside::{Inside, looks_inside};
+use super::inside::{Inside, looks_inside, reads_inside};
 use super::spec::HEAD_BYTES;
 use super::{ArrayLayout, Binding, Field, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
@@ -78,13 +78,7 @@ fn sides(shape: &Value) -> Option<Vec<usize>> {
 }
 
 impl Spec for Shape {
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+    reads_inside!();
 
     fn is_small(&self) -> bool {
         true

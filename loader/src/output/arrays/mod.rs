@@ -8,14 +8,14 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 use stack::Pattern;
 
-use super::inside::{Inside, looks_inside};
+use super::inside::{Inside, looks_inside, reads_inside};
 use super::spec::SampleArray;
 use super::{ArrayLayout, Binding, Output, Ragged, RowWriter, Spec};
 use crate::output::batch::Column;
 use crate::output::memory::BufferPool;
 use tarfeed_base::error::{Error, Result, check_range};
 use tarfeed_base::value::array::DType;
-use tarfeed_base::value::{FieldSelector, SampleField, Value};
+use tarfeed_base::value::{SampleField, Value};
 
 const MAX_LENGTH: usize = 1 << 32;
 
@@ -124,13 +124,7 @@ impl ArrayField {
 }
 
 impl Spec for ArrayField {
-    fn selector(&self) -> &FieldSelector {
-        &self.inside.source
-    }
-
-    fn default(&self) -> Option<&Value> {
-        self.inside.default.as_ref()
-    }
+    reads_inside!();
 
     fn check(&self) -> Result<()> {
         if let Some(pad) =
