@@ -222,6 +222,7 @@ def settings() -> Iterator[bytes]:
 def main(target: str, corpus: Path) -> None:
     corpus.mkdir(parents=True, exist_ok=True)
     seeds = {
+        "aws_profile": lambda: [b"[default]\nRegion = a\n# b\ns3 =\n  endpoint_url = c\n[profile d]\ne=f\n"],
         "braces": lambda: [b"a-{08..11}.tar", b"{a,b{1..9..2},}x{z..a}", rb"\{{-02..2}\,"],
         "column": lambda: [
             b"int64\n\1\0\1" + bytes(24),

@@ -123,6 +123,9 @@ impl Layout {
     }
 
     fn value(&self, row: usize) -> Result<Value> {
+        if row as u64 >= self.length {
+            return Err(broken());
+        }
         let at = self.offset + row;
         if self.validity.is_some() && !bit(&self.validity, at)? {
             return Ok(Value::Null);

@@ -4,7 +4,8 @@
 //! - `download` reads objects, `upload` writes them, and `listing` lists them, past any `odd_keys`.
 //! - `ahead` fetches ranges in the background, into buffers from `buffer_pool`.
 //! - `bucket`, `hub` and `web` are the protocols, and `answer` is what they all return.
-//! - `providers` sets up each cloud's client, with `aws_profile`, and with `issuer` for credentials that are renewed.
+//! - `providers` sets up each cloud's client, with `aws_profile` and its `ini` files, and with `issuer` for
+//!   credentials that are renewed.
 //! - `transport` sends one request on the threads of `runtime`, `redirect` says where it may lead, and `trust` to whom.
 //! - `error` tells which failures may pass, `retry` tries again, and `health` records how each server has fared.
 //!
@@ -22,6 +23,7 @@ mod download;
 mod error;
 mod health;
 mod hub;
+mod ini;
 mod issuer;
 mod listing;
 mod object;

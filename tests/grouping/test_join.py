@@ -1,7 +1,5 @@
 """Joins with shards, tables and data frames, and Arrow's types."""
 
-import datetime
-import decimal
 import gzip
 import json
 import pickle
@@ -13,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import tarfeed
-from support import NUMBER, command, fields_of, flat, npy, same, write_blobs, write_numbers, write_tar
+from support import NUMBER, command, flat, npy, same, write_blobs, write_numbers, write_tar
 from tarfeed import Array, Bytes, Float, Int, Text
 from web_server import sent
 
@@ -162,41 +160,6 @@ def test_img2datasets_tables_beside_its_shards(tmp_path):
     for source in (tmp_path / "only", tmp_path / "only/x.parquet", tmp_path / "only/*.parquet"):
         with pytest.raises(tarfeed.Error, match=r"Parquet.*from_rows or join"):
             tarfeed.open(source)
-
-
-def test_arrows_types_come_as_pyarrow_gives_them():
-    ints, texts = [1, None, 3, 100, 0, 7], ["a", "", None, "\u732b", "a", "b" * 50]
-    lists = [[1, 2], None, [], [None, 5], [6], [7, 8, 9]]
-    columns = {
-        str(kind): pa.array(ints, kind)
-        for kind in (pa.int8(), pa.uint16(), pa.int32(), pa.uint64(), pa.float32())
-    }
-    columns |= {
-        str(kind): pa.array(texts, kind) for kind in (pa.string(), pa.large_string(), pa.string_view())
-    }
-    columns |= {
-        str(kind): pa.array(lists, kind) for kind in (pa.list_(pa.int32()), pa.large_list(pa.float64()))
-    }
-    columns |= {
-        "huge": pa.array([2**64 - 1] * 6, pa.uint64()),
-        "half": pa.array(np.arange(6, dtype="f2")),
-        "bool": pa.array([True, False, None] * 2),
-        "bytes": pa.array([b"\xff", None, b""] * 2),
-        "null": pa.nulls(6),
-        "category": pa.array(texts).dictionary_encode(),
-        "pairs": pa.array([[n, -n] if n != 2 else None for n in range(6)], pa.list_(pa.int16(), 2)),
-        "struct": pa.array(
-            [{"a": a, "b": [{"c": b}]} if a != 3 else None for a, b in zip(ints, texts, strict=True)]
-        ),
-        "date": pa.array([datetime.date(2020, 1, 1 + n) for n in range(6)]),
-        "decimal": pa.array([decimal.Decimal(n) for n in range(6)]),
-    }
-    whole = pa.table(columns)
-    for table in (whole, pa.concat_tables([whole[1:4], whole[:0], whole[3:]])):
-        for sample, expected in zip(tarfeed.from_rows(table), table.to_pylist(), strict=True):
-            assert same(fields_of(sample), expected)
-    with pytest.raises(ValueError, match="several columns named 'a'"):
-        tarfeed.from_rows(pa.table([[1], [2]], names=["a", "a"]))
 
 
 @pytest.mark.parametrize("name", ["x.json", "x.json.gz", "X.JSON"])

@@ -128,7 +128,8 @@ def test_credentials_come_from_options_the_environment_or_a_profile(bucket, ten,
     as_for_s3fs = {"key": KEY, "secret": SECRET, "client_kwargs": {"endpoint_url": endpoint}, "token": None}
     assert len(tarfeed.open(bucket.url, storage_options=as_for_s3fs)) == 10
     profiles = tmp_path / "credentials"
-    profiles.write_text(f"[mine]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n")
+    lines = ["# Zo\xeb's", "[mine]", f"aws_access_key_id = {KEY}", f"aws_secret_access_key = {SECRET}", ""]
+    profiles.write_text("\r\n".join(lines), "latin-1")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(profiles))
     assert len(tarfeed.open(bucket.url, storage_options={"profile": "mine", "endpoint_url": endpoint})) == 10
     for name, value in bucket.environment.items():

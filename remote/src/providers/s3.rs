@@ -7,8 +7,9 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key};
 use reqwest::Url;
 
 use super::Setup;
-use crate::aws_profile::{self, Settings};
+use crate::aws_profile;
 use crate::error::{Error, Result};
+use crate::ini::Settings;
 use crate::issuer::{Issuer, Renewing};
 use crate::options::variable;
 use tarfeed_base::home::in_home;
