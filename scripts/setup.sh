@@ -8,13 +8,14 @@ PROFILE=${TARFEED_PROFILE:-release}
 # Cargo's tests and lints reuse the dependencies that were built for the wheel, most of which are slow to
 # build. Our own crates still get their overflow checks and assertions.
 SHARED_BUILD=(--profile "$PROFILE")
-for crate in tarfeed tarfeed-cli tarfeed-fuse tarfeed-gpu tarfeed-jpeg tarfeed-remote; do
+for crate in tarfeed tarfeed-{base,cli,fuse,gpu,jpeg,media,remote,shards}; do
   for setting in opt-level=0 debug-assertions=true overflow-checks=true; do
     SHARED_BUILD+=(--config "profile.release.package.$crate.$setting")
   done
 done
-# Its tests decode thousands of pictures.
+# Their tests work through thousands of pictures.
 SHARED_BUILD+=(--config profile.release.package.tarfeed-jpeg.opt-level=2)
+SHARED_BUILD+=(--config profile.release.package.tarfeed-media.opt-level=1)
 
 # Without bytecode, every process that a test starts would compile torch again.
 unset PYTHONDONTWRITEBYTECODE
