@@ -104,6 +104,37 @@ def webdataset(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
     return iter(DataLoader(pairs, BATCH_SIZE, num_workers=threads, multiprocessing_context="fork"))
 
 
+def simd(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
+    """webdataset, in a Python that has Pillow-SIMD."""
+    from PIL import __version__
+
+    assert "post" in __version__, "this Python has the ordinary Pillow"
+    return webdataset(shards, workload, threads)
+
+
+def dali(shards: list[str], workload: str, threads: int) -> Iterator[Any]:
+    """DALI on the CPU, which decodes only the part of a JPEG that it keeps. It cannot run a recipe's transforms."""
+    from nvidia.dali import Pipeline, fn, types
+    from nvidia.dali.math import min as smaller
+
+    assert workload not in RECIPES
+    with Pipeline(BATCH_SIZE, threads, device_id=None) as pipeline:
+        shuffle = {"random_shuffle": workload not in IN_ORDER, "initial_fill": SHUFFLE_BUFFER}
+        pictures, labels = fn.readers.webdataset(paths=shards, ext=["jpg", "cls"], **shuffle)
+        resizing = {"size": [CROP, CROP], "interp_type": types.INTERP_LINEAR, "antialias": True}
+        if workload == "train":
+            windows = fn.decoders.image_random_crop(pictures)
+            pictures = fn.resize_crop_mirror(windows, mirror=fn.random.coin_flip(), **resizing)
+        elif workload == "eval":
+            sides = fn.peek_image_shape(pictures, dtype=types.FLOAT)[:2]
+            kept = smaller(sides[0], sides[1]) * (CROP / RESIZE) / sides
+            windows = fn.decoders.image_slice(pictures, (1 - kept) / 2, kept, axis_names="HW")
+            pictures = fn.resize(windows, **resizing)
+        pipeline.set_outputs(pictures, labels)
+    pipeline.build()
+    return iter(pipeline.run, None)
+
+
 def choose_window(width: int, height: int, workload: str) -> tuple[float, float, float, float]:
     """Left, top, right and bottom."""
     across = down = min(width, height) * (CROP / RESIZE if workload == "eval" else 1)
@@ -192,5 +223,5 @@ def spdl(shards: list[str], workload: str, threads: int, reduces: bool = False) 
 
 CONTENDERS: dict[str, Callable[[list[str], str, int], Iterator[Any]]] = {
     contender.__name__: contender
-    for contender in (tarfeed, first, seek, function, streamed, staged, spdl, scaled, webdataset)
+    for contender in (tarfeed, first, seek, function, streamed, staged, spdl, scaled, webdataset, simd, dali)
 }
