@@ -4,17 +4,17 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PANELS = ["train: random resized crop, flip", "timm: RandAugment, erasing"]
-LABELS_WIDTH, PANEL_WIDTH, TOP, ROW_HEIGHT = 200, 300, 62, 30
+PANELS = ["timm's recipe", "DINO's ten views", "A random crop and a flip"]
+LABELS_WIDTH, PANEL_WIDTH, TOP, ROW_HEIGHT = 210, 220, 62, 30
 
 
 def read_ratios() -> dict[str, list[float]]:
-    """Each loader's median ratio on each workload."""
+    """Each loader's median ratio on each workload, or 0 where it has none."""
     table = re.search(r"^\| ---.*\n((?:\|.*\n)+)", (DOCS / "performance.md").read_text(), re.MULTILINE)
     assert table is not None
     rows = [[cell.strip() for cell in line.split("|")[1:]] for line in table[1].splitlines()]
     return {
-        name.replace("`", ""): [float(cell.split()[0]) for cell in cells[: len(PANELS)]]
+        name.replace("`", ""): [float(cell.partition(" ")[0] or 0) for cell in cells[: len(PANELS)]]
         for name, *cells in rows
     }
 
@@ -25,7 +25,7 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 def draw(ratios: dict[str, list[float]]) -> str:
     width, height = LABELS_WIDTH + PANEL_WIDTH * len(PANELS), TOP + ROW_HEIGHT * len(ratios) + 8
-    unit = (PANEL_WIDTH - 60) / max(map(max, ratios.values()))
+    units = [(PANEL_WIDTH - 50) / max(column) for column in zip(*ratios.values(), strict=True)]
     lefts = range(LABELS_WIDTH, width, PANEL_WIDTH)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
@@ -37,11 +37,11 @@ def draw(ratios: dict[str, list[float]]) -> str:
     for row, (name, figures) in enumerate(ratios.items()):
         top, colour = TOP + row * ROW_HEIGHT, "#1f6fb2" if name.startswith("tarfeed") else "#a5adb5"
         parts.append(text(LABELS_WIDTH - 10, top + 15, name, 'text-anchor="end"'))
-        for left, ratio in zip(lefts, figures, strict=True):
+        for left, unit, ratio in zip(lefts, units, figures, strict=True):
             parts.append(
                 f'<rect x="{left}" y="{top}" width="{ratio * unit:.0f}" height="21" fill="{colour}"/>'
             )
-            parts.append(text(left + ratio * unit + 6, top + 15, f"{ratio:.2f}"))
+            parts.append(text(left + ratio * unit + 6, top + 15, f"{ratio:g}" if ratio else "not measured"))
     return "\n".join([*parts, "</svg>\n"])
 
 
