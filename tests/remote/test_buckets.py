@@ -6,6 +6,7 @@ import os
 import shutil
 import tarfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import s3_server
@@ -115,8 +116,11 @@ def test_globs_and_folders_list_what_they_do_on_a_disk(bucket, tmp_path):
 
 
 def test_a_listing_of_several_pages(bucket, ten):
-    for number in range(1001):
+    def put(number):
         bucket.client.put_object(Bucket="data", Key=f"{bucket.prefix}/a{number}.txt", Body=b"")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(put, range(1001)))
     bucket.upload(ten)
     assert counted(bucket.open()) == list(range(10))
 
