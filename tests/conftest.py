@@ -16,6 +16,8 @@ from web_server import WebServer
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Before JAX starts, here or in a child.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# Idle threads of torch and NumPy would spin, and take the CPUs from the other tests.
+os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 # No test may use the user's accounts, or go looking for credentials at a cloud's metadata address.
 for name in list(os.environ):
     if re.match(r"AWS_|AZURE_|GOOGLE_|HF_(?!HUB_)|(?i:.*_proxy$)", name):
