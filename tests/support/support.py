@@ -214,7 +214,8 @@ def torchrun(ranks):
 def refusal(statement, *arguments, megabytes=400):
     """The message of the error that `statement` raises. Running out of either cap ends the process."""
     code = f"""
-        import resource
+        import os, resource
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
         resource.setrlimit(resource.RLIMIT_DATA, ({megabytes} << 20, {megabytes} << 20))
         resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
         try:
@@ -222,5 +223,4 @@ def refusal(statement, *arguments, megabytes=400):
         except (tarfeed.Error, ValueError) as error:
             print(error)
     """
-    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])}
-    return output_of(run_python(code, *arguments, env={"OPENBLAS_NUM_THREADS": 1}, **pinned))
+    return output_of(run_python(code, *arguments, env={"OPENBLAS_NUM_THREADS": 1}))
