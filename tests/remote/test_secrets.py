@@ -169,7 +169,7 @@ def test_caches_are_private_also_those_that_were_open(tmp_path, web, cache):
 def test_an_index_beside_a_private_shard_is_private(tmp_path):
     write_tar(tmp_path / "a.tar", MEMBERS).chmod(0o600)
     write_tar(tmp_path / "b.tar", MEMBERS).chmod(0o444)
-    command("index", tmp_path, preexec_fn=lambda: os.umask(0o022))
+    command("index", tmp_path, umask=0o022)
     assert [(tmp_path / f"{name}.tar.tfi").stat().st_mode & 0o777 for name in "ab"] == [0o600, 0o644]
 
 
