@@ -90,10 +90,9 @@ def damage(array, draws):
         np.frombuffer(buffer, "u1")[draws.randrange(buffer.size)] = draws.choice([0, 1, 9, 127, 128, 255])
 
 
-@pytest.mark.parametrize("seeds", [range(300)])
-def test_random_tables_equal_pyarrows_and_damaged_ones_do_or_are_refused(seeds):
+def test_random_tables_equal_pyarrows_and_damaged_ones_do_or_are_refused():
     refused = 0
-    for draws in map(random.Random, seeds):
+    for draws in map(random.Random, range(300)):
         array = random_array(draws, draws.randint(1, 12))
         data = tarfeed.from_rows(pa.table({"cell": array}))
         assert same([sample["cell"] for sample in data], array.to_pylist())

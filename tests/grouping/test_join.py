@@ -1,4 +1,4 @@
-"""Joins with shards, tables and data frames, and Arrow's types."""
+"""Joins with shards, tables and data frames."""
 
 import gzip
 import json
